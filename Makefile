@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile
+LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
+
+.PHONY: run test lint lock
+
+run: .venv/installed
+	@$(BIN)/baton run
+
+# The tests mostly wait for sockets and subprocesses, so there are more workers than cores.
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 4 --dist worksteal
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# Needs uv. Run it after changing the dependencies in pyproject.toml.
+lock:
+	$(LOCK) pyproject.toml --group build -o requirements.lock
+	$(LOCK) --group dev --constraint requirements.lock -o requirements-dev.lock
+
+.venv/installed: requirements.lock pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Baton needs Python 3.11 or later: make run PYTHON=python3.12")'
+	@echo "Installing Baton into .venv. This takes a minute or two, once."
+	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	@$(INSTALL) --require-hashes -r requirements.lock
+	@$(INSTALL) --no-deps --no-build-isolation --editable .
+	@$(BIN)/python -m compileall -q channels gateway
+	@touch $@
+
+.venv/installed-dev: .venv/installed requirements-dev.lock
+	@$(INSTALL) --require-hashes -r requirements-dev.lock
+	@touch $@

@@ -1,0 +1,1 @@
+"""Chat platforms behind one protocol. Nothing here imports from `gateway`."""

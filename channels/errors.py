@@ -1,0 +1,39 @@
+"""The failures that adapters report. Their texts are read by people and hold no token."""
+
+
+class ChannelDown(Exception):
+    """The connection ended. The text says what to change, if anything."""
+
+    def __init__(self, advice: str, *, needs_owner: bool = False) -> None:
+        super().__init__(advice)
+        self.needs_owner = needs_owner
+        """A bad token, scope or intent: trying again soon is useless, and some platforms punish it."""
+
+
+class SendFailed(Exception):
+    """A send, edit or delete did not get a receipt."""
+
+
+class TryAgain(SendFailed):
+    """A passing failure. A bad token and a channel that has not connected yet count: the reply must wait for them."""
+
+    def __init__(self, reason: str, *, after: float | None = None, may_have_arrived: bool = False) -> None:
+        super().__init__(reason)
+        self.after = after
+        self.may_have_arrived = may_have_arrived
+
+
+class Refused(SendFailed):
+    """The platform will never take this: the chat is gone, the bot is blocked, the file is too large."""
+
+
+class MessageGone(Refused):
+    """The message to edit was deleted or can no longer be changed."""
+
+
+class ChatMoved(SendFailed):
+    """The chat has a new id."""
+
+    def __init__(self, new_chat: str) -> None:
+        super().__init__(f"the chat moved to {new_chat}")
+        self.new_chat = new_chat

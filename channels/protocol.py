@@ -1,0 +1,75 @@
+"""The seam between the gateway and a platform."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
+from typing import Protocol
+
+from channels.types import Address, Health, Incoming, MenuItem, Outgoing, Part, Quote, Rate
+
+
+class Host(Protocol):
+    """What the gateway gives one channel."""
+
+    @property
+    def menu(self) -> Sequence[MenuItem]: ...
+
+    async def receive(self, message: Incoming) -> None:
+        """Return once the message is committed; only then acknowledge it or move a cursor past it.
+
+        A repeat is harmless. If this raises, the message is not stored and must be offered again.
+        Offer one chat's messages one at a time, oldest first. It may call back `thread_history`.
+        """
+
+    async def chat_moved(self, old: str, new: str) -> None: ...
+
+    async def load_state(self) -> dict[str, str]:
+        """Everything that this channel has saved: cursors, tracked threads, the time of its first start."""
+
+    async def save_state(self, changes: Mapping[str, str | None]) -> None:
+        """Commit the changes together. None deletes a key."""
+
+
+class Channel(Protocol):
+    """One bot on one platform. Its sending methods raise only `SendFailed`, and never retry."""
+
+    name: str
+    platform: str
+
+    async def run(self, host: Host) -> None:
+        """Connect, publish the menu, catch up and receive until cancelled.
+
+        Raises `ChannelDown`, with its connections closed. The gateway calls it again after a pause.
+        """
+
+    def health(self) -> Health: ...
+
+    def split(self, markdown: str) -> list[Part]:
+        """Render a reply. Pure, so that a half-sent reply can go on after a restart, and safe in any thread."""
+
+    def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
+        """The limits that one send or edit at this address counts against."""
+
+    async def send(self, message: Outgoing) -> str:
+        """Return the platform's id of the new message, sending it plain if the formatting is refused.
+
+        With `unsure_since`, find the earlier attempt and bring its text up to date instead. Where the
+        platform cannot tell, send again with `REPEAT_MARK` in front.
+        """
+
+    async def edit(self, message_id: str, message: Outgoing) -> None:
+        """Replace a message's text and buttons. An edit that changes nothing succeeds."""
+
+    async def delete(self, address: Address, message_id: str) -> None:
+        """Deleting what is already gone succeeds."""
+
+    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
+        """Show typing, or a reaction on the message, while the block runs. Never raises, and enters at once."""
+
+    async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
+        """The root of the message's thread and the last `limit` messages before it, oldest first.
+
+        None where the platform keeps no history or cannot give it now.
+        """
+
+    async def direct_address(self, user_id: str) -> Address:
+        """Where to write to one person alone."""

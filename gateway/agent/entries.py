@@ -1,0 +1,87 @@
+"""The typed entries that a transcript is made of. They are stored as JSON, so fields are only ever added."""
+
+from datetime import datetime
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
+
+
+class _Frozen(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class ToolSchema(_Frozen):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class ToolCall(_Frozen):
+    id: str
+    """Not empty, and unique within its reply."""
+    name: str
+    arguments: str
+    """As the model wrote them, which may not be valid JSON."""
+    provider_fields: dict[str, Any] = {}
+    """What the provider wants back with the call, such as a thought signature."""
+
+
+class Usage(_Frozen):
+    input_tokens: int = 0
+    """All of the prompt, cached tokens included."""
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    """In USD; None where the price is not known."""
+    estimated: bool = False
+    """The server reported no counts."""
+
+
+class Header(_Frozen):
+    """What every request is sent with, until the next header."""
+
+    kind: Literal["header"] = "header"
+    model: str
+    system: str
+    tools: tuple[ToolSchema, ...] = ()
+
+
+class UserMessage(_Frozen):
+    kind: Literal["user"] = "user"
+    content: str
+    name: str | None = None
+    sent_at: datetime | None = None
+    preface: str = ""
+    """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
+
+    @property
+    def prompt_text(self) -> str:
+        return f"{self.preface}\n{self.content}" if self.preface else self.content
+
+
+class AssistantMessage(_Frozen):
+    kind: Literal["assistant"] = "assistant"
+    content: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    thinking_blocks: tuple[dict[str, Any], ...] = ()
+    reasoning: str = ""
+    """Thinking that came as plain text, as from OpenAI-protocol servers."""
+    model: str = ""
+    """The model that answered, which may be a fallback."""
+    usage: Usage = Usage()
+    truncated: bool = False
+    """The model ran out of output tokens."""
+
+
+class ToolResult(_Frozen):
+    kind: Literal["result"] = "result"
+    call_id: str
+    name: str
+    content: str
+    is_error: bool = False
+
+
+Message = UserMessage | AssistantMessage | ToolResult
+Entry = Header | Message
+ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])

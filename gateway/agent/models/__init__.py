@@ -1,0 +1,1 @@
+"""Calling models: one protocol, two clients, one retry policy."""

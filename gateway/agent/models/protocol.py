@@ -1,0 +1,61 @@
+"""The seam between the loop and a model."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from gateway.agent.entries import AssistantMessage, Message, ToolSchema, Usage
+
+OnText = Callable[[str], None]
+"""Called with all of the answer's text so far, so a retry simply starts it again."""
+
+FailureKind = Literal["no_key", "auth", "overflow", "rate_limit", "unavailable", "rejected"]
+
+
+@dataclass(frozen=True)
+class Request:
+    system: str
+    messages: Sequence[Message]
+    tools: Sequence[ToolSchema] = ()
+    max_output_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Price:
+    """USD per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    context_window: int | None
+    price: Price | None
+
+
+class ModelError(Exception):
+    """A failed call. Its text is fit for a chat: what happened and what to do, with no traceback and no secret."""
+
+    def __init__(
+        self, kind: FailureKind, advice: str, *, retry_after: float | None = None, usage: Usage | None = None
+    ) -> None:
+        super().__init__(advice)
+        self.kind = kind
+        self.retry_after = retry_after
+        self.usage = usage
+        """What a stream that broke off is likely to be billed."""
+
+
+class Model(Protocol):
+    @property
+    def name(self) -> str:
+        """As agents.yaml names it: an alias or a litellm model name."""
+
+    @property
+    def facts(self) -> ModelFacts: ...
+
+    async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
+        """Make one attempt. Raises only `ModelError`."""

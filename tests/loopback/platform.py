@@ -1,0 +1,147 @@
+"""What the three loopback platforms have in common, so that one test can run on any of them.
+
+A platform keeps its chats whether or not a bot is connected, as the real one does.
+"""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class Person:
+    id: str
+    name: str
+    is_bot: bool = False
+    roles: tuple = ()
+
+
+@dataclass(frozen=True)
+class Place:
+    """`chat` and `thread` are those of the adapter's Address; `space` is the guild or workspace."""
+
+    chat: str
+    thread: str | None = None
+    space: str | None = None
+    direct: bool = False
+
+
+@dataclass
+class Shown:
+    """A message of the bot's, as it stands now."""
+
+    id: str
+    chat: str
+    thread: str | None
+    text: str
+    formatted: bool = False
+    buttons: dict = field(default_factory=dict)  # label -> data
+    file: tuple | None = None  # name, bytes
+    versions: list = field(default_factory=list)  # every text it has had, the present one last
+    deleted: bool = False
+    pings: list = field(default_factory=list)  # who it notified: "everyone", or user and role ids
+
+
+async def eventually(check, timeout=20, what=None):
+    """Wait until check() is true, and return its value."""
+    deadline = time.monotonic() + timeout
+    while not (value := check()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"waited {timeout} s for {what() if callable(what) else what or check}")
+        await asyncio.sleep(0.02)
+    return value
+
+
+class Platform(ABC):
+    """One bot's view of a platform. Use as `async with Telegram() as platform`."""
+
+    name: str
+
+    def __init__(self):
+        self.shown = []  # every Shown, oldest first, deleted ones too
+        self.refusals = []  # why each request was refused as malformed, too long or too fast
+        self.busy_signs = []  # (chat, thread) of each typing signal or reaction
+        self.menu = []  # command names, once the bot has published them
+        self.enforce_rates = True
+        self.fail_sends_with = None  # an HTTP status for every send and edit; none of them takes effect
+        self.lose_receipts = 0  # this many sends take effect, and then the connection is cut before the answer
+        self.refuse_formatting = False
+        self.token_valid = True
+
+    @abstractmethod
+    async def __aenter__(self): ...
+
+    @abstractmethod
+    async def __aexit__(self, *exc): ...
+
+    @abstractmethod
+    def settings(self):
+        """This bot's section under `channels:` in agents.yaml: type, tokens and apiUrl."""
+
+    @abstractmethod
+    def adapter(self, name):
+        """The real adapter, pointed at this server."""
+
+    @property
+    @abstractmethod
+    def connected(self):
+        """Whether a bot is polling or has its socket open."""
+
+    @abstractmethod
+    def person(self, name, *, is_bot=False, roles=()):
+        """A new Person."""
+
+    @abstractmethod
+    def dm(self, person):
+        """The Place of this person's chat with the bot."""
+
+    @abstractmethod
+    def group(self):
+        """A new group that the bot is in."""
+
+    @abstractmethod
+    async def thread(self, group, person, root_text):
+        """A new thread or topic, which that person starts with these words."""
+
+    @abstractmethod
+    async def say(self, place, person, text, *, mention=False, mention_other=None, reply_to=None, attach=None, at=None):
+        """Write a message and return its id.
+
+        mention_other is a Person, reply_to a message id, attach a file name and `at` seconds since the epoch.
+        """
+
+    @abstractmethod
+    async def command(self, place, person, name, arguments=""):
+        """Use a command the way this platform's users would in that place."""
+
+    @abstractmethod
+    async def press(self, shown, person, label):
+        """Press a button on one of the bot's messages."""
+
+    @abstractmethod
+    async def service_events(self, place, person):
+        """A join, an edit that adds a mention of the bot, a pin and the like. No new message."""
+
+    @abstractmethod
+    async def drop_connections(self):
+        """Cut every open poll or socket."""
+
+    def messages(self, place=None):
+        """The bot's messages that can be seen in that place, or anywhere."""
+        return [
+            message
+            for message in self.shown
+            if not message.deleted and (place is None or (message.chat, message.thread) == (place.chat, place.thread))
+        ]
+
+    def texts(self, place=None):
+        return [message.text for message in self.messages(place)]
+
+    async def wait_for(self, place, words, timeout=20):
+        """The first message of the bot's in that place that holds these words."""
+        return await eventually(
+            lambda: next((message for message in self.messages(place) if words in message.text), None),
+            timeout,
+            lambda: f"{words!r} in {place}; shown: {[(m.chat, m.thread, m.text) for m in self.messages()]}",
+        )
