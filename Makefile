@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile
+# The locks are complete, and older pips stumble over extras when they resolve them again.
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
 .PHONY: run test lint lock
@@ -27,7 +28,7 @@ lock:
 	@echo "Installing Baton into .venv. This takes a minute or two, once."
 	@test -x $(BIN)/pip || $(PYTHON) -m venv .venv
 	@$(INSTALL) --require-hashes -r requirements.lock
-	@$(INSTALL) --no-deps --no-build-isolation --editable .
+	@$(INSTALL) --no-build-isolation --editable .
 	@$(BIN)/python -m compileall -q channels gateway
 	@touch $@
 
