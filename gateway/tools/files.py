@@ -1,0 +1,89 @@
+"""The tools that work on one file: read, write and edit."""
+
+import os
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from gateway.tools.disk import Disk, on_disk
+from gateway.tools.text import LINE_CHARS, edited, lines_of
+from gateway.tools.tool import ToolContext, ToolError, tool
+
+PAGE_CHARS = 15_000
+MAX_EDIT_BYTES = 10_000_000
+
+
+@tool(group="fs", repeatable=True)
+async def read(context: ToolContext, path: str, offset: int = 1, limit: int | None = None) -> str:
+    """Read a text file: limit lines from line offset. Paths are relative to the workspace;
+    memory/ is for lasting notes, scratch/ for this session."""
+    if offset < 0 or (limit is not None and limit < 1):
+        raise ToolError("offset and limit must be 1 or more.")
+
+    def rows(disk: Disk, file: BinaryIO) -> Iterator[tuple[int, str]]:
+        for number, line in lines_of(file, context.redact):
+            disk.check_time()
+            yield from enumerate((line[at : at + LINE_CHARS] for at in range(0, len(line), LINE_CHARS)), number)
+
+    def work(disk: Disk) -> str:
+        with disk.open(disk.reach.locate(path)) as file:
+            return _page(rows(disk, file), max(offset, 1), limit)
+
+    return await on_disk(context, work)
+
+
+@tool(group="fs")
+async def write(context: ToolContext, path: str, content: str) -> str:
+    """Create or replace a file, and its folders."""
+    encoded = content.encode()
+    name = await save(context, path, encoded)
+    context.changed_files.add(name)
+    return f"Wrote {len(encoded)} bytes to {name}."
+
+
+@tool(group="fs")
+async def edit(context: ToolContext, path: str, old: str, new: str) -> str:
+    """Replace old, which must occur exactly once in the file, with new."""
+    if not old:
+        raise ToolError("old is empty. Give the text to replace, or use write.")
+    if old == new:
+        raise ToolError("old and new are the same.")
+
+    def change(file: BinaryIO) -> bytes:
+        if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
+            raise ToolError(f"That file is too large to edit: the limit is {MAX_EDIT_BYTES // 1_000_000} MB.")
+        return edited(file, old, new)
+
+    def work(disk: Disk) -> str:
+        place = disk.reach.locate_for_writing(path)
+        disk.update(place, change)
+        return place.name
+
+    name = await on_disk(context, work)
+    context.changed_files.add(name)
+    return f"Edited {name}."
+
+
+async def save(context: ToolContext, path: str, content: bytes) -> str:
+    """Returns the path in its plain form."""
+
+    def work(disk: Disk) -> str:
+        place = disk.reach.locate_for_writing(path)
+        disk.replace(place, content)
+        return place.name
+
+    return await on_disk(context, work)
+
+
+def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None) -> str:
+    page: list[str] = []
+    size = number = 0
+    for number, row in rows:
+        if number < offset:
+            continue
+        size += len(row)
+        if len(page) == limit or size > PAGE_CHARS:
+            return f"{''.join(page)}\n[More follows: offset={number}]"
+        page.append(row)
+    if not page and offset > 1:
+        raise ToolError(f"offset is past the end: the file has {number} lines.")
+    return "".join(page) or "(empty file)"

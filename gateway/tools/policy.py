@@ -1,0 +1,46 @@
+"""Who may call which tool. Pure functions."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import Literal
+
+from gateway.config import ToolSettings
+from gateway.routing import Role
+from gateway.tools.registry import TOOLS
+from gateway.tools.tool import Tool
+
+
+@dataclass(frozen=True)
+class Verdict:
+    action: Literal["allow", "ask", "deny"]
+    reason: str
+    """Names the setting that decided."""
+
+
+def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> Verdict:
+    """The layers are the agent's own settings and those inherited from whoever started the work. Each only narrows."""
+    if any(_covers(layer.deny, tool) for layer in layers):
+        return Verdict("deny", "it is in tools.deny")
+    if not all(_covers(layer.allow, tool) for layer in layers):
+        return Verdict("deny", "it is not in tools.allow")
+    if any(_covers(layer.owner_only, tool) for layer in layers):
+        if role not in ("owner", "admin"):
+            return Verdict("deny", "it is in tools.ownerOnly, and a guest started this run")
+        if in_group:
+            return Verdict("ask", "it is in tools.ownerOnly, and this is a group")
+    if any(_covers(layer.ask, tool) for layer in layers):
+        return Verdict("ask", "it is in tools.ask")
+    return Verdict("allow", "it is in tools.allow")
+
+
+def permitted_names(tools: ToolSettings, role: Role, in_group: bool) -> list[str]:
+    """The tools that are not denied, those that need approval included."""
+    return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group).action != "deny"]
+
+
+def _covers(patterns: Iterable[str], tool: Tool) -> bool:
+    return any(
+        fnmatchcase(f"group:{tool.group}" if pattern.startswith("group:") else tool.name.lower(), pattern)
+        for pattern in map(str.lower, patterns)
+    )

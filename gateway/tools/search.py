@@ -1,0 +1,121 @@
+"""The tools that look through folders: list and grep."""
+
+import math
+import posixpath
+from collections.abc import Iterator
+from contextlib import suppress
+from fnmatch import fnmatchcase
+
+import regex
+
+from gateway.tools.disk import Disk, on_disk
+from gateway.tools.reach import Place
+from gateway.tools.text import LINE_CHARS, lines_of
+from gateway.tools.tool import ToolContext, ToolError, tool
+
+MAX_ENTRIES = 5_000
+MAX_MATCHES = 1_000
+_MAX_PATTERN_CHARS = 1_000
+_MAX_REPEATS = 100_000
+_LINE_SECONDS = 1
+_EXCERPT_CHARS = 300
+_NOT_SEARCHED = (".git", ".venv", "node_modules", "__pycache__")
+
+
+@tool(group="fs", repeatable=True, name="list")
+async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> str:
+    """List a folder, or with glob the matching files at any depth."""
+
+    def names(disk: Disk) -> Iterator[str]:
+        start = disk.reach.locate(path)
+        if glob or not disk.is_folder(start):
+            yield from (place.name for place in _files(disk, start, glob))
+        else:
+            for place, _ in disk.children(start):
+                yield posixpath.basename(place.name) + ("/" if disk.is_folder(place) else "")
+
+    return await on_disk(context, lambda disk: _collect(names(disk), MAX_ENTRIES)) or "No files."
+
+
+@tool(group="fs", repeatable=True)
+async def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
+    """Find the lines that match a regex, in a file or under a folder."""
+
+    def matches(disk: Disk) -> Iterator[str]:
+        compiled = _compile(pattern, ignore_case)
+        start = disk.reach.locate(path)
+        # One binary or unreadable file must not end the search of a folder.
+        skipped = (ToolError, PermissionError, FileNotFoundError) if disk.is_folder(start) else ()
+        for place in _files(disk, start, glob):
+            with suppress(*skipped), disk.open(place) as file:
+                for number, line in lines_of(file, context.redact):
+                    disk.check_time()
+                    line = line.removesuffix("\n")
+                    if match := compiled.search(line, concurrent=True, timeout=_LINE_SECONDS):
+                        yield f"{place.name}:{number + match.start() // LINE_CHARS}:{_excerpt(line, match.start())}"
+
+    return await on_disk(context, lambda disk: _collect(matches(disk), MAX_MATCHES)) or "No matches."
+
+
+def _collect(results: Iterator[str], limit: int) -> str:
+    found: list[str] = []
+    try:
+        for result in results:
+            if len(found) == limit:
+                found.append(f"[Stopped at {limit} results. Narrow the search.]")
+                break
+            found.append(result)
+    except (TimeoutError, MemoryError):
+        stopped = "[Stopped: the search took too long. Narrow the path or simplify the pattern.]"
+        raise ToolError("\n".join([*found, stopped])) from None
+    return "\n".join(found)
+
+
+def _files(disk: Disk, start: Place, glob: str) -> Iterator[Place]:
+    if not disk.is_folder(start):
+        disk.open(start).close()
+        yield start
+        return
+    pending = disk.children(start)[::-1]
+    while pending:
+        disk.check_time()
+        place, is_link = pending.pop()
+        if not disk.is_folder(place):
+            if not glob or _fits(place.name, glob):
+                yield place
+        # scratch/ holds the saved output of earlier searches, which would match again.
+        elif not (is_link or place.name == "scratch" or place.path.name in _NOT_SEARCHED):
+            with suppress(PermissionError, FileNotFoundError):
+                pending += disk.children(place)[::-1]
+
+
+def _fits(name: str, glob: str) -> bool:
+    """`*` crosses folders, and the glob may start at any of them."""
+    return fnmatchcase(f"/{name}", "*/" + glob.removeprefix("./").replace("**/*", "*").replace("**/", "*"))
+
+
+def _compile(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
+    if "\n" in pattern:
+        raise ToolError("The pattern must be one line: each line is searched by itself.")
+    if len(pattern) > _MAX_PATTERN_CHARS or _repeats(pattern) > _MAX_REPEATS:
+        raise ToolError("The pattern is too long, or repeats too much. Simplify it.")
+    try:
+        return regex.compile(pattern, regex.IGNORECASE if ignore_case else 0, cache_pattern=False)
+    except (regex.error, RecursionError, ValueError, KeyError) as error:
+        raise ToolError(f"The pattern is not a valid regex: {error}.") from None
+
+
+def _repeats(pattern: str) -> int:
+    """At most how often compiling, which has no timeout, copies a part. Repeats of groups multiply."""
+    pattern = "".join(pattern.split())
+    of_groups = [int(count or 1) + 1 for count in regex.findall(r"\)(?:\{(\d+)|\+)", pattern)]
+    of_characters = map(int, regex.findall(r"(?<!\))\{(\d+)", pattern))
+    return math.prod(of_groups) * (1 + sum(of_characters))
+
+
+def _excerpt(line: str, at: int) -> str:
+    if len(line) <= _EXCERPT_CHARS:
+        return line
+    start = max(0, at - _EXCERPT_CHARS // 3)
+    end = start + _EXCERPT_CHARS
+    return f"{'…' if start else ''}{line[start:end]}{'…' if end < len(line) else ''}"

@@ -1,0 +1,88 @@
+"""A file's bytes as the text that tools show, and a change to that text as bytes again."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from gateway.tools.tool import ToolError
+
+LINE_CHARS = 4_000
+"""A longer line counts as several, so that it can be paged."""
+_CHARS_AT_ONCE = 250 * LINE_CHARS
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def lines_of(file: BinaryIO, redact: Callable[[str], str]) -> Iterator[tuple[int, str]]:
+    """Each line with its number, ending in a plain newline if it has an end."""
+    number = 1
+    encoding = _encoding(file)
+    with io.TextIOWrapper(file, encoding, errors="replace") as text:
+        while line := text.readline(_CHARS_AT_ONCE):
+            line = redact(line.removeprefix("\ufeff") if number == 1 else line)
+            yield number, line
+            number += -(-len(line) // LINE_CHARS)
+
+
+def edited(file: BinaryIO, old: str, new: str) -> bytes:
+    """Replace `old` as `lines_of` shows it. Every byte outside the change stays as it was."""
+    encoding = _encoding(file)
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    try:
+        stored = file.read().decode(encoding, errors)
+    except UnicodeDecodeError:
+        raise ToolError(f"That file is not valid {encoding}, so it can't be edited.") from None
+    shown, undecoded = _UNDECODED_BYTE.subn("\ufffd", _plain_newlines(stored))
+    old, new = _plain_newlines(old), _plain_newlines(new)
+    start = _only_match(shown, old)
+
+    same_head = len(os.path.commonprefix([old, new]))
+    same_tail = len(os.path.commonprefix([old[same_head:][::-1], new[same_head:][::-1]]))
+    inserted = new[same_head : len(new) - same_tail]
+    if undecoded and not inserted.isascii():
+        raise ToolError("That file is not UTF-8, so edit can put only ASCII into it. Use write to replace it whole.")
+    begin, end = _stored_index(stored, start + same_head), _stored_index(stored, start + len(old) - same_tail)
+    line_end = re.search(r"\r\n?|\n", stored[begin:]) or re.search(r"\r\n?|\n", stored)
+    inserted = inserted.replace("\n", line_end[0] if line_end else "\n")
+    return (stored[:begin] + inserted + stored[end:]).encode(encoding, errors)
+
+
+def _encoding(file: BinaryIO) -> str:
+    """The codec that keeps the file's byte order mark as a character, so that it is written back."""
+    head = file.read(8192)
+    file.seek(0)
+    marked = (name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") if _has_mark(head, name))
+    encoding = next(marked, "utf-8")
+    if "\0" in head.decode(encoding, "replace"):
+        raise ToolError(f"That is a binary file of {os.fstat(file.fileno()).st_size} bytes, not text.")
+    return encoding
+
+
+def _has_mark(head: bytes, encoding: str) -> bool:
+    return head.startswith("\ufeff".encode(encoding))
+
+
+def _plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _only_match(shown: str, old: str) -> int:
+    start = shown.find(old)
+    if start < 0 and "[secret]" in old:
+        raise ToolError("old was not found. [secret] stands for text that is hidden from you: edit around it.")
+    if start < 0:
+        raise ToolError("old was not found. Read the file and copy the text exactly.")
+    if shown.find(old, start + 1) >= 0:
+        raise ToolError("old occurs more than once. Include more of the text around it.")
+    return start
+
+
+def _stored_index(stored: str, shown_index: int) -> int:
+    """Each CRLF before the index was shown as one character."""
+    index = shown_index
+    for line_end in re.finditer("\r\n", stored):
+        if line_end.start() >= index:
+            break
+        index += 1
+    return index

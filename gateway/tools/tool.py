@@ -1,0 +1,110 @@
+"""A tool is a typed async function. Its schema and its argument checks come from its signature."""
+
+import asyncio
+import inspect
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+from pydantic_core import ErrorDetails, core_schema, from_json
+
+from gateway.agent.entries import ToolSchema
+from gateway.tools.folders import Folders
+
+ToolFunction = Callable[..., Awaitable[str]]
+
+
+class ToolError(Exception):
+    """Its text goes back to the model as an error result."""
+
+
+@dataclass
+class ToolContext:
+    """What the calls of one run share."""
+
+    folders: Folders
+    changed_files: set[str] = field(default_factory=set, kw_only=True)
+    """What the run has written, by the paths that the tools take."""
+    redact: Callable[[str], str] = field(default=str, kw_only=True)
+    """Set by the toolbox. A tool that cuts text redacts it first, or half a secret would get through."""
+    file_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    group: str
+    repeatable: bool
+    """Safe to run again when a crash has left its outcome unknown."""
+    function: ToolFunction
+
+    @cached_property
+    def schema(self) -> ToolSchema:
+        parameters = self._arguments.model_json_schema(schema_generator=_CompactSchema)
+        description = " ".join((self.function.__doc__ or "").split())
+        return ToolSchema(name=self.name, description=description, parameters=parameters)
+
+    def parse(self, arguments: str) -> dict[str, Any]:
+        """The function's keyword arguments, from the JSON that a model wrote."""
+        try:
+            given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
+        except ValueError as error:
+            raise self._malformed(f"the arguments are not valid JSON ({error})") from None
+        if not isinstance(given, dict | None):
+            raise self._malformed("the arguments must be a JSON object")
+        fields = self._arguments.model_fields
+        optional = {key for name, info in fields.items() if not info.is_required() for key in (name, info.alias)}
+        given = {key: value for key, value in (given or {}).items() if value is not None or key not in optional}
+        try:
+            return dict(self._arguments.model_validate(given))
+        except ValidationError as error:
+            raise self._malformed("; ".join(map(_describe, error.errors()))) from None
+
+    @cached_property
+    def _arguments(self) -> type[BaseModel]:
+        _context, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
+        fields: dict[str, Any] = {
+            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
+        }
+        config = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True)
+        return create_model(self.name, __config__=config, **fields)
+
+    def _malformed(self, problem: str) -> ToolError:
+        fields = self._arguments.model_fields.values()
+        usage = ", ".join(f"{info.alias}{'' if info.is_required() else '?'}" for info in fields)
+        return ToolError(f"Malformed call: {problem}. Use {self.name}({usage}).")
+
+
+def tool(*, group: str, repeatable: bool = False, name: str | None = None) -> Callable[[ToolFunction], Tool]:
+    """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
+    return lambda function: Tool(name or function.__name__, group, repeatable, function)
+
+
+def _describe(error: ErrorDetails) -> str:
+    argument = ".".join(map(str, error["loc"]))
+    if error["type"] == "missing":
+        return f"missing argument {argument}"
+    if error["type"] == "extra_forbidden":
+        return f"unknown argument {argument}"
+    return f"{argument}: {error['msg']}"
+
+
+class _CompactSchema(GenerateJsonSchema):
+    """Leaves out what costs tokens and tells a model nothing."""
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
+        return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
+        full = super().model_schema(schema)
+        return {key: value for key, value in full.items() if key not in ("title", "additionalProperties")}
