@@ -133,6 +133,8 @@ class Outgoing:
     buttons: tuple[Button, ...] = ()
     unsure_since: datetime | None = None
     """An attempt with this key, made at or after this time, may have arrived (perhaps as a shorter preview)."""
+    preview: bool = False
+    """An edit will follow."""
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
 
+Outcome = Literal["ok", "silent", "error", "timeout", "cancelled", "limit"]
+
 
 class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True)
@@ -54,6 +56,8 @@ class UserMessage(_Frozen):
     sent_at: datetime | None = None
     preface: str = ""
     """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
+    note: bool = False
+    """Added by the gateway, and asks for no answer."""
 
     @property
     def prompt_text(self) -> str:

@@ -1,0 +1,1 @@
+"""Getting the outbox to the platforms."""

@@ -1,0 +1,1 @@
+"""From an arriving message to the end of its run."""

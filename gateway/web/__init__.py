@@ -1,0 +1,1 @@
+"""What is served on the `web` port."""

@@ -1,0 +1,22 @@
+"""The words with which a model says nothing."""
+
+import re
+
+_WORDS = ("no_reply", "reply_skip", "announce_skip")
+_LONGEST = 80
+_WRAPPING = re.compile(r"^[\W_]+|[\W_]+$")
+
+
+def _bare(text: str) -> str:
+    return _WRAPPING.sub("", text.replace("\\", "")).casefold()
+
+
+def is_silence(text: str) -> bool:
+    text = text.strip()
+    return len(text) <= _LONGEST and _bare(text) in _WORDS
+
+
+def may_become_silence(text: str) -> bool:
+    """Whether a stream that starts like this has to be held back."""
+    text = text.strip()
+    return len(text) <= _LONGEST and any(word.startswith(_bare(text)) for word in _WORDS)

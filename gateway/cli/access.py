@@ -1,0 +1,68 @@
+"""baton pair and baton unpair"""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
+from gateway.config import Config
+
+
+def pair(
+    ctx: typer.Context,
+    code: Annotated[str | None, typer.Argument(help="Without one, list who is waiting and who is in.")] = None,
+    owner: Annotated[
+        bool, typer.Option("--owner", help="The code is your own: link that account as the owner.")
+    ] = False,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Accept a pairing code."""
+    from gateway.store import access
+
+    config = config_of(ctx, config_path)
+    if code is None:
+        if owner:
+            fail("--owner needs the code that the bot gave you.")
+        return _list(config, as_json)
+    with transaction(config, write=True) as db:
+        request = access.accept_pairing(db, code, as_owner=owner)
+    if request is None:
+        fail(f"Nobody is waiting with the code {code}. Codes last an hour; writing to the bot again gives a new one.")
+    role = "the owner" if owner else f"a guest on {request.channel}"
+    typer.echo(printable(f"{request.name} ({request.platform}:{request.user_id}) is now {role}."))
+
+
+def _list(config: Config, as_json: bool) -> None:
+    from gateway.store import access
+
+    with transaction(config) as db:
+        rows = [
+            {"state": "waiting", "id": f"{row.channel}:{row.user_id}", "code": row.code, "name": row.name}
+            for row in access.waiting_pairings(db)
+        ]
+        granted = [
+            {"state": row.kind, "id": f"{row.scope}:{row.subject}", "code": None, "name": row.name}
+            for row in access.grant_rows(db)
+        ]
+    print_rows(config, [*rows, *granted], ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired.")
+
+
+def unpair(
+    ctx: typer.Context,
+    who: Annotated[str, typer.Argument(help="A person or a group, as CHANNEL:ID. `baton pair` lists them.")],
+    config_path: ConfigOption = None,
+) -> None:
+    """Revoke a person or a group that was let in by pairing or /allow, and stop their work."""
+    from gateway.sessions.revoke import revoke, still_let_in_by
+
+    config = config_of(ctx, config_path)
+    scope, _, subject = who.rpartition(":")
+    with transaction(config, write=True) as db:
+        revoked = revoke(db, config, scope or None, subject)
+    for row in revoked:
+        typer.echo(f"Revoked the {row.kind} {row.scope}:{row.subject}.")
+    if settings := still_let_in_by(config, scope or None, subject):
+        fail(f"{config.path} lets {who} in through {', '.join(settings)}. Change that, or add the id to blockFrom.")
+    if not revoked:
+        fail(f"{who} is not paired. `baton pair` lists who is.")

@@ -1,0 +1,102 @@
+"""The other end of the terminal channel. Where no gateway is running, it runs one for the terminal alone."""
+
+import asyncio
+import json
+from collections.abc import Callable
+from contextlib import closing, suppress
+
+from channels import terminal
+from gateway import locks
+from gateway.app import Gateway, terminal_door
+from gateway.config import Config
+from gateway.store import inbox, outbox
+from gateway.store.database import Db, Store
+from gateway.store.tables import ArrivalRow, RunRow, new_id
+
+
+class ChatClient:
+    def __init__(self, config: Config, store: Store, show: Callable[[str, bool], None], *, interactive: bool) -> None:
+        self._config = config
+        self._store = store
+        self._show = show
+        self._interactive = interactive
+        self._chat = new_id()
+        self._unstored: dict[str, str] = {}
+        self._writer: asyncio.StreamWriter | None = None
+
+    async def __aenter__(self) -> "ChatClient":
+        self._tasks = [asyncio.create_task(self._stay_connected()), asyncio.create_task(self._stand_in())]
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.wait(self._tasks)
+
+    def say(self, text: str) -> str:
+        message_id = new_id()
+        self._unstored[message_id] = text
+        if self._writer:
+            terminal.write_line(self._writer, type="say", id=message_id, text=text)
+        return message_id
+
+    async def ask(self, text: str) -> bool:
+        """Wait until the answer has been shown. False if the run failed."""
+        message_id = self.say(text)
+        while (went_well := await self._store.read(self._outcome, f"{terminal.NAME}:{message_id}")) is None:
+            for stopped in (await asyncio.wait(self._tasks, timeout=0.05))[0]:
+                stopped.result()
+        return went_well
+
+    def _outcome(self, db: Db, source_id: str) -> bool | None:
+        row = inbox.by_source(db, source_id)
+        if db.get(ArrivalRow, source_id) is None or (row and row.state != "done"):
+            return None
+        if outbox.next_in_chat(db, terminal.NAME, self._chat):
+            return None
+        if row is None or row.kind == "command":
+            return True
+        return row.run_id is not None and db.get_one(RunRow, row.run_id).outcome in ("ok", "silent")
+
+    async def _stay_connected(self) -> None:
+        while True:
+            with suppress(OSError, ValueError):
+                door = json.loads(await asyncio.to_thread(terminal_door(self._config).read_text))
+                reader, writer = await asyncio.open_connection("127.0.0.1", door["port"], limit=terminal.LONGEST_LINE)
+                with closing(writer):
+                    terminal.write_line(writer, secret=door["secret"], chat=self._chat, interactive=self._interactive)
+                    await asyncio.wait_for(reader.readline(), 5)
+                    await self._listen(reader, writer)
+            await asyncio.sleep(0.05)
+
+    async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._writer = writer
+        try:
+            for message_id, text in self._unstored.items():
+                terminal.write_line(writer, type="say", id=message_id, text=text)
+            async for line in reader:
+                event = json.loads(line)
+                if event["type"] == "stored":
+                    self._unstored.pop(event["id"], None)
+                else:
+                    self._show(event["text"], event["preview"])
+                    terminal.write_line(writer, type="shown", id=event["id"])
+        finally:
+            self._writer = None
+
+    async def _stand_in(self) -> None:
+        state_dir = self._config.state_dir
+        while True:
+            if not await self._gateway_is_running() and (
+                lock := await asyncio.to_thread(locks.take_worker_lock, state_dir)
+            ):
+                try:
+                    async with Gateway(self._config, self._store, terminal_only=True).running():
+                        while not await self._gateway_is_running():  # noqa: ASYNC110 - a file lock has no event
+                            await asyncio.sleep(0.5)
+                finally:
+                    lock.release()
+            await asyncio.sleep(0.5)
+
+    async def _gateway_is_running(self) -> bool:
+        return await asyncio.to_thread(locks.gateway_is_running, self._config.state_dir)

@@ -1,0 +1,27 @@
+"""baton check"""
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, to_json
+
+
+def check(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Load agents.yaml and report every error in it. Connects to nothing."""
+    from gateway.agent.models.catalog import Catalog
+
+    config = config_of(ctx, config_path)
+    catalog = Catalog(config)
+    agents = [
+        {"id": agent.id, "model": agent.model, "missingKey": catalog.missing_key(agent.model)}
+        for agent in config.agent_by_id.values()
+    ]
+    channels = [{"name": name, "type": bot.type, "enabled": bot.enabled} for name, bot in config.channels.items()]
+    if as_json:
+        typer.echo(to_json({"config": str(config.path), "agents": agents, "channels": channels}, indent=2))
+        return
+    typer.echo(f"{config.path} is valid.")
+    for agent in agents:
+        key = f" (add {agent['missingKey']}=... to {config.env_path})" if agent["missingKey"] else ""
+        typer.echo(f"agent {agent['id']}: {agent['model']}{key}")
+    for channel in channels:
+        typer.echo(f"channel {channel['name']}: {'on' if channel['enabled'] else 'off (no token)'}")

@@ -1,0 +1,62 @@
+"""baton outbox"""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, transaction
+
+app = typer.Typer(help="See and retry messages that have not arrived.", no_args_is_help=True)
+
+_UNDELIVERED = ["pending", "failed"]
+
+
+@app.command("list")
+def list_outbox(
+    ctx: typer.Context,
+    everything: Annotated[bool, typer.Option("--all", help="Those that have arrived too.")] = False,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List the messages that are waiting or were given up."""
+    from gateway.store import outbox
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        rows = [
+            {
+                "id": row.id,
+                "state": row.state,
+                "channel": row.channel,
+                "chat": row.chat,
+                "thread": row.thread,
+                "attempts": row.attempts,
+                "error": row.error,
+                "text": row.text if as_json else row.text[:60],
+                "file": row.file_name,
+                "receipts": row.receipts,
+                "createdAt": row.created_at,
+                "sentAt": row.sent_at,
+            }
+            for row in outbox.listing(db, [*_UNDELIVERED, "sent"] if everything else _UNDELIVERED)
+        ]
+    columns = ["id", "state", "channel", "chat", "attempts", "createdAt", "text", "error"]
+    print_rows(config, rows, columns, as_json, "Nothing is waiting.")
+
+
+@app.command()
+def retry(
+    ctx: typer.Context,
+    ids: Annotated[list[int] | None, typer.Argument(help="Default: all that have not arrived.")] = None,
+    config_path: ConfigOption = None,
+) -> None:
+    """Try again now, and for another day."""
+    from gateway.store import outbox
+
+    with transaction(config_of(ctx, config_path), write=True) as db:
+        rows = [row for row in outbox.listing(db, _UNDELIVERED) if not ids or row.id in ids]
+        if missing := set(ids or ()) - {row.id for row in rows}:
+            fail(f"Not waiting or failed: {', '.join(map(str, sorted(missing)))}. See `baton outbox list`.")
+        for row in rows:
+            outbox.retry(db, row)
+    typer.echo(f"{len(rows)} to be sent again.")

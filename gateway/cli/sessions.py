@@ -1,0 +1,96 @@
+"""baton sessions"""
+
+from difflib import get_close_matches
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.agent.entries import AssistantMessage, Header
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, to_json, transaction
+
+if TYPE_CHECKING:
+    from gateway.store.database import Db
+    from gateway.store.tables import EntryRow, SessionRow
+
+app = typer.Typer(help="Read the stored conversations.", no_args_is_help=True)
+Key = Annotated[str, typer.Argument(help="A session key, as `baton sessions list` shows it.")]
+
+
+@app.command("list")
+def list_sessions(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the sessions, the most recent first."""
+    from gateway.store import inbox, usage
+    from gateway.store.tables import CallRow
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        spend, busy = usage.spend_by(db, CallRow.session_key), set(inbox.sessions_with_work(db))
+        rows = [
+            {
+                "key": session.key,
+                "sessionId": session.session_id,
+                "agentId": session.agent_id,
+                "kind": session.kind,
+                "audience": session.audience,
+                "state": "busy" if session.key in busy else "idle",
+                "contextTokens": session.context_tokens,
+                "totalTokens": (spent := spend.get(session.key, usage.Spend())).tokens,
+                "cachedTokens": spent.cached_tokens,
+                "cost": None if spent.unpriced_calls == spent.calls > 0 else spent.cost,
+                "updatedAt": session.updated_at,
+            }
+            for session in inbox.all_sessions(db)
+        ]
+    print_rows(config, rows, ["key", "state", "totalTokens", "cost", "updatedAt"], as_json, "No sessions yet.")
+
+
+@app.command()
+def show(ctx: typer.Context, key: Key, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Print a session's transcript, earlier conversations included."""
+    from gateway.store import transcript
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        rows = transcript.everything(db, find_session(db, key).key)
+        if as_json:
+            return typer.echo(to_json([exported(row) for row in rows], indent=2))
+        conversation = None
+        for row in rows:
+            if row.session_id != conversation:
+                typer.echo(f"--- conversation {(conversation := row.session_id)}")
+            typer.echo(printable(f"{row.created_at.astimezone(config.zone):%Y-%m-%d %H:%M} {_described(row)}"))
+
+
+@app.command()
+def export(ctx: typer.Context, key: Key, config_path: ConfigOption = None) -> None:
+    """Print a session's whole transcript as JSON Lines."""
+    from gateway.store import transcript
+
+    with transaction(config_of(ctx, config_path)) as db:
+        for row in transcript.everything(db, find_session(db, key).key):
+            typer.echo(to_json(exported(row)).encode())
+
+
+def find_session(db: "Db", key: str) -> "SessionRow":
+    from gateway.store import inbox
+    from gateway.store.tables import SessionRow
+
+    if session := db.get(SessionRow, key):
+        return session
+    near = get_close_matches(key, [session.key for session in inbox.all_sessions(db)], 1)
+    fail(f"There is no session {key}. " + (f"Did you mean {near[0]}?" if near else "`baton sessions list` shows them."))
+
+
+def exported(row: "EntryRow") -> dict[str, Any]:
+    role = {"header": "system", "result": "tool"}.get(row.kind, row.kind)
+    about = {"role": role, "timestamp": row.created_at, "session_id": row.session_id, "run_id": row.run_id}
+    return about | row.entry.model_dump(mode="json")
+
+
+def _described(row: "EntryRow") -> str:
+    entry = row.entry
+    if isinstance(entry, Header):
+        return f"[model {entry.model}; tools: {', '.join(tool.name for tool in entry.tools) or 'none'}]"
+    if isinstance(entry, AssistantMessage):
+        return "\n  ".join([f"assistant: {entry.content}", *(f"calls {c.name} {c.arguments}" for c in entry.calls)])
+    return f"{entry.name or 'note'}: {entry.content}"

@@ -1,0 +1,162 @@
+"""Sends the outbox: each chat in order, and no chat waiting for another."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, suppress
+from datetime import timedelta
+from typing import Any
+from weakref import WeakValueDictionary
+
+from channels.errors import ChatMoved, MessageGone, Refused, SendFailed, TryAgain
+from channels.protocol import Channel
+from channels.types import File, Outgoing, Part
+from gateway.clock import now
+from gateway.delivery.pacer import Pacer
+from gateway.store import outbox, places
+from gateway.store.database import Store
+from gateway.store.tables import OutboxRow
+from gateway.workers import Workers
+
+log = logging.getLogger(__name__)
+
+GIVE_UP_AFTER = timedelta(days=1)
+_RENDER_IN_THREAD_FROM = 1000
+
+
+def backoff(attempts: int, failing_for: timedelta) -> float:
+    """Seconds to the next attempt: few at first, so that replies follow a short outage closely."""
+    return float(min(2 ** min(attempts, 6), 8 if failing_for < timedelta(minutes=10) else 60))
+
+
+def part_key(row: OutboxRow, index: int) -> str:
+    return f"{row.key}-{index}"
+
+
+class Courier:
+    def __init__(self, store: Store, channels: Mapping[str, Channel], redact: Callable[[str], str]) -> None:
+        self.store = store
+        self.channels = channels
+        self.pacer = Pacer()
+        self._redact = redact
+        self._chats: Workers[tuple[str, str]] = Workers(self._drain)
+        self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
+        store.listen("chat", self._wake)
+
+    def _wake(self, chat: tuple[str, str]) -> None:
+        # Rows of a channel that is off wait, without using up their day of attempts.
+        if chat[0] in self.channels:
+            self._chats.wake(chat)
+
+    async def sweep(self) -> None:
+        for chat in await self.store.read(outbox.chats_due):
+            self._wake(chat)
+        self.pacer.forget_idle()
+
+    async def close(self, grace: float) -> None:
+        await self._chats.close(grace)
+
+    def lock(self, channel: str, chat: str) -> asyncio.Lock:
+        """Held across a send and its record, so that a preview and its reply never cross."""
+        return self._locks.setdefault((channel, chat), asyncio.Lock())
+
+    async def render(self, channel: Channel, text: str) -> list[Part]:
+        if len(text) < _RENDER_IN_THREAD_FROM:
+            return channel.split(self._redact(text))
+        return await asyncio.to_thread(lambda: channel.split(self._redact(text)))
+
+    async def _drain(self, chat: tuple[str, str]) -> None:
+        async with self.lock(*chat):
+            while (row := await self.store.read(outbox.next_in_chat, *chat)) and row.due_at <= now():
+                try:
+                    await self._deliver(self.channels[row.channel], row)
+                except ChatMoved as moved:
+                    await self.store.write(places.move_chat, row.channel, row.chat, moved.new_chat)
+                except SendFailed as failure:
+                    await self._postpone(row, failure)
+                except Exception as error:
+                    log.exception("%s: sending outbox row %s failed unexpectedly", row.channel, row.id)
+                    await self._postpone(row, TryAgain(type(error).__name__))
+
+    async def _deliver(self, channel: Channel, row: OutboxRow) -> None:
+        pieces: list[Part | File] = [*await self.render(channel, row.text)]
+        if row.file_name is not None:
+            pieces.append(File(row.file_name, row.file_content or b""))
+        if row.preview_id and (not pieces or isinstance(pieces[0], File)):
+            with suppress(Refused):
+                await channel.delete(row.address, row.preview_id)
+            await self.record(row, preview_id=None)
+        sent = {"state": "sent", "file_content": None, "error": None}
+        for index in range(len(row.receipts), len(pieces)):
+            piece, last = pieces[index], index == len(pieces) - 1
+            message = Outgoing(
+                row.address,
+                part_key(row, index),
+                part=piece if isinstance(piece, Part) else None,
+                file=piece if isinstance(piece, File) else None,
+                buttons=row.buttons if last else (),
+                unsure_since=row.unsure_since,
+            )
+            receipt = await self._replace_preview(channel, row, message) or await self.send(channel, row, message)
+            arrived = {"receipts": (*row.receipts, receipt), "unsure_since": None, "preview_id": None, "sent_at": now()}
+            await self.record(row, **arrived, **(sent if last else {}))
+        if row.state != "sent":
+            await self.record(row, **sent)
+
+    async def _replace_preview(self, channel: Channel, row: OutboxRow, message: Outgoing) -> str | None:
+        if row.preview_id is None:
+            return None
+        try:
+            await self.edit(channel, row.preview_id, message)
+        except Refused as refusal:
+            if not isinstance(refusal, MessageGone):
+                with suppress(Refused):
+                    await channel.delete(row.address, row.preview_id)
+            await self.record(row, preview_id=None)
+        return row.preview_id
+
+    async def send(self, channel: Channel, row: OutboxRow, message: Outgoing) -> str:
+        """The caller records the receipt, and clears `unsure_since` with it."""
+        async with self._turn(channel, message, edit=False):
+            earlier_doubt = row.unsure_since
+            await self.record(row, unsure_since=earlier_doubt or now())
+            try:
+                return await channel.send(message)
+            except SendFailed as failure:
+                if not (isinstance(failure, TryAgain) and failure.may_have_arrived):
+                    await self.record(row, unsure_since=earlier_doubt)
+                raise
+
+    async def edit(self, channel: Channel, message_id: str, message: Outgoing) -> None:
+        async with self._turn(channel, message, edit=True):
+            await channel.edit(message_id, message)
+
+    @asynccontextmanager
+    async def _turn(self, channel: Channel, message: Outgoing, *, edit: bool) -> AsyncIterator[None]:
+        rates = channel.rates(message.address, edit=edit)
+        async with self.pacer.turn(channel.name, rates):
+            try:
+                yield
+            except TryAgain as failure:
+                if failure.after:
+                    self.pacer.close_for(channel.name, rates, failure.after)
+                raise
+
+    async def record(self, row: OutboxRow, **values: Any) -> None:
+        await self.store.write(outbox.change, row.id, **values)
+        row.sqlmodel_update(values)
+
+    async def _postpone(self, row: OutboxRow, failure: SendFailed) -> None:
+        since = row.failing_since or now()
+        error = self._redact(str(failure))
+        if not isinstance(failure, TryAgain) or now() - since > GIVE_UP_AFTER:
+            log.error(
+                "%s: gave up on a message to chat %s: %s. To try again: baton outbox retry %s",
+                *(row.channel, row.chat, error, row.id),
+            )
+            await self.record(row, state="failed", error=error, attempts=row.attempts + 1)
+            return
+        if not row.attempts:
+            log.warning("%s: a message to chat %s has to wait: %s", row.channel, row.chat, error)
+        wait = timedelta(seconds=failure.after or backoff(row.attempts, now() - since))
+        await self.record(row, error=error, attempts=row.attempts + 1, failing_since=since, due_at=now() + wait)

@@ -1,0 +1,61 @@
+"""Chat commands. They cost no model call, and are answered in the transaction that stores them."""
+
+from channels.commands import parse_command
+from channels.types import MenuItem
+from gateway.sessions.commands import control, report
+from gateway.sessions.commands.command import Answer, Asked, ChatCommand
+from gateway.sessions.commands.control import chosen_model
+from gateway.sessions.services import Services
+from gateway.store import inbox, outbox
+from gateway.store.database import Db
+from gateway.store.tables import InboxRow, SessionRow
+
+__all__ = ["COMMANDS", "MENU", "answer", "chosen_model", "submit"]
+
+
+def _help(asked: Asked) -> str:
+    lines = [
+        f"- {asked.spell(command.name, command.arguments)}: {command.description}"
+        for command in _LISTED
+        if command.permits(asked.row)
+    ]
+    return "\n".join(["Write to me, or use a command:", "", *lines])
+
+
+_HELP = ChatCommand("help", "List the commands", _help)
+_LISTED = (
+    _HELP,
+    ChatCommand("new", "Start a fresh conversation", control.new, who="owner in groups", queued=True),
+    ChatCommand("stop", "Stop the work in progress", control.stop),
+    ChatCommand("status", "Show the agent, session, model, context and cost", report.status),
+    ChatCommand("whoami", "Show your id, your role and this chat's id", report.whoami),
+    ChatCommand("tools", "List the agent's tools", report.tools),
+    ChatCommand("model", "Show or change this chat's model", control.model, "[NAME]", who="owner", queued=True),
+    ChatCommand("allow", "Let in a person by pairing code, or this group", control.allow, "[CODE]", who="owner"),
+)
+# Telegram sends /start when a chat is opened.
+COMMANDS = {command.name: command for command in _LISTED} | {"start": _HELP}
+MENU = tuple(MenuItem(command.name, command.description, bool(command.arguments)) for command in _LISTED)
+
+
+def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name: str) -> None:
+    """Answer now, unless the command changes the session and has to wait for the messages before it."""
+    command = COMMANDS[name]
+    if command.queued and command.permits(row) and inbox.is_busy(db, session.key):
+        inbox.add(db, row)
+    else:
+        answer(db, services, session, row)
+
+
+def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
+    typed = parse_command(row.message.content)
+    assert typed is not None
+    command, asked = COMMANDS[typed.name], Asked(db, services, session, row, typed.arguments.strip())
+    if session.agent_id not in services.config.agent_by_id:
+        reply: str | Answer = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
+    elif command.permits(row):
+        reply = command.handler(asked)
+    else:
+        reply = f"Only the owner can use {asked.spell(command.name)} here."
+    reply = Answer(reply) if isinstance(reply, str) else reply
+    outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)

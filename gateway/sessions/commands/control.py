@@ -1,0 +1,97 @@
+"""Commands that change something."""
+
+import re
+from difflib import get_close_matches
+
+from channels.types import Button
+from gateway.config import Config
+from gateway.sessions import runs
+from gateway.sessions.commands.command import Answer, Asked
+from gateway.store import access, inbox
+from gateway.store.database import Db, hint
+from gateway.store.tables import GrantRow, SessionRow, new_id
+
+_THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
+_MODEL_NAME = re.compile(r"[\w.-]+/[\w./:@-]+")
+
+
+def new(asked: Asked) -> str:
+    asked.session.session_id = new_id()
+    asked.session.context_tokens = 0
+    return "Started a fresh conversation."
+
+
+def stop(asked: Asked) -> str:
+    db, me = asked.db, asked.row
+    stopped = dropped = 0
+    others_work = False
+    for key in _sessions_to_stop(asked):
+        for row in inbox.in_state(db, key, "pending"):
+            if row.kind == "message" and (row.sender == me.sender or not me.in_group):
+                row.state = "done"
+                dropped += 1
+        run = inbox.live_run(db, key)
+        if run and (run.sender == me.sender or (me.role != "guest" and key == asked.session.key)):
+            runs.cancel(db, run)
+            stopped += 1
+        elif run:
+            others_work = True
+    if dropped:
+        return f"Stopped, and dropped {dropped} waiting {'message' if dropped == 1 else 'messages'} of yours."
+    if stopped:
+        return "Stopped."
+    return "Somebody else started what is running, so I left it alone." if others_work else "Nothing is running."
+
+
+def _sessions_to_stop(asked: Asked) -> list[str]:
+    """From outside a group's threads, a person's own work in them counts too: Slack answers in threads."""
+    row = asked.row
+    if row.in_group and row.thread is None and not inbox.is_busy(asked.db, row.session_key):
+        return inbox.sessions_with_work(asked.db, row.channel, row.chat)
+    return [row.session_key]
+
+
+def chosen_model(db: Db, session: SessionRow) -> str | None:
+    """A thread follows its group's choice until it makes its own."""
+    if session.model or session.kind != "group":
+        return session.model
+    group = db.get(SessionRow, _THREAD_PART.sub("", session.key))
+    return group.model if group else None
+
+
+def named_models(config: Config) -> list[str]:
+    used = (name for agent in config.agent_by_id.values() for name in (agent.model, *agent.fallbacks))
+    return list(dict.fromkeys([*config.models, *used]))
+
+
+def model(asked: Asked) -> str | Answer:
+    name, known = asked.arguments, named_models(asked.config)
+    if not name:
+        current = chosen_model(asked.db, asked.session) or asked.agent.model
+        choices = [Button(other, f"/model {other}") for other in known if other != current]
+        return Answer(
+            f"This chat uses `{current}`. Change it with {asked.spell('model', 'NAME')}, "
+            f"or go back to the agent's own with {asked.spell('model', 'default')}.",
+            tuple(button for button in choices if len(button.command.encode()) <= 64)[:5],
+        )
+    if name not in known and name != "default" and not _MODEL_NAME.fullmatch(name):
+        near = get_close_matches(name, known, 1) or known
+        return f"I don't know that model. Use `{'`, `'.join(near)}`, or a name of the form `provider/model`."
+    asked.session.model = None if name == "default" and name not in known else name
+    return f"This chat now uses `{chosen_model(asked.db, asked.session) or asked.agent.model}`."
+
+
+def allow(asked: Asked) -> str:
+    row = asked.row
+    if asked.arguments:
+        pairing = access.accept_pairing(asked.db, asked.arguments, as_owner=False)
+        if pairing is None:
+            return "Nobody is waiting with that code. Codes last an hour; they get a new one by writing again."
+        hint(asked.db, "pairing", None)
+        return f"`{pairing.platform}:{pairing.user_id}` can now write to me on {pairing.channel}."
+    if not row.in_group:
+        return (
+            f"Send {asked.spell('allow', 'CODE')} with somebody's pairing code, or {asked.spell('allow')} in a group."
+        )
+    asked.db.merge(GrantRow(kind="group", scope=row.channel, subject=row.chat))
+    return f"Everyone in this group can now talk to me. To undo it: `baton unpair {row.channel}:{row.chat}`"

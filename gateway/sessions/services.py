@@ -1,0 +1,16 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from gateway.agent.models.catalog import Catalog
+from gateway.config import Config
+from gateway.store.database import Store
+
+
+@dataclass
+class Services:
+    """What most parts of the gateway need."""
+
+    config: Config
+    store: Store
+    models: Catalog
+    redact: Callable[[str], str]

@@ -1,0 +1,83 @@
+"""Grants, pairing requests and the record of arrivals."""
+
+import secrets
+from collections.abc import Collection, Sequence
+from datetime import datetime, timedelta
+
+from sqlmodel import col, delete, func, or_, select
+
+from gateway.clock import now
+from gateway.routing import Grants
+from gateway.store.database import Db
+from gateway.store.tables import ArrivalRow, ChatMoveRow, Fate, GrantRow, PairingRow
+
+PAIRING_LIFETIME = timedelta(hours=1)
+_CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # none that look alike
+
+
+def grant_rows(db: Db, subjects: Collection[str] | None = None) -> Sequence[GrantRow]:
+    query = select(GrantRow)
+    if subjects is not None:
+        query = query.where(col(GrantRow.subject).in_(subjects))
+    return db.exec(query).all()
+
+
+def with_other_ids(db: Db, subject: str) -> set[str]:
+    """A group that has moved may have been allowed under either of its ids."""
+    moves = db.exec(select(ChatMoveRow).where(or_(ChatMoveRow.old == subject, ChatMoveRow.new == subject)))
+    return {subject, *(chat for move in moves for chat in (move.old, move.new))}
+
+
+def grants(db: Db, subjects: Collection[str] | None = None) -> Grants:
+    rows = grant_rows(db, subjects)
+    return Grants(
+        owners=frozenset(f"{row.scope}:{row.subject}" for row in rows if row.kind == "owner"),
+        people=frozenset((row.scope, row.subject) for row in rows if row.kind == "person"),
+        groups=frozenset((row.scope, row.subject) for row in rows if row.kind == "group"),
+    )
+
+
+def open_pairing(db: Db, channel: str, platform: str, user_id: str, name: str) -> PairingRow:
+    forget_expired_pairings(db)
+    pairing = db.get(PairingRow, (channel, user_id))
+    if pairing is None:
+        code = "".join(secrets.choice(_CODE_LETTERS) for _ in range(8))
+        expires_at = now() + PAIRING_LIFETIME
+        pairing = PairingRow(
+            channel=channel, user_id=user_id, platform=platform, name=name, code=code, expires_at=expires_at
+        )
+        db.add(pairing)
+    return pairing
+
+
+def waiting_pairings(db: Db) -> Sequence[PairingRow]:
+    return db.exec(select(PairingRow).where(~col(PairingRow.accepted), PairingRow.expires_at > now())).all()
+
+
+def settled_pairings(db: Db) -> Sequence[PairingRow]:
+    return db.exec(select(PairingRow).where(or_(PairingRow.accepted, PairingRow.expires_at <= now()))).all()
+
+
+def forget_expired_pairings(db: Db) -> None:
+    db.exec(delete(PairingRow).where(~col(PairingRow.accepted), col(PairingRow.expires_at) <= now()))
+
+
+def accept_pairing(db: Db, code: str, *, as_owner: bool) -> PairingRow | None:
+    pairing = next((row for row in waiting_pairings(db) if row.code == code.strip().upper()), None)
+    if pairing is not None:
+        pairing.accepted = True
+        if as_owner:
+            db.merge(GrantRow(kind="owner", scope=pairing.platform, subject=pairing.user_id, name=pairing.name))
+        else:
+            db.merge(GrantRow(kind="person", scope=pairing.channel, subject=pairing.user_id, name=pairing.name))
+    return pairing
+
+
+def arrivals_in_minute(db: Db, sender: str, until: datetime, fates: Collection[Fate]) -> int:
+    query = select(func.count()).where(
+        ArrivalRow.sender == sender,
+        ArrivalRow.sent_at > until - timedelta(minutes=1),
+        ArrivalRow.sent_at <= until,
+        col(ArrivalRow.fate).in_(fates),
+    )
+    return db.exec(query).one()

@@ -1,0 +1,104 @@
+"""Opening the store and running transactions off the event loop."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+
+from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlmodel import Session
+
+from gateway.store.schema import StoreError, bring_up_to_date
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Db = Session
+Topic = Literal["session", "interrupt", "chat", "pairing"]
+
+
+def hint(db: Db, topic: Topic, subject: Hashable) -> None:
+    """Tell this process after the commit that there is work. A sweep finds it anyway, only later."""
+    db.info.setdefault("hints", {})[topic, subject] = None
+
+
+class Store:
+    """One thread does all of a process's database work: on SQLite that is faster than many, and keeps order."""
+
+    def __init__(self, state_dir: Path) -> None:
+        path = state_dir / "baton.db"
+        try:
+            make_private_folder(state_dir)
+            path.touch(mode=0o600)
+            self._engine = _sqlite_engine(path)
+            bring_up_to_date(self._engine)
+        except (OSError, DatabaseError) as error:
+            raise StoreError(f"Can't open the store {path}: {getattr(error, 'orig', error)}") from error
+        self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._listeners: dict[Topic, list[Callable[[Any], None]]] = defaultdict(list)
+        self.write_failure: str | None = None
+
+    def listen(self, topic: Topic, listener: Callable[[Any], None]) -> None:
+        self._listeners[topic].append(listener)
+
+    @contextmanager
+    def transaction(self, *, write: bool = True) -> Iterator[Db]:
+        """Blocks: for the command line. The gateway uses `read` and `write`."""
+        with Session(self._engine, expire_on_commit=False) as db, db.begin():
+            # Taking the write lock first lets another process wait its turn instead of failing halfway.
+            db.connection().exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            yield db
+
+    async def read(self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._submit(lambda db: query(db, *args, **kwargs), write=False)
+
+    async def write(self, change: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._submit(lambda db: change(db, *args, **kwargs), write=True)
+
+    async def _submit(self, work: Callable[[Db], T], *, write: bool) -> T:
+        loop = asyncio.get_running_loop()
+
+        def transact() -> T:
+            try:
+                with self.transaction(write=write) as db:
+                    result = work(db)
+            except OperationalError as error:
+                self.write_failure = str(error.orig)
+                raise
+            if write:
+                self.write_failure = None
+            for topic, subject in db.info.get("hints", ()):
+                for listener in self._listeners[topic]:
+                    loop.call_soon_threadsafe(listener, subject)
+            return result
+
+        # A write that was asked for happens, even if its caller is cancelled while it waits its turn.
+        return await asyncio.shield(loop.run_in_executor(self._thread, transact))
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._engine.dispose()
+
+
+def make_private_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    if folder.stat().st_mode & 0o077:
+        folder.chmod(0o700)
+
+
+def _sqlite_engine(path: Path) -> Engine:
+    engine = create_engine(
+        URL.create("sqlite", database=str(path)),
+        connect_args={"timeout": 30, "isolation_level": None},
+        hide_parameters=True,  # they are people's messages, and errors go to the log
+    )
+
+    @event.listens_for(engine, "connect")
+    def make_durable(connection: Any, _record: Any) -> None:
+        connection.execute("PRAGMA journal_mode=WAL")
+        connection.execute("PRAGMA synchronous=FULL")
+
+    return engine

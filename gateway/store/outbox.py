@@ -1,0 +1,84 @@
+"""What people are to be told."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from sqlmodel import col, func, select, update
+
+from channels.types import Address, Button, File
+from gateway.clock import now
+from gateway.store.database import Db, hint
+from gateway.store.places import at, columns
+from gateway.store.tables import OutboxRow
+
+
+def by_delivery_id(db: Db, delivery_id: str) -> OutboxRow | None:
+    return db.exec(select(OutboxRow).where(OutboxRow.delivery_id == delivery_id)).first()
+
+
+def post(
+    db: Db, delivery_id: str, address: Address, text: str, buttons: Sequence[Button] = (), file: File | None = None
+) -> None:
+    """Queue a message once. It takes the place of a preview with the same id; with no text it only removes that."""
+    row = by_delivery_id(db, delivery_id)
+    if row is None and (text or file):
+        row = OutboxRow(delivery_id=delivery_id, **columns(address))
+        db.add(row)
+    elif row is None or row.state != "draft":
+        return
+    row.state, row.text, row.buttons = "pending", text, tuple(buttons)
+    if file:
+        row.file_name, row.file_content = file.name, file.content
+    hint(db, "chat", (row.channel, row.chat))
+
+
+def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
+    """The row for a preview, or None while earlier messages wait, which a preview must not overtake."""
+    if next_in_chat(db, address.channel, address.chat):
+        return None
+    row = by_delivery_id(db, delivery_id)
+    if row is None:
+        row = OutboxRow(delivery_id=delivery_id, state="draft", **columns(address))
+        db.add(row)
+    return row if row.state == "draft" else None
+
+
+def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:
+    query = select(OutboxRow).where(OutboxRow.state == "pending", OutboxRow.channel == channel, OutboxRow.chat == chat)
+    return db.exec(query.order_by(col(OutboxRow.id)).limit(1)).first()
+
+
+def chats_due(db: Db) -> list[tuple[str, str]]:
+    query = select(OutboxRow.channel, OutboxRow.chat).where(OutboxRow.state == "pending")
+    query = query.group_by(col(OutboxRow.channel), col(OutboxRow.chat)).having(func.max(OutboxRow.due_at) <= now())
+    return [(channel, chat) for channel, chat in db.exec(query)]
+
+
+def count_pending(db: Db) -> int:
+    return db.exec(select(func.count()).where(OutboxRow.state == "pending")).one()
+
+
+def change(db: Db, row_id: int | None, **values: Any) -> None:
+    db.exec(update(OutboxRow).where(col(OutboxRow.id) == row_id).values(**values))
+
+
+def has_spoken_at(db: Db, address: Address) -> bool:
+    return db.exec(select(OutboxRow.id).where(at(OutboxRow, address)).limit(1)).first() is not None
+
+
+def listing(db: Db, states: Sequence[str], channel: str | None = None) -> Sequence[OutboxRow]:
+    query = select(OutboxRow).where(col(OutboxRow.state).in_(states))
+    if channel is not None:
+        query = query.where(OutboxRow.channel == channel)
+    return db.exec(query.order_by(col(OutboxRow.id))).all()
+
+
+def retry(db: Db, row: OutboxRow) -> None:
+    """Make a row due now, with another day of attempts. Parts that have arrived are not sent again."""
+    row.state, row.due_at, row.attempts, row.failing_since = "pending", now(), 0, None
+    hint(db, "chat", (row.channel, row.chat))
+
+
+def hurry(db: Db, channel: str) -> None:
+    for row in listing(db, ["pending"], channel):
+        retry(db, row)

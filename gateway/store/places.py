@@ -1,0 +1,63 @@
+"""What is remembered about channels and chats."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from sqlalchemy import ColumnElement
+from sqlmodel import and_, col, delete, select, update
+
+from channels.types import Address, Quote
+from gateway.store.database import Db, hint
+from gateway.store.tables import Addressed, ChannelStateRow, ChatMoveRow, ChatterRow, OutboxRow
+
+CHATTER_KEPT = 30
+
+
+def at(table: type[Addressed], address: Address) -> ColumnElement[bool]:
+    return and_(table.channel == address.channel, table.chat == address.chat, table.thread == address.thread)
+
+
+def columns(address: Address) -> dict[str, Any]:
+    return {"channel": address.channel, "chat": address.chat, "thread": address.thread}
+
+
+def load_state(db: Db, channel: str) -> dict[str, str]:
+    return {row.key: row.value for row in db.exec(select(ChannelStateRow).where(ChannelStateRow.channel == channel))}
+
+
+def save_state(db: Db, channel: str, changes: Mapping[str, str | None]) -> None:
+    for key, value in changes.items():
+        if value is not None:
+            db.merge(ChannelStateRow(channel=channel, key=key, value=value))
+        elif row := db.get(ChannelStateRow, (channel, key)):
+            db.delete(row)
+
+
+def overhear(db: Db, address: Address, said: Quote) -> None:
+    db.add(ChatterRow(**columns(address), name=said.name, text=said.text))
+    newest = (
+        select(ChatterRow.id).where(at(ChatterRow, address)).order_by(col(ChatterRow.id).desc()).limit(CHATTER_KEPT)
+    )
+    db.exec(delete(ChatterRow).where(at(ChatterRow, address), col(ChatterRow.id).not_in(newest)))
+
+
+def take_chatter(db: Db, address: Address) -> list[Quote]:
+    rows = db.exec(select(ChatterRow).where(at(ChatterRow, address)).order_by(col(ChatterRow.id))).all()
+    for row in rows:
+        db.delete(row)
+    return [Quote(row.name, row.text) for row in rows]
+
+
+def move_chat(db: Db, channel: str, old: str, new: str) -> None:
+    db.merge(ChatMoveRow(channel=channel, old=old, new=new))
+    db.exec(update(ChatterRow).where(col(ChatterRow.channel) == channel, col(ChatterRow.chat) == old).values(chat=new))
+    # A preview's id means nothing in the new chat, or worse, another message.
+    unsent = and_(OutboxRow.state != "sent", OutboxRow.channel == channel, OutboxRow.chat == old)
+    db.exec(update(OutboxRow).where(unsent).values(chat=new, preview_id=None))
+    hint(db, "chat", (channel, new))
+
+
+def former_ids(db: Db, channel: str, chat: str) -> tuple[str, ...]:
+    """A group becomes a supergroup once, so there is one at most."""
+    move = db.get(ChatMoveRow, (channel, chat))
+    return (move.old,) if move else ()

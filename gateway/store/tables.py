@@ -1,0 +1,249 @@
+"""The tables. A change here needs a migration; a test compares the two."""
+
+import secrets
+from datetime import datetime
+from typing import Any, Literal
+
+from pydantic import TypeAdapter
+from sqlalchemy import Index, String
+from sqlmodel import Field, SQLModel
+
+from channels.types import Address, Button, Incoming
+from gateway.agent.entries import ENTRY, Entry, Outcome, UserMessage
+from gateway.clock import now
+from gateway.config import ToolSettings
+from gateway.routing import Role
+from gateway.store.columns import AnyText, Json
+
+
+def new_id() -> str:
+    return secrets.token_hex(8)
+
+
+def _json(shape: Any, **options: Any) -> Any:
+    adapter = shape if isinstance(shape, TypeAdapter) else TypeAdapter(shape)
+    return Field(sa_type=Json(adapter), **options)
+
+
+class Addressed(SQLModel):
+    channel: str
+    chat: str
+    thread: str | None = None
+
+    @property
+    def address(self) -> Address:
+        return Address(self.channel, self.chat, self.thread)
+
+
+class Envelope(Addressed):
+    """Who asked, where, and on what terms. It is fixed when work arrives and follows it into its run."""
+
+    session_key: str
+    audience: str
+    sender: str
+    """`<platform>:<user id>`"""
+    role: Role = Field(sa_type=String)
+    trigger_id: str = Field(default_factory=new_id)
+    ceiling: tuple[ToolSettings, ...] = _json(tuple[ToolSettings, ...], default=())
+    """Tool policies inherited from whoever started the work."""
+    message_id: str | None = None
+    streaming: bool = False
+
+    @property
+    def in_group(self) -> bool:
+        return self.audience.startswith("group:")
+
+    def envelope(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Envelope.model_fields}
+
+
+class SessionRow(SQLModel, table=True):
+    __tablename__ = "session"
+
+    key: str = Field(primary_key=True)
+    agent_id: str
+    kind: str
+    audience: str = Field(index=True)
+    session_id: str = Field(default_factory=new_id)
+    epoch: int = 0
+    """Raised whenever the session changes hands; a write with an older one is refused."""
+    model: str | None = None
+    """Chosen with /model."""
+    context_tokens: int = 0
+    created_at: datetime = Field(default_factory=now)
+    updated_at: datetime = Field(default_factory=now)
+
+
+class InboxRow(Envelope, table=True):
+    __tablename__ = "inbox"
+    __table_args__ = (
+        Index("ix_inbox_state", "state", "session_key", "id"),
+        Index("ix_inbox_address", "channel", "chat", "thread"),
+    )
+
+    id: int | None = Field(default=None, primary_key=True)
+    source_id: str = Field(unique=True)
+    kind: Literal["message", "note", "command"] = Field(default="message", sa_type=String)
+    state: Literal["pending", "taken", "done"] = Field(default="pending", sa_type=String)
+    message: UserMessage = _json(UserMessage)
+    run_id: str | None = None
+    created_at: datetime = Field(default_factory=now)
+
+
+class RunRow(Envelope, table=True):
+    __tablename__ = "run"
+    __table_args__ = (Index("ix_run_state", "state", "session_key"),)
+
+    id: str = Field(default_factory=new_id, primary_key=True)
+    session_id: str
+    state: Literal["running", "ended"] = Field(default="running", sa_type=String)
+    outcome: Outcome | None = Field(default=None, sa_type=String)
+    steps: int = 0
+    seconds: float = 0
+    """Time worked up to the last entry. Time that the gateway was off is not in it."""
+    resumes: int = 0
+    """Since the last entry."""
+    started_at: datetime = Field(default_factory=now)
+    ended_at: datetime | None = None
+
+
+class EntryRow(SQLModel, table=True):
+    __tablename__ = "entry"
+    __table_args__ = (Index("ix_entry_conversation", "session_id", "id"),)
+
+    id: int | None = Field(default=None, primary_key=True)
+    session_key: str = Field(index=True)
+    session_id: str
+    audience: str
+    run_id: str | None = Field(default=None, index=True)
+    kind: str
+    entry: Entry = _json(ENTRY)
+    created_at: datetime = Field(default_factory=now)
+
+
+class OutboxRow(Addressed, table=True):
+    __tablename__ = "outbox"
+    __table_args__ = (
+        Index("ix_outbox_state", "state", "channel", "chat", "id"),
+        Index("ix_outbox_address", "channel", "chat", "thread"),
+    )
+
+    id: int | None = Field(default=None, primary_key=True)
+    delivery_id: str = Field(unique=True)
+    """Names what the message is about, so that the same thing is never queued twice."""
+    key: str = Field(default_factory=new_id)
+    """What platforms recognise a repeat by. Random, because row ids start again in a new store."""
+    state: Literal["draft", "pending", "sent", "failed"] = Field(default="pending", sa_type=String)
+    """A draft is a reply that is still being written, and of which a preview may be showing."""
+    text: str = Field(default="", sa_type=AnyText)
+    buttons: tuple[Button, ...] = _json(tuple[Button, ...], default=())
+    file_name: str | None = Field(default=None, sa_type=AnyText)
+    file_content: bytes | None = None
+    preview_id: str | None = None
+    receipts: tuple[str, ...] = _json(tuple[str, ...], default=())
+    """The platform's id of each part that has arrived."""
+    unsure_since: datetime | None = None
+    """Set before a send and cleared by its answer, so a crash in between is known."""
+    attempts: int = 0
+    error: str | None = Field(default=None, sa_type=AnyText)
+    created_at: datetime = Field(default_factory=now)
+    failing_since: datetime | None = None
+    due_at: datetime = Field(default_factory=now)
+    sent_at: datetime | None = None
+
+
+class CallRow(SQLModel, table=True):
+    """One model call and what it cost."""
+
+    __tablename__ = "model_call"
+
+    id: int | None = Field(default=None, primary_key=True)
+    session_key: str = Field(index=True)
+    session_id: str
+    run_id: str
+    trigger_id: str
+    agent_id: str
+    audience: str
+    sender: str
+    role: Role = Field(sa_type=String)
+    model: str
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cached_tokens: int = 0
+    cache_write_tokens: int = 0
+    cost: float | None = None
+    estimated: bool = False
+    created_at: datetime = Field(default_factory=now)
+
+
+Fate = Literal["queued", "answered", "overheard", "refused", "held", "limited"]
+
+
+class ArrivalRow(Addressed, table=True):
+    """What became of each message from a platform, without its text. It makes a redelivery harmless."""
+
+    __tablename__ = "arrival"
+    __table_args__ = (Index("ix_arrival_sender", "sender", "sent_at"),)
+
+    source_id: str = Field(primary_key=True)
+    sender: str
+    sent_at: datetime
+    fate: Fate = Field(sa_type=String)
+    reason: str = ""
+
+
+class ChatterRow(Addressed, table=True):
+    """Group talk that waits to go with the next request from that place."""
+
+    __tablename__ = "chatter"
+    __table_args__ = (Index("ix_chatter_address", "channel", "chat", "thread"),)
+
+    id: int | None = Field(default=None, primary_key=True)
+    name: str = Field(sa_type=AnyText)
+    text: str = Field(sa_type=AnyText)
+
+
+class GrantRow(SQLModel, table=True):
+    """Access that was given by pairing or /allow, and not in agents.yaml."""
+
+    __tablename__ = "access_grant"
+
+    subject: str = Field(primary_key=True)
+    """A user or chat id."""
+    scope: str = Field(primary_key=True)
+    """The platform for an owner, otherwise the channel."""
+    kind: Literal["owner", "person", "group"] = Field(primary_key=True, sa_type=String)
+    name: str = Field(default="", sa_type=AnyText)
+    created_at: datetime = Field(default_factory=now)
+
+
+class PairingRow(SQLModel, table=True):
+    __tablename__ = "pairing"
+
+    channel: str = Field(primary_key=True)
+    user_id: str = Field(primary_key=True)
+    platform: str
+    name: str = Field(sa_type=AnyText)
+    code: str = Field(unique=True)
+    held: tuple[Incoming, ...] = _json(tuple[Incoming, ...], default=())
+    accepted: bool = False
+    told_at: datetime | None = None
+    expires_at: datetime
+
+
+class ChannelStateRow(SQLModel, table=True):
+    __tablename__ = "channel_state"
+
+    channel: str = Field(primary_key=True)
+    key: str = Field(primary_key=True)
+    value: str
+
+
+class ChatMoveRow(SQLModel, table=True):
+    """A Telegram group gets a new id when it becomes a supergroup."""
+
+    __tablename__ = "chat_move"
+
+    channel: str = Field(primary_key=True)
+    new: str = Field(primary_key=True)
+    old: str

@@ -1,0 +1,41 @@
+"""GET /healthz"""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import SQLAlchemyError
+
+from channels.types import Health
+from gateway.sessions.services import Services
+from gateway.store import outbox
+
+
+def router(services: Services, channels: Mapping[str, Callable[[], Health]]) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.get("/healthz")
+    async def healthz() -> JSONResponse:
+        store = await _store_health(services)
+        states = {name: health() for name, health in channels.items()}
+        status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
+
+        def shown(health: Health) -> dict[str, object]:
+            return {"ok": health.ok, "detail": services.redact(health.detail)}
+
+        body = {"status": status, "store": shown(store), "channels": {name: shown(s) for name, s in states.items()}}
+        # One bot's bad token is no reason for a supervisor to restart the others.
+        return JSONResponse(body, 200 if store.ok else 503)
+
+    return routes
+
+
+async def _store_health(services: Services) -> Health:
+    try:
+        waiting = await asyncio.wait_for(services.store.read(outbox.count_pending), 5)
+    except (SQLAlchemyError, TimeoutError) as error:
+        return Health(False, str(getattr(error, "orig", "no answer in 5 s")))
+    if failure := services.store.write_failure:
+        return Health(False, f"the last write failed: {failure}")
+    return Health(True, f"{waiting} in the outbox")
