@@ -1,0 +1,156 @@
+"""The connection to the Bot API, and what its failures mean."""
+
+import json
+import logging
+import re
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from functools import cache
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import urlencode
+
+import httpx
+from telegram import Bot
+from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, TelegramError
+from telegram.request import HTTPXRequest
+
+from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TryAgain
+
+_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
+_TURNED_AWAY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_GONE = re.compile(r"message to (edit|delete) not found|message can't be edited|message_id_invalid", re.IGNORECASE)
+_TOKEN_IN_URL = re.compile(r"(?<=/bot)\d+[^/\s]+")
+
+
+def _hide_token(record: logging.LogRecord) -> bool:
+    text, found = _TOKEN_IN_URL.subn("[token]", record.getMessage())
+    if found:
+        record.msg, record.args = text, None
+    return True
+
+
+# These log whole URLs, and the token is part of every URL.
+for _logger in ("httpx", "telegram.Bot", "telegram.request.BaseRequest"):
+    logging.getLogger(_logger).addFilter(_hide_token)
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """Loading the certificates is slow, so every client shares one context."""
+    return httpx.create_ssl_context()
+
+
+class _StatusError(TelegramError):
+    def __init__(self, status: int, retry_after: float | None) -> None:
+        super().__init__(f"HTTP {status}")
+        self.status = status
+        self.retry_after = retry_after
+
+
+class _Request(HTTPXRequest):
+    """Keeps the HTTP status, which the SDK drops and which tells whether a message can have arrived."""
+
+    async def do_request(self, *args: Any, **kwargs: Any) -> tuple[int, bytes]:
+        status, body = await super().do_request(*args, **kwargs)
+        if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            pause = re.search(rb'"retry_after":\s*(\d+)', body)
+            raise _StatusError(status, float(pause[1]) if pause else None)
+        return status, body
+
+
+class Api:
+    def __init__(self, name: str, token: str, api_url: str | None, timeout: float) -> None:
+        self._setting = f"channels.{name}"
+        self._token = token.strip()
+        self._timeout = timeout
+        self._request = self.new_request(connections=64)
+        root = (api_url or "https://api.telegram.org").rstrip("/")
+        self._bot = Bot(
+            self._token,
+            base_url=f"{root}/bot",
+            base_file_url=f"{root}/file/bot",
+            request=self._request,
+            get_updates_request=self._request,
+        )
+        self._users = 0
+
+    def new_request(self, connections: int) -> HTTPXRequest:
+        return _Request(
+            connection_pool_size=connections,
+            connect_timeout=min(self._timeout, 5),
+            read_timeout=self._timeout,
+            write_timeout=self._timeout,
+            pool_timeout=self._timeout,
+            httpx_kwargs={"verify": _tls()},
+        )
+
+    @asynccontextmanager
+    async def bot(self) -> AsyncIterator[Bot]:
+        """The last user closes the connections, so the end of polling never cuts a send short."""
+        self._users += 1
+        try:
+            await self._request.initialize()
+            yield self._bot
+        finally:
+            self._users -= 1
+            if not self._users:
+                await self._request.shutdown()
+
+    @asynccontextmanager
+    async def sending(self) -> AsyncIterator[Bot]:
+        """The bot, with every failure raised as a `SendFailed`."""
+        try:
+            async with self.bot() as bot:
+                yield bot
+        except Exception as error:
+            raise self._send_failure(error) from None
+
+    async def raw_updates(self, request: HTTPXRequest, offset: int, wait: int) -> list[dict[str, Any]]:
+        """Left unparsed: `Bot.get_updates` fails a whole batch, for ever, over one update that it cannot read."""
+        query = {"offset": offset, "timeout": wait, "allowed_updates": json.dumps(["message", "callback_query"])}
+        updates = await request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
+        if not isinstance(updates, list):
+            raise TelegramError("the answer is not a list of updates")
+        return updates
+
+    def describe(self, error: Exception) -> str:
+        text = str(error) if isinstance(error, TelegramError) else f"{type(error).__name__}: {error}"
+        return _TOKEN_IN_URL.sub("[token]", text.replace(self._token, "[token]")).rstrip(": .")
+
+    def channel_down(self, error: Exception) -> ChannelDown:
+        if isinstance(error, InvalidToken):
+            return ChannelDown(self._bad_token(), needs_owner=True)
+        if isinstance(error, Conflict) and "webhook" in error.message.lower():
+            return ChannelDown(
+                "This bot has a webhook, so Telegram refuses to be polled. Remove it with the Bot API's "
+                f"deleteWebhook, or put another bot's token in {self._setting}.token.",
+                needs_owner=True,
+            )
+        if isinstance(error, Conflict):
+            return ChannelDown(
+                f"Another program is polling this bot. Stop it, or put another bot's token in {self._setting}.token."
+            )
+        return ChannelDown(
+            f"Telegram cannot be reached ({self.describe(error)}). "
+            f"If this lasts, check the network, and {self._setting}.apiUrl if it is set."
+        )
+
+    def _bad_token(self) -> str:
+        return f"Telegram refused the token. Get it again from @BotFather (/token) and set {self._setting}.token."
+
+    def _send_failure(self, error: Exception) -> SendFailed:
+        reason = f"Telegram: {self.describe(error)}"
+        match error:
+            case ChatMigrated():
+                return ChatMoved(str(error.new_chat_id))
+            case InvalidToken():
+                return TryAgain(self._bad_token())
+            case BadRequest() if _GONE.search(error.message):
+                return MessageGone(reason)
+            case BadRequest() | Forbidden() | _StatusError(status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE):
+                return Refused(reason)
+            case _StatusError():
+                return TryAgain(reason, after=error.retry_after, may_have_arrived=error.status not in _TURNED_AWAY)
+        return TryAgain(reason, may_have_arrived=not isinstance(error.__cause__, _NEVER_SENT))
