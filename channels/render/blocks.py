@@ -1,0 +1,94 @@
+"""A reply as a flat list of blocks, which can be cut anywhere and written for any platform."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, groupby
+from typing import Literal, NamedTuple
+
+# Whitespace, controls, and the zero-width and filler characters that platforms strip before asking "is it empty?".
+_VISIBLE = re.compile(
+    r"[^\s\x00-\x1f\x7f-\x9f\xad\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f"
+    r"\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\ufffc\U000e0000-\U000e01ef]"
+)
+
+
+class Style(NamedTuple):
+    name: Literal["bold", "italic", "strikethrough", "code", "link"]
+    url: str = ""
+
+
+BOLD = Style("bold")
+CODE = Style("code")
+
+
+class Run(NamedTuple):
+    text: str
+    styles: tuple[Style, ...] = ()
+    """Outermost first, each name at most once. Code is always last."""
+
+
+@dataclass(frozen=True)
+class Block:
+    runs: tuple[Run, ...]
+    gap: bool = True
+    """A blank line comes before it."""
+    quoted: bool = False
+    depth: int = 0
+    """How many lists it is in."""
+    marker: str = ""
+    """`-` or `3.` if it starts a list item."""
+    heading: int = 0
+    code: bool = False
+    language: str = ""
+    header: str = ""
+    """A table's first lines, which go before every piece of it."""
+
+    @cached_property
+    def text(self) -> str:
+        return text_of(self.runs)
+
+    @cached_property
+    def _starts(self) -> list[int]:
+        return list(accumulate((len(run.text) for run in self.runs[:-1]), initial=0))
+
+    def piece(self, start: int, end: int) -> "Block | None":
+        """These characters without the blank edges, or None if nothing would show."""
+        text = self.text[start:end]
+        if not is_visible(text):
+            return None
+        end = start + len(text.rstrip())
+        blank = len(text) - len(text.lstrip())
+        marker = "" if start else self.marker
+        start += text.rfind("\n", 0, blank) + 1 if self.code else blank
+        first, last = bisect_right(self._starts, start) - 1, bisect_right(self._starts, end - 1)
+        runs = tuple(
+            Run(run.text[max(start - at, 0) : end - at], run.styles)
+            for run, at in zip(self.runs[first:last], self._starts[first:last], strict=True)
+        )
+        return replace(self, runs=runs, marker=marker)
+
+
+def is_visible(text: str) -> bool:
+    return _VISIBLE.search(text) is not None
+
+
+def text_of(runs: Iterable[Run]) -> str:
+    return "".join(run.text for run in runs)
+
+
+def emboldened(runs: Iterable[Run]) -> tuple[Run, ...]:
+    return tuple(Run(run.text, (BOLD, *(style for style in run.styles if style != BOLD))) for run in runs)
+
+
+def spans(runs: Sequence[Run]) -> Iterator[tuple[Style | None, list[Run]]]:
+    """Group neighbours by their outermost style, and take that style off them."""
+    for styles, group in groupby(runs, lambda run: run.styles[:1]):
+        yield (styles[0] if styles else None), [Run(run.text, run.styles[1:]) for run in group]
+
+
+def units(text: str) -> int:
+    """The length in UTF-16 units, which is never less than a platform's own count."""
+    return len(text.encode("utf-16-le")) // 2

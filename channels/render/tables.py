@@ -1,0 +1,76 @@
+"""A table as aligned monospace, or as one record per row when that would be too wide."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from wcwidth import wcswidth
+
+from channels.render.blocks import CODE, Block, Run, emboldened, is_visible, text_of
+
+MAX_WIDTH = 64
+MAX_LABEL = 60
+_GUTTER = "  "
+_LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
+
+Cell = tuple[Run, ...]
+
+
+def table_blocks(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> list[Block]:
+    """The first row is the header."""
+    rows = [[_with_line_breaks(cell) for cell in row] for row in rows]
+    grid = _grid(rows, alignments)
+    return [grid] if grid else list(_records(rows[0], rows[1:]))
+
+
+def _with_line_breaks(cell: Cell) -> Cell:
+    return tuple(run if CODE in run.styles else Run(_LINE_BREAK.sub("\n", run.text), run.styles) for run in cell)
+
+
+def _grid(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> Block | None:
+    if any(style.url for row in rows for cell in row for run in cell for style in run.styles):
+        return None  # a link cannot be followed from inside a code block
+    texts = [[text_of(cell).replace("\t", " ") for cell in row] for row in rows]
+    # Zero-width characters make a row long without making it wide.
+    if any(sum(map(len, row)) > 3 * MAX_WIDTH for row in texts):
+        return None
+    sizes = [[wcswidth(text) for text in row] for row in texts]
+    widths = [max(column) for column in zip(*sizes, strict=True)]
+    unmeasurable = any(size < 0 for row in sizes for size in row)  # line breaks and other controls
+    if unmeasurable or sum(widths) + len(_GUTTER) * (len(widths) - 1) > MAX_WIDTH:
+        return None
+    head, *body = (
+        _GUTTER.join(
+            _padded(text, width - size, alignment)
+            for text, size, width, alignment in zip(row, row_sizes, widths, alignments, strict=True)
+        ).rstrip()
+        for row, row_sizes in zip(texts, sizes, strict=True)
+    )
+    header = f"{head}\n{_GUTTER.join('─' * width for width in widths)}\n" if is_visible(head) else ""
+    if not any(map(is_visible, body)):
+        return Block((Run(header),), code=True)
+    return Block((Run("\n".join(body)),), code=True, header=header)
+
+
+def _padded(text: str, spare: int, alignment: str) -> str:
+    before = {"right": spare, "center": spare // 2}.get(alignment, 0)
+    return " " * before + text + " " * (spare - before)
+
+
+def _records(header: Sequence[Cell], rows: Sequence[Sequence[Cell]]) -> Iterator[Block]:
+    labels = [_label(cell) for cell in header]
+    for column, (cell, label) in enumerate(zip(header, labels, strict=True)):
+        if label != emboldened(cell) or not any(row[column] for row in rows):
+            yield Block(emboldened(cell))  # no record shows this heading in full
+    for row in rows:
+        runs: list[Run] = []
+        for label, cell in zip(labels, row, strict=True):
+            if cell:
+                runs += [*label, Run(": "), *cell, Run("\n")] if label else [*cell, Run("\n")]
+        yield Block(tuple(runs))
+
+
+def _label(cell: Cell) -> Cell:
+    text = text_of(cell)
+    if len(text) > MAX_LABEL:
+        return emboldened([Run(text[: MAX_LABEL - 1] + "…")])
+    return emboldened(Run(run.text, tuple(style for style in run.styles if not style.url)) for run in cell)
