@@ -15,7 +15,7 @@ _OWN_FILES = (
     *("Makefile", "GNUmakefile", "pyproject.toml", "hatch.toml", "requirements.lock", "requirements-dev.lock"),
 )
 _IMPORTABLE = (".py", ".pyc", ".so", ".pth")
-_GIT_PATH_SETTING = re.compile(r'(?:^|\])[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\r\n]+)', re.I | re.M)
+_GIT_PATH_SETTING = re.compile(r'(?:^|\])[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\s][^"#;\r\n]*)', re.I | re.M)
 
 
 def is_batons_own(path: Path, root: Path) -> bool:
@@ -23,7 +23,7 @@ def is_batons_own(path: Path, root: Path) -> bool:
     # A checkout is on Python's import path, where a new module could be imported in place of an optional one.
     if within(checkout, root) and within(path, checkout) and fold(path.name).endswith(_IMPORTABLE):
         return True
-    own = [
+    own: list[Path | str] = [
         *(checkout / name for name in _OWN_FILES),
         *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
         sys.prefix if sys.prefix != sys.base_prefix else sys.executable,

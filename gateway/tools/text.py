@@ -37,8 +37,8 @@ def edited(file: BinaryIO, old: str, new: str) -> bytes:
     old, new = _plain_newlines(old), _plain_newlines(new)
     start = _only_match(shown, old)
 
-    same_head = len(os.path.commonprefix([old, new]))
-    same_tail = len(os.path.commonprefix([old[same_head:][::-1], new[same_head:][::-1]]))
+    same_head = _common_start(old, new)
+    same_tail = _common_start(old[same_head:][::-1], new[same_head:][::-1])
     inserted = new[same_head : len(new) - same_tail]
     if undecoded and not inserted.isascii():
         raise ToolError("That file is not UTF-8, so edit can put only ASCII into it. Use write to replace it whole.")
@@ -76,6 +76,11 @@ def _only_match(shown: str, old: str) -> int:
     if shown.find(old, start + 1) >= 0:
         raise ToolError("old occurs more than once. Include more of the text around it.")
     return start
+
+
+def _common_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
 
 
 def _stored_index(stored: str, shown_index: int) -> int:
