@@ -1,0 +1,124 @@
+"""One attempt at one model: what the two clients have in common."""
+
+import asyncio
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from contextvars import ContextVar
+
+from gateway.agent.entries import AssistantMessage
+from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.facts import UNKNOWN, look_up, priced, with_settings
+from gateway.agent.models.failures import CallFailed, explain
+from gateway.agent.models.messages import Json, to_prompt, well_formed
+from gateway.agent.models.protocol import ModelError, OnText, Request
+from gateway.agent.models.reply import Reply
+from gateway.config import Config
+
+START_SECONDS = 600.0
+"""A local model can take minutes to read a long prompt."""
+STALL_SECONDS = 120.0
+_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+
+patience: ContextVar[float | None] = ContextVar("patience", default=None)
+"""A shorter limit on silence, set by the retry policy while a fallback is waiting."""
+
+# Two threads that import the same package can each see it half made.
+_importing = threading.Lock()
+
+
+class Client(ABC):
+    def __init__(self, endpoint: Endpoint, config: Config) -> None:
+        self.name = endpoint.name
+        self.endpoint = endpoint
+        self._config = config
+        self._settings = config.models.get(self.name)
+        self.facts = with_settings(UNKNOWN, self._settings, endpoint)
+        self._has_facts = self.facts.context_window is not None and self.facts.price is not None
+        self._has_sdk = False
+        self._facts_lock, self._sdk_lock = asyncio.Lock(), asyncio.Lock()
+
+    @abstractmethod
+    def _load_sdk(self) -> None:
+        """Slow set-up, which runs in a thread."""
+
+    @abstractmethod
+    def _stream(self, prompt: Json, params: Json, max_output_tokens: int | None) -> AsyncGenerator[Json]:
+        """Yield chunks in OpenAI's shape. Raises only `CallFailed`."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+    async def load_facts(self) -> None:
+        async with self._facts_lock:
+            if not self._has_facts:
+                listed = await asyncio.to_thread(look_up, self.endpoint)
+                self.facts, self._has_facts = with_settings(listed, self._settings, self.endpoint), True
+
+    async def load_sdk(self) -> None:
+        async with self._sdk_lock:
+            if not self._has_sdk:
+                await asyncio.to_thread(self._load_sdk_alone)
+
+    def _load_sdk_alone(self) -> None:
+        with _importing:
+            if not self._has_sdk:  # a cancelled wait leaves its thread running
+                self._load_sdk()
+                self._has_sdk = True
+
+    async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
+        if variable := self.endpoint.missing_key:
+            advice = f"{self.name} needs a key. Add this line to .env and restart Baton:\n`{variable}=your-key`"
+            raise ModelError("no_key", advice)
+        await self.load_facts()
+        await self.load_sdk()
+        prompt = to_prompt(request, self.endpoint)
+        reply = Reply(prompt)
+        try:
+            await self._read(prompt, request.max_output_tokens, reply, on_text)
+        except CallFailed as failure:
+            if not reply.finish_reason:  # after that, only the counts can be missing
+                raise self._billed(explain(failure, self.endpoint, self._config.secrets), reply) from None
+        if reply.finish_reason in (None, "error"):
+            raise self._billed(ModelError("unavailable", f"{self.name} broke off before its answer ended."), reply)
+        if reply.finish_reason == "content_filter":
+            raise self._billed(ModelError("rejected", f"{self.name} declined to answer. Try other words."), reply)
+        return reply.message(self.name, priced(reply.usage(), self.facts.price))
+
+    async def _read(self, prompt: Json, max_output_tokens: int | None, reply: Reply, on_text: OnText) -> None:
+        params = {name: value for name, value in self.endpoint.params.items() if name != "timeout"}
+        if max_output_tokens:
+            params = {name: value for name, value in params.items() if name not in _OUTPUT_LIMITS}
+        now = asyncio.get_running_loop().time
+        timer = asyncio.timeout(self._silence_limit(reply))
+        try:
+            async with timer, aclosing(self._stream(prompt, params, max_output_tokens)) as chunks:
+                async for chunk in chunks:
+                    if _add(reply, chunk):
+                        on_text(well_formed(reply.text))
+                    if not timer.expired():
+                        timer.reschedule(now() + self._silence_limit(reply))
+        except TimeoutError:
+            if not timer.expired():
+                raise
+            raise CallFailed(None, f"silent for {self._silence_limit(reply):.0f} s") from None
+
+    def _silence_limit(self, reply: Reply) -> float:
+        if isinstance(stated := self.endpoint.params.get("timeout"), int | float):
+            return stated
+        if reply.has_calls:  # providers hold back a long argument, such as a file's content, until it is whole
+            return STALL_SECONDS
+        return patience.get() or (STALL_SECONDS if reply.started else START_SECONDS)
+
+    def _billed(self, error: ModelError, reply: Reply) -> ModelError:
+        if reply.started or reply.finish_reason:
+            error.usage = priced(reply.usage(), self.facts.price)
+        return error
+
+
+def _add(reply: Reply, chunk: Json) -> bool:
+    try:
+        return reply.add(chunk)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise CallFailed(None, "its stream is not a chat completion") from None

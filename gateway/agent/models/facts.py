@@ -1,0 +1,62 @@
+"""Context windows and prices, from the table that ships inside litellm."""
+
+import json
+from importlib.metadata import distribution
+from typing import Any
+
+from gateway.agent.entries import Usage
+from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.protocol import ModelFacts, Price
+from gateway.config import ModelSettings
+
+UNKNOWN = ModelFacts(context_window=None, price=None)
+_MILLION = 1_000_000
+
+
+def look_up(endpoint: Endpoint) -> ModelFacts:
+    """Reads megabytes, so call it in a thread."""
+    path = distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
+    # The hook keeps rows small, and lets the event loop run while the file is parsed.
+    table = json.loads(path.read_text(encoding="utf-8"), object_hook=_shrink)
+    row = table.get(endpoint.litellm_name) or table.get(endpoint.model)
+    return row if isinstance(row, ModelFacts) else UNKNOWN
+
+
+def _shrink(row: dict[str, Any]) -> ModelFacts | dict[str, Any]:
+    if "litellm_provider" not in row:
+        return row
+    window = row.get("max_input_tokens")
+    return ModelFacts(int(window) if isinstance(window, int | float) and window else None, _price(row))
+
+
+def _price(row: dict[str, Any]) -> Price | None:
+    input_cost, output_cost = row.get("input_cost_per_token"), row.get("output_cost_per_token")
+    if input_cost is None or output_cost is None:
+        return None
+    cache_read = row.get("cache_read_input_token_cost") or input_cost
+    cache_write = row.get("cache_creation_input_token_cost") or input_cost
+    return Price(*(round(cost * _MILLION, 9) for cost in (input_cost, output_cost, cache_read, cache_write)))
+
+
+def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: Endpoint) -> ModelFacts:
+    """What an alias states wins over the table."""
+    if settings is None:
+        return listed
+    price = listed.price
+    if stated := settings.price:
+        read, write = (0.1, 1.25) if endpoint.uses_cache_markers else (1, 1)
+        price = Price(stated.input, stated.output, stated.input * read, stated.input * write)
+    return ModelFacts(settings.context_window or listed.context_window, price)
+
+
+def priced(usage: Usage, price: Price | None) -> Usage:
+    if price is None:
+        return usage
+    uncached = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+    cost = (
+        uncached * price.input
+        + usage.cached_tokens * price.cache_read
+        + usage.cache_write_tokens * price.cache_write
+        + usage.output_tokens * price.output
+    )
+    return usage.model_copy(update={"cost": cost / _MILLION})

@@ -1,0 +1,140 @@
+"""Puts a stream's chunks together. Both clients hand them over in OpenAI's shape."""
+
+import json
+import secrets
+from dataclasses import dataclass, field
+
+from gateway.agent.entries import AssistantMessage, ToolCall, Usage
+from gateway.agent.models.messages import PORTABLE_ID, Json, well_formed
+
+_CHARACTERS_PER_TOKEN = 4
+
+
+@dataclass
+class _Call:
+    index: object
+    id: str
+    name: str = ""
+    arguments: str = ""
+    provider_fields: Json = field(default_factory=dict)
+
+    def is_whole(self) -> bool:
+        try:
+            return isinstance(json.loads(self.arguments), dict)
+        except (ValueError, RecursionError):
+            return False
+
+    def continues_with(self, call_id: str, name: str, arguments: str) -> bool:
+        """Servers omit, repeat and reuse ids and indexes, so a fragment's content has to decide."""
+        if not name or not self.name:
+            return True
+        if name != self.name or (call_id and call_id != self.id):
+            return False
+        return not ((arguments.lstrip().startswith("{") or not arguments) and self.is_whole())
+
+
+class Reply:
+    def __init__(self, prompt: Json) -> None:
+        self.text = ""
+        self.finish_reason: str | None = None
+        self.started = False
+        self._prompt = prompt
+        self._calls: list[_Call] = []
+        self._reasoning = ""
+        self._blocks: list[Json] = []
+        self._usage: Json = {}
+
+    @property
+    def has_calls(self) -> bool:
+        return bool(self._calls)
+
+    def add(self, chunk: Json) -> bool:
+        """Returns whether the text grew."""
+        self._usage = chunk.get("usage") or self._usage
+        if not (choices := chunk.get("choices")):
+            return False
+        self.finish_reason = choices[0].get("finish_reason") or self.finish_reason
+        delta = choices[0].get("delta") or {}
+        for fragment in delta.get("tool_calls") or ():
+            self._add_to_call(fragment)
+        for block in delta.get("thinking_blocks") or delta.get("reasoning_details") or ():
+            self._add_to_block(block)
+        self._reasoning += delta.get("reasoning_content") or ""
+        text = delta.get("content") or delta.get("refusal") or ""
+        self.text += text
+        self.started = self.started or bool(text or self._calls or self._reasoning or self._blocks)
+        return bool(text)
+
+    def _add_to_call(self, fragment: Json) -> None:
+        function = fragment.get("function") or {}
+        index, call_id, name = fragment.get("index"), str(fragment.get("id") or ""), str(function.get("name") or "")
+        arguments = function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else json.dumps(arguments)
+        candidates = [call for call in self._calls if index is None or call.index == index]
+        candidates = [call for call in candidates if call_id and call.id == call_id] or candidates
+        if candidates and candidates[-1].continues_with(call_id, name, arguments):
+            call = candidates[-1]
+        else:
+            self._calls.append(call := _Call(index, call_id))
+        call.id, call.name = call.id or call_id, call.name or name
+        call.arguments += arguments
+        for key in ("provider_specific_fields", "extra_content"):
+            if fragment.get(key):
+                call.provider_fields[key] = fragment[key]
+
+    def _add_to_block(self, fragment: Json) -> None:
+        last = self._blocks[-1] if self._blocks else {}
+        same_block = all(last.get(key) == fragment.get(key) for key in ("type", "index"))
+        if not last or not same_block or last.get("signature") or last.get("data"):
+            self._blocks.append(last := {})
+        for key, value in fragment.items():
+            if key in ("thinking", "text", "summary"):
+                last[key] = last.get(key, "") + (value or "")
+            elif value is not None:
+                last[key] = value
+
+    def usage(self) -> Usage:
+        if not self._usage.get("prompt_tokens"):
+            return self._estimate()
+        details = self._usage.get("prompt_tokens_details") or {}
+        return Usage(
+            input_tokens=self._usage["prompt_tokens"],
+            output_tokens=self._usage.get("completion_tokens") or 0,
+            cached_tokens=details.get("cached_tokens") or self._usage.get("prompt_cache_hit_tokens") or 0,
+            cache_write_tokens=self._usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0,
+        )
+
+    def _estimate(self) -> Usage:
+        read = len(json.dumps(self._prompt, ensure_ascii=False))
+        written = len(self.text) + len(self._reasoning) + sum(len(call.name + call.arguments) for call in self._calls)
+        return Usage(
+            input_tokens=-(-read // _CHARACTERS_PER_TOKEN),
+            output_tokens=-(-written // _CHARACTERS_PER_TOKEN),
+            estimated=True,
+        )
+
+    def message(self, model: str, usage: Usage) -> AssistantMessage:
+        truncated = self.finish_reason == "length"
+        calls: dict[str, ToolCall] = {}
+        for call in self._calls:
+            usable = PORTABLE_ID.fullmatch(call.id) and call.id not in calls
+            call_id = call.id if usable else f"call_{secrets.token_hex(8)}"
+            arguments = call.arguments if call.arguments.strip() or truncated else "{}"
+            calls[call_id] = ToolCall(
+                id=call_id,
+                name=well_formed(call.name),
+                arguments=well_formed(arguments),
+                provider_fields=call.provider_fields,
+            )
+        # A provider takes a thinking block back only with its signature.
+        blocks = tuple(block for block in self._blocks if block.get("type") != "thinking" or block.get("signature"))
+        return AssistantMessage(
+            content=well_formed(self.text),
+            calls=tuple(calls.values()),
+            thinking_blocks=blocks,
+            reasoning="" if blocks else well_formed(self._reasoning),
+            model=model,
+            usage=usage,
+            truncated=truncated,
+        )

@@ -1,0 +1,95 @@
+"""The one retry policy, for every kind of run: try again, then try the fallbacks."""
+
+import asyncio
+import logging
+import math
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.agent.entries import AssistantMessage
+from gateway.agent.models.client import patience
+from gateway.agent.models.protocol import Model, ModelError, OnText, Request
+
+log = logging.getLogger(__name__)
+
+_PASSING = ("rate_limit", "unavailable")
+_MAX_ATTEMPTS = 6
+
+
+@dataclass(frozen=True)
+class Policy:
+    pauses: tuple[float, ...]
+    """Between attempts, where the server names no wait."""
+    retry_within: float
+    """No such attempt starts later than this after the first."""
+    leave_within: float | None
+    """Failed attempts and the silence of the current one may add up to this."""
+    longest_wait: float
+    """The most that Retry-After may add up to."""
+
+
+WITH_FALLBACK = Policy(pauses=(0.5, 1), retry_within=5, leave_within=18, longest_wait=60)
+LAST_RESORT = Policy(pauses=(0.5, 1, 2, 4, 8), retry_within=180, leave_within=None, longest_wait=120)
+
+
+async def complete(models: Sequence[Model], request: Request, on_text: OnText) -> AssistantMessage:
+    """Ask the models in order until one answers."""
+    failures: list[ModelError] = []
+    for place, model in enumerate(models, 1):
+        try:
+            return await _persist(model, request, on_text, WITH_FALLBACK if place < len(models) else LAST_RESORT)
+        except ModelError as failure:
+            log.warning("%s", failure)
+            failures.append(failure)
+    raise _summary(failures)
+
+
+async def _persist(model: Model, request: Request, on_text: OnText, policy: Policy) -> AssistantMessage:
+    pauses, waits_left, attempts = iter(policy.pauses), policy.longest_wait, 0
+    started = time.monotonic()
+    while True:
+        attempts += 1
+        limit = policy.leave_within and policy.leave_within - min(time.monotonic() - started, policy.retry_within)
+        try:
+            return await _attempt(model, request, on_text, limit)
+        except ModelError as failure:
+            if failure.kind not in _PASSING or attempts == _MAX_ATTEMPTS:
+                raise
+            if pause := failure.retry_after:
+                waits_left -= pause
+                if waits_left < 0:
+                    raise
+                started = time.monotonic() + pause
+            else:
+                pause = next(pauses, math.inf) * random.uniform(0.75, 1)
+                if time.monotonic() + pause - started > policy.retry_within:
+                    raise
+            log.info("Trying again in %.1f s: %s", pause, failure)
+        await asyncio.sleep(pause)
+
+
+async def _attempt(model: Model, request: Request, on_text: OnText, silence_limit: float | None) -> AssistantMessage:
+    token = patience.set(silence_limit)
+    try:
+        return await model.complete(request, on_text)
+    finally:
+        patience.reset(token)
+
+
+def _summary(failures: Sequence[ModelError]) -> ModelError:
+    lines = [_with_next_step(failure) for failure in failures]
+    text = lines[0] if len(lines) == 1 else "\n\n".join(["No model could answer.", *lines])
+    # An overflow is the one failure that the caller can mend.
+    chief = next((failure for failure in failures if failure.kind == "overflow"), failures[0])
+    return ModelError(chief.kind, text, retry_after=chief.retry_after)
+
+
+def _with_next_step(failure: ModelError) -> str:
+    if failure.kind not in _PASSING:
+        return str(failure)
+    if not (seconds := failure.retry_after):
+        return f"{failure} Try again in a few minutes."
+    size, unit = (3600, "h") if seconds >= 7200 else (60, "min") if seconds >= 120 else (1, "s")
+    return f"{failure} Try again in {math.ceil(seconds / size)} {unit}."

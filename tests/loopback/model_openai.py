@@ -1,0 +1,91 @@
+"""OpenAI's chat completions, as the scripted model speaks them."""
+
+import json
+
+from tests.loopback.model_script import Call, PromptCache, Refused, Seen, SeenMessage, new_id, require, require_name
+
+FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content", "reasoning_details"}
+
+
+class OpenAI:
+    overflow = "This model's maximum context length is {window} tokens. However, your messages came to {tokens} tokens."
+
+    def __init__(self):
+        self._cache = PromptCache()
+
+    def key(self, headers):
+        return headers.get("Authorization", "").removeprefix("Bearer ")
+
+    def error(self, status, message):
+        return {"error": {"message": message, "type": "server_error" if status >= 500 else "invalid_request_error"}}
+
+    def read(self, body):
+        require(body.get("messages"), "messages must not be empty")
+        require(body.get("tools") != [], "tools must not be an empty array")
+        require("tools" in body or not {"tool_choice", "parallel_tool_calls"} & set(body), "no tools to choose from")
+        system, messages, unanswered = [], [], set()
+        for message in body["messages"]:
+            role, text = message["role"], _text(message.get("content"))
+            require(set(message) <= FIELDS, f"unknown fields in a message: {set(message) - FIELDS}")
+            require(message.get("tool_calls") != [], "tool_calls must not be an empty array")
+            require(text.strip() or message.get("tool_calls"), f"a message of the {role} is empty")
+            if role == "tool":
+                require(message["tool_call_id"] in unanswered, f"result {message['tool_call_id']} answers no call")
+                unanswered.remove(message["tool_call_id"])
+            else:
+                require(not unanswered, f"tool calls without results: {unanswered}")
+            if role in ("system", "developer"):
+                system.append(text)
+                continue
+            calls = [_call(call) for call in message.get("tool_calls", ())]
+            require(len({call.id for call in calls}) == len(calls), "duplicate tool call ids")
+            unanswered |= {call.id for call in calls}
+            messages.append(SeenMessage(role, text, calls))
+        require(not unanswered, f"tool calls without results: {unanswered}")
+        tools = [require_name(tool["function"]["name"]) for tool in body.get("tools", ())]
+        return Seen(body, "\n".join(system), tools, messages)
+
+    def events(self, seen, say):
+        head = {"id": new_id("chatcmpl"), "object": "chat.completion.chunk", "created": 1, "model": seen.model}
+
+        def chunk(finish=None, **delta):
+            return {**head, "choices": [{"index": 0, "delta": delta, "finish_reason": finish}]}
+
+        yield chunk(role="assistant", content="")
+        for field, text in (("reasoning_content", say.thinking or ""), ("content", say.text)):
+            for piece in say.pieces(text):
+                yield from (None, chunk(**{field: piece}))
+        for index, call in enumerate(say.calls):
+            start = {"id": new_id("call") if call.id is None else call.id, "type": "function"}
+            yield chunk(tool_calls=[{"index": index, **start, "function": {"name": call.name, "arguments": ""}}])
+            for piece in say.pieces(call.json):
+                yield from (None, chunk(tool_calls=[{"index": index, "function": {"arguments": piece}}]))
+        if say.cut_after is not None:
+            return
+        yield chunk("length" if say.truncated else "tool_calls" if say.calls else "stop")
+        if seen.body.get("stream_options", {}).get("include_usage"):
+            usage = {
+                "prompt_tokens": seen.tokens,
+                "completion_tokens": say.tokens,
+                "total_tokens": seen.tokens + say.tokens,
+                "prompt_tokens_details": {"cached_tokens": self._cache.hit(seen)},
+            }
+            yield {**head, "choices": [], "usage": usage}
+        yield "[DONE]"
+
+
+def _text(content):
+    if isinstance(content, list):
+        require(not any("cache_control" in part for part in content), "unknown field cache_control")
+        return "\n".join(part.get("text", "") for part in content)
+    return content or ""
+
+
+def _call(call):
+    require(0 < len(call["id"]) <= 40, f"invalid tool call id {call['id']!r}")
+    try:
+        arguments = json.loads(call["function"]["arguments"])
+    except ValueError:
+        raise Refused("a tool call's arguments are not JSON") from None
+    require(isinstance(arguments, dict), "a tool call's arguments are not an object")
+    return Call(require_name(call["function"]["name"]), arguments, call["id"])

@@ -1,0 +1,133 @@
+"""What a script sees and says, in either protocol."""
+
+import json
+import os
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+
+@dataclass
+class Call:
+    name: str
+    arguments: dict | str = field(default_factory=dict)  # a string is sent as it is
+    id: str | None = None
+
+    @property
+    def json(self):
+        return self.arguments if isinstance(self.arguments, str) else json.dumps(self.arguments)
+
+
+@dataclass
+class Say:
+    text: str = ""
+    calls: list = field(default_factory=list)
+    thinking: str | None = None
+    chunk_size: int = 40
+    chunk_delay: float = 0
+    cut_after: int | None = None  # the stream ends, with no finish, after this many chunks
+    stall_after: int | None = None  # or goes silent
+    truncated: bool = False
+
+    @property
+    def tokens(self):
+        return tokens(self.text + (self.thinking or "") + "".join(call.name + call.json for call in self.calls))
+
+    def pieces(self, text):
+        return [text[at : at + self.chunk_size] for at in range(0, len(text), self.chunk_size)]
+
+
+@dataclass
+class Fail:
+    status: int
+    retry_after: float | str | None = None
+    message: str = "The scripted model failed."
+    headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Raw:
+    """Events sent exactly as given, to imitate a server with habits of its own."""
+
+    events: list
+
+
+@dataclass
+class SeenMessage:
+    role: str
+    text: str
+    calls: list = field(default_factory=list)
+
+
+@dataclass
+class Seen:
+    body: dict = field(repr=False)
+    system: str
+    tools: list
+    messages: list
+
+    @property
+    def model(self):
+        return self.body["model"]
+
+    @property
+    def last_user(self):
+        return next((message.text for message in reversed(self.messages) if message.role == "user"), "")
+
+    @property
+    def results(self):
+        start = max((at for at, message in enumerate(self.messages) if message.role == "user"), default=0)
+        return [message.text for message in self.messages[start:] if message.role == "tool"]
+
+    @property
+    def text(self):
+        parts = [self.system]
+        for message in self.messages:
+            parts += [message.text, *(f"{call.name} {call.json}" for call in message.calls)]
+        return "\n".join(filter(None, parts))
+
+    @property
+    def prompt(self):
+        """What is billed: the tools' schemas, then the text."""
+        return (json.dumps(self.body["tools"]) if self.tools else "") + self.text
+
+    @property
+    def tokens(self):
+        return tokens(self.prompt)
+
+
+class Refused(Exception):
+    def __init__(self, reason, status=400):
+        super().__init__(reason)
+        self.status = status
+
+
+class PromptCache:
+    """Remembers the latest prompts. A hit is an earlier prompt that this one starts with."""
+
+    def __init__(self):
+        self._prompts = deque(maxlen=32)
+
+    def hit(self, seen):
+        prompt = f"{seen.model}\n{seen.prompt}"
+        known = max((len(each) for each in self._prompts if prompt.startswith(each)), default=0)
+        self._prompts.append(prompt)
+        return max(0, known - len(seen.model) - 1) // 4
+
+
+def tokens(text):
+    return -(-len(text) // 4)
+
+
+def new_id(prefix):
+    return f"{prefix}_{os.urandom(8).hex()}"
+
+
+def require(condition, reason):
+    if not condition:
+        raise Refused(reason)
+
+
+def require_name(name):
+    require(re.fullmatch(r"[a-zA-Z0-9_-]{1,64}", name or ""), f"invalid tool name {name!r}")
+    return name
