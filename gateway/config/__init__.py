@@ -1,0 +1,27 @@
+"""`agents.yaml`: its schema, how it is loaded, and what is said when it is wrong."""
+
+from gateway.config.agents import AgentSettings, Limits, ModelSettings, Price, ToolSettings
+from gateway.config.chats import Binding, ChannelSettings, Match, Peer
+from gateway.config.environment import DEFAULT_MODELS
+from gateway.config.load import load_config
+from gateway.config.problems import ConfigError
+from gateway.config.schema import Config
+from gateway.config.values import PLATFORMS, TERMINAL
+
+__all__ = [
+    "DEFAULT_MODELS",
+    "PLATFORMS",
+    "TERMINAL",
+    "AgentSettings",
+    "Binding",
+    "ChannelSettings",
+    "Config",
+    "ConfigError",
+    "Limits",
+    "Match",
+    "ModelSettings",
+    "Peer",
+    "Price",
+    "ToolSettings",
+    "load_config",
+]

@@ -1,0 +1,71 @@
+"""The `channels` and `bindings` sections."""
+
+from typing import Annotated, Literal, get_args
+
+from pydantic import Field
+
+from gateway.config.values import PLATFORMS, Id, IdOrTeam, Platform, Section, Url, one_of
+
+DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
+GroupPolicy = Literal["allowlist", "open", "disabled"]
+PeerKind = Annotated[
+    Literal["direct", "group"],
+    one_of(
+        "kind", ("direct", "group"), {"dm": "direct", "private": "direct", "channel": "group", "supergroup": "group"}
+    ),
+]
+
+TOKEN_FIELDS = {"telegram": ("token",), "slack": ("bot_token", "app_token"), "discord": ("token",)}
+
+
+class ChannelSettings(Section):
+    type: Annotated[Platform, one_of("type", PLATFORMS)] = Field(description="The platform. Unset, the name.")
+    token: str = Field(default="", repr=False, description="A Telegram or Discord bot's token.")
+    bot_token: str = Field(default="", repr=False, description="Slack's xoxb- token.")
+    app_token: str = Field(default="", repr=False, description="Slack's xapp- token, for Socket Mode.")
+    api_url: Url | None = Field(default=None, repr=False, description="The API, if not the platform's own.")
+    dm_policy: Annotated[DmPolicy, one_of("policy", get_args(DmPolicy))] = Field(
+        default="pairing", description="Who may write to the bot directly."
+    )
+    allow_from: tuple[IdOrTeam, ...] = Field(default=(), description="Users or Slack workspaces whose DMs get in.")
+    block_from: tuple[IdOrTeam, ...] = Field(default=(), description="Users or chats that never get in.")
+    group_policy: Annotated[GroupPolicy, one_of("policy", get_args(GroupPolicy))] = Field(
+        default="allowlist", description="Which groups the bot answers in."
+    )
+    groups: tuple[Id, ...] = Field(default=(), description="The chats, channels or guilds that get in.")
+    require_mention: bool = Field(default=True, description="In groups, answer only when addressed.")
+    follow_threads: bool = Field(default=True, description="A thread that it has spoken in needs no mention.")
+    allow_bots: tuple[Id, ...] = Field(default=(), description="Bots whose messages start runs.")
+    streaming: bool = Field(default=True, description="Show a reply while it is written.")
+
+    @property
+    def enabled(self) -> bool:
+        return all(getattr(self, field) for field in TOKEN_FIELDS[self.type])
+
+
+class Peer(Section):
+    kept_when_empty = ("kind", "id")
+
+    kind: PeerKind | None = Field(default=None, description="direct or group.")
+    id: Id | None = Field(default=None, description="The user's or the group's id.")
+
+
+class Match(Section):
+    # Dropping an empty variable would widen the binding without a word.
+    kept_when_empty = ("channel", "thread", "guild_id", "team_id", "roles")
+
+    channel: str | None = Field(default=None, description="A name from channels, or terminal.")
+    peer: Peer | None = Field(default=None, description="The person or group.")
+    thread: Id | None = Field(default=None, description="A thread's or a Telegram topic's id.")
+    guild_id: Id | None = Field(default=None, description="A Discord server's id.")
+    team_id: Id | None = Field(default=None, description="A Slack workspace's id.")
+    roles: tuple[Id, ...] = Field(default=(), description="Discord role ids; the author needs one of them.")
+
+
+class Binding(Section):
+    agent_id: str = Field(description="The agent that answers.")
+    match: Match = Field(default=Match(), description="Every field given must hold.")
+    require_mention: bool | None = Field(default=None, description="Overrides the channel's.")
+    follow_threads: bool | None = Field(default=None, description="Overrides the channel's.")
+    allow_bots: tuple[Id, ...] | None = Field(default=None, description="Overrides the channel's.")
+    streaming: bool | None = Field(default=None, description="Overrides the channel's.")

@@ -1,0 +1,99 @@
+"""Checks between settings. They read the unvalidated data, so that one run finds every error."""
+
+from collections.abc import Iterable, Iterator
+
+from pydantic.alias_generators import to_camel
+
+from gateway.config.chats import TOKEN_FIELDS
+from gateway.config.problems import Key, nearest, quoted, unknown
+from gateway.config.shaping import Data
+from gateway.config.values import TERMINAL
+
+Findings = Iterator[tuple[Key, str]]
+
+_MATCH_PLATFORM = {"guild_id": "discord", "roles": "discord", "team_id": "slack"}
+
+
+def conflicts(data: Data) -> Findings:
+    yield from _channels(data.get("channels", {}))
+    yield from _agents(data["agents"]["list"])
+    yield from _bindings(data)
+    for key, agent in agent_sections(data):
+        yield from _models(key, agent, data.get("models", {}))
+        if agent.get("instructions") and agent.get("instructions_file"):
+            yield (*key, "instructions_file"), "give instructions or instructionsFile, not both"
+
+
+def doubts(data: Data) -> Findings:
+    """What does not stop the start."""
+    for name, channel in data.get("channels", {}).items():
+        fields = TOKEN_FIELDS.get(channel["type"].lower(), ())
+        missing = [field for field in fields if not channel.get(field)]
+        if 0 < len(missing) < len(fields):
+            yield ("channels", name, missing[0]), "this is empty, so the channel is off; Slack needs both tokens"
+
+
+def agent_sections(data: Data) -> list[tuple[Key, Data]]:
+    listed = [(("agents", "list", index), agent) for index, agent in enumerate(data["agents"]["list"])]
+    return [(("agents", "defaults"), data["agents"]["defaults"]), *listed]
+
+
+def _repeats(what: str, names: Iterable[tuple[Key, str]]) -> Findings:
+    seen: dict[str, str] = {}
+    for key, name in names:
+        if name.casefold() in seen:
+            yield key, f"duplicate {what}: there is already a {quoted(seen[name.casefold()])}"
+        seen.setdefault(name.casefold(), name)
+
+
+def _channels(channels: Data) -> Findings:
+    yield from _repeats("channel", ((("channels", name), name) for name in channels))
+    users: dict[tuple[str, str | None], str] = {}
+    for name, channel in channels.items():
+        platform = channel["type"].lower()
+        wanted = TOKEN_FIELDS.get(platform)
+        for field in ("token", "bot_token", "app_token"):
+            if wanted is None or not channel.get(field):
+                continue
+            if field not in wanted:
+                yield ("channels", name, field), f"a {platform} channel takes {' and '.join(map(to_camel, wanted))}"
+            elif (first := users.setdefault((channel[field], channel.get("api_url")), name)) != name:
+                yield ("channels", name, field), f"channel {quoted(first)} has the same token; each needs its own bot"
+
+
+def _agents(agents: list[Data]) -> Findings:
+    ids = [(("agents", "list", index, "id"), agent["id"]) for index, agent in enumerate(agents) if "id" in agent]
+    yield from _repeats("agent", ids)
+    chosen = [i for i, agent in enumerate(agents) if agent.get("default", "").lower() in _TRUE]
+    for index in chosen[1:]:
+        yield ("agents", "list", index, "default"), f"only one agent can be the default, and list[{chosen[0]}] is"
+
+
+_TRUE = ("true", "yes", "on", "1", "t", "y")
+
+
+def _bindings(data: Data) -> Findings:
+    agents = dict.fromkeys(agent["id"] for agent in data["agents"]["list"] if "id" in agent)
+    platforms = {name: each["type"].lower() for name, each in data.get("channels", {}).items()} | {TERMINAL: TERMINAL}
+    for index, binding in enumerate(data.get("bindings", ())):
+        if "agent_id" in binding and binding["agent_id"] not in agents:
+            yield ("bindings", index, "agent_id"), unknown("agent", binding["agent_id"], agents)
+        match, key = binding.get("match", {}), ("bindings", index, "match")
+        channel = match.get("channel")
+        if channel is not None and channel not in platforms:
+            yield (*key, "channel"), unknown("channel", channel, platforms)
+        platform = platforms.get(channel)
+        for field, needed in _MATCH_PLATFORM.items():
+            if match.get(field):
+                platform = platform or needed
+                if platform != needed:
+                    yield (*key, field), f"only {needed} has this, so the binding could never match"
+
+
+def _models(key: Key, agent: Data, aliases: Data) -> Findings:
+    names: list[tuple[Key, str]] = [((*key, "model"), agent["model"])] if "model" in agent else []
+    names += [((*key, "fallbacks", index), name) for index, name in enumerate(agent.get("fallbacks", ()))]
+    for place, name in names:
+        if name not in aliases and "/" not in name and (close := nearest(name, aliases, cutoff=0.75)):
+            advice = f"did you mean '{close}'? If not, put its provider first, as in openai/<name>"
+            yield place, f"unknown model {quoted(name)}; {advice}"

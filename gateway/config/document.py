@@ -1,0 +1,115 @@
+"""From a file to YAML nodes, which keep each value's line and exact text, and `${VAR}` within those."""
+
+import re
+import warnings
+from collections.abc import Mapping
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
+from ruamel.yaml.reader import ReaderError
+
+from gateway.config.files import MAX_BYTES, read_text
+from gateway.config.problems import ConfigError, Problem, nearest, shortened
+
+MAX_DEPTH = 40
+
+# Braces would end an unquoted value in `[telegram:${ID}]`, so private-use characters stand in while parsing.
+_OPEN, _CLOSE = "\U0010fffc", "\U0010fffd"
+_BRACED = re.compile(r"\$\{([^{}\n]*)\}")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
+
+_ADVICE = {
+    "'\\t'": "indent with spaces, not tabs",
+    "alias": 'a value that starts with * needs quotes, as in "*"',
+    "mapping values": "check the indentation, and quote a value that contains ': '",
+    "escape": "write a path with backslashes in single quotes",
+    "cannot start any token": "put the value in quotes",
+    "block": "check the indentation",
+}
+
+
+def parse(path: Path) -> Node | None:
+    text = _BRACED.sub(rf"${_OPEN}\1{_CLOSE}", read_text(path))
+    yaml = YAML(typ="safe", pure=True)
+    yaml.max_depth = MAX_DEPTH
+    try:
+        with warnings.catch_warnings(action="ignore", category=YAMLWarning):
+            documents: list[Node] = [node for node in yaml.compose_all(text) if not is_null(node)]
+    except MarkedYAMLError as error:
+        raise ConfigError(_syntax_problem(path, error)) from None
+    except ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise ConfigError(Problem(path, line, f"remove the control character U+{error.character:04X}")) from None
+    except (ValueError, OverflowError, AssertionError):  # how ruamel meets "\UFFFFFFFF" and "%YAML 1.9"
+        raise ConfigError(Problem(path, None, "not valid YAML: an impossible escape or %YAML version")) from None
+    if len(documents) > 1:
+        raise ConfigError(Problem(path, line_of(documents[1]), "a second document starts here; remove the '---'"))
+    if documents:
+        _measure(path, documents[0], 0, {})
+    return documents[0] if documents else None
+
+
+def _syntax_problem(path: Path, error: MarkedYAMLError) -> Problem:
+    # Not str(error): that quotes the line, which may hold a token.
+    said = ", ".join(filter(None, [error.context, error.problem]))
+    said = re.sub(r"(alias|handle) '.*", r"\1", said)
+    if "depth" in said:
+        said = f"nested more than {MAX_DEPTH} levels deep"
+    mark = error.problem_mark or error.context_mark
+    if error.context_mark and error.context_mark.line != mark.line:
+        said += f" (it starts on line {error.context_mark.line + 1})"
+    advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in said), "")
+    return Problem(path, mark.line + 1, f"not valid YAML: {said}{advice}")
+
+
+def _measure(path: Path, node: Node, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
+    """A node's size and height with its aliases expanded, found without expanding them."""
+    if id(node) not in known and depth <= MAX_DEPTH:
+        if isinstance(node, ScalarNode):
+            return len(node.value) + 1, 0
+        children = [each for pair in node.value for each in pair] if isinstance(node, MappingNode) else node.value
+        parts = [_measure(path, child, depth + 1, known) for child in children]
+        known[id(node)] = 1 + sum(size for size, _ in parts), 1 + max((height for _, height in parts), default=0)
+    size, height = known.get(id(node), (0, 0))
+    if depth + height > MAX_DEPTH:
+        raise ConfigError(Problem(path, line_of(node), f"an alias contains itself or nests over {MAX_DEPTH} deep"))
+    if size > MAX_BYTES:
+        raise ConfigError(Problem(path, line_of(node), "with its aliases expanded, this is over the limit of 1 MB"))
+    return size, height
+
+
+def line_of(node: Node) -> int:
+    return int(node.start_mark.line) + 1
+
+
+def is_null(node: Node) -> bool:
+    return isinstance(node, ScalarNode) and node.tag == "tag:yaml.org,2002:null"
+
+
+def text_of(node: Node) -> str:
+    text: str = node.value.replace(_OPEN, "{").replace(_CLOSE, "}")
+    # JSON writes an emoji as two escapes.
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def substitute(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
+    """The text with its variables filled in, and a complaint for each that could not be."""
+    complaints = []
+
+    def fill(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if found[0] == "$${":
+            return "${"
+        if name is None:
+            complaints.append("write a variable as ${NAME} or ${NAME:-default}, or $${ for the characters themselves")
+        elif default is not None:
+            return env.get(name) or default
+        elif name not in env:
+            close = nearest(name, env, cutoff=0.8)
+            advice = f"did you mean {close}?" if close else "add it to .env, or give a default: ${NAME:-default}"
+            complaints.append(f"the variable {name if name.isupper() else shortened(name)} is not set; {advice}")
+        return env.get(name, "")
+
+    return _VARIABLE.sub(fill, text), complaints

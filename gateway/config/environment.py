@@ -1,0 +1,47 @@
+"""Variables from the process and from `.env`, and the model that their keys imply."""
+
+import os
+from collections.abc import Mapping
+from io import StringIO
+from pathlib import Path
+
+from dotenv.parser import parse_stream
+from dotenv.variables import parse_variables
+
+from gateway.config.files import read_text
+from gateway.config.problems import ConfigError, Problem
+
+DEFAULT_MODELS = {
+    "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5",
+    "OPENAI_API_KEY": "openai/gpt-5.4",
+    "GEMINI_API_KEY": "gemini/gemini-flash-latest",
+    "OPENROUTER_API_KEY": "openrouter/anthropic/claude-sonnet-5",
+    "MISTRAL_API_KEY": "mistral/mistral-large-latest",
+    "GROQ_API_KEY": "groq/openai/gpt-oss-120b",
+    "XAI_API_KEY": "xai/grok-4.3",
+}
+"""The model of an agent that names none: the first whose key is set, or else the first."""
+
+
+def default_model(env: Mapping[str, str]) -> str:
+    keyed = [model for variable, model in DEFAULT_MODELS.items() if env.get(variable, "").strip()]
+    return (keyed or list(DEFAULT_MODELS.values()))[0]
+
+
+def read_environment(path: Path) -> tuple[dict[str, str], list[Problem]]:
+    env = dict(os.environ)
+    problems = []
+    try:
+        # A folder of this name is somebody's virtual environment.
+        text = read_text(path) if os.path.exists(path) and not os.path.isdir(path) else ""
+    except ConfigError as error:
+        return env, error.problems
+    for line in parse_stream(StringIO(text)):
+        if line.error or (line.key and line.value is None):
+            blank_lines = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
+            problems.append(Problem(path, line.original.line + blank_lines, "write this line as NAME=value"))
+        elif line.key and not os.environ.get(line.key):
+            value = "".join(atom.resolve(env) for atom in parse_variables(line.value or ""))
+            # A key pasted above the template's own empty line still counts.
+            env[line.key] = value or env.get(line.key, "")
+    return env, problems

@@ -1,0 +1,116 @@
+"""Finding and loading `agents.yaml`."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from gateway.config.checks import agent_sections, conflicts, doubts
+from gateway.config.credentials import secrets_in
+from gateway.config.document import parse
+from gateway.config.environment import default_model, read_environment
+from gateway.config.files import read_text
+from gateway.config.problems import ConfigError, Problem, Report
+from gateway.config.schema import Config, Settings
+from gateway.config.shaping import Data, Shaper
+from gateway.secrets import Redactor
+
+_WORDING = {
+    "missing": "this setting is required",
+    "bool_parsing": "must be true or false",
+    "int_parsing": "must be a whole number",
+    "float_parsing": "must be a number",
+}
+
+
+def load_config(path: Path | None = None) -> Config:
+    """Load the file at `path`, or else the one that the lookup finds. ConfigError lists everything wrong with it."""
+    path = _find(path)
+    env_path = path.with_name(".env")
+    env, env_problems = read_environment(env_path)
+    report = Report(path)
+    try:
+        root = parse(path)
+    except ConfigError as error:
+        raise ConfigError(*env_problems, *error.problems) from None
+    data = Shaper(report, env).section(root, Settings, ()) if root else {}
+    _fill_in(data, path.parent, env)
+    _validate(data, report)
+    _read_instructions(data, report)
+    secrets = secrets_in(data, env)
+    if env_problems or report.problems:
+        redact = Redactor(secrets)
+        raise ConfigError(*env_problems, *(replace(each, message=redact(each.message)) for each in report.problems))
+    for key, message in doubts(data):
+        report.remark(key, message)
+    agents = data["agents"]
+    agents["list"] = [_merged(agents["defaults"], agent) for agent in agents["list"]]
+    warnings = tuple(map(str, report.problems))
+    return Config(**data, path=path, env_path=env_path, env=env, secrets=secrets, lines=report.lines, warnings=warnings)
+
+
+def _find(path: Path | None) -> Path:
+    if named := path or os.environ.get("BATON_CONFIG"):
+        path = Path(os.path.expanduser(named)).absolute()
+        if not os.path.isfile(path):
+            source = "$BATON_CONFIG" if isinstance(named, str) else "--config"
+            raise ConfigError(Problem(path, None, f"{source} names this, but there is no such file"))
+        return path
+    here, home = Path("agents.yaml").absolute(), Path(os.path.expanduser("~/.baton/agents.yaml"))
+    for candidate in (here, home):
+        if os.path.lexists(candidate):
+            return candidate
+    advice = "create one, or name one with --config or $BATON_CONFIG"
+    raise ConfigError(Problem(here, None, f"no such file, and no {home} either; {advice}"))
+
+
+def _fill_in(data: Data, folder: Path, env: Mapping[str, str]) -> None:
+    """The defaults that depend on something else."""
+    data.setdefault("state_dir", (folder / Settings().state_dir).resolve())
+    for name, channel in data.get("channels", {}).items():
+        channel.setdefault("type", name)
+    agents = data.setdefault("agents", {})
+    agents.setdefault("defaults", {}).setdefault("model", default_model(env))
+    agents["list"] = agents.get("list") or [{"id": "main"}]
+
+
+def _validate(data: Data, report: Report) -> None:
+    try:
+        Settings.model_validate(data)
+    except ValidationError as error:
+        for details in error.errors():
+            key = tuple(part for part in details["loc"] if part != "[key]")
+            if not report.is_faulty(key):
+                report.add(key, _worded(details, is_written=key in report.lines))
+    for key, message in conflicts(data):
+        if not report.is_faulty(key):
+            report.add(key, message)
+
+
+def _worded(details: ErrorDetails, is_written: bool) -> str:
+    if details["loc"][-1] == "type" and not is_written:
+        return f"a channel that is not named after its platform needs a type ({details['ctx']['error']})"
+    said = details["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    return _WORDING.get(details["type"], said)
+
+
+def _read_instructions(data: Data, report: Report) -> None:
+    """The two settings are one: an agent that gives either overrides both of the defaults'."""
+    for key, agent in agent_sections(data):
+        if file := agent.get("instructions_file"):
+            try:
+                agent["instructions"] = read_text(file).strip()
+            except ConfigError as error:
+                report.remark((*key, "instructions_file"), str(error))
+        elif "instructions" in agent:
+            agent["instructions_file"] = None
+        elif "instructions_file" in agent:
+            del agent["instructions_file"]
+
+
+def _merged(defaults: Data, own: Data) -> Data:
+    nested = {name: _merged(defaults.get(name) or {}, value) for name, value in own.items() if isinstance(value, dict)}
+    return defaults | own | nested

@@ -1,0 +1,159 @@
+"""From YAML nodes to plain data in the schema's shape, with snake_case keys.
+
+The schema says what a value is, not YAML: everything stays text until pydantic reads it, so `007` and `no` survive.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+from types import NoneType, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from pydantic import JsonValue
+from pydantic.alias_generators import to_camel
+from ruamel.yaml import YAML
+from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
+
+from gateway.config.document import is_null, line_of, substitute, text_of
+from gateway.config.problems import Key, Report, quoted, unknown
+from gateway.config.schema import NOT_YET
+from gateway.config.values import Section
+
+Data = dict[str, Any]
+
+_YAML_TAG = "tag:yaml.org,2002:"
+
+
+def bare_type(annotation: Any) -> Any:
+    """The type without its validators and its `| None`."""
+    if annotation is not JsonValue and get_origin(annotation) in (Annotated, Union, UnionType):
+        return bare_type(get_args(annotation)[0])
+    return annotation
+
+
+def is_section(kind: Any) -> bool:
+    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section)
+
+
+class Shaper:
+    """What can't be shaped is reported and left out, so later checks can rely on the shape."""
+
+    def __init__(self, report: Report, env: Mapping[str, str]) -> None:
+        self._report = report
+        self._env = env
+
+    def section(self, node: Node, model: type[Section], key: Key) -> Data:
+        spellings = {form: name for name in (*model.model_fields, *NOT_YET.get(model, ())) for form in _forms(name)}
+        data: Data = {}
+        for name, (name_node, value_node) in self._entries(node, key, spellings).items():
+            if name in model.model_fields:
+                self._report.lines[*key, name] = line_of(name_node)
+                self._set(data, model, name, value_node, (*key, name))
+            elif name not in spellings:
+                complaint = unknown("setting", name, map(to_camel, model.model_fields))
+                self._report.remark(key, complaint, line_of(name_node))
+            elif value_node.value and not is_null(value_node):
+                self._report.add((*key, name), "not available in this version; remove it", line_of(name_node))
+        return data
+
+    def _set(self, data: Data, model: type[Section], name: str, node: Node, key: Key) -> None:
+        annotation, keep_empty = model.model_fields[name].annotation, name in model.kept_when_empty
+        kind = bare_type(annotation)
+        is_list = get_origin(kind) is tuple
+        if is_null(node):
+            value = [] if is_list and keep_empty else None
+        elif is_list:
+            value = self._list(node, bare_type(get_args(kind)[0]), key, keep_empty)
+        else:
+            value = self._value(node, kind, key)
+            value = None if value == "" and not keep_empty else value
+        if value is not None or NoneType in get_args(annotation):
+            data[name] = value
+
+    def _value(self, node: Node, kind: Any, key: Key) -> Any:
+        if kind is JsonValue:
+            return self._free(node, key)
+        if is_section(kind):
+            return self.section(node, kind, key)
+        if get_origin(kind) is dict:
+            return self._named(node, bare_type(get_args(kind)[1]), key)
+        if isinstance(node, SequenceNode):
+            self._report.add(key, "expected one value, not a list")
+        elif isinstance(node, MappingNode):
+            self._report.add(key, "expected one value; remove the space after its colon, or put it in quotes")
+        elif not is_null(node):
+            text = self._text(node, key).strip()
+            return self._path(text, key) if kind is Path and text else text
+        return None
+
+    def _list(self, node: Node, kind: Any, key: Key, keep_empty: bool) -> list[Any] | None:
+        values: list[Any] = []
+        for item in node.value if isinstance(node, SequenceNode) else [node]:
+            if is_null(item):
+                continue
+            place = (*key, len(values))
+            self._report.lines[place] = line_of(item)
+            value = self._value(item, kind, place)
+            if value != "" or keep_empty or self._report.is_faulty(place):
+                values.append("" if value is None else value)
+        # An empty variable is "not set", where [] is a choice.
+        return values if values or isinstance(node, SequenceNode) else None
+
+    def _named(self, node: Node, kind: Any, key: Key) -> Data:
+        data = {}
+        for name, (name_node, value_node) in self._entries(node, key, {}).items():
+            self._report.lines[*key, name] = line_of(name_node)
+            data[name] = self._value(value_node, kind, (*key, name))
+        return data
+
+    def _free(self, node: Node, key: Key) -> Any:
+        """A value that the schema says nothing about, so YAML decides what is a number."""
+        if isinstance(node, MappingNode):
+            return self._named(node, JsonValue, key)
+        if isinstance(node, SequenceNode):
+            return [self._free(item, (*key, index)) for index, item in enumerate(node.value)]
+        if str(node.tag).removeprefix(_YAML_TAG) in ("null", "bool", "int", "float"):
+            try:
+                return YAML(typ="safe", pure=True).constructor.construct_object(node)
+            except (ValueError, LookupError):
+                self._report.add(key, "this is not a valid number or boolean; put it in quotes if it is text")
+        return self._text(node, key)
+
+    def _text(self, node: Node, key: Key) -> str:
+        if not str(node.tag).startswith(_YAML_TAG):
+            self._report.add(key, "YAML tags are not supported; put a value that starts with ! in quotes")
+        text, complaints = substitute(text_of(node), self._env)
+        for complaint in complaints:
+            self._report.add(key, complaint)
+        return text
+
+    def _path(self, text: str, key: Key) -> Path | None:
+        try:
+            return (self._report.path.parent / Path(text).expanduser()).resolve()
+        except (OSError, RuntimeError, ValueError):
+            self._report.add(key, "this is not a usable path")
+            return None
+
+    def _entries(self, node: Node, key: Key, spellings: Mapping[str, str]) -> dict[str, tuple[Node, Node]]:
+        """A mapping's own entries, over those that `<<` merges in."""
+        if not isinstance(node, MappingNode):
+            if node.value and not is_null(node):
+                self._report.add(key, "expected 'name: value' settings here", line_of(node))
+            return {}
+        own: dict[str, tuple[Node, Node]] = {}
+        merged: dict[str, tuple[Node, Node]] = {}
+        for name_node, value_node in node.value:
+            if not isinstance(name_node, ScalarNode):
+                self._report.remark(key, "a setting's name must be plain text", line_of(name_node))
+            elif name_node.tag == f"{_YAML_TAG}merge":
+                for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
+                    merged = self._entries(source, key, spellings) | merged
+            elif (name := spellings.get(text_of(name_node), text_of(name_node))) in own:
+                complaint = f"duplicate {quoted(text_of(name_node))}; it is already on line {line_of(own[name][0])}"
+                self._report.remark(key, complaint, line_of(name_node))
+            else:
+                own[name] = name_node, value_node
+        return merged | own
+
+
+def _forms(name: str) -> tuple[str, str]:
+    return name, to_camel(name)

@@ -1,0 +1,131 @@
+"""The kinds of value that settings take, each with its own check."""
+
+import re
+from collections.abc import Mapping
+from typing import Annotated, ClassVar, Literal, get_args
+from urllib.parse import urlsplit
+from zoneinfo import available_timezones
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
+
+from gateway.config.problems import nearest, quoted, unknown
+
+Platform = Literal["telegram", "slack", "discord"]
+PLATFORMS: tuple[str, ...] = get_args(Platform)
+TERMINAL = "terminal"
+
+TOOL_GROUPS = ("group:fs", "group:web", "group:sessions", "group:memory", "group:runtime", "group:mcp")
+TOOL_NAMES = (
+    *("read", "write", "edit", "list", "grep", "exec", "process", "web_fetch", "web_search", "browser", "send_file"),
+    *("cron", "pin", "handoff", "memory_write", "memory_search", "sessions_spawn", "agent_spawn", "session_manage"),
+    *("sessions_send", "sessions_list", "sessions_history", "session_status", "agents_list"),
+)
+
+# Built-in channels, and the words that stand in a channel's place in other kinds of session key.
+_RESERVED = (TERMINAL, "web", "subagent", "world", "api")
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
+
+    kept_when_empty: ClassVar[tuple[str, ...]] = ()
+    """An empty value means "not set", apart from these fields."""
+
+
+def one_of(what: str, choices: tuple[str, ...], synonyms: Mapping[str, str] | None = None) -> BeforeValidator:
+    def check(value: object) -> str:
+        word = str(value).lower()
+        word = (synonyms or {}).get(word, word)
+        if word not in choices:
+            raise ValueError(unknown(what, str(value), choices))
+        return word
+
+    return BeforeValidator(check)
+
+
+def _name(value: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w-]{0,63}", value):
+        raise ValueError("a name is up to 64 letters, digits, '-' and '_', and starts with a letter or a digit")
+    return value
+
+
+def _unreserved(value: str) -> str:
+    if value.casefold() in _RESERVED:
+        raise ValueError(f"'{value}' is built in; choose another name")
+    return value
+
+
+def _id(value: str) -> str:
+    if not value:
+        raise ValueError("this is empty, so it could match nothing; give an id or remove it")
+    if value == "*":
+        raise ValueError("there is no wildcard for ids; use the policy 'open', or leave the field out of a match")
+    if value[0] in "@#":
+        raise ValueError(f"{quoted(value)} is a name, and an id is needed; /whoami shows ids")
+    if re.search(r"[\s,;]", value):
+        raise ValueError("an id has no spaces or commas; write several as a list, [a, b]")
+    if ":" in value:
+        raise ValueError("write the id alone here, with nothing like 'telegram:' before it")
+    return value
+
+
+def _id_or_team(value: str) -> str:
+    _id(value.removeprefix("team:"))
+    return value
+
+
+def _person(value: str) -> str:
+    platform, colon, user = value.partition(":")
+    if not colon or not user.strip() or not platform.replace("-", "").replace("_", "").isalpha():
+        raise ValueError("write this as <platform>:<user id>, such as telegram:111")
+    if platform.lower() not in PLATFORMS:
+        raise ValueError(unknown("platform", platform, PLATFORMS))
+    if user.startswith("role:"):
+        raise ValueError("a role is valid only in admins, as discord:role:<id>")
+    return f"{platform.lower()}:{_id(user.strip())}"
+
+
+def _person_or_role(value: str) -> str:
+    prefix = "discord:role:"
+    return prefix + _id(value[len(prefix) :]) if value.lower().startswith(prefix) else _person(value)
+
+
+def _url(value: str) -> str:
+    try:
+        parts = urlsplit(value)
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or re.search(r"\s", value):
+        raise ValueError("this must be a URL such as http://127.0.0.1:8080")
+    return value
+
+
+def _zone(value: str) -> str:
+    zones = available_timezones()
+    close = nearest(value, zones)
+    if close and close.casefold() == value.casefold():
+        return close
+    close = next((zone for zone in sorted(zones) if zone.casefold().endswith(f"/{value.casefold()}")), close)
+    advice = f"did you mean '{close}'?" if close else "use a name such as Europe/Berlin"
+    raise ValueError(f"unknown time zone {quoted(value)}; {advice}")
+
+
+def _tool(value: str) -> str:
+    is_glob = any(character in value for character in "*?[")
+    if re.search(r"[\s,]", value):
+        raise ValueError("a tool's name has no spaces or commas; write several as a list, [a, b]")
+    if not (is_glob or "__" in value or value.lower() in TOOL_NAMES + TOOL_GROUPS):
+        raise ValueError(unknown("tool", value, TOOL_NAMES + TOOL_GROUPS))
+    return value
+
+
+Name = Annotated[str, AfterValidator(_name)]
+KeyName = Annotated[Name, AfterValidator(_unreserved)]
+Id = Annotated[str, AfterValidator(_id)]
+IdOrTeam = Annotated[str, AfterValidator(_id_or_team)]
+Person = Annotated[str, AfterValidator(_person)]
+PersonOrRole = Annotated[str, AfterValidator(_person_or_role)]
+Url = Annotated[str, AfterValidator(_url)]
+ZoneName = Annotated[str, AfterValidator(_zone)]
+ToolPattern = Annotated[str, AfterValidator(_tool)]

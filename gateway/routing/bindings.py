@@ -1,0 +1,71 @@
+"""Which binding a message falls under."""
+
+from enum import IntEnum
+
+from gateway.config import Config, Match, Peer
+from gateway.routing.origin import Origin, place_ids, platform_of
+
+
+class Specificity(IntEnum):
+    ANYTHING = 0
+    CHANNEL = 1
+    KIND_OF_CHAT = 2
+    GUILD_OR_TEAM = 3
+    ROLES = 4
+    PEER = 5
+    THREAD = 6
+
+
+def winner(config: Config, origin: Origin) -> int | None:
+    """The index of the most specific binding that matches; of equals, the first."""
+    matching = [index for index, each in enumerate(config.bindings) if not mismatch(config, each.match, origin)]
+    return max(matching, key=lambda index: specificity(config.bindings[index].match, origin), default=None)
+
+
+def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
+    """The first field that does not hold, in words, or None if the message matches."""
+    platform, peer = platform_of(config, origin.channel), match.peer or Peer()
+    if match.channel not in (None, origin.channel):
+        return f"it needs channel {match.channel}"
+    if peer.kind not in (None, origin.kind):
+        return f"it needs a {peer.kind} chat"
+    if peer.id is not None and peer.id not in _peer_ids(config, origin):
+        return f"it needs peer {peer.id}"
+    if match.thread not in (None, origin.thread):
+        return f"it needs thread {match.thread}"
+    if match.guild_id is not None and (platform, origin.space) != ("discord", match.guild_id):
+        return f"it needs guild {match.guild_id}"
+    if match.team_id is not None and (platform, origin.space) != ("slack", match.team_id):
+        return f"it needs team {match.team_id}"
+    if match.roles and set(match.roles).isdisjoint(origin.author.roles):
+        return f"it needs role {' or '.join(match.roles)}"
+    return None
+
+
+def specificity(match: Match, origin: Origin) -> Specificity:
+    """Of a match that holds for `origin`."""
+    peer = match.peer or Peer()
+    if match.thread:
+        return Specificity.THREAD
+    if peer.id:
+        is_discord_thread = origin.kind == "group" and peer.id not in origin.chat_ids
+        return Specificity.THREAD if is_discord_thread else Specificity.PEER
+    if match.roles:
+        return Specificity.ROLES
+    if match.guild_id or match.team_id:
+        return Specificity.GUILD_OR_TEAM
+    if peer.kind:
+        return Specificity.KIND_OF_CHAT
+    return Specificity.CHANNEL if match.channel else Specificity.ANYTHING
+
+
+def names_group(config: Config, match: Match, origin: Origin) -> bool:
+    """A peer names its whole group. A guild, a team or a Discord thread counts only where the binding matches."""
+    if match.peer and match.peer.id:
+        return not mismatch(config, match.model_copy(update={"thread": None, "roles": ()}), origin)
+    names_thread = match.thread and platform_of(config, origin.channel) == "discord"
+    return bool(match.guild_id or match.team_id or names_thread) and not mismatch(config, match, origin)
+
+
+def _peer_ids(config: Config, origin: Origin) -> tuple[str, ...]:
+    return (origin.author.id, origin.chat) if origin.kind == "direct" else place_ids(config, origin)

@@ -1,0 +1,69 @@
+"""The agent, session and audience of a message."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from gateway.config import Binding, ChannelSettings, Config
+from gateway.routing.bindings import winner
+from gateway.routing.origin import Origin, Role, platform_of
+
+SessionKind = Literal["main", "direct", "group"]
+T = TypeVar("T")
+
+# The terminal has no section in the file, so it gets the defaults, which are the same on every platform.
+_DEFAULTS = ChannelSettings(type="telegram")
+
+
+@dataclass(frozen=True)
+class Route:
+    agent_id: str
+    session_key: str
+    session_kind: SessionKind
+    audience: str
+    require_mention: bool
+    follow_threads: bool
+    allow_bots: tuple[str, ...]
+    streaming: bool
+
+
+def route(config: Config, origin: Origin, role: Role) -> Route:
+    index = winner(config, origin)
+    binding = Binding(agent_id=config.default_agent.id) if index is None else config.bindings[index]
+    channel = config.channels.get(origin.channel, _DEFAULTS)
+    kind, place, audience = _session(config, origin, role)
+    return Route(
+        agent_id=binding.agent_id,
+        session_key=f"agent:{binding.agent_id}:{place}",
+        session_kind=kind,
+        audience=audience,
+        require_mention=_overridden(channel.require_mention, binding.require_mention),
+        follow_threads=_overridden(channel.follow_threads, binding.follow_threads),
+        allow_bots=_overridden(channel.allow_bots, binding.allow_bots),
+        streaming=_overridden(channel.streaming, binding.streaming),
+    )
+
+
+def _overridden(value: T, override: T | None) -> T:
+    return value if override is None else override
+
+
+def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, str, str]:
+    """The session's kind, its key after the agent's id, and its audience."""
+    if origin.kind == "direct":
+        if role == "owner":
+            return "main", config.session.main_key, "owner"
+        user = _escaped(origin.author.id)
+        return "direct", f"{origin.channel}:direct:{user}", f"direct:{origin.channel}:{user}"
+    chat = _escaped(origin.chat_ids[0])
+    place, audience = f"{origin.channel}:group:{chat}", f"group:{origin.channel}:{chat}"
+    if origin.thread:
+        word = "topic" if platform_of(config, origin.channel) == "telegram" else "thread"
+        place += f":{word}:{_escaped(origin.thread)}"
+        if origin.private_thread:
+            audience += f":thread:{_escaped(origin.thread)}"
+    return "group", place, audience
+
+
+def _escaped(id: str) -> str:
+    """Ids are opaque, and one with a colon must not pass for several parts of a key."""
+    return id.replace("%", "%25").replace(":", "%3A")
