@@ -9,7 +9,7 @@ from contextlib import asynccontextmanager
 from functools import cache
 from http import HTTPStatus
 from typing import Any
-from urllib.parse import urlencode
+from urllib.parse import quote, urlencode
 
 import httpx
 from telegram import Bot
@@ -21,7 +21,7 @@ from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFa
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _TURNED_AWAY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
 _GONE = re.compile(r"message to (edit|delete) not found|message can't be edited|message_id_invalid", re.IGNORECASE)
-_TOKEN_IN_URL = re.compile(r"(?<=/bot)\d+[^/\s]+")
+_TOKEN_IN_URL = re.compile(r"(?<=/bot)[^/\s]{16,}")
 
 
 def _hide_token(record: logging.LogRecord) -> bool:
@@ -63,7 +63,7 @@ class _Request(HTTPXRequest):
 class Api:
     def __init__(self, name: str, token: str, api_url: str | None, timeout: float) -> None:
         self._setting = f"channels.{name}"
-        self._token = token.strip()
+        self._token = quote(token.strip(), safe=":")
         self._timeout = timeout
         self._request = self.new_request(connections=64)
         root = (api_url or "https://api.telegram.org").rstrip("/")

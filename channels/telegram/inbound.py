@@ -51,9 +51,9 @@ def parse_update(raw: dict[str, Any]) -> Update:
     try:
         return Update.de_json(raw)
     except (TypeError, KeyError, ValueError, AttributeError):
-        message = Message.de_json({key: value for key, value in raw["message"].items() if key in _ESSENTIALS})
-        with_attachments = {**message.to_dict(), "unreadable": [key for key in _ATTACHMENTS if key in raw["message"]]}
-        return Update(raw["update_id"], message=Message.de_json(with_attachments))
+        message = {key: value for key, value in raw["message"].items() if key in _ESSENTIALS}
+        message["unreadable"] = [key for key in _ATTACHMENTS if key in raw["message"]]
+        return Update(raw["update_id"], message=Message.de_json(message))
 
 
 def read_message(channel: str, me: User, message: Message) -> Incoming | None:

@@ -268,12 +268,16 @@ class Telegram(Platform):
         if self._poll and not self._poll.done():
             self._poll.set_result("conflict")
         offset = int(form.get("offset", 0))
-        while self.updates and self.updates[0]["update_id"] < offset:
-            self.updates.popleft()
+        self._forget_before(offset)
         if not self.updates and (seconds := int(form.get("timeout", 0))):
             await self._wait_for_updates(seconds)
+            self._forget_before(offset)
         self._polled_at = time.monotonic()
         return list(itertools.islice(self.updates, min(int(form.get("limit", 100)), 100)))
+
+    def _forget_before(self, offset):
+        while self.updates and self.updates[0]["update_id"] < offset:
+            self.updates.popleft()
 
     async def _wait_for_updates(self, seconds):
         self._poll = poll = asyncio.get_running_loop().create_future()
