@@ -43,21 +43,41 @@ def _short_sighted_quote(state: StateBlock, start: int, end: int, silent: bool) 
     return blockquote(state, start, line, silent)
 
 
-def _whole_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keep the cells that a row has beyond the header's, in its last column."""
+def _ragged_table(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+    """Read each row with the cells that it has. markdown-it would drop extra ones and make up missing ones."""
     first = len(state.tokens)
-    if not table(state, start, end, silent):
-        return False
-    cells: list[Token] = []
-    for token in state.tokens[first:]:
-        if token.type == "inline":
-            cells.append(token)
-        elif token.type == "tr_close" and cells[-1].map:
-            row = getLine(state, cells[-1].map[0]).strip().removeprefix("|")
-            last = escapedSplit(row)[len(cells) - 1 :]
-            cells[-1].content = "|".join(last if last and last[-1] else last[:-1]).strip()
-            cells = []
+    found = table(state, start, min(start + 2, end), silent)
+    if silent or not found:
+        return found
+    columns = sum(token.type == "th_open" for token in state.tokens[first:])
+    closing = state.tokens.pop()
+    other_blocks = state.md.block.ruler.getRules("blockquote")
+    while (line := state.line) < end and state.sCount[line] >= state.blkIndent and "|" in getLine(state, line):
+        if any(starts(state, line, end, True) for starts in other_blocks):
+            break
+        state.push("tr_open", "tr", 0)
+        for cell in _cells(getLine(state, line), columns):
+            state.push("inline", "", 0).content = cell.strip()
+        state.line += 1
+    state.tokens.append(closing)
     return True
+
+
+def _cells(row: str, columns: int) -> list[str]:
+    cells = escapedSplit(row.strip().removeprefix("|"))
+    if not cells[-1]:
+        cells.pop()
+    if len(cells) <= columns:
+        return cells
+    # Too many: the likely cause is a pipe inside code. Whatever is still left over goes in the last column.
+    groups: list[list[str]] = []
+    in_code = False
+    for cell in cells:
+        if not in_code and len(groups) < columns:
+            groups.append([])
+        groups[-1].append(cell)
+        in_code ^= cell.count("`") % 2 == 1
+    return ["|".join(group) for group in groups]
 
 
 def _bare_url(state: StateInline, silent: bool) -> bool:
@@ -75,7 +95,7 @@ def _bare_url(state: StateInline, silent: bool) -> bool:
 
 _PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING, "inline_definitions": True})
 _PARSER.enable(["table", "strikethrough"])
-_PARSER.block.ruler.at("table", _whole_table, {"alt": ["paragraph", "reference"]})
+_PARSER.block.ruler.at("table", _ragged_table, {"alt": ["paragraph", "reference"]})
 _PARSER.block.ruler.at("blockquote", _short_sighted_quote, {"alt": ["paragraph", "reference", "blockquote", "list"]})
 _PARSER.block.ruler.before("blockquote", "too_deep", _too_deep)
 _PARSER.inline.ruler.after("text", "bare_url", _bare_url)

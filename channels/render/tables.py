@@ -16,7 +16,7 @@ Cell = tuple[Run, ...]
 
 
 def table_blocks(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> list[Block]:
-    """The first row is the header."""
+    """The first row is the header. The others may have fewer cells."""
     rows = [[_with_line_breaks(cell) for cell in row] for row in rows]
     grid = _grid(rows, alignments)
     return [grid] if grid else list(_records(rows[0], rows[1:]))
@@ -27,16 +27,20 @@ def _with_line_breaks(cell: Cell) -> Cell:
 
 
 def _grid(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> Block | None:
+    columns = len(alignments)
+    gutters = len(_GUTTER) * (columns - 1)
+    if gutters > MAX_WIDTH:
+        return None
     if any(style.url for row in rows for cell in row for run in cell for style in run.styles):
         return None  # a link cannot be followed from inside a code block
-    texts = [[text_of(cell).replace("\t", " ") for cell in row] for row in rows]
+    texts = [[text_of(cell).replace("\t", " ") for cell in row] + [""] * (columns - len(row)) for row in rows]
     # Zero-width characters make a row long without making it wide.
     if any(sum(map(len, row)) > 3 * MAX_WIDTH for row in texts):
         return None
     sizes = [[wcswidth(text) for text in row] for row in texts]
     widths = [max(column) for column in zip(*sizes, strict=True)]
     unmeasurable = any(size < 0 for row in sizes for size in row)  # line breaks and other controls
-    if unmeasurable or sum(widths) + len(_GUTTER) * (len(widths) - 1) > MAX_WIDTH:
+    if unmeasurable or sum(widths) + gutters > MAX_WIDTH:
         return None
     head, *body = (
         _GUTTER.join(
@@ -58,12 +62,13 @@ def _padded(text: str, spare: int, alignment: str) -> str:
 
 def _records(header: Sequence[Cell], rows: Sequence[Sequence[Cell]]) -> Iterator[Block]:
     labels = [_label(cell) for cell in header]
+    filled = {column for row in rows for column, cell in enumerate(row) if cell}
     for column, (cell, label) in enumerate(zip(header, labels, strict=True)):
-        if label != emboldened(cell) or not any(row[column] for row in rows):
+        if label != emboldened(cell) or column not in filled:
             yield Block(emboldened(cell))  # no record shows this heading in full
     for row in rows:
         runs: list[Run] = []
-        for label, cell in zip(labels, row, strict=True):
+        for label, cell in zip(labels, row, strict=False):
             if cell:
                 runs += [*label, Run(": "), *cell, Run("\n")] if label else [*cell, Run("\n")]
         yield Block(tuple(runs))

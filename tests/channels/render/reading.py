@@ -1,0 +1,59 @@
+"""What a person would see in a part, worked out without the code that wrote it."""
+
+import html
+import re
+
+from markdown_it import MarkdownIt
+
+from channels.render import discord, slack, telegram
+from channels.types import REPEAT_MARK
+
+SPLIT = {"telegram": telegram.split, "slack": slack.split, "discord": discord.split}
+LIMITS = {"telegram": 4096, "slack": 3900, "discord": 2000}
+STANDARD = MarkdownIt("commonmark").enable(["table", "strikethrough"])
+DISCORD_FENCE = re.compile(r"```(?:([\w+#.-]+)\n)?\n*(.+?)\n*```", re.DOTALL)
+
+
+def utf16(text):
+    return text.encode("utf-16-le")
+
+
+def covered(part, entity):
+    """Raises if either end is inside a surrogate pair."""
+    return utf16(part.text)[2 * entity.offset : 2 * (entity.offset + entity.length)].decode("utf-16-le")
+
+
+def html_text(markup):
+    return html.unescape(re.sub(r"<!--.*?-->|<[^<>]*>", "", markup, flags=re.DOTALL))
+
+
+def seen(platform, part):
+    if platform == "slack":
+        return html_text(STANDARD.render(part.text))
+    return part.text
+
+
+def code_blocks(platform, part):
+    """(language, code) of each block."""
+    if platform == "telegram":
+        return [(entity.language or "", covered(part, entity)) for entity in part.entities if entity.type == "pre"]
+    if platform == "slack":
+        found = [(token.info, token.content[:-1]) for token in STANDARD.parse(part.text) if token.tag == "code"]
+    else:
+        found = DISCORD_FENCE.findall(part.text)
+    return [(language, code.replace("\u200b", "")) for language, code in found]
+
+
+def assert_sendable(platform, parts):
+    assert parts
+    for part in parts:
+        for text in (part.text, part.plain):
+            assert text.replace("\u200b", "").strip()
+            assert len(utf16(REPEAT_MARK + text)) // 2 <= LIMITS[platform]
+            if platform == "slack":
+                assert not re.search(r"<(@\w|!(channel|here|everyone|subteam))", text)
+        assert len(part.entities) <= (100 if platform == "telegram" else 0)
+        for entity in part.entities:
+            assert entity.offset >= 0
+            assert len(utf16(covered(part, entity))) == 2 * entity.length > 0
+            assert (entity.type == "text_link") == bool(re.match(r"(?i)https?://\w", entity.url or ""))
