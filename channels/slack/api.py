@@ -1,0 +1,188 @@
+"""Slack's Web API, with every failure turned into one that holds no token."""
+
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+from urllib.request import proxy_bypass
+
+import aiohttp
+from slack_sdk.errors import SlackApiError, SlackClientError
+from slack_sdk.web.async_client import AsyncWebClient
+from slack_sdk.web.async_slack_response import AsyncSlackResponse
+
+from channels.errors import ChannelDown, MessageGone, Refused, SendFailed, TryAgain
+
+log = logging.getLogger(__name__)
+
+# The SDK logs whole payloads and the socket's secret URL. Failures are reported from here instead.
+SDK_LOG = logging.Logger("slack_sdk", logging.CRITICAL)
+
+Json = dict[str, Any]
+Call = Callable[..., Awaitable[Json]]
+
+PAGE = 200
+REQUIRED_SCOPES = (
+    "chat:write",
+    *(f"{kind}:{right}" for kind in ("channels", "groups", "im", "mpim") for right in ("history", "read")),
+)
+OPTIONAL_SCOPES = {
+    "app_mentions:read": "a mention that invites the bot to a channel is missed",
+    "commands": "the slash command does not work",
+    "files:read": "attached files may have no names",
+    "files:write": "the bot cannot send files",
+    "im:write": "the bot cannot start a DM",
+    "reactions:write": "no reaction shows that the bot is working",
+    "users:read": "people appear as ids, not names",
+}
+BAD_TOKEN = {
+    "account_inactive",
+    "invalid_auth",
+    "not_allowed_token_type",
+    "not_authed",
+    "token_expired",
+    "token_revoked",
+}
+_PASSING = {"fatal_error", "internal_error", "request_timeout", "service_unavailable", "team_added_to_org"}
+_TOO_FAST = {"ratelimited", "rate_limited"}
+_MESSAGE_GONE = {"message_not_found", "cant_update_message", "edit_window_closed"}
+_ADD_SCOPES = "Add what is missing under OAuth & Permissions at api.slack.com/apps, then reinstall the app."
+_BOT_TOKEN_ADVICE = "Set botToken to the Bot User OAuth Token (xoxb-…) under OAuth & Permissions at api.slack.com/apps."
+
+
+class Failure(Exception):
+    """A call that did not succeed. `code` is Slack's error name, or what went wrong on the way."""
+
+    def __init__(
+        self, code: str, *, passing: bool = False, unsure: bool = False, after: float | None = None, needed: str = ""
+    ) -> None:
+        super().__init__(f"{code}: {needed}" if needed else code)
+        self.code = code
+        self.passing = passing
+        self.unsure = unsure
+        self.after = after
+        self.needed = needed
+
+    @property
+    def needs_owner(self) -> bool:
+        return self.code in BAD_TOKEN or (self.code == "missing_scope" and self.needed not in OPTIONAL_SCOPES)
+
+    def as_channel_down(self) -> ChannelDown:
+        if self.code == "missing_scope":
+            return ChannelDown(f"The Slack app lacks these scopes: {self.needed}. {_ADD_SCOPES}", needs_owner=True)
+        if self.code in BAD_TOKEN:
+            return ChannelDown(f"Slack refused the bot token ({self}). {_BOT_TOKEN_ADVICE}", needs_owner=True)
+        return ChannelDown(f"Slack is not available ({self}).")
+
+    def as_send_failure(self) -> SendFailed:
+        if self.needs_owner:
+            return TryAgain(str(self.as_channel_down()))
+        if self.passing:
+            return TryAgain(f"Slack is not available ({self})", after=self.after, may_have_arrived=self.unsure)
+        return (MessageGone if self.code in _MESSAGE_GONE else Refused)(f"Slack refused it ({self})")
+
+
+def _failure(response: object) -> Failure:
+    if not isinstance(response, AsyncSlackResponse):
+        return Failure("an unreadable answer", passing=True, unsure=True)
+    body = response.data if isinstance(response.data, dict) else {}
+    code = body.get("error")
+    if response.status_code == 429 or code in _TOO_FAST:
+        after = response.headers.get("Retry-After", "")
+        return Failure("ratelimited", passing=True, after=float(after) if after.isdecimal() else 30)
+    if not code or code in _PASSING or response.status_code >= 500:
+        return Failure(code or f"HTTP {response.status_code}", passing=True, unsure=True)
+    return Failure(code, needed=body.get("needed", ""))
+
+
+async def _answer(request: Awaitable[AsyncSlackResponse]) -> AsyncSlackResponse:
+    try:
+        return await request
+    except SlackApiError as error:
+        raise _failure(error.response) from None
+    # ValueError: a token that cannot go in a header, or an answer that is not JSON.
+    except (aiohttp.ClientError, OSError, SlackClientError, ValueError) as error:
+        never_sent = isinstance(error, aiohttp.ClientConnectorError)
+        raise Failure(type(error).__name__, passing=True, unsure=not never_sent) from None
+
+
+async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncIterator[list[Json]]:
+    cursor = None
+    while True:
+        page = await call(method, limit=PAGE, cursor=cursor, **arguments)
+        yield page[field]
+        if not (cursor := page.get("response_metadata", {}).get("next_cursor")):
+            return
+
+
+@dataclass(frozen=True)
+class Identity:
+    user: str
+    bot: str
+    team: str
+
+    def wrote(self, message: Json) -> bool:
+        return message.get("user") == self.user or message.get("bot_id") == self.bot
+
+
+class Api:
+    def __init__(self, name: str, bot_token: str, api_url: str | None) -> None:
+        self.name = name
+        # The SDK's own retry can post twice.
+        self.client = AsyncWebClient(
+            bot_token, base_url=api_url or AsyncWebClient.BASE_URL, retry_handlers=[], logger=SDK_LOG
+        )
+        host = urlsplit(self.client.base_url).hostname or ""
+        if self.client.proxy and (host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)):
+            self.client.proxy = None  # The SDK ignores NO_PROXY.
+        self.on_bad_token: Callable[[ChannelDown], None] | None = None
+        self._identity: Identity | None = None
+        self._warned: set[str] = set()
+
+    async def call(self, method: str, **arguments: Any) -> Json:
+        """Call the SDK's method of this name. Raises only `Failure`."""
+        try:
+            response = await _answer(getattr(self.client, method)(**arguments))
+        except Failure as failure:
+            if failure.needed in OPTIONAL_SCOPES:
+                self._warn_once(failure.needed)
+            if failure.code in BAD_TOKEN and self.on_bad_token:
+                self.on_bad_token(failure.as_channel_down())
+            raise
+        assert isinstance(response.data, dict)
+        return response.data
+
+    async def identity(self) -> Identity:
+        return self._identity or await self.sign_in()
+
+    async def sign_in(self) -> Identity:
+        """Check the bot token and its scopes."""
+        response = await _answer(self.client.auth_test())
+        if not response.get("bot_id"):
+            raise Failure("not_allowed_token_type")
+        if (header := response.headers.get("X-OAuth-Scopes")) is not None:
+            granted = {scope.strip() for scope in header.split(",")}
+            if missing := [scope for scope in REQUIRED_SCOPES if scope not in granted]:
+                raise Failure("missing_scope", needed=", ".join(missing))
+            for scope in sorted(OPTIONAL_SCOPES.keys() - granted):
+                self._warn_once(scope)
+        self._identity = Identity(response["user_id"], response["bot_id"], response["team_id"])
+        return self._identity
+
+    async def socket_url(self, app_token: str) -> str:
+        try:
+            return str((await _answer(self.client.apps_connections_open(app_token=app_token.strip())))["url"])
+        except Failure as failure:
+            if failure.passing:
+                raise
+            raise ChannelDown(
+                f"Slack refused the app token ({failure}). Turn on Socket Mode, and set appToken to an app-level "
+                "token (xapp-…) with the scope connections:write, from Basic Information at api.slack.com/apps.",
+                needs_owner=True,
+            ) from None
+
+    def _warn_once(self, scope: str) -> None:
+        if scope not in self._warned:
+            self._warned.add(scope)
+            log.warning("%s: without the scope %s, %s. %s", self.name, scope, OPTIONAL_SCOPES[scope], _ADD_SCOPES)

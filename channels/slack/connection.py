@@ -1,0 +1,167 @@
+"""One Socket Mode connection and the tasks that live as long as it does."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.web.async_client import AsyncWebClient
+
+from channels.errors import ChannelDown
+from channels.protocol import Host
+from channels.slack.api import SDK_LOG, Api, Failure, Identity, Json
+from channels.slack.cursors import Cursors
+from channels.slack.history import History
+from channels.slack.inbound import Translator
+from channels.slack.intake import Intake
+
+log = logging.getLogger(__name__)
+
+PING_SECONDS = 10.0
+CONNECT_SECONDS = 10
+NOT_A_MEMBER = "I am not in this conversation. Invite me to it, or use the command in a direct message to me."
+
+
+def _disconnection(reason: str | None) -> ChannelDown | None:
+    if reason in ("warning", "refresh_requested"):
+        return None
+    if reason == "link_disabled":
+        return ChannelDown("Socket Mode is off. Turn it on at api.slack.com/apps.", needs_owner=True)
+    return ChannelDown(f"Slack closed the connection ({reason}).")
+
+
+class _Socket(SocketModeClient):
+    def __init__(self, client: AsyncWebClient, on_frame: Callable[[Json], None]) -> None:
+        super().__init__("", logger=SDK_LOG, web_client=client, ping_interval=PING_SECONDS)
+        self.proxy = client.proxy
+        self._on_frame = on_frame
+
+    async def connect_to_new_endpoint(self, force: bool = False) -> None:
+        """The SDK would reconnect for ever and tell nobody, and each new connection needs a catch-up."""
+
+    async def run_message_listeners(self, message: Json, raw_message: str) -> None:
+        """Unlike the SDK's own, this passes on `disconnect`, whose reason matters."""
+        self._on_frame(message)
+
+
+class Connection:
+    def __init__(
+        self, api: Api, host: Host, me: Identity, cursors: Cursors, history: History, translator: Translator
+    ) -> None:
+        self._api = api
+        self._host = host
+        self._translator = translator
+        self._intake = Intake(host, me, cursors, history, translator, self._spawn)
+        self._tasks: set[asyncio.Task[None]] = set()
+        self._ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
+        self._greeted = False
+        self._socket = _Socket(api.client, self._on_frame)
+
+    @property
+    def is_open(self) -> bool:
+        """aiohttp closes a socket whose pings go unanswered."""
+        session = self._socket.current_session
+        return self._greeted and not self._ended.done() and session is not None and not session.closed
+
+    def end(self, error: BaseException | None) -> None:
+        if not self._ended.done():
+            self._ended.set_result(error)
+
+    async def serve(self, url: str) -> None:
+        """Return when Slack asks for a fresh connection, as it does every few hours. Raise on any other end."""
+        self._socket.wss_uri = url
+        try:
+            self._spawn(self._connect_and_watch())
+            if error := await self._ended:
+                raise error
+        finally:
+            self.end(None)
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._close()
+
+    async def _close(self) -> None:
+        closing = asyncio.create_task(self._socket.close())  # type: ignore[no-untyped-call]
+        # A dead peer never answers the closing handshake; dropping the TCP connection ends the wait.
+        await asyncio.wait([closing], timeout=1)
+        await self._socket.aiohttp_client_session.close()
+        await asyncio.gather(closing, return_exceptions=True)
+
+    async def _connect_and_watch(self) -> None:
+        try:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                await self._socket.connect()  # type: ignore[no-untyped-call]
+                while not self._greeted:  # noqa: ASYNC110
+                    await asyncio.sleep(0.02)
+        except TimeoutError:
+            raise ChannelDown("Could not open Slack's socket. Check that the network allows WebSockets.") from None
+        self._spawn(self._intake.catch_up())
+        while self.is_open:  # noqa: ASYNC110 (the SDK has no event for every way in which a socket dies)
+            await asyncio.sleep(0.2)
+        raise ChannelDown("The connection to Slack was lost.")
+
+    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._on_task_done)
+        if self._ended.done():
+            task.cancel()
+        return task
+
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.end(error)
+
+    def _on_frame(self, frame: Json) -> None:
+        if frame.get("type") == "hello":
+            self._greeted = True
+            if frame.get("num_connections", 1) > 1:
+                log.warning(
+                    "%s: this Slack app has %s connections, and each message goes to only one of them. "
+                    "Unless the gateway has just reconnected, stop the other program that uses this appToken.",
+                    self._api.name,
+                    frame["num_connections"],
+                )
+        elif frame.get("type") == "disconnect":
+            self.end(_disconnection(frame.get("reason")))
+        elif "envelope_id" in frame:
+            self._spawn(self._on_envelope(frame))
+
+    async def _on_envelope(self, envelope: Json) -> None:
+        ack = {"envelope_id": envelope["envelope_id"]}
+        if notice := await self._store(envelope.get("type"), envelope.get("payload") or {}):
+            ack["payload"] = {"text": notice}
+        try:
+            await self._socket.send_socket_mode_response(ack)
+        except ConnectionError:
+            raise ChannelDown("The connection to Slack was lost.") from None
+
+    async def _store(self, type: str | None, payload: Json) -> str | None:
+        """Hand the host what is meant for it. What comes back is shown to the sender alone."""
+        event = payload.get("event", {})
+        if type == "events_api" and event.get("type") in ("message", "app_mention"):
+            # An edit comes as a hidden `message`, and as an `app_mention` too if it mentions the bot.
+            if not event.get("hidden") and not event.get("edited"):
+                await self._intake.live_message(event)
+        elif type == "slash_commands":
+            if not await self._is_member(payload["channel_id"]):
+                return NOT_A_MEMBER
+            menu = [item.name for item in self._host.menu]
+            await self._intake.live_command(await self._translator.slash_command(payload, menu))
+        elif payload.get("type") == "block_actions" and "value" in payload["actions"][0] and "channel" in payload:
+            await self._intake.live_command(await self._translator.press(payload))
+        return None
+
+    async def _is_member(self, chat: str) -> bool:
+        """A slash command can be typed anywhere, even in a DM between two other people."""
+        try:
+            async with asyncio.timeout(1):
+                info = await self._api.call("conversations_info", channel=chat)
+        except TimeoutError:
+            return True
+        except Failure as failure:
+            return failure.code != "channel_not_found"
+        return bool(info["channel"].get("is_member", True))

@@ -1,0 +1,94 @@
+"""How far each chat has been read, and which threads to look into after a gap.
+
+Saved as `since` (the first start), `chat:<id>` (a floor, then the timestamps above it that are done),
+and `thread:<chat>:<ts>` or `seen:<chat>:<ts>` (a tracked thread's last message).
+"""
+
+import asyncio
+import logging
+import time
+from collections.abc import Collection
+from decimal import Decimal
+
+from channels.protocol import Host
+
+log = logging.getLogger(__name__)
+
+# Slack's events can overtake each other, so the floor stays this many seconds behind the newest message.
+OVERLAP = 60
+MAX_THREADS = {"thread": 200, "seen": 100}
+
+
+class Cursors:
+    def __init__(self, host: Host, state: dict[str, str]) -> None:
+        self._host = host
+        self._state = state
+        self._unsaved: dict[str, str | None] = {}
+        self._saving = asyncio.Lock()
+
+    @classmethod
+    async def load(cls, host: Host) -> "Cursors":
+        state = await host.load_state()
+        if "since" not in state:
+            state["since"] = f"{time.time():.6f}"
+            await host.save_state({"since": state["since"]})
+        return cls(host, state)
+
+    def floor(self, chat: str) -> Decimal:
+        """Nothing in this chat or its threads up to here is left to read."""
+        return Decimal(self._marks(chat)[0])
+
+    def is_done(self, chat: str, ts: str) -> bool:
+        return ts in self._marks(chat)[1:]
+
+    def last_active(self, chat: str) -> Decimal:
+        return Decimal(self._marks(chat)[-1])
+
+    def advance(self, chat: str, done: Collection[str]) -> None:
+        """Only for a chat with no gap before these messages."""
+        floor, *earlier = self._marks(chat)
+        marks = sorted({*earlier, *done}, key=Decimal)
+        new_floor = max(Decimal(floor), min(Decimal(marks[-1]), Decimal(int(time.time()))) - OVERLAP)
+        self._set(f"chat:{chat}", " ".join([str(new_floor), *(ts for ts in marks if Decimal(ts) > new_floor)]))
+
+    def threads(self, chat: str) -> list[str]:
+        """The bot's own threads first, and among them the most recently active."""
+        return [key.rpartition(":")[2] for pool in MAX_THREADS for key in self._newest_first(f"{pool}:{chat}:")]
+
+    def track(self, chat: str, thread: str, ts: str, *, ours: bool) -> None:
+        """Two pools, so that other people's busy threads cannot push out those that the bot is part of."""
+        pool = "thread" if ours or f"thread:{chat}:{thread}" in self._state else "seen"
+        if pool == "thread":
+            self._set(f"seen:{chat}:{thread}", None)
+        key = f"{pool}:{chat}:{thread}"
+        self._set(key, max(ts, self._state.get(key, ts), key=Decimal))
+        for oldest in self._newest_first(f"{pool}:")[MAX_THREADS[pool] :]:
+            self._set(oldest, None)
+
+    async def save(self) -> None:
+        """A save that fails only means repeats after a restart; its changes go with the next one."""
+        async with self._saving:
+            changes, self._unsaved = self._unsaved, {}
+            if not changes:
+                return
+            try:
+                await self._host.save_state(changes)
+            except Exception as error:
+                log.warning("Could not save Slack's cursors: %s", error)
+                self._unsaved = changes | self._unsaved
+
+    def _marks(self, chat: str) -> list[str]:
+        return self._state.get(f"chat:{chat}", self._state["since"]).split()
+
+    def _newest_first(self, prefix: str) -> list[str]:
+        keys = [key for key in self._state if key.startswith(prefix)]
+        return sorted(keys, key=lambda key: Decimal(self._state[key]), reverse=True)
+
+    def _set(self, key: str, value: str | None) -> None:
+        if self._state.get(key) == value:
+            return
+        self._unsaved[key] = value
+        if value is None:
+            del self._state[key]
+        else:
+            self._state[key] = value

@@ -1,0 +1,175 @@
+"""One connection's messages, missed and live, offered to the host in order."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+from channels.protocol import Host
+from channels.slack.api import Identity, Json
+from channels.slack.cursors import Cursors
+from channels.slack.history import History
+from channels.slack.inbound import Translator, is_written, thread_of
+from channels.types import Incoming
+
+log = logging.getLogger(__name__)
+
+# How long a live message waits to learn whether older ones were missed. Slack wants its ack within 3 s.
+LIVE_PATIENCE = 2.0
+# How long one slow chat or thread may keep the others waiting.
+READ_PATIENCE = 5.0
+
+Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+
+
+@dataclass
+class _Chat:
+    id: str
+    floor: Decimal
+    unread: set[str | None] = field(default_factory=lambda: {None})
+    """The gap: threads still to read, and None for the top level."""
+    readings: dict[str | None, asyncio.Task[None]] = field(default_factory=dict)
+    missed: set[str] = field(default_factory=set)
+    """Found in history and not offered yet."""
+    done: set[str] = field(default_factory=set)
+    """Offered, and not yet part of the cursor."""
+    live: int = 0
+    arrivals: asyncio.Lock = field(default_factory=asyncio.Lock)
+    offering: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Intake:
+    def __init__(
+        self, host: Host, me: Identity, cursors: Cursors, history: History, translator: Translator, spawn: Spawn
+    ) -> None:
+        self._host = host
+        self._me = me
+        self._cursors = cursors
+        self._history = history
+        self._translator = translator
+        self._spawn = spawn
+        self._chats: dict[str, _Chat] = {}
+
+    async def catch_up(self) -> None:
+        def urgency(chat: str) -> tuple[Decimal, bool]:
+            return self._cursors.last_active(chat), chat.startswith("D")
+
+        for id in sorted(await self._history.chats(), key=urgency, reverse=True):
+            await self._history.background_turn("conversations_history")
+            await asyncio.wait([self._reading(self._chat(id), None)], timeout=READ_PATIENCE)
+
+    async def live_message(self, message: Json) -> None:
+        """Return once the host has it."""
+        chat, ts = self._chat(message["channel"]), Decimal(message["ts"])
+        deadline = asyncio.get_running_loop().time() + LIVE_PATIENCE
+        chat.live += 1
+        async with chat.arrivals:
+            await self._wait_for_gap(chat, thread_of(message), deadline)
+            while any(Decimal(missed) < ts for missed in chat.missed):  # noqa: ASYNC110 (several readings feed it)
+                await asyncio.sleep(0.05)
+            await self._offer(chat, message)
+        chat.live -= 1
+        await self._save(chat)
+
+    async def live_command(self, command: Incoming) -> None:
+        """Slack never repeats a slash command or a press, so it waits less, and not for a backlog."""
+        chat = self._chat(command.address.chat)
+        await self._wait_for_gap(chat, command.address.thread, asyncio.get_running_loop().time() + LIVE_PATIENCE / 2)
+        async with chat.offering:
+            await self._commit(command)
+
+    def _chat(self, id: str) -> _Chat:
+        if id not in self._chats:
+            self._chats[id] = _Chat(id, self._cursors.floor(id))
+        return self._chats[id]
+
+    async def _wait_for_gap(self, chat: _Chat, thread: str | None, deadline: float) -> None:
+        for place in (None, thread):
+            if place in chat.unread:
+                left = deadline - asyncio.get_running_loop().time()
+                await asyncio.wait([self._reading(chat, place)], timeout=max(left, 0))
+
+    def _reading(self, chat: _Chat, thread: str | None) -> asyncio.Task[None]:
+        if thread not in chat.readings:
+            chat.readings[thread] = self._spawn(self._read_thread(chat, thread) if thread else self._read_chat(chat))
+        return chat.readings[thread]
+
+    async def _read_chat(self, chat: _Chat) -> None:
+        messages, chat.floor = await self._history.top_level(chat.id, chat.floor, self._me.user)
+        active = [root["ts"] for root in messages if Decimal(root.get("latest_reply", 0)) > chat.floor]
+        listed = {message["ts"] for message in messages}
+        threads = active + [thread for thread in self._cursors.threads(chat.id) if thread not in listed]
+        found = self._note_missed(chat, messages)
+        read: set[str | None] = {None}
+        with suppress(TimeoutError):
+            async with asyncio.timeout(READ_PATIENCE):
+                for thread in active:
+                    found += self._note_missed(chat, await self._history.replies(chat.id, thread, chat.floor))
+                    read.add(thread)
+        chat.unread.update(threads)
+        await self._close_gap(chat, found, read)
+        self._spawn(self._read_other_threads(chat, threads))
+
+    async def _read_other_threads(self, chat: _Chat, threads: list[str]) -> None:
+        for thread in threads:
+            if thread in chat.unread:
+                await self._history.background_turn("conversations_replies")
+                await asyncio.wait([self._reading(chat, thread)], timeout=READ_PATIENCE)
+
+    async def _read_thread(self, chat: _Chat, thread: str) -> None:
+        replies = await self._history.replies(chat.id, thread, chat.floor)
+        await self._close_gap(chat, self._note_missed(chat, replies), {thread})
+
+    def _note_missed(self, chat: _Chat, messages: list[Json]) -> list[Json]:
+        missed = [item for item in messages if Decimal(item["ts"]) > chat.floor and not self._is_done(chat, item["ts"])]
+        chat.missed.update(message["ts"] for message in missed)
+        return missed
+
+    async def _close_gap(self, chat: _Chat, missed: list[Json], read: set[str | None]) -> None:
+        for message in sorted(missed, key=lambda message: Decimal(message["ts"])):
+            await self._offer(chat, message)
+            chat.missed.discard(message["ts"])
+        chat.unread -= read
+        await self._save(chat)
+
+    def _is_done(self, chat: _Chat, ts: str) -> bool:
+        return ts in chat.done or self._cursors.is_done(chat.id, ts)
+
+    async def _offer(self, chat: _Chat, message: Json) -> None:
+        ts = message["ts"]
+        async with chat.offering:
+            if self._is_done(chat, ts):
+                return
+            try:
+                incoming = await self._translator.message(chat.id, message)
+            except (AttributeError, LookupError, TypeError, ValueError):
+                # Reading it again would fail again, and hold up the chat for good.
+                log.exception("Skipped the Slack message %s in %s, which has an unknown form", ts, chat.id)
+                incoming = None
+            if incoming:
+                await self._commit(incoming)
+            chat.done.add(ts)
+            ours = self._me.wrote(message) or bool(incoming and (incoming.mentions_bot or incoming.kind == "direct"))
+            thread = thread_of(message) or (incoming.new_thread if incoming and ours else None)
+            if thread and is_written(message):
+                self._cursors.track(chat.id, thread, ts, ours=ours)
+
+    async def _commit(self, incoming: Incoming) -> None:
+        """Keep trying here, unacknowledged, so that the chat's later messages stay behind this one."""
+        pause = 0.25
+        while True:
+            try:
+                return await self._host.receive(incoming)
+            except Exception as error:
+                log.warning("Could not store the Slack message %s (%s); next try in %g s", incoming.id, error, pause)
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 30)
+
+    async def _save(self, chat: _Chat) -> None:
+        if chat.done and not chat.unread and not chat.live:
+            self._cursors.advance(chat.id, chat.done)
+            chat.done.clear()
+        await self._cursors.save()
