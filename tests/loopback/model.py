@@ -36,7 +36,8 @@ class ScriptedModel:
         app.router.add_post("/v1/messages", self._handler(Anthropic()))
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self._site = web.TCPSite(self._runner, "127.0.0.1", 0)
+        await self._site.start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
 
@@ -44,6 +45,9 @@ class ScriptedModel:
         await self._runner.cleanup()
         if self._script_errors and kind is None:
             raise self._script_errors[0]
+
+    async def stop_listening(self):
+        await self._site.stop()
 
     def settings(self, protocol="openai", name="fake"):
         """An alias for `models:` in agents.yaml."""

@@ -69,8 +69,8 @@ class Client(ABC):
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         if variable := self.endpoint.missing_key:
-            advice = f"{self.name} needs a key. Add this line to .env and restart Baton:\n`{variable}=your-key`"
-            raise ModelError("no_key", advice)
+            remedy = f"Add this line to `{self._config.env_path}` and restart Baton:\n`{variable}=your-key`"
+            raise ModelError("no_key", f"{self.name} needs a key. {remedy}")
         await self.load_facts()
         await self.load_sdk()
         prompt = to_prompt(request, self.endpoint)

@@ -51,7 +51,7 @@ def _sort(status: int | None, detail: str, endpoint: Endpoint) -> tuple[FailureK
         return "rejected", "was not found", "Check the model's name and apiBase in agents.yaml."
     if status and 400 <= status < 500 and status not in (408, 409):
         return "rejected", "refused the request", "Check the model's name and params in agents.yaml, or send /new."
-    return "unavailable", "is unavailable", "Check that its server is running." if endpoint.api_base else ""
+    return "unavailable", "is unavailable", "Check its server." if endpoint.api_base else ""
 
 
 def _detail(text: str, secrets: Iterable[str]) -> str:

@@ -22,9 +22,13 @@ def _litellm() -> Any:
     gc.disable()  # collections during the import would stall the event loop
     try:
         import litellm
+
+        litellm.suppress_debug_info = True
+        # A first call builds schemas for most of a second. This one, which goes nowhere, does it off the event loop.
+        greeting = [{"role": "user", "content": "Hello"}]
+        list(litellm.completion("anthropic/warm-up", greeting, api_key="none", stream=True, mock_response="Hello"))
     finally:
         gc.enable()
-    litellm.suppress_debug_info = True
     # Lets it mend a history for a provider, such as by turning thinking off for a turn that another model began.
     litellm.modify_params = True
     return litellm

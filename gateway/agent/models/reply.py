@@ -30,7 +30,8 @@ class _Call:
             return True
         if name != self.name or (call_id and call_id != self.id):
             return False
-        return not ((arguments.lstrip().startswith("{") or not arguments) and self.is_whole())
+        starts_over = arguments.lstrip().startswith("{") or not (arguments or call_id)
+        return not (starts_over and self.is_whole())
 
 
 class Reply:
@@ -42,7 +43,7 @@ class Reply:
         self._calls: list[_Call] = []
         self._reasoning = ""
         self._blocks: list[Json] = []
-        self._usage: Json = {}
+        self._usage: Usage | None = None
 
     @property
     def has_calls(self) -> bool:
@@ -50,7 +51,8 @@ class Reply:
 
     def add(self, chunk: Json) -> bool:
         """Returns whether the text grew."""
-        self._usage = chunk.get("usage") or self._usage
+        if (counts := chunk.get("usage")) and counts.get("prompt_tokens"):
+            self._usage = _reported(counts)
         if not (choices := chunk.get("choices")):
             return False
         self.finish_reason = choices[0].get("finish_reason") or self.finish_reason
@@ -95,15 +97,7 @@ class Reply:
                 last[key] = value
 
     def usage(self) -> Usage:
-        if not self._usage.get("prompt_tokens"):
-            return self._estimate()
-        details = self._usage.get("prompt_tokens_details") or {}
-        return Usage(
-            input_tokens=self._usage["prompt_tokens"],
-            output_tokens=self._usage.get("completion_tokens") or 0,
-            cached_tokens=details.get("cached_tokens") or self._usage.get("prompt_cache_hit_tokens") or 0,
-            cache_write_tokens=self._usage.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0,
-        )
+        return self._usage or self._estimate()
 
     def _estimate(self) -> Usage:
         read = len(json.dumps(self._prompt, ensure_ascii=False))
@@ -138,3 +132,13 @@ class Reply:
             usage=usage,
             truncated=truncated,
         )
+
+
+def _reported(counts: Json) -> Usage:
+    details = counts.get("prompt_tokens_details") or {}
+    return Usage(
+        input_tokens=counts["prompt_tokens"],
+        output_tokens=counts.get("completion_tokens") or 0,
+        cached_tokens=details.get("cached_tokens") or counts.get("prompt_cache_hit_tokens") or 0,
+        cache_write_tokens=counts.get("cache_creation_input_tokens") or details.get("cache_write_tokens") or 0,
+    )

@@ -1,0 +1,62 @@
+"""How far each room has been read."""
+
+from datetime import UTC, datetime
+
+import discord
+
+from channels.protocol import Host
+
+
+class Cursors:
+    """Saved as message ids, which also tell the time.
+
+    `first_start`         nothing older is ever read
+    `guild:<id>`          the guild's newest message at its last full catch-up, where rooms with no cursor begin
+    `room:<guild>:<id>`   the last message stored from a room; the guild of a DM is `dm`
+    """
+
+    def __init__(self, host: Host, state: dict[str, str]) -> None:
+        self._host = host
+        self._state = state
+
+    async def note_start(self) -> None:
+        if "first_start" not in self._state:
+            await self._raise("first_start", discord.utils.time_snowflake(datetime.now(UTC), high=True))
+
+    def rooms(self, guild: int | None) -> list[int]:
+        """The rooms that have a cursor, the most recently used first."""
+        prefix = _prefix(guild)
+        keys = sorted((key for key in self._state if key.startswith(prefix)), key=self._get, reverse=True)
+        return [int(key.removeprefix(prefix)) for key in keys]
+
+    def floor(self, guild: discord.Guild | None) -> int:
+        if guild is None:
+            return self._get("first_start")
+        joined = discord.utils.time_snowflake(guild.me.joined_at) if guild.me and guild.me.joined_at else 0
+        return max(self._get("first_start"), self._get(f"guild:{guild.id}"), joined)
+
+    def position(self, guild: int | None, room: int) -> int:
+        """0 for a room that has no cursor."""
+        return self._get(f"{_prefix(guild)}{room}")
+
+    async def advance(self, guild: int | None, room: int, message: int) -> None:
+        await self._raise(f"{_prefix(guild)}{room}", message)
+
+    async def advance_guild(self, guild: int, message: int) -> None:
+        await self._raise(f"guild:{guild}", message)
+
+    async def forget(self, guild: int | None, room: int) -> None:
+        if self._state.pop(key := f"{_prefix(guild)}{room}", None):
+            await self._host.save_state({key: None})
+
+    def _get(self, key: str) -> int:
+        return int(self._state.get(key, 0))
+
+    async def _raise(self, key: str, value: int) -> None:
+        if value > self._get(key):
+            await self._host.save_state({key: str(value)})
+            self._state[key] = str(value)
+
+
+def _prefix(guild: int | None) -> str:
+    return f"room:{guild or 'dm'}:"

@@ -1,0 +1,243 @@
+"""Offering one session's messages to the host: what was missed, then what is live."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import discord
+
+from channels.discord.commands import acknowledge, publish_menu
+from channels.discord.connection import Connection
+from channels.discord.cursors import Cursors
+from channels.discord.inbound import Translator, is_written
+from channels.discord.rest import FAILURES, Api, Payload, describe, is_final
+from channels.discord.rooms import Room, archived_threads
+from channels.protocol import Host
+from channels.types import Incoming
+
+log = logging.getLogger(__name__)
+
+_ACKNOWLEDGE_WITHIN = 1.5  # of Discord's 3 s
+_ROOMS_AT_ONCE = 4
+_USED = (discord.InteractionType.application_command.value, discord.InteractionType.component.value)
+_EPHEMERAL = discord.MessageFlags(ephemeral=True).value
+
+
+@dataclass
+class _Progress:
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Handed on in the order of asking, which is the order of the events."""
+    caught_up: bool = False
+    from_history: set[str] = field(default_factory=set)
+
+
+class Reader:
+    """A room's history is read before its first live message, so a cursor never passes a gap."""
+
+    def __init__(self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors) -> None:
+        self._name = name
+        self._host = host
+        self._api = api
+        self._connection = connection
+        self._cursors = cursors
+        self._progress: defaultdict[int, _Progress] = defaultdict(_Progress)
+        self._chats: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._backlog_slots = asyncio.Semaphore(_ROOMS_AT_ONCE)
+        self._tasks: set[asyncio.Task[None]] = set()
+        connection.watch("READY", self._on_ready)
+        connection.watch("GUILD_CREATE", self._on_guild)
+        connection.take("MESSAGE_CREATE", self._on_message)
+        connection.take("INTERACTION_CREATE", self._on_interaction)
+
+    async def stop(self) -> None:
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+
+    def _on_ready(self, data: Payload) -> None:
+        publish = partial(publish_menu, self._api, data["application"]["id"], self._host.menu)
+        self._start(self._persist("publish the commands", publish))
+        for room in self._cursors.rooms(None):
+            self._start(self._read(None, room))
+
+    def _on_guild(self, data: Payload) -> None:
+        guild = self._connection.get_guild(int(data["id"]))
+        if guild and not guild.unavailable:
+            # A guild also arrives again after an outage of its own.
+            for channel in (*guild.channels, *guild.threads):
+                self._progress[channel.id].caught_up = False
+            self._start(self._persist(f"catch up on {guild.name}", partial(self._read_guild, guild)))
+
+    def _on_message(self, data: Payload) -> None:
+        if not data.get("flags", 0) & _EPHEMERAL:
+            self._start(self._read(_guild_of(data), int(data["channel_id"]), data))
+
+    def _on_interaction(self, data: Payload) -> None:
+        if data["type"] in _USED:
+            self._start(self._acknowledge(data, self._start(self._store_interaction(data))))
+
+    async def _store_interaction(self, data: Payload) -> None:
+        room = Room.from_payload(data["channel"], _guild_of(data))
+        message = self._translator(room).interaction(data, room)
+
+        async def store() -> None:
+            await self._catch_up(room.guild, room.id)
+            await self._receive(message)
+
+        async with self._progress[room.id].turn:
+            await self._persist("store a command", store)
+
+    async def _acknowledge(self, data: Payload, storing: asyncio.Task[None]) -> None:
+        await asyncio.wait([storing], timeout=_ACKNOWLEDGE_WITHIN)
+        try:
+            await acknowledge(self._api, data)
+        except FAILURES as error:
+            log.warning("%s: could not acknowledge a command: %s", self._name, describe(error))
+
+    async def _read_guild(self, guild: discord.Guild) -> None:
+        channels = self._readable_channels(guild)
+        floor = self._cursors.floor(guild)
+        rooms = [Room.from_cache(room) for room in (*channels.values(), *guild.threads) if _top(room) in channels]
+        ids = dict.fromkeys([*self._cursors.rooms(guild.id), *(room.id for room in rooms)])
+        await asyncio.gather(*(self._read(guild.id, room) for room in ids))
+        for channel in channels.values():
+            if isinstance(channel, discord.TextChannel | discord.ForumChannel):
+                await self._persist(f"list the threads of #{channel.name}", partial(self._read_archive, channel, floor))
+        await self._cursors.advance_guild(guild.id, max((room.newest or 0 for room in rooms), default=0))
+
+    def _readable_channels(self, guild: discord.Guild) -> dict[int, discord.abc.GuildChannel]:
+        visible = [
+            channel
+            for channel in guild.channels
+            if not isinstance(channel, discord.CategoryChannel) and channel.permissions_for(guild.me).view_channel
+        ]
+        readable = {
+            channel.id: channel for channel in visible if channel.permissions_for(guild.me).read_message_history
+        }
+        if closed := [f"#{channel.name}" for channel in visible if channel.id not in readable]:
+            log.warning(
+                "%s: give the bot the Read Message History permission in %s (%s). Without it, "
+                "what is written there while Baton is off gets no answer.",
+                self._name,
+                guild.name,
+                ", ".join(closed),
+            )
+        return dict(readable)
+
+    async def _read_archive(self, channel: discord.abc.GuildChannel, since: int) -> None:
+        async for room in archived_threads(self._api, channel, since):
+            if (room.newest or 0) > since:
+                await self._read(room.guild, room.id)
+
+    async def _read(self, guild: int | None, room: int, live: Payload | None = None) -> None:
+        async with self._progress[room].turn:
+            await self._persist(f"read channel {room}", partial(self._catch_up, guild, room, live is not None))
+            if live and live["id"] not in self._progress[room].from_history:
+                await self._persist(f"store a message from channel {room}", partial(self._store_live, live))
+
+    async def _catch_up(self, guild: int | None, room_id: int, urgent: bool = True) -> None:
+        progress = self._progress[room_id]
+        if progress.caught_up:
+            return
+        try:
+            if urgent:
+                await self._read_history(await self._find(guild, room_id))
+            else:
+                async with self._backlog_slots:
+                    await self._read_history(await self._find(guild, room_id))
+        except discord.HTTPException as error:
+            if not is_final(error):
+                raise
+            log.info("%s: channel %s can no longer be read: %s", self._name, room_id, describe(error))
+            await self._cursors.forget(guild, room_id)
+        progress.caught_up = True
+
+    async def _read_history(self, room: Room) -> None:
+        after = self._cursors.position(room.guild, room.id) or self._cursors.floor(self._guild(room.guild))
+        if not room.guild:  # Bots cannot list their DMs, so this is the only trace of one.
+            await self._cursors.advance(None, room.id, after)
+        cached = self._cached(room.guild, room.id)
+        if (room.newest is None or room.newest > after) and not isinstance(cached, discord.ForumChannel):
+            members: dict[str, Payload] = {}
+            async for page in self._api.pages_after(room.id, after):
+                for message in page:
+                    await self._store(message, room, members)
+                    self._progress[room.id].from_history.add(message["id"])
+        if room.archived:  # Or every thread that there ever was would cost a request at each start.
+            await self._cursors.forget(room.guild, room.id)
+
+    async def _store_live(self, message: Payload) -> None:
+        await self._store(message, await self._find(_guild_of(message), int(message["channel_id"])), {})
+
+    async def _store(self, message: Payload, room: Room, members: dict[str, Payload]) -> None:
+        author = message["author"]["id"]
+        if is_written(message) and author != self._api.user_id:
+            if author not in members:
+                members[author] = await self._member(message, room)
+            await self._receive(self._translator(room).message(message, room, members[author]))
+        await self._cursors.advance(room.guild, room.id, int(message["id"]))
+
+    async def _receive(self, message: Incoming) -> None:
+        async with self._chats[message.address.chat]:
+            await self._host.receive(message)
+
+    async def _member(self, message: Payload, room: Room) -> Payload:
+        """The author's roles and nickname, which history leaves out."""
+        if "member" in message or "webhook_id" in message or not room.guild:
+            return dict(message.get("member", {}))
+        try:
+            return dict(await self._api.get_member(room.guild, message["author"]["id"]))
+        except discord.HTTPException as error:
+            if not is_final(error):
+                raise
+            return {}  # They have left.
+
+    async def _find(self, guild: int | None, room: int) -> Room:
+        if guild is None:
+            return Room(room, None)
+        if cached := self._cached(guild, room):
+            return Room.from_cache(cached)
+        return Room.from_payload(dict(await self._api.get_channel(room)), guild)
+
+    def _guild(self, guild: int | None) -> discord.Guild | None:
+        return self._connection.get_guild(guild) if guild else None
+
+    def _cached(self, guild: int | None, room: int) -> discord.abc.GuildChannel | discord.Thread | None:
+        found = self._guild(guild)
+        return found.get_channel_or_thread(room) if found else None
+
+    def _translator(self, room: Room) -> Translator:
+        return Translator(self._name, self._api.user_id, self._guild(room.guild))
+
+    async def _persist(self, what: str, step: Callable[[], Awaitable[None]]) -> None:
+        """Repeat a step until it works or Discord refuses it for good. Nothing is delivered twice by Discord."""
+        pause = 0.25
+        while True:
+            try:
+                return await step()
+            except Exception as error:
+                # The host's own failures, such as a full disk, are shown as they are.
+                reason = describe(error) if type(error).__module__.startswith(("discord", "aiohttp")) else repr(error)
+                log.warning("%s: could not %s: %s", self._name, what, reason)
+                if is_final(error):
+                    return
+            await asyncio.sleep(pause)
+            pause = min(pause * 2, 15)
+
+    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+
+def _guild_of(event: Payload) -> int | None:
+    return int(event["guild_id"]) if event.get("guild_id") else None
+
+
+def _top(room: discord.abc.GuildChannel | discord.Thread) -> int:
+    return room.parent_id if isinstance(room, discord.Thread) else room.id

@@ -1,0 +1,68 @@
+"""Discord calls a DM, a channel and a thread all channels. Here each is a room."""
+
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from datetime import datetime
+
+import discord
+
+from channels.discord.rest import PAGE, Api, Payload
+from channels.types import Address, ChatKind
+
+_PRIVATE_THREAD = discord.ChannelType.private_thread.value
+_THREADS = (discord.ChannelType.news_thread.value, discord.ChannelType.public_thread.value, _PRIVATE_THREAD)
+
+
+@dataclass(frozen=True)
+class Room:
+    id: int
+    guild: int | None
+    newest: int | None = None
+    """The id of its last message: 0 if it has none, None if that is not known."""
+    parent: int | None = None
+    private: bool = False
+    archived: bool = False
+
+    @classmethod
+    def from_payload(cls, data: Payload, guild: int | None) -> "Room":
+        return cls(
+            int(data["id"]),
+            guild,
+            newest=int(data.get("last_message_id") or 0),
+            # A plain channel has a parent too: its category.
+            parent=int(data["parent_id"]) if data["type"] in _THREADS else None,
+            private=data["type"] == _PRIVATE_THREAD,
+            archived=data.get("thread_metadata", {}).get("archived", False),
+        )
+
+    @classmethod
+    def from_cache(cls, channel: discord.abc.GuildChannel | discord.Thread) -> "Room":
+        newest = getattr(channel, "last_message_id", None) or 0
+        if isinstance(channel, discord.Thread):
+            return cls(channel.id, channel.guild.id, newest, channel.parent_id, channel.is_private())
+        return cls(channel.id, channel.guild.id, newest)
+
+    @property
+    def kind(self) -> ChatKind:
+        return "group" if self.guild else "direct"
+
+    def address(self, channel: str) -> Address:
+        return Address(channel, str(self.parent), str(self.id)) if self.parent else Address(channel, str(self.id))
+
+
+def room_id(address: Address) -> str:
+    return address.thread or address.chat
+
+
+async def archived_threads(api: Api, parent: discord.abc.GuildChannel, since: int) -> AsyncIterator[Room]:
+    """The public threads that were archived after the moment of the id `since`."""
+    query: Payload = {"limit": PAGE}
+    while True:
+        page = await api.get("/channels/{channel_id}/threads/archived/public", query, channel_id=parent.id)
+        for thread in page["threads"]:
+            query["before"] = thread["thread_metadata"]["archive_timestamp"]
+            if datetime.fromisoformat(query["before"]) < discord.utils.snowflake_time(since):
+                return
+            yield Room.from_payload(thread, parent.guild.id)
+        if not page["has_more"]:
+            return

@@ -1,0 +1,229 @@
+"""Discord as its users see it: one guild, with channels, threads and DMs. The wire is in the two files beside this."""
+
+import mimetypes
+import re
+import secrets
+import time
+from datetime import UTC, datetime
+
+from aiohttp import web
+
+from tests.loopback.discord_gateway import Gateway
+from tests.loopback.discord_rest import RestApi
+from tests.loopback.platform import Person, Place, Platform, eventually
+
+EPOCH_MS = 1420070400000
+TEXT, DM, PUBLIC_THREAD, PRIVATE_THREAD, FORUM = 0, 1, 11, 12, 15
+VIEW_AND_SEND, READ_HISTORY = 1 << 10 | 1 << 11, 1 << 16
+
+
+def iso(at=None):
+    return datetime.fromtimestamp(at or time.time(), UTC).isoformat()
+
+
+class Discord(Platform):
+    name = "discord"
+
+    def __init__(self):
+        super().__init__()
+        self.token = f"loopback.{secrets.token_hex(16)}"
+        self.intent_approved = True
+        self.can_read_history = True
+        self.last_id = 0
+        self.people = {}
+        self.channels = {}  # id -> payload
+        self.history = {}  # channel id -> message id -> payload
+        self.interactions = {}  # id -> token, type, when it began, and the bot's answer
+        self.guild, self.bot_role, self.category = self.new_id(), self.new_id(), self.new_id()
+        self.bot = self.person("Baton", is_bot=True, roles=(self.bot_role,))
+        self.joined_at = iso()
+        self.gateway = Gateway(self)
+        self.rest = RestApi(self)
+
+    async def __aenter__(self):
+        app = web.Application(client_max_size=30 << 20)
+        app.router.add_get("/gateway", self.gateway.serve)
+        app.add_subapp("/api/v10", self.rest.app())
+        self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
+        self.origin = f"127.0.0.1:{self._runner.addresses[0][1]}"
+        return self
+
+    async def __aexit__(self, *exc):
+        await self.drop_connections()
+        await self._runner.cleanup()
+
+    def settings(self):
+        return {"type": "discord", "token": self.token, "apiUrl": f"http://{self.origin}/api/v10"}
+
+    def adapter(self, name):
+        from channels.discord import DiscordChannel
+
+        return DiscordChannel(name, self.token, self.settings()["apiUrl"])
+
+    @property
+    def connected(self):
+        return any(session.attached for session in self.gateway.sessions.values())
+
+    def person(self, name, *, is_bot=False, roles=()):
+        person = Person(self.new_id(), name, is_bot, tuple(roles))
+        self.people[person.id] = person
+        return person
+
+    def dm(self, person):
+        user = self.user(person)
+        channel = next((channel for channel in self.channels.values() if channel.get("recipients") == [user]), None)
+        return Place((channel or self._add_channel(DM, recipients=[user]))["id"], direct=True)
+
+    def group(self, kind=TEXT):
+        fields = {"name": f"room-{len(self.channels)}", "position": 0, "permission_overwrites": []}
+        channel = self._add_channel(kind, guild_id=self.guild, parent_id=self.category, **fields)
+        self.gateway.dispatch("CHANNEL_CREATE", channel)
+        return Place(channel["id"], space=self.guild)
+
+    async def thread(self, group, person, root_text, *, private=False):
+        inside = private or self.channels[group.chat]["type"] == FORUM
+        id_ = self.new_id() if inside else await self.say(group, person, root_text)
+        thread = self._add_channel(
+            PRIVATE_THREAD if private else PUBLIC_THREAD,
+            id=id_,
+            guild_id=self.guild,
+            parent_id=group.chat,
+            owner_id=person.id,
+            name=root_text[:100],
+            message_count=0,
+            member_count=1,
+            thread_metadata={"archived": False, "auto_archive_duration": 60, "archive_timestamp": iso()},
+        )
+        self.gateway.dispatch("THREAD_CREATE", {**thread, "newly_created": True})
+        if inside:
+            self.post(id_, person, root_text, id=self.new_id() if private else id_)
+        else:
+            self.post(id_, person, "", type=21, referenced_message=self.history[group.chat][id_])
+        return Place(group.chat, id_, self.guild)
+
+    def set_archived(self, thread_id, archived):
+        self.channels[thread_id]["thread_metadata"].update(archived=archived, archive_timestamp=iso())
+        self.gateway.dispatch("THREAD_UPDATE", self.channels[thread_id])
+
+    async def say(self, place, person, text, *, mention=False, mention_other=None, reply_to=None, attach=None, at=None):
+        room = place.thread or place.chat
+        words = [mention and f"<@{self.bot.id}>", mention_other and f"<@{mention_other.id}>", text]
+        fields = {"timestamp": iso(at), "attachments": [self.attachment(attach, 1)] if attach else []}
+        if reply_to:
+            original = self.history[room].get(reply_to) or self.history[place.chat].get(reply_to)
+            fields |= {"type": 19, "message_reference": {"message_id": reply_to}, "referenced_message": original}
+        return self.post(room, person, " ".join(filter(None, words)), **fields)["id"]
+
+    async def command(self, place, person, name, arguments=""):
+        await eventually(lambda: self.menu, what="the bot's commands")
+        command = next((command for command in self.rest.commands if command["name"] == name), None)
+        if not command or (arguments and not command.get("options")):
+            await self.say(place, person, f"/{name} {arguments}".strip())
+            return
+        data = {"id": command["id"], "name": name, "type": 1}
+        if arguments:
+            data["options"] = [{"name": command["options"][0]["name"], "type": 3, "value": arguments}]
+        self._interact(place.thread or place.chat, person, 2, data)
+
+    async def press(self, shown, person, label):
+        self._interact(shown.thread or shown.chat, person, 3, {"custom_id": shown.buttons[label], "component_type": 2})
+
+    async def service_events(self, place, person):
+        room = place.thread or place.chat
+        written = [message for message in self.history[room].values() if message["author"]["id"] == person.id]
+        earlier = written[-1] if written else self.message(room, person, "")
+        edit = self.message(room, person, f"<@{self.bot.id}> edited", id=earlier["id"], edited_timestamp=iso())
+        self.gateway.dispatch("MESSAGE_UPDATE", self._live(edit))
+        for kind, content in ((7, ""), (6, ""), (18, "a new thread"), (4, "a new name")):
+            self.post(room, person, content, type=kind, mentions=[self.user(self.bot)])
+
+    async def drop_connections(self):
+        self.gateway.drop()
+
+    def new_id(self):
+        self.last_id = max(self.last_id + 1, (int(time.time() * 1000) - EPOCH_MS) << 22)
+        return str(self.last_id)
+
+    def user(self, person):
+        names = {"username": person.name, "global_name": person.name, "discriminator": "0"}
+        return {"id": person.id, "avatar": None, "bot": person.is_bot, **names}
+
+    def member(self, person):
+        return {"user": self.user(person), "roles": list(person.roles), "joined_at": self.joined_at, "flags": 0}
+
+    def attachment(self, name, size):
+        return {"id": self.new_id(), "filename": name, "size": size, "content_type": mimetypes.guess_type(name)[0]}
+
+    def message(self, room, person, content, **fields):
+        """A message as history gives it: with no guild_id, member or nonce."""
+        mentioned = [self.people[id_] for id_ in re.findall(r"<@!?(\d+)>", content) if id_ in self.people]
+        return {
+            "id": self.new_id(),
+            "channel_id": room,
+            "type": 0,
+            "author": self.user(person),
+            "content": content.strip(),
+            "timestamp": iso(),
+            "edited_timestamp": None,
+            "mentions": [self.user(other) for other in mentioned],
+            "mention_roles": re.findall(r"<@&(\d+)>", content),
+            "mention_everyone": False,
+            "attachments": [],
+            "embeds": [],
+            "components": [],
+            "pinned": False,
+            "tts": False,
+        } | fields
+
+    def post(self, room, person, content, **fields):
+        message = self.message(room, person, content, **fields)
+        self.history[room][message["id"]] = message
+        self.channels[room]["last_message_id"] = message["id"]
+        if self.is_archived(room):
+            self.set_archived(room, False)
+        self.gateway.dispatch("MESSAGE_CREATE", self._live(message))
+        return message
+
+    def is_archived(self, room):
+        return self.channels[room].get("thread_metadata", {}).get("archived", False)
+
+    def guild_payload(self):
+        permissions = VIEW_AND_SEND | (READ_HISTORY if self.can_read_history else 0)
+        role_ids = {role for person in self.people.values() for role in person.roles if role.isdigit()}
+        roles = {id_: {"id": id_, "name": f"role-{id_}", "permissions": "0"} for id_ in role_ids}
+        roles[self.guild] = {"id": self.guild, "name": "@everyone", "permissions": str(permissions)}
+        roles[self.bot_role] |= {"name": self.bot.name, "managed": True, "tags": {"bot_id": self.bot.id}}
+        rooms = [room for id_, room in self.channels.items() if "guild_id" in room and not self.is_archived(id_)]
+        category = {"id": self.category, "type": 4, "name": "Text", "position": 0, "permission_overwrites": []}
+        return {
+            "id": self.guild,
+            "name": "Loopback",
+            "unavailable": False,
+            "member_count": len(self.people),
+            "roles": list(roles.values()),
+            "members": [self.member(self.bot)],
+            "channels": [category, *(room for room in rooms if "thread_metadata" not in room)],
+            "threads": [room for room in rooms if "thread_metadata" in room],
+        }
+
+    def _add_channel(self, kind, **fields):
+        channel = {"id": self.new_id(), "type": kind, "last_message_id": None} | fields
+        self.channels[channel["id"]], self.history[channel["id"]] = channel, {}
+        return channel
+
+    def _live(self, message):
+        if "guild_id" not in self.channels[message["channel_id"]]:
+            return message
+        member = {} if "webhook_id" in message else {"member": self.member(self.people[message["author"]["id"]])}
+        return {**message, "guild_id": self.guild, **member}
+
+    def _interact(self, room, person, kind, data):
+        id_, token, channel = self.new_id(), secrets.token_hex(16), self.channels[room]
+        self.interactions[id_] = {"token": token, "type": kind, "began": time.monotonic(), "answer": None}
+        who = {"guild_id": self.guild, "member": self.member(person)}
+        event = {"id": id_, "token": token, "type": kind, "data": data, "channel_id": room, "channel": channel}
+        self.gateway.dispatch(
+            "INTERACTION_CREATE", event | (who if "guild_id" in channel else {"user": self.user(person)})
+        )

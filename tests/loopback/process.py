@@ -1,0 +1,111 @@
+"""The real `baton` command, run in a folder of its own."""
+
+import asyncio
+import json
+import os
+import signal
+import socket
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import aiohttp
+
+from tests.loopback.platform import eventually
+
+PROGRAM = Path(sys.executable).with_name("baton")
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Baton:
+    def __init__(self, folder, model):
+        self.folder = folder
+        self.model = model
+        self.process = None
+        self.settings = {}
+        # Nothing of the developer's own: no real key or token can reach a test.
+        self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
+
+    def configure(self, *platforms, owner=None, channel=None, defaults=None, agents=None, **more):
+        """`channel` is added to each platform's settings; `owner` is a Person of the first, or a list of ids."""
+        self.settings = {
+            "timezone": "Europe/Berlin",
+            "channels": {platform.name: platform.settings() | (channel or {}) for platform in platforms},
+            "models": {"fake": self.model.settings()} | more.pop("models", {}),
+            "agents": {"defaults": {"model": "fake"} | (defaults or {}), "list": agents or [{"id": "main"}]},
+            "web": {"enabled": False},
+        } | more
+        if owner is not None:
+            self.settings["owner"] = owner if isinstance(owner, list) else [f"{platforms[0].name}:{owner.id}"]
+        self.save()
+
+    def save(self):
+        (self.folder / "agents.yaml").write_text(json.dumps(self.settings, indent=1))
+
+    async def start(self, *wait_for):
+        with open(self.folder / "baton.log", "ab") as log:
+            self.process = await self.spawn("run", stdout=log, stderr=log)
+        for platform in wait_for:
+            await eventually(lambda: platform.connected, 60, lambda: f"a connection; the log: {self.log}")  # noqa: B023
+
+    async def spawn(self, *arguments, **streams):
+        streams = {"stdin": asyncio.subprocess.DEVNULL} | streams
+        return await asyncio.create_subprocess_exec(PROGRAM, *arguments, cwd=self.folder, env=self.env, **streams)
+
+    async def kill(self):
+        if self.process and self.process.returncode is None:
+            self.process.kill()
+            await self.process.wait()
+
+    async def stop(self):
+        self.process.send_signal(signal.SIGTERM)
+        return await asyncio.wait_for(self.process.wait(), 10)
+
+    async def restart(self):
+        await self.kill()
+        await self.start()
+
+    async def cli(self, *arguments, status=0):
+        """Run a command, check its exit status, and return what it printed."""
+        process = await self.spawn(*arguments, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT)
+        try:
+            output = (await asyncio.wait_for(process.communicate(), 90))[0].decode()
+        finally:
+            if process.returncode is None:
+                process.kill()
+        assert process.returncode == status, output
+        return output
+
+    async def json(self, *arguments):
+        return json.loads(await self.cli(*arguments, "--json"))
+
+    async def health(self):
+        await eventually(lambda: "/healthz" in self.log, 60, lambda: self.log)
+        url = f"http://127.0.0.1:{self.settings['web']['port']}/healthz"
+        async with aiohttp.ClientSession() as http, http.get(url) as response:
+            return await response.json()
+
+    @property
+    def log(self):
+        path = self.folder / "baton.log"
+        return path.read_text() if path.exists() else ""
+
+    def query(self, sql, *values):
+        with closing(sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30)) as db, db:
+            return db.execute(sql, values).fetchall()
+
+    async def settled(self, timeout=40):
+        """Wait until no work and no message is left, so that a test can say what did not happen."""
+        left = (
+            "select source_id from inbox where state != 'done' "
+            "union all select delivery_id from outbox where state = 'pending'"
+        )
+        await eventually(lambda: not self.query(left), timeout, lambda: f"{self.query(left)}; the log: {self.log}")
+
+    async def arrived(self, count):
+        await eventually(lambda: self.query("select count(*) from arrival")[0][0] >= count, what=f"{count} arrivals")

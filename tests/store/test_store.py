@@ -1,0 +1,79 @@
+from contextlib import closing
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlmodel import SQLModel
+
+from channels.types import Address
+from gateway.agent.entries import UserMessage
+from gateway.store import inbox, outbox, transcript
+from gateway.store.database import Store
+from gateway.store.schema import StoreError, alembic_config, known_revisions
+
+HERE = Address("telegram", "1")
+
+
+@pytest.fixture
+def store(tmp_path):
+    with closing(Store(tmp_path / "state")) as store:
+        yield store
+
+
+def session_in(db):
+    return inbox.open_session(db, "agent:main:main", agent_id="main", kind="main", audience="owner")
+
+
+def test_the_migrations_build_exactly_the_tables(store):
+    with store.transaction() as db:
+        assert compare_metadata(MigrationContext.configure(db.connection()), SQLModel.metadata) == []
+        assert ScriptDirectory.from_config(alembic_config(db.connection())).get_heads() == known_revisions()[-1:]
+
+
+def test_the_state_is_private(store, tmp_path):
+    assert [path.stat().st_mode & 0o077 for path in [tmp_path / "state", *tmp_path.glob("state/*")]] == [0] * 4
+
+
+def test_a_newer_or_damaged_store_is_refused_with_the_cause(store, tmp_path):
+    with store.transaction() as db:
+        db.connection().exec_driver_sql("update alembic_version set version_num = '9999'")
+    with pytest.raises(StoreError, match="newer Baton"):
+        Store(tmp_path / "state")
+    (tmp_path / "baton.db").write_text("not a database at all" * 50)
+    with pytest.raises(StoreError, match="not a database"):
+        Store(tmp_path)
+
+
+async def test_a_failed_transaction_leaves_nothing_and_hints_nothing(store):
+    hints = []
+    store.listen("chat", hints.append)
+
+    def post_then_fail(db):
+        outbox.post(db, "a", HERE, "lost")
+        db.flush()
+        raise RuntimeError
+
+    with pytest.raises(RuntimeError):
+        await store.write(post_then_fail)
+    for text in ("kept", "a repeat"):
+        await store.write(outbox.post, "b", HERE, text)
+    assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
+    assert hints == [("telegram", "1")]
+
+
+def test_a_worker_that_lost_the_session_cannot_write(store):
+    with store.transaction() as db:
+        session_in(db).epoch = 2
+        assert transcript.hold(db, "agent:main:main", 2).key == "agent:main:main"
+        with pytest.raises(transcript.SessionLost):
+            transcript.hold(db, "agent:main:main", 1)
+
+
+def test_broken_unicode_does_not_make_a_message_unstorable(store):
+    with store.transaction() as db:
+        transcript.append(db, session_in(db), None, UserMessage(content="half \ud83d, nul \x00, 汉字"))
+        outbox.post(db, "a", HERE, "half \ud83d")
+    with store.transaction() as db:
+        assert transcript.conversation(db, session_in(db))[0].content == "half ?, nul \x00, 汉字"
+        assert outbox.by_delivery_id(db, "a").text == "half ?"
