@@ -58,7 +58,7 @@ def count_pending(db: Db) -> int:
     return db.exec(select(func.count()).where(OutboxRow.state == "pending")).one()
 
 
-def change(db: Db, row_id: int | None, **values: Any) -> None:
+def change(db: Db, /, row_id: int | None, **values: Any) -> None:
     db.exec(update(OutboxRow).where(col(OutboxRow.id) == row_id).values(**values))
 
 

@@ -28,7 +28,9 @@ async def test_each_request_is_a_prefix_of_the_next_and_every_call_is_paid_for(b
     bodies = [without_markers(seen.body) for seen in model.requests]
     for earlier, later in zip(bodies, bodies[1:], strict=False):  # noqa: RUF007
         assert {**later, "messages": later["messages"][: len(earlier["messages"])]} == earlier
-    [(count, tokens, cost)] = baton.query("select count(*), sum(input_tokens + output_tokens), sum(cost) from model_call")
+    [(count, tokens, cost)] = baton.query(
+        "select count(*), sum(input_tokens + output_tokens), sum(cost) from model_call"
+    )
     assert (count, cost > 0) == (4, True)
     status = await ask(baton, telegram, dm, owner, "/status")
     assert all(words in status for words in ("agent:main:main", "fake", f"${cost:.4f}", f"{tokens:,} tokens", "%"))
@@ -39,7 +41,12 @@ async def test_each_request_is_a_prefix_of_the_next_and_every_call_is_paid_for(b
 
 async def test_only_the_final_answer_stays_and_silence_never_shows(baton, model, telegram, owner):
     baton.configure(telegram, owner=owner)
-    remark = Say("Let me have a look at that file for you.", calls=[Call("read", {"path": "gone"})], chunk_size=5, chunk_delay=0.3)
+    remark = Say(
+        "Let me have a look at that file for you.",
+        calls=[Call("read", {"path": "gone"})],
+        chunk_size=5,
+        chunk_delay=0.3,
+    )
     endings = {"answer": "It is missing.", "drop it": "NO_REPLY"}
 
     def script(seen):
@@ -127,7 +134,9 @@ async def test_stop_ends_a_long_tool_call_but_a_guest_stops_only_their_own(baton
 async def test_the_same_sender_joins_the_run_while_others_and_new_wait_their_turn(baton, model, telegram, owner):
     baton.configure(telegram, owner=owner, channel=OPEN)
     released = asyncio.Event()
-    model.script = hold_until(released, lambda seen: Say(calls=[Call("list", {})]) if said(seen) == "one" else echo(seen))
+    model.script = hold_until(
+        released, lambda seen: Say(calls=[Call("list", {})]) if said(seen) == "one" else echo(seen)
+    )
     await baton.start(telegram)
     group, bob = telegram.group(), telegram.person("Bob")
     await telegram.say(group, owner, "one", mention=True)

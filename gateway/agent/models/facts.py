@@ -2,6 +2,7 @@
 
 import json
 from importlib.metadata import distribution
+from pathlib import Path
 from typing import Any
 
 from gateway.agent.entries import Usage
@@ -17,7 +18,7 @@ def look_up(endpoint: Endpoint) -> ModelFacts:
     """Reads megabytes, so call it in a thread."""
     path = distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
     # The hook keeps rows small, and lets the event loop run while the file is parsed.
-    table = json.loads(path.read_text(encoding="utf-8"), object_hook=_shrink)
+    table = json.loads(Path(str(path)).read_bytes(), object_hook=_shrink)
     row = table.get(endpoint.litellm_name) or table.get(endpoint.model)
     return row if isinstance(row, ModelFacts) else UNKNOWN
 
