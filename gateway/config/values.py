@@ -55,7 +55,7 @@ def _unreserved(value: str) -> str:
     return value
 
 
-def _id(value: str) -> str:
+def checked_id(value: str) -> str:
     if not value:
         raise ValueError("this is empty, so it could match nothing; give an id or remove it")
     if value == "*":
@@ -70,7 +70,7 @@ def _id(value: str) -> str:
 
 
 def _id_or_team(value: str) -> str:
-    _id(value.removeprefix("team:"))
+    checked_id(value.removeprefix("team:"))
     return value
 
 
@@ -82,12 +82,12 @@ def _person(value: str) -> str:
         raise ValueError(unknown("platform", platform, PLATFORMS))
     if user.startswith("role:"):
         raise ValueError("a role is valid only in admins, as discord:role:<id>")
-    return f"{platform.lower()}:{_id(user.strip())}"
+    return f"{platform.lower()}:{checked_id(user.strip())}"
 
 
 def _person_or_role(value: str) -> str:
     prefix = "discord:role:"
-    return prefix + _id(value[len(prefix) :]) if value.lower().startswith(prefix) else _person(value)
+    return prefix + checked_id(value[len(prefix) :]) if value.lower().startswith(prefix) else _person(value)
 
 
 def _url(value: str) -> str:
@@ -122,7 +122,7 @@ def _tool(value: str) -> str:
 
 Name = Annotated[str, AfterValidator(_name)]
 KeyName = Annotated[Name, AfterValidator(_unreserved)]
-Id = Annotated[str, AfterValidator(_id)]
+Id = Annotated[str, AfterValidator(checked_id)]
 IdOrTeam = Annotated[str, AfterValidator(_id_or_team)]
 Person = Annotated[str, AfterValidator(_person)]
 PersonOrRole = Annotated[str, AfterValidator(_person_or_role)]

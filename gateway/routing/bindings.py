@@ -1,5 +1,6 @@
 """Which binding a message falls under."""
 
+from dataclasses import dataclass
 from enum import IntEnum
 
 from gateway.config import Config, Match, Peer
@@ -16,10 +17,44 @@ class Specificity(IntEnum):
     THREAD = 6
 
 
+_MATCHED_BY = {
+    Specificity.ANYTHING: "everything",
+    Specificity.CHANNEL: "the channel",
+    Specificity.KIND_OF_CHAT: "the kind of chat",
+    Specificity.GUILD_OR_TEAM: "the guild or team",
+    Specificity.ROLES: "a role",
+    Specificity.PEER: "the peer",
+    Specificity.THREAD: "the thread",
+}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    won: bool
+    reason: str
+
+
 def winner(config: Config, origin: Origin) -> int | None:
     """The index of the most specific binding that matches; of equals, the first."""
     matching = [index for index, each in enumerate(config.bindings) if not mismatch(config, each.match, origin)]
     return max(matching, key=lambda index: specificity(config.bindings[index].match, origin), default=None)
+
+
+def outcomes(config: Config, origin: Origin) -> list[Outcome]:
+    """Why each binding won or lost, in file order."""
+    best = winner(config, origin)
+    top = None if best is None else specificity(config.bindings[best].match, origin)
+
+    def reason(index: int, match: Match) -> str:
+        if failed := mismatch(config, match, origin):
+            return failed
+        level = specificity(match, origin)
+        matched = f"it matches {_MATCHED_BY[level]}"
+        if index == best:
+            return matched
+        return f"{matched}, but bindings[{best}] {'comes first' if level == top else 'is more specific'}"
+
+    return [Outcome(index == best, reason(index, each.match)) for index, each in enumerate(config.bindings)]
 
 
 def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
