@@ -108,7 +108,7 @@ class TelegramChannel:
         try:
             update = parse_update(raw)
             message, press = update.message, update.callback_query
-            incoming = read_message(self.name, me, message) if message else press and read_press(self.name, press)
+            incoming = read_message(self.name, me, message) if message else press and read_press(self.name, me, press)
         except Exception as error:
             log.error("%s: skipped unreadable update %s: %s", self.name, raw["update_id"], self._api.describe(error))
             return

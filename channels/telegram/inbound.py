@@ -72,7 +72,8 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
         text, mentions_bot = f"[Forwarded from {_origin_name(message.forward_origin)}] {text}".strip(), False
     replied = _replied_to(message)
     return Incoming(
-        id=f"{message.chat_id}:{message.message_id}",
+        # A person's chat has the same id with every bot, and each bot numbers its messages from 1.
+        id=f"{me.id}:{message.chat_id}:{message.message_id}",
         address=_address(channel, message.chat, message),
         kind=_kind(message.chat),
         author=author,
@@ -88,12 +89,12 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
     )
 
 
-def read_press(channel: str, press: CallbackQuery) -> Incoming | None:
+def read_press(channel: str, me: User, press: CallbackQuery) -> Incoming | None:
     if press.message is None or not press.data:
         return None
     chat = press.message.chat
     return Incoming(
-        id=f"{chat.id}:press:{press.id}",
+        id=f"{me.id}:{chat.id}:press:{press.id}",
         address=_address(channel, chat, press.message if isinstance(press.message, Message) else None),
         kind=_kind(chat),
         author=_user(press.from_user),

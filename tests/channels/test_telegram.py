@@ -68,6 +68,17 @@ def outgoing(place, text="hello", entities=(), **fields):
 # Reading
 
 
+async def test_another_bots_token_under_the_same_name_loses_no_message(host):
+    for text in ("to the old bot", "to the new bot"):
+        async with Telegram() as telegram, running(telegram.adapter("work"), host):
+            ada = Person("7", "Ada")
+            await telegram.say(telegram.dm(ada), ada, text)
+            await host.wait_for(text)
+    old, new = host.offered
+    assert (old.address, old.message_id) == (new.address, new.message_id)
+    assert old.id != new.id
+
+
 @pytest.mark.parametrize(
     ("text", "command", "mentions_bot", "mentions_others"),
     [
