@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager, suppress
 
 import discord
 
-from channels.discord.connection import Connection, spend_identify
+from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
+from channels.discord.identifies import IdentifyBudget
 from channels.discord.inbound import Translator, is_written
 from channels.discord.reader import Reader
 from channels.discord.rest import FAILURES, PAGE, Api, Payload, Rest, describe, is_bad_token, is_final
@@ -37,13 +38,13 @@ class DiscordChannel:
 
     async def run(self, host: Host) -> None:
         state = await host.load_state()
-        cursors = Cursors(host, state)
+        cursors, budget = Cursors(host, state), IdentifyBudget(host, state)
         await cursors.note_start()
         try:
             async with self._rest.open() as api:
                 gateway = await api.get("/gateway/bot")
-                await spend_identify(host, state, gateway["session_start_limit"])
-                await self._listen(host, api, cursors, gateway["url"])
+                budget.check(gateway["session_start_limit"])
+                await self._listen(host, api, cursors, budget, gateway["url"])
         except ChannelDown as down:
             self._trouble = str(down)
             raise
@@ -51,8 +52,8 @@ class DiscordChannel:
             self._trouble = describe(error)
             raise ChannelDown(self._trouble, needs_owner=is_bad_token(error)) from None
 
-    async def _listen(self, host: Host, api: Api, cursors: Cursors, url: str) -> None:
-        async with Connection(api) as connection:
+    async def _listen(self, host: Host, api: Api, cursors: Cursors, budget: IdentifyBudget, url: str) -> None:
+        async with Connection(api, budget) as connection:
             self._connection, self._trouble = connection, "not connected"
             reader = Reader(self.name, host, api, connection, cursors)
             try:

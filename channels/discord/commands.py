@@ -10,6 +10,7 @@ from channels.types import MenuItem
 
 _PATH = "/applications/{application_id}/commands"
 _SLASH_COMMAND = discord.AppCommandType.chat_input.value
+_GUILD_INSTALL = 0  # Installed on an account, a command would come from places where the bot cannot answer.
 _ARGUMENTS = {
     "type": discord.AppCommandOptionType.string.value,
     "name": "arguments",
@@ -25,6 +26,7 @@ async def publish_menu(api: Api, application_id: str, menu: Sequence[MenuItem]) 
             "name": item.name,
             "description": item.description[:100],
             "options": [_ARGUMENTS] if item.takes_arguments else [],
+            "integration_types": [_GUILD_INSTALL],
         }
         for item in menu
     ]

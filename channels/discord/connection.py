@@ -1,8 +1,6 @@
 """One gateway session: the websocket, and discord.py's cache of guilds, channels and roles."""
 
 import asyncio
-import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -11,9 +9,9 @@ import discord
 from discord.gateway import DiscordWebSocket, ReconnectWebSocket
 from yarl import URL
 
+from channels.discord.identifies import IdentifyBudget
 from channels.discord.rest import BAD_TOKEN, Api, Payload
 from channels.errors import ChannelDown
-from channels.protocol import Host
 
 _INTENTS = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
 _ADVICE = {
@@ -24,20 +22,16 @@ _ADVICE = {
 }
 _RESUME_PAUSES = (0, 1, 2, 4)
 
-# Discord resets the token after 1,000 IDENTIFYs in a day. These allow 750.
-_IDENTIFY_BURST = 30
-_IDENTIFY_SECONDS = 120
-_IDENTIFY_RESERVE = 10
-
 
 class Connection(discord.Client):
     """`Client.connect` is not used: it reconnects without a pause, and to Discord's own address whatever apiUrl is."""
 
-    def __init__(self, api: Api) -> None:
+    def __init__(self, api: Api, budget: IdentifyBudget) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
         super().__init__(intents=_INTENTS, max_messages=None, guild_ready_timeout=0.1)
         self.http = self._connection.http = api
         self.live = False
+        self._budget = budget
         for event in ("READY", "RESUMED"):
             self.watch(event, self._went_live)
 
@@ -76,6 +70,9 @@ class Connection(discord.Client):
         finally:
             self.live = False
 
+    async def before_identify_hook(self, shard_id: int | None, *, initial: bool = False) -> None:
+        await self._budget.spend()
+
     async def close(self) -> None:
         """Close the socket only: replies may still be using the HTTP client."""
         if self.ws:
@@ -97,20 +94,3 @@ class Connection(discord.Client):
 
     def _went_live(self, _data: Payload) -> None:
         self.live = True
-
-
-async def spend_identify(host: Host, state: dict[str, str], allowance: Payload) -> None:
-    """Count one new session, or refuse it. The count is saved, so it holds across a loop of crashes."""
-    now = time.time()
-    repaid_at = max(now, float(state.get("identifies_repaid_at", 0)))
-    wait = repaid_at - now - (_IDENTIFY_BURST - 1) * _IDENTIFY_SECONDS
-    if wait > _IDENTIFY_SECONDS:  # the clock was set back
-        repaid_at, wait = now, 0
-    if allowance["remaining"] <= _IDENTIFY_RESERVE:
-        wait = max(wait, allowance["reset_after"] / 1000)
-    if wait > 0:
-        raise ChannelDown(
-            f"The bot has connected too often, and Discord resets the token at 1,000 times a day. It connects again "
-            f"in {math.ceil(wait)} s. Look for a restart loop, or another program that uses this token."
-        )
-    await host.save_state({"identifies_repaid_at": str(repaid_at + _IDENTIFY_SECONDS)})

@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Literal
 
 import discord
 
@@ -12,6 +13,7 @@ from channels.discord.rooms import Room
 from channels.types import Attachment, Author, Incoming, Quote
 
 _WRITTEN = (0, 19, 20, 23)  # a message, a reply, and another app's two kinds of answer to a command
+_MEDIA: dict[str, Literal["image", "audio", "video"]] = {"image": "image", "audio": "audio", "video": "video"}
 _MARKUP = re.compile(r"<(@!?|@&|#|a?:\w+:)(\d+)>( ?)")
 
 
@@ -139,7 +141,7 @@ def _attachments(data: Payload) -> tuple[Attachment, ...]:
     found = []
     for file in data.get("attachments", ()):
         kind = (file.get("content_type") or "").partition("/")[0]
-        found.append(Attachment(file["filename"], kind if kind in ("image", "audio", "video") else "file"))
+        found.append(Attachment(file["filename"], _MEDIA.get(kind, "file")))
     found += [Attachment(f"sticker {sticker['name']}", "other") for sticker in data.get("sticker_items", ())]
     if data.get("poll"):
         found.append(Attachment("poll", "other"))

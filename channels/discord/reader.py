@@ -101,7 +101,8 @@ class Reader:
     async def _read_guild(self, guild: discord.Guild) -> None:
         channels = self._readable_channels(guild)
         floor = self._cursors.floor(guild)
-        rooms = [Room.from_cache(room) for room in (*channels.values(), *guild.threads) if _top(room) in channels]
+        rooms = [Room.from_cache(channel) for channel in channels.values()]
+        rooms += [Room.from_cache(thread) for thread in guild.threads if thread.parent_id in channels]
         ids = dict.fromkeys([*self._cursors.rooms(guild.id), *(room.id for room in rooms)])
         await asyncio.gather(*(self._read(guild.id, room) for room in ids))
         for channel in channels.values():
@@ -174,12 +175,22 @@ class Reader:
         await self._store(message, await self._find(_guild_of(message), int(message["channel_id"])), {})
 
     async def _store(self, message: Payload, room: Room, members: dict[str, Payload]) -> None:
-        author = message["author"]["id"]
-        if is_written(message) and author != self._api.user_id:
+        if incoming := await self._translate(message, room, members):
+            await self._receive(incoming)
+        await self._cursors.advance(room.guild, room.id, int(message["id"]))
+
+    async def _translate(self, message: Payload, room: Room, members: dict[str, Payload]) -> Incoming | None:
+        try:
+            author = message["author"]["id"]
+            if not is_written(message) or author == self._api.user_id:
+                return None
             if author not in members:
                 members[author] = await self._member(message, room)
-            await self._receive(self._translator(room).message(message, room, members[author]))
-        await self._cursors.advance(room.guild, room.id, int(message["id"]))
+            return self._translator(room).message(message, room, members[author])
+        except (LookupError, TypeError, ValueError, AttributeError) as error:
+            # Trying again would hold up the room for good.
+            log.error("%s: skipped unreadable message %s in channel %s: %r", self._name, message["id"], room.id, error)
+            return None
 
     async def _receive(self, message: Incoming) -> None:
         async with self._chats[message.address.chat]:
@@ -237,7 +248,3 @@ class Reader:
 
 def _guild_of(event: Payload) -> int | None:
     return int(event["guild_id"]) if event.get("guild_id") else None
-
-
-def _top(room: discord.abc.GuildChannel | discord.Thread) -> int:
-    return room.parent_id if isinstance(room, discord.Thread) else room.id

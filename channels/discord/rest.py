@@ -3,11 +3,11 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, Self
 
 import aiohttp
 import discord
-from discord.http import HTTPClient, Route
+from discord.http import HTTPClient, Ratelimit, Route
 
 from channels.errors import MessageGone, Refused, SendFailed, TryAgain
 
@@ -20,7 +20,26 @@ BAD_TOKEN = (
 )
 PAGE = 100
 
+_SENDING = ("POST", "PATCH")
 _UNEDITABLE = {10008, 50005, 50083}  # deleted, somebody else's, in an archived thread
+_PERMISSIONS = (
+    "Give the bot View Channels, Send Messages, Send Messages in Threads, Attach Files and Read Message History there."
+)
+_ADVICE = {
+    50001: _PERMISSIONS,
+    50013: _PERMISSIONS,
+    50007: "That person must share a server with the bot and allow direct messages from it.",
+}
+
+
+class _Unpaced(Ratelimit):
+    """Sends are paced by the caller. The SDK would sleep on a receipt, and on a failure, until its bucket refills."""
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_error: object) -> None:
+        return None
 
 
 class Api(HTTPClient):
@@ -36,7 +55,12 @@ class Api(HTTPClient):
         # Route.BASE is shared by the whole process, so it is left alone and swapped here.
         route.url = self._base + route.url.removeprefix(Route.BASE)
         timeout = aiohttp.ClientTimeout(total=120 if options.get("files") else 10)
+        if route.method in _SENDING:
+            self._bucket_hashes.pop(route.key, None)  # Without a hash, a bucket's key starts with the method.
         return await super().request(route, timeout=timeout, **options)
+
+    def get_ratelimit(self, key: str) -> Ratelimit:
+        return _Unpaced(None) if key.startswith(_SENDING) else super().get_ratelimit(key)
 
     async def get(self, path: str, query: Payload | None = None, **ids: int | str) -> Any:
         return await self.request(Route("GET", path, metadata=None, **ids), params=query)
@@ -129,7 +153,8 @@ def describe(error: BaseException) -> str:
         return BAD_TOKEN
     if isinstance(error, discord.HTTPException):
         detail = f": {error.text} (code {error.code})" if error.code else ""
-        return f"Discord answered {error.status}{detail}"
+        advice = f". {_ADVICE[error.code]}" if error.code in _ADVICE else ""
+        return f"Discord answered {error.status}{detail}{advice}"
     if isinstance(error, discord.DiscordException | aiohttp.ClientConnectorError):
         return str(error)
     return f"the connection to Discord failed ({type(error).__name__})"

@@ -12,11 +12,12 @@ from discord.http import MultipartParameters, handle_message_parameters
 from channels.discord.inbound import is_written
 from channels.discord.rest import Api, Payload
 from channels.discord.rooms import room_id
-from channels.types import REPEAT_MARK, Button, Outgoing
+from channels.types import REPEAT_MARK, Button, File, Outgoing
 
 NONCE_WINDOW = timedelta(seconds=60)
 """Discord promises "a few minutes"."""
 
+_CLOCK_ERROR = timedelta(seconds=60)  # between this machine and Discord, whose clock makes the ids
 _INVALID_BODY = 50035
 _PREVIEW_ENDINGS = " \n`*_~|…▌"  # A preview closes its open markup, and may show that more is coming.
 
@@ -28,7 +29,7 @@ class Sender:
     async def send(self, api: Api, message: Outgoing) -> str:
         sent, mark = None, ""
         if message.unsure_since and datetime.now(UTC) - message.unsure_since > NONCE_WINDOW:
-            sent, can_tell = await self._search(api, message, discord.utils.time_snowflake(message.unsure_since))
+            sent, can_tell = await self._search(api, message, message.unsure_since)
             mark = "" if can_tell else REPEAT_MARK
         sent = sent or await _post(api, message, message.key, mark)
         if not _shows(sent, message, mark):  # It is an earlier attempt, such as a preview.
@@ -39,16 +40,16 @@ class Sender:
         self._receipts.append((sent["id"], message.key))
         return str(sent["id"])
 
-    async def _search(self, api: Api, message: Outgoing, since: int) -> tuple[Payload | None, bool]:
-        """The earlier attempt, if history has it, and whether history could be read."""
-        room = room_id(message.address)
+    async def _search(self, api: Api, message: Outgoing, since: datetime) -> tuple[Payload | None, bool]:
+        """The earlier attempt, if history has it, and whether that answer is certain."""
+        room, earliest = room_id(message.address), discord.utils.time_snowflake(since - _CLOCK_ERROR)
         try:
-            history = [sent async for page in api.pages_after(room, since) for sent in page]
+            history = [sent async for page in api.pages_after(room, earliest) for sent in page]
         except discord.Forbidden:
             return None, False
         if not history:  # which is also the answer to a bot without Read Message History
             channel = await api.get("/channels/{channel_id}", channel_id=room)
-            return None, int(channel.get("last_message_id") or 0) <= since
+            return None, int(channel.get("last_message_id") or 0) <= earliest
         others = {message_id for message_id, key in self._receipts if key != message.key}
         ours = [
             sent
@@ -56,8 +57,10 @@ class Sender:
             if sent["author"]["id"] == api.user_id and is_written(sent) and sent["id"] not in others
         ]
         matches = [sent for sent in ours if _shows(sent, message, "") or _shows(sent, message, REPEAT_MARK)]
-        matches = matches or [sent for sent in ours if _is_preview(sent, message)]
-        return (matches[-1] if matches else None), True
+        matches = [sent for sent in ours if _is_preview(sent, message)] + matches
+        # One from just before the attempt is either the attempt, by another clock, or an older reply that reads alike.
+        certain = [sent for sent in matches if int(sent["id"]) >= discord.utils.time_snowflake(since)]
+        return (certain[-1], True) if certain else (None, not matches)
 
 
 async def edit(api: Api, message_id: str, message: Outgoing) -> None:
@@ -80,6 +83,7 @@ async def _post(api: Api, message: Outgoing, nonce: str, mark: str) -> Payload:
             nonce=nonce,
             files=files,
             view=_view(message.buttons),
+            flags=discord.MessageFlags(suppress_embeds=True),  # Discord would preview any address that a model wrote.
             allowed_mentions=discord.AllowedMentions.none(),
         ) as parameters:
             return await api.send_message(room_id(message.address), params=parameters)
@@ -107,13 +111,20 @@ def _marked(text: str, mark: str) -> str:
 
 
 def _shows(sent: Payload, message: Outgoing, mark: str) -> bool:
-    """Whether a message on Discord is this one, complete. Discord trims text and may rename a file."""
+    """Whether a message on Discord is this one, complete. Discord trims text."""
     buttons = [button.get("custom_id") for row in sent.get("components", ()) for button in row["components"]]
     return (
         sent["content"] in [_marked(text, mark).strip() for text in _texts(message)]
-        and [file["size"] for file in sent["attachments"]] == ([len(message.file.content)] if message.file else [])
+        and _has_file(sent, message.file)
         and buttons == [button.command for button in message.buttons]
     )
+
+
+def _has_file(sent: Payload, file: File | None) -> bool:
+    """Discord may rename a file, or strip an image's metadata."""
+    if file is None:
+        return not sent["attachments"]
+    return any(found["filename"] == file.name or found["size"] == len(file.content) for found in sent["attachments"])
 
 
 def _is_preview(sent: Payload, message: Outgoing) -> bool:

@@ -29,6 +29,7 @@ class Discord(Platform):
         self.token = f"loopback.{secrets.token_hex(16)}"
         self.intent_approved = True
         self.can_read_history = True
+        self.now = time.time  # the clock that makes ids
         self.last_id = 0
         self.people = {}
         self.channels = {}  # id -> payload
@@ -143,7 +144,7 @@ class Discord(Platform):
         self.gateway.drop()
 
     def new_id(self):
-        self.last_id = max(self.last_id + 1, (int(time.time() * 1000) - EPOCH_MS) << 22)
+        self.last_id = max(self.last_id + 1, (int(self.now() * 1000) - EPOCH_MS) << 22)
         return str(self.last_id)
 
     def user(self, person):

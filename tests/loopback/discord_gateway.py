@@ -42,6 +42,7 @@ class Gateway:
         self.transports = set()
         self.identifies = 0
         self.resumes = 0
+        self.down = False  # no socket opens, while the REST API still answers
         self.resume_url = None  # in place of this server's own
 
     @property
@@ -63,6 +64,8 @@ class Gateway:
             session.attached = False
 
     async def serve(self, request):
+        if self.down:
+            return web.Response(status=503)
         socket = web.WebSocketResponse()
         await socket.prepare(request)
         transport, session, feeding = request.transport, None, None

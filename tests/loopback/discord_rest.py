@@ -237,7 +237,8 @@ class RestApi:
         if not body.get("enforce_nonce") or until < time.monotonic():
             files = [discord.attachment(file[0], len(file[1]))] if file else []
             content, components = body.get("content") or "", body.get("components") or []
-            message = discord.post(room, discord.bot, content, attachments=files, components=components)
+            fields = {"attachments": files, "components": components, "flags": body.get("flags", 0)}
+            message = discord.post(room, discord.bot, content, **fields)
             self.nonces[body.get("nonce")] = (time.monotonic() + 120, message)
             discord.shown.append(Shown(message["id"], *self._place(room), "", file=file))
             self._show(discord.shown[-1], message, body)
