@@ -1,10 +1,10 @@
 """The `channels` and `bindings` sections."""
 
-from typing import Annotated, Literal, get_args
+from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from gateway.config.values import PLATFORMS, Id, IdOrTeam, Platform, Section, Url, one_of
+from gateway.config.values import PLATFORMS, TERMINAL, Id, IdOrTeam, Platform, Section, Url, one_of
 
 DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 GroupPolicy = Literal["allowlist", "open", "disabled"]
@@ -45,6 +45,7 @@ class ChannelSettings(Section):
 
 class Peer(Section):
     kept_when_empty = ("kind", "id")
+    never_blank = kept_when_empty
 
     kind: PeerKind | None = Field(default=None, description="direct or group.")
     id: Id | None = Field(default=None, description="The user's or the group's id.")
@@ -53,6 +54,8 @@ class Peer(Section):
 class Match(Section):
     # Dropping an empty variable would widen the binding without a word.
     kept_when_empty = ("channel", "thread", "guild_id", "team_id", "roles")
+    # In `id: #general`, YAML sees a comment.
+    never_blank = (*kept_when_empty, "peer")
 
     channel: str | None = Field(default=None, description="A name from channels, or terminal.")
     peer: Peer | None = Field(default=None, description="The person or group.")
@@ -60,6 +63,15 @@ class Match(Section):
     guild_id: Id | None = Field(default=None, description="A Discord server's id.")
     team_id: Id | None = Field(default=None, description="A Slack workspace's id.")
     roles: tuple[Id, ...] = Field(default=(), description="Discord role ids; the author needs one of them.")
+
+    @model_validator(mode="after")
+    def _can_match(self) -> Self:
+        peer = self.peer or Peer()
+        if peer.kind == "direct" and (self.guild_id or self.roles):
+            raise ValueError("a direct chat has no guild and no roles, so the binding could never match")
+        if self.channel == TERMINAL and (peer.kind == "group" or self.thread):
+            raise ValueError("the terminal has no groups or threads, so the binding could never match")
+        return self
 
 
 class Binding(Section):

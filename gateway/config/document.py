@@ -19,9 +19,13 @@ MAX_DEPTH = 40
 _OPEN, _CLOSE = "\U0010fffc", "\U0010fffd"
 _BRACED = re.compile(r"\$\{([^{}\n]*)\}")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
+_UNBRACED = re.compile(r"\$[A-Z][A-Z0-9_]*")
+# Where YAML needs a real space, text copied from a web page often has a no-break one.
+_SEPARATING_SPACE = re.compile(r"(?m)(?:^|(?<=[-:,]))[ \xa0]+")
 
 _ADVICE = {
-    "'\\t'": "indent with spaces, not tabs",
+    "'\\t'": "use spaces, not tabs",
+    "'`'": "remove the ``` lines of a pasted code block, or put the value in quotes",
     "alias": 'a value that starts with * needs quotes, as in "*"',
     "mapping values": "check the indentation, and quote a value that contains ': '",
     "escape": "write a path with backslashes in single quotes",
@@ -32,6 +36,7 @@ _ADVICE = {
 
 def parse(path: Path) -> Node | None:
     text = _BRACED.sub(rf"${_OPEN}\1{_CLOSE}", read_text(path))
+    text = _SEPARATING_SPACE.sub(lambda spaces: " " * len(spaces[0]), text)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
     try:
@@ -96,6 +101,10 @@ def text_of(node: Node) -> str:
 
 def substitute(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
     """The text with its variables filled in, and a complaint for each that could not be."""
+    if _UNBRACED.fullmatch(text):
+        return text, ["a variable needs braces, as in ${NAME}"]
+    if sum(len(env.get(name, "")) for name, _ in _VARIABLE.findall(text)) > MAX_BYTES:
+        return "", ["with its variables filled in, this is over the limit of 1 MB"]
     complaints = []
 
     def fill(found: re.Match[str]) -> str:

@@ -1,6 +1,7 @@
 """Variables from the process and from `.env`, and the model that their keys imply."""
 
 import os
+import re
 from collections.abc import Mapping
 from io import StringIO
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from gateway.config.files import read_text
+from gateway.config.files import MAX_BYTES, read_text
 from gateway.config.problems import ConfigError, Problem
 
 DEFAULT_MODELS = {
@@ -21,6 +22,9 @@ DEFAULT_MODELS = {
     "XAI_API_KEY": "xai/grok-4.3",
 }
 """The model of an agent that names none: the first whose key is set, or else the first."""
+
+# python-dotenv takes almost anything for a name, such as PowerShell's `$env:NAME`.
+_NAME = re.compile(r"[\w.-]+")
 
 
 def default_model(env: Mapping[str, str]) -> str:
@@ -37,11 +41,15 @@ def read_environment(path: Path) -> tuple[dict[str, str], list[Problem]]:
     except ConfigError as error:
         return env, error.problems
     for line in parse_stream(StringIO(text)):
-        if line.error or (line.key and line.value is None):
-            blank_lines = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
-            problems.append(Problem(path, line.original.line + blank_lines, "write this line as NAME=value"))
+        blank_lines = line.original.string.removesuffix(line.original.string.lstrip()).count("\n")
+        number = line.original.line + blank_lines
+        if line.error or (line.key and (line.value is None or not _NAME.fullmatch(line.key))):
+            problems.append(Problem(path, number, "write this line as NAME=value"))
         elif line.key and not os.environ.get(line.key):
-            value = "".join(atom.resolve(env) for atom in parse_variables(line.value or ""))
+            parts = [atom.resolve(env) for atom in parse_variables(line.value or "")]
+            if sum(map(len, parts)) > MAX_BYTES:
+                problems.append(Problem(path, number, "with its variables filled in, this is over the limit of 1 MB"))
+                break
             # A key pasted above the template's own empty line still counts.
-            env[line.key] = value or env.get(line.key, "")
+            env[line.key] = "".join(parts) or env.get(line.key, "")
     return env, problems

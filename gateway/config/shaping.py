@@ -59,7 +59,10 @@ class Shaper:
         annotation, keep_empty = model.model_fields[name].annotation, name in model.kept_when_empty
         kind = bare_type(annotation)
         is_list = get_origin(kind) is tuple
+        value: Any
         if is_null(node):
+            if not node.value and name in model.never_blank:
+                self._report.add(key, "this is blank (a # starts a comment); give it a value or remove it")
             value = [] if is_list and keep_empty else None
         elif is_list:
             value = self._list(node, bare_type(get_args(kind)[0]), key, keep_empty)
@@ -137,7 +140,7 @@ class Shaper:
         """A mapping's own entries, over those that `<<` merges in."""
         if not isinstance(node, MappingNode):
             if node.value and not is_null(node):
-                self._report.add(key, "expected 'name: value' settings here", line_of(node))
+                self._report.add(key, f"expected 'name: value' settings here{_instead(node, spellings)}", line_of(node))
             return {}
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
@@ -153,6 +156,13 @@ class Shaper:
             else:
                 own[name] = name_node, value_node
         return merged | own
+
+
+def _instead(node: Node, spellings: Mapping[str, str]) -> str:
+    """What is wrong with a node that should be a mapping, without quoting it: it may be a token."""
+    if isinstance(node, SequenceNode):
+        return ", not a list" + ("; put the list under 'list:'" if "list" in spellings else "")
+    return "; put a space after the colon" if node.value.partition(":")[0] in spellings and ":" in node.value else ""
 
 
 def _forms(name: str) -> tuple[str, str]:

@@ -1,6 +1,7 @@
 """The kinds of value that settings take, each with its own check."""
 
 import re
+import unicodedata
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, get_args
 from urllib.parse import urlsplit
@@ -30,6 +31,8 @@ class Section(BaseModel):
 
     kept_when_empty: ClassVar[tuple[str, ...]] = ()
     """An empty value means "not set", apart from these fields."""
+    never_blank: ClassVar[tuple[str, ...]] = ()
+    """Fields whose name must be followed by something, if only by `null`."""
 
 
 def one_of(what: str, choices: tuple[str, ...], synonyms: Mapping[str, str] | None = None) -> BeforeValidator:
@@ -60,10 +63,19 @@ def checked_id(value: str) -> str:
         raise ValueError("this is empty, so it could match nothing; give an id or remove it")
     if value == "*":
         raise ValueError("there is no wildcard for ids; use the policy 'open', or leave the field out of a match")
+    if mention := re.fullmatch(r"<[@#][!&]?(\w+)(\|.*)?>", value):
+        raise ValueError(f"this is a mention; write only the id inside it, {quoted(mention[1])}")
     if value[0] in "@#":
         raise ValueError(f"{quoted(value)} is a name, and an id is needed; /whoami shows ids")
     if re.search(r"[\s,;]", value):
         raise ValueError("an id has no spaces or commas; write several as a list, [a, b]")
+    if odd := re.search(r"[^!-~]", value):
+        name = unicodedata.name(odd[0], "a control character").lower()
+        raise ValueError(f"this holds U+{ord(odd[0]):04X} ({name}), which no id does; type the id again")
+    if re.fullmatch(r"(?i)-?\d(\.\d+)?e\+\d+", value):
+        raise ValueError("this id was rounded, as spreadsheets do; write all its digits")
+    if "://" in value:
+        raise ValueError("this is a link, and an id is needed; /whoami shows ids")
     if ":" in value:
         raise ValueError("write the id alone here, with nothing like 'telegram:' before it")
     return value
