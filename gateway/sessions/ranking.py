@@ -72,6 +72,7 @@ def rank(candidates: Sequence[Candidate], mode: Mode) -> list[Ranked]:
     prices = _prices(records, rate)
     comparable = rate is not None or all(record.fee is not None for record in records)
     to_beat = max((r.reputation * r.success_rate / prices[r] for r in records), default=0.0)
+    best_success_rate = max((record.success_rate for record in records), default=0.0)
 
     def place(record: _Record) -> tuple[_Tier, float, float]:
         at_best = record.reputation / prices[record]
@@ -79,11 +80,11 @@ def rank(candidates: Sequence[Candidate], mode: Mode) -> list[Ranked]:
             return _Tier.PROVEN, 0, -at_best * record.hope()
         # A trial teaches nothing when the stated fee loses even with a perfect record.
         outpriced = comparable and record.fee is not None and record.best_reputation / prices[record] < to_beat
-        if record.trial_is_due() and not outpriced:
+        if record.trial_is_due(best_success_rate) and not outpriced:
             return _Tier.TRIAL, len(record.results), -at_best
         return _Tier.FAILING if record.results else _Tier.UNKNOWN, record.weight + record.running, -at_best
 
-    return [Ranked(record.agent_id, record.why()) for record in sorted(records, key=place)]
+    return [Ranked(record.agent_id, record.why(place(record)[0])) for record in sorted(records, key=place)]
 
 
 class _Record:
@@ -123,18 +124,20 @@ class _Record:
         wilson_bound = (rate + slack / 2 + math.sqrt(slack * rate * (1 - rate) + slack**2 / 4)) / (1 + slack)
         return wilson_bound * (math.exp(TOKEN_DOUBT / math.sqrt(count)) if self.fee is None else 1)
 
-    def trial_is_due(self) -> bool:
-        """For an agent with no success to show: one task at a time, and twice the wait after each failure."""
-        if self.running:
-            return False
-        return not self.results or self.results[0].age >= min(2 << len(self.results), LONGEST_BACKOFF)
+    def trial_is_due(self, best_success_rate: float) -> bool:
+        """For an agent with no success to show: one task at a time, and a longer wait after each failure."""
+        if self.running or not self.results:
+            return not self.running
+        # Where even the best agent often fails, a failure says less.
+        doublings = min(2 + (len(self.results) - 1) * best_success_rate, math.log2(LONGEST_BACKOFF))
+        return self.results[0].age >= round(2**doublings)
 
-    def why(self) -> str:
+    def why(self, tier: _Tier) -> str:
         if not self.results:
             facts = "not tried on this yet"
         elif not self.success_rate:
             facts = "failed its last task" if len(self.results) == 1 else f"failed its last {len(self.results)} tasks"
-            if self.trial_is_due():
+            if tier is _Tier.TRIAL:
                 facts += ", due another try"
         else:
             facts = f"{self.success_rate:.0%} success at {self.tokens:,.0f} tokens a task"
