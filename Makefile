@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run test lint lock
+.PHONY: run test lint lock docs
 
 run: .venv/installed
 	@$(BIN)/baton run
@@ -17,6 +17,9 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+docs: .venv/installed
+	$(BIN)/python -m gateway.config.reference > docs/settings.md
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

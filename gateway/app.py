@@ -14,7 +14,7 @@ from gateway.config import Config
 from gateway.connections import Connection, build_channel
 from gateway.delivery.courier import Courier
 from gateway.secrets import Redactor
-from gateway.sessions.commands.control import named_models
+from gateway.sessions.delegation.progress import Progress
 from gateway.sessions.intake import Intake
 from gateway.sessions.manager import SessionManager
 from gateway.sessions.services import Services
@@ -46,13 +46,15 @@ class Gateway:
                 channels[name] = build_channel(name, settings)
         self._courier = Courier(store, channels, self.services.redact)
         self._sessions = SessionManager(self.services, self._courier, terminal.NAME if terminal_only else None)
+        self._progress = Progress(self._courier)
         self._intake = Intake(self.services, channels)
         self._connections = {name: Connection(channel, store, self._intake) for name, channel in channels.items()}
         self._nudge = asyncio.Event()
         store.listen("pairing", lambda _: self._nudge.set())
 
     @asynccontextmanager
-    async def running(self) -> AsyncIterator[None]:
+    async def running(self, grace: float = _GRACE_SECONDS) -> AsyncIterator[None]:
+        """`grace` is how long runs, and then sends, get to finish at the end."""
         jobs = [self._warm_up(), self._sweep(), *(connection.keep_up() for connection in self._connections.values())]
         if self.services.config.web.enabled and not self._terminal_only:
             jobs.append(self._serve_web())
@@ -63,8 +65,8 @@ class Gateway:
             yield
         finally:
             # Channels stay up while work ends, since its replies go out through them. What arrives is stored.
-            await self._sessions.close(_GRACE_SECONDS)
-            await self._courier.close(_GRACE_SECONDS)
+            await self._sessions.close(grace)
+            await asyncio.gather(self._courier.close(grace), self._progress.close(grace))
             await _cancel(tasks)
             self._terminal.hang_up()
             await self.services.models.close()
@@ -75,14 +77,14 @@ class Gateway:
         for name in used:
             if variable := models.missing_key(name):
                 log.warning("%s has no key. Add %s=... to %s and restart.", name, variable, config.env_path)
-        await models.prepare(named_models(config))
+        await models.prepare(config.named_models)
         await models.warm_up(used)
 
     async def _sweep(self) -> None:
         """Finds the work that no hint announced: after a start, a failure, or a change by another process."""
         while True:
             self._nudge.clear()
-            for part in (self._intake, self._sessions, self._courier):
+            for part in (self._intake, self._sessions, self._courier, self._progress):
                 try:
                     await part.sweep()
                 except Exception:

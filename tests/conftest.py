@@ -1,8 +1,17 @@
+import logging
 import os
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.loopback.discord import Discord
+from tests.loopback.embedded import Embedded
+from tests.loopback.model import ScriptedModel
+from tests.loopback.process import Baton
+from tests.loopback.slack import Slack
+from tests.loopback.telegram import Telegram
 
 settings.register_profile(
     "baton", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
@@ -17,3 +26,56 @@ def shared_data():
     if not folder.is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no test data in {folder}")
     return folder
+
+
+@pytest.fixture
+async def model():
+    async with ScriptedModel() as model:
+        yield model
+        assert model.refusals == []
+
+
+@pytest.fixture
+async def telegram():
+    async with Telegram() as platform:
+        yield platform
+
+
+@pytest.fixture
+async def slack():
+    async with Slack() as platform:
+        yield platform
+
+
+@pytest.fixture
+async def platforms():
+    async with AsyncExitStack() as stack:
+        yield [await stack.enter_async_context(kind()) for kind in (Telegram, Slack, Discord)]
+
+
+@pytest.fixture
+async def baton(tmp_path, model):
+    """The real process."""
+    baton = Baton(tmp_path, model)
+    yield baton
+    await baton.kill()
+    print(baton.log)
+    assert "Traceback" not in baton.log
+
+
+@pytest.fixture
+def owner(telegram):
+    return telegram.person("Olive")
+
+
+@pytest.fixture
+async def gateway(tmp_path, model, caplog):
+    """The same gateway inside the test's process."""
+    gateway = Embedded(tmp_path, model)
+    yield gateway
+    await gateway.kill()
+    assert [record.getMessage() for record in caplog.get_records("call") if _is_crash(record)] == []
+
+
+def _is_crash(record):
+    return record.levelno >= logging.ERROR and record.exc_info

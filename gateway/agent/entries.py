@@ -58,6 +58,8 @@ class UserMessage(_Frozen):
     """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
     note: bool = False
     """Added by the gateway, and asks for no answer."""
+    tag: str = ""
+    """Names what a note holds, so that it is not added again while it is in view."""
 
     @property
     def prompt_text(self) -> str:
@@ -84,8 +86,20 @@ class ToolResult(_Frozen):
     name: str
     content: str
     is_error: bool = False
+    files_read: tuple[str, ...] = ()
+    files_written: tuple[str, ...] = ()
 
 
 Message = UserMessage | AssistantMessage | ToolResult
-Entry = Header | Message
+
+
+class Compaction(_Frozen):
+    """Takes the place of every entry before it. It holds all that stays in view, so nothing earlier is loaded."""
+
+    kind: Literal["compaction"] = "compaction"
+    summary: str = ""
+    kept: tuple[Message, ...] = ()
+
+
+Entry = Header | Message | Compaction
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])

@@ -2,17 +2,12 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
-from gateway.agent.entries import AssistantMessage, Entry, Header, Outcome, ToolCall
-from gateway.agent.models.protocol import Request
-from gateway.agent.prompt import build_request, latest_header
-from gateway.agent.silence import is_silence
-from gateway.tools.toolbox import Toolbox
-
-Ask = Callable[[Request], Awaitable[AssistantMessage]]
+from gateway.agent.ending import Ending, ending_with
+from gateway.agent.entries import AssistantMessage, Entry, ToolCall, ToolResult
+from gateway.tools.toolbox import Deferred, Toolbox
 
 
 class Journal(Protocol):
@@ -23,61 +18,40 @@ class Journal(Protocol):
 
     async def append(self, entry: Entry) -> None: ...
 
-    async def take_new_messages(self) -> None: ...
+    async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
+        """Store a result, together with its effect. A call that waits stays unanswered."""
 
 
-@dataclass(frozen=True)
-class Ending:
-    outcome: Outcome
-    text: str = ""
-    """The answer, or what went wrong and what to do."""
-    reply: AssistantMessage | None = None
-    """The last entry, which is committed together with the outcome."""
-
-
-async def run_loop(journal: Journal, header: Header, ask: Ask, toolbox: Toolbox, max_steps: int) -> Ending:
+async def run_loop(
+    journal: Journal, ask: Callable[[], Awaitable[AssistantMessage]], toolbox: Toolbox, max_steps: int
+) -> Ending | None:
+    """`ask` brings the conversation up to date and calls the model. None means that the run waits for something."""
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
         result = interrupted(call) if cut_off and not toolbox.repeatable(call.name) else await toolbox.call(call)
-        await journal.append(repeats.count(call, result))
+        await journal.answer(call, result, repeats)
 
     async def answer_all(calls: Sequence[ToolCall], *, cut_off: bool) -> None:
         async with asyncio.TaskGroup() as group:
             for call in calls:
                 group.create_task(answer(call, cut_off))
 
-    await answer_all(unanswered_calls(journal.entries), cut_off=True)
-    if latest_header(journal.entries) != header:
-        await journal.append(header)
-
-    while not (limit := _limit_reached(journal.run_entries, repeats, max_steps)):
-        reply = await ask(build_request(journal.entries))
+    await answer_all(unanswered_calls(journal.run_entries), cut_off=True)
+    while not unanswered_calls(journal.run_entries):
+        if limit := _limit_reached(journal.run_entries, repeats, max_steps):
+            return Ending("limit", limit)
+        reply = await ask()
         if not reply.calls:
-            return _final(reply)
+            return ending_with(reply)
         await journal.append(reply)
         await answer_all(reply.calls, cut_off=False)
-        if not _limit_reached(journal.run_entries, repeats, max_steps):
-            await journal.take_new_messages()
-    return Ending("limit", limit)
+    return None
 
 
 def _limit_reached(run_entries: Sequence[Entry], repeats: Repeats, max_steps: int) -> str | None:
     if tool := repeats.stuck_on():
-        return (
-            f"I stopped because I called `{tool}` {STOP_AT_REPEAT} times with the same result. "
-            "Try putting the request another way."
-        )
+        return f"I stopped because I called `{tool}` {STOP_AT_REPEAT} times with the same result."
     if sum(isinstance(entry, AssistantMessage) for entry in run_entries) >= max_steps:
-        return f"I stopped after {max_steps} steps, the limit in `limits.maxSteps`. Say “continue” and I will go on."
+        return f"I stopped after {max_steps} steps, the limit in `limits.maxSteps`."
     return None
-
-
-def _final(reply: AssistantMessage) -> Ending:
-    if is_silence(reply.content):
-        return Ending("silent", reply=reply)
-    if not reply.content.strip():
-        cause = "used up its output limit before it answered" if reply.truncated else "gave an empty answer"
-        return Ending("error", f"The model {cause}. Send your message again, or try another model.")
-    cut = "\n\n(The model reached its output limit here. Say “continue” for the rest.)" if reply.truncated else ""
-    return Ending("ok", reply.content + cut, reply)

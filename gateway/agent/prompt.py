@@ -5,16 +5,16 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from gateway.agent.entries import Entry, Header, UserMessage
+from gateway.agent.entries import Compaction, Entry, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
-_SYSTEM = Path(__file__).with_name("system.md").read_text(encoding="utf-8").strip()
 _DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[\s\[\]<>()\"]+")
 
 
-def system_prompt(agent_id: str, instructions: str) -> str:
-    return f"{_SYSTEM.format(agent=agent_id)}\n\n{instructions}".strip()
+def prompt_beside(module_file: str, name: str) -> str:
+    """Prompts are Markdown files beside the code that uses them. Call this at import, since it reads the disk."""
+    return Path(module_file).with_name(f"{name}.md").read_text(encoding="utf-8").strip()
 
 
 def latest_header(entries: Sequence[Entry]) -> Header | None:
@@ -24,7 +24,18 @@ def latest_header(entries: Sequence[Entry]) -> Header | None:
 def build_request(entries: Sequence[Entry]) -> Request:
     header = latest_header(entries)
     assert header is not None, "the loop appends a header before its first call"
-    return Request(header.system, [entry for entry in entries if not isinstance(entry, Header)], header.tools)
+    return Request(header.system, messages_of(entries), header.tools)
+
+
+def messages_of(entries: Sequence[Entry]) -> list[Message]:
+    """What is in view."""
+    messages: list[Message] = []
+    for entry in entries:
+        if isinstance(entry, Compaction):
+            messages = list(entry.kept)
+        elif isinstance(entry, Message):
+            messages.append(entry)
+    return messages
 
 
 def as_data(source: str, text: str) -> str:
@@ -46,5 +57,5 @@ def stamp(local_time: datetime, name: str, role: str) -> str:
     return f"[{local_time:%a %Y-%m-%d %H:%M %Z}, {plain_name(name)} ({role})]"
 
 
-def gateway_note(text: str) -> UserMessage:
-    return UserMessage(content=text, preface="[note from the gateway]", note=True)
+def gateway_note(text: str, tag: str = "") -> UserMessage:
+    return UserMessage(content=text, preface="[note from the gateway]", note=True, tag=tag)

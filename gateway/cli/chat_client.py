@@ -41,7 +41,7 @@ class ChatClient:
         return message_id
 
     async def ask(self, text: str) -> bool:
-        """Wait until the answer has been shown. False if the run failed."""
+        """Wait until the answer has been shown, and in a script its children's too. False if the run failed."""
         message_id = self.say(text)
         while (went_well := await self._store.read(self._outcome, f"{terminal.NAME}:{message_id}")) is None:
             for stopped in (await asyncio.wait(self._tasks, timeout=0.05))[0]:
@@ -51,6 +51,8 @@ class ChatClient:
     def _outcome(self, db: Db, source_id: str) -> bool | None:
         row = inbox.by_source(db, source_id)
         if db.get(ArrivalRow, source_id) is None or (row and row.state != "done"):
+            return None
+        if row and not self._interactive and inbox.trigger_is_busy(db, row.trigger_id):
             return None
         if outbox.next_in_chat(db, terminal.NAME, self._chat):
             return None

@@ -75,7 +75,7 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
 
 
 def _facts(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
-    from gateway.tools.policy import permitted_names
+    from gateway.tools.registry import permitted_names
 
     role = routing.role_of(config, grants, origin)
     chosen = routing.route(config, origin, role)

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.agent.entries import AssistantMessage, Header
+from gateway.agent.entries import AssistantMessage, Compaction, Header
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, to_json, transaction
 
 if TYPE_CHECKING:
@@ -82,7 +82,7 @@ def find_session(db: "Db", key: str) -> "SessionRow":
 
 
 def exported(row: "EntryRow") -> dict[str, Any]:
-    role = {"header": "system", "result": "tool"}.get(row.kind, row.kind)
+    role = {"header": "system", "compaction": "system", "result": "tool"}.get(row.kind, row.kind)
     about = {"role": role, "timestamp": row.created_at, "session_id": row.session_id, "run_id": row.run_id}
     return about | row.entry.model_dump(mode="json")
 
@@ -91,6 +91,8 @@ def _described(row: "EntryRow") -> str:
     entry = row.entry
     if isinstance(entry, Header):
         return f"[model {entry.model}; tools: {', '.join(tool.name for tool in entry.tools) or 'none'}]"
+    if isinstance(entry, Compaction):
+        return f"[compacted, keeping {len(entry.kept)} messages] {entry.summary}"
     if isinstance(entry, AssistantMessage):
         return "\n  ".join([f"assistant: {entry.content}", *(f"calls {c.name} {c.arguments}" for c in entry.calls)])
     return f"{entry.name or 'note'}: {entry.content}"

@@ -37,8 +37,13 @@ def fail(message: str) -> NoReturn:
 
 def config_of(ctx: typer.Context, path: Path | None) -> Config:
     """`--config` may stand before the command or after it."""
+    from gateway.sessions.pricing import unpriced_models
+
     try:
-        return load_config(path or ctx.find_root().obj)
+        config = load_config(path or ctx.find_root().obj)
+        if problems := unpriced_models(config).problems:
+            raise ConfigError(*problems)
+        return config
     except ConfigError as error:
         fail(str(error))
 

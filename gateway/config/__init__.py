@@ -4,8 +4,8 @@ from gateway.config.agents import AgentSettings, Limits, ModelSettings, Price, T
 from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.load import load_config
-from gateway.config.problems import ConfigError
-from gateway.config.schema import Config
+from gateway.config.problems import ConfigError, Report
+from gateway.config.schema import Config, World
 from gateway.config.values import PLATFORMS, TERMINAL
 
 __all__ = [
@@ -22,6 +22,8 @@ __all__ = [
     "ModelSettings",
     "Peer",
     "Price",
+    "Report",
     "ToolSettings",
+    "World",
     "load_config",
 ]

@@ -1,11 +1,12 @@
 """The `models` and `agents` sections."""
 
 from pathlib import Path
+from typing import Annotated, Literal
 
 from pydantic import Field, JsonValue
 
 from gateway.config.environment import DEFAULT_MODELS
-from gateway.config.values import Name, Section, ToolPattern, Url
+from gateway.config.values import Name, Section, ToolPattern, Url, one_of
 
 
 class Price(Section):
@@ -36,23 +37,59 @@ class ToolSettings(Section):
 class Limits(Section):
     max_steps: int = Field(default=50, gt=0, description="Model calls in one run.")
     run_timeout_seconds: float = Field(default=1800, gt=0, description="How long one run may take.")
+    tokens_per_trigger: int = Field(default=2_000_000, gt=0, description="For one message or job, children included.")
+    usd_per_day: float | None = Field(default=None, ge=0, description="What this agent may spend in a day.")
+
+
+class Subagents(Section):
+    kept_when_empty = ("allow_agents",)
+
+    allow_agents: tuple[str, ...] = Field(default=("*",), description="The agents it may spawn, besides itself.")
+    grant: tuple[str, ...] = Field(default=(), description="Agents that keep their own tools when it spawns them.")
+    max_depth: int = Field(default=2, ge=0, description="Levels of children below a chat or a job.")
+    max_children: int = Field(default=8, gt=0, description="Running at once per parent; more wait.")
+    run_timeout_seconds: float = Field(default=900, gt=0, description="A child's time, unless the spawn names one.")
+    archive_after_minutes: float = Field(default=60, ge=0, description="When a finished child leaves the lists.")
+    selection: Annotated[Literal["efficiency", "market"], one_of("selection", ("efficiency", "market"))] = Field(
+        default="efficiency", description='How agentId "auto" ranks the specialists.'
+    )
+
+
+class Sandbox(Section):
+    session_tools_visibility: Annotated[Literal["spawned", "all"], one_of("visibility", ("spawned", "all"))] = Field(
+        default="spawned", description="The sessions that its tools see. All holds only in the owner's audience."
+    )
 
 
 class AgentDefaults(Section):
     kept_when_empty = ("instructions",)
 
-    model: str = Field(default=DEFAULT_MODELS["ANTHROPIC_API_KEY"], description="An alias or a litellm model name.")
+    model: str = Field(
+        default=DEFAULT_MODELS["ANTHROPIC_API_KEY"],
+        description="An alias or a litellm model name. Unset, it follows the provider key.",
+    )
     fallbacks: tuple[str, ...] = Field(default=(), description="Models to try in turn when the first fails.")
     instructions: str = Field(default="", description="The agent's part of the system prompt.")
     instructions_file: Path | None = Field(default=None, description="A Markdown file that holds the instructions.")
     workspace: Path | None = Field(default=None, description="A folder that all its conversations share.")
     tools: ToolSettings = Field(default=ToolSettings(), description="What it may call.")
+    sandbox: Sandbox = Field(default=Sandbox(), description="What its tools reach.")
+    subagents: Subagents = Field(default=Subagents(), description="Its children.")
     limits: Limits = Field(default=Limits(), description="When a run is stopped.")
+
+    @property
+    def models(self) -> list[str]:
+        """Every model that it may call."""
+        return list(dict.fromkeys([self.model, *self.fallbacks]))
 
 
 class AgentSettings(AgentDefaults):
     id: Name = Field(description="Its name in bindings and session keys.")
     default: bool = Field(default=False, description="It answers where no binding matches.")
+    description: str = Field(default="", description="What other agents are told about it.")
+    specializes_in: tuple[str, ...] = Field(default=(), description='The task types that "auto" may give it.')
+    reputation: float | None = Field(default=None, ge=0, le=5, description="0 to 5. Unset, derived from ratings.")
+    fee: float | None = Field(default=None, ge=0, description="Unset, its measured tokens per task.")
 
 
 class Agents(Section):

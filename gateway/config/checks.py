@@ -11,6 +11,9 @@ from gateway.config.values import TERMINAL
 
 Findings = Iterator[tuple[Key, str]]
 
+SHARED_WITH_DEFAULTS = ("sandbox",)
+"""Sections that mean the same at the top of the file as in agents.defaults."""
+
 _MATCH_PLATFORM = {"guild_id": "discord", "roles": "discord", "team_id": "slack"}
 
 
@@ -18,6 +21,9 @@ def conflicts(data: Data) -> Findings:
     yield from _channels(data.get("channels", {}))
     yield from _agents(data["agents"]["list"])
     yield from _bindings(data)
+    yield from _agent_references(data)
+    worlds = enumerate(data.get("worlds", ()))
+    yield from _repeats("world", ((("worlds", index, "id"), each["id"]) for index, each in worlds if "id" in each))
     for key, agent in agent_sections(data):
         yield from _models(key, agent, data.get("models", {}))
         if agent.get("instructions") and agent.get("instructions_file"):
@@ -64,6 +70,7 @@ def _channels(channels: Data) -> Findings:
 def _agents(agents: list[Data]) -> Findings:
     ids = [(("agents", "list", index, "id"), agent["id"]) for index, agent in enumerate(agents) if "id" in agent]
     yield from _repeats("agent", ids)
+    yield from ((key, "'auto' stands for a choice among agents; use another id") for key, id in ids if id == "auto")
     chosen = [i for i, agent in enumerate(agents) if agent.get("default", "").lower() in _TRUE]
     for index in chosen[1:]:
         yield ("agents", "list", index, "default"), f"only one agent can be the default, and list[{chosen[0]}] is"
@@ -72,12 +79,25 @@ def _agents(agents: list[Data]) -> Findings:
 _TRUE = ("true", "yes", "on", "1", "t", "y")
 
 
-def _bindings(data: Data) -> Findings:
+def _agent_references(data: Data) -> Findings:
     agents = dict.fromkeys(agent["id"] for agent in data["agents"]["list"] if "id" in agent)
+    named: list[tuple[Key, str]] = []
+    for section in ("bindings", "worlds"):
+        for index, item in enumerate(data.get(section, ())):
+            named += [((section, index, "agent_id"), item["agent_id"])] if "agent_id" in item else []
+            named += [((section, index, "members", at), name) for at, name in enumerate(item.get("members", ()))]
+    for key, agent in agent_sections(data):
+        for field in ("allow_agents", "grant"):
+            listed = enumerate(agent.get("subagents", {}).get(field, ()))
+            named += [
+                ((*key, "subagents", field, at), name) for at, name in listed if (field, name) != ("allow_agents", "*")
+            ]
+    yield from ((key, unknown("agent", name, agents)) for key, name in named if name not in agents)
+
+
+def _bindings(data: Data) -> Findings:
     platforms = {name: each["type"].lower() for name, each in data.get("channels", {}).items()} | {TERMINAL: TERMINAL}
     for index, binding in enumerate(data.get("bindings", ())):
-        if "agent_id" in binding and binding["agent_id"] not in agents:
-            yield ("bindings", index, "agent_id"), unknown("agent", binding["agent_id"], agents)
         match, key = binding.get("match", {}), ("bindings", index, "match")
         channel = match.get("channel")
         if channel is not None and channel not in platforms:

@@ -8,7 +8,7 @@ from pathlib import Path
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from gateway.config.checks import agent_sections, conflicts, doubts
+from gateway.config.checks import SHARED_WITH_DEFAULTS, agent_sections, conflicts, doubts
 from gateway.config.credentials import secrets_in
 from gateway.config.document import parse
 from gateway.config.environment import default_model, read_environment
@@ -47,6 +47,8 @@ def load_config(path: Path | None = None) -> Config:
     for key, message in doubts(data):
         report.remark(key, message)
     agents = data["agents"]
+    at_top = {name: data[name] for name in SHARED_WITH_DEFAULTS if name in data}
+    agents["defaults"] = _merged(at_top, agents["defaults"])
     agents["list"] = [_merged(agents["defaults"], agent) for agent in agents["list"]]
     warnings = tuple(map(str, report.problems))
     return Config(**data, path=path, env_path=env_path, env=env, secrets=secrets, lines=report.lines, warnings=warnings)

@@ -7,14 +7,38 @@ from zoneinfo import ZoneInfo
 import tzlocal
 from pydantic import Field
 
-from gateway.config.agents import AgentDefaults, Agents, AgentSettings, Limits, ModelSettings
+from gateway.config.agents import AgentDefaults, Agents, AgentSettings, ModelSettings, Sandbox
 from gateway.config.chats import Binding, ChannelSettings
 from gateway.config.problems import Key
-from gateway.config.values import KeyName, Person, PersonOrRole, Section, ZoneName
+from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, ZoneName
+
+
+class Budget(Section):
+    usd_per_day: float | None = Field(default=None, ge=0, description="For the whole gateway.")
+    guests_usd_per_day: float | None = Field(default=None, ge=0, description="For all guests together.")
+    per_guest_usd_per_day: float | None = Field(default=None, ge=0, description="For each guest.")
+
+
+class World(Section):
+    id: Name = Field(description="The last part of its session key.")
+    agent_id: str = Field(description="The agent that folds its updates into a snapshot; a member too.")
+    members: tuple[str, ...] = Field(default=(), description="The other agents that read and update it.")
+    public: bool = Field(default=False, description="Every chat of its agents sees it, not only the owner's.")
+    epoch_turns: int = Field(default=1000, gt=0, description="Updates between snapshots.")
+    max_state_tokens: int = Field(default=4000, ge=50, description="The most of it that a run is given.")
+
+    @property
+    def key(self) -> str:
+        return f"agent:{self.agent_id}:world:{self.id}"
+
+
+class AgentToAgent(Section):
+    max_ping_pong_turns: int = Field(default=5, ge=0, description="Round trips after a first reply.")
 
 
 class SessionSettings(Section):
     main_key: KeyName = Field(default="main", description="The last part of the owner's session key.")
+    agent_to_agent: AgentToAgent = Field(default=AgentToAgent(), description="Talk between sessions.")
 
 
 class WebSettings(Section):
@@ -31,21 +55,23 @@ class Settings(Section):
     owner: tuple[Person, ...] = Field(default=(), description="One person's id on each platform.")
     admins: tuple[PersonOrRole, ...] = Field(default=(), description="Who else may do what the owner may.")
     max_concurrent_runs: int = Field(default=64, gt=0, description="Runs at once; more wait.")
+    budget: Budget = Field(default=Budget(), description="USD a day, over every model call.")
     channels: dict[KeyName, ChannelSettings] = Field(default={}, description="The bots, by name.")
     models: dict[str, ModelSettings] = Field(default={}, description="Model aliases.")
     agents: Agents = Field(default=Agents(), description="Who answers.")
+    sandbox: Sandbox = Field(default=Sandbox(), description="The same as agents.defaults.sandbox.")
     bindings: tuple[Binding, ...] = Field(default=(), description="Which chat reaches which agent.")
     session: SessionSettings = Field(default=SessionSettings(), description="Session keys.")
+    worlds: tuple[World, ...] = Field(default=(), description="State that several agents share.")
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
 
 
-_AGENT_NOT_YET = ("sandbox", "compaction", "subagents", "skills", "mcp")
+_AGENT_NOT_YET = ("compaction", "skills", "mcp")
 NOT_YET: dict[type[Section], tuple[str, ...]] = {
-    Settings: ("database", "budget", "compaction", "sandbox", "worlds", "cron", "hooks", "mcp_servers", "tools"),
+    Settings: ("database", "compaction", "cron", "hooks", "mcp_servers", "tools"),
     AgentDefaults: _AGENT_NOT_YET,
-    AgentSettings: (*_AGENT_NOT_YET, "description", "specializes_in", "reputation", "fee"),
-    Limits: ("tokens_per_trigger", "usd_per_day"),
-    SessionSettings: ("agent_to_agent",),
+    AgentSettings: _AGENT_NOT_YET,
+    Sandbox: ("mode", "network", "read_paths", "env", "allow_commands", "workspace_access"),
     WebSettings: ("public_url", "token"),
 }
 """Reserved names. They are refused, because a setting that is accepted must do something."""
@@ -72,3 +98,8 @@ class Config(Settings):
     @property
     def default_agent(self) -> AgentSettings:
         return next((agent for agent in self.agents.list if agent.default), self.agents.list[0])
+
+    @property
+    def named_models(self) -> list[str]:
+        used = (name for agent in self.agents.list for name in agent.models)
+        return list(dict.fromkeys([*self.models, *used]))

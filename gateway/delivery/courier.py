@@ -79,6 +79,9 @@ class Courier:
                     await self._postpone(row, TryAgain(type(error).__name__))
 
     async def _deliver(self, channel: Channel, row: OutboxRow) -> None:
+        if row.chat.startswith(outbox.TO_PERSON):
+            direct = await channel.direct_address(row.chat.removeprefix(outbox.TO_PERSON))
+            return await self.store.write(outbox.readdress, row.channel, row.chat, direct.chat)
         pieces: list[Part | File] = [*await self.render(channel, row.text)]
         if row.file_name is not None:
             pieces.append(File(row.file_name, row.file_content or b""))

@@ -33,6 +33,7 @@ class Preview:
         self._address = address
         self._streamed = ""
         self._shown = ""
+        self._refused = False
         self._writing: asyncio.Task[None] | None = None
 
     def update(self, streamed: str) -> None:
@@ -46,17 +47,18 @@ class Preview:
         self._task.cancel()
 
     async def _keep_up(self) -> None:
-        if self._address.channel not in self._courier.channels:
-            return
         pause = 0.1 if self._address.channel == "terminal" else 1.0
         while True:
             await asyncio.sleep(pause)
-            if (text := showable(self._streamed)) and text != self._shown:
+            if text := showable(self._streamed):
                 # Shielded: a send that is cut off would leave a message whose id nobody knows.
-                self._writing = asyncio.create_task(self._show(text))
+                self._writing = asyncio.create_task(self.show(text))
                 await asyncio.shield(self._writing)
 
-    async def _show(self, text: str) -> None:
+    async def show(self, text: str) -> None:
+        """Does nothing where that would hold up a real message."""
+        if text == self._shown or self._refused or self._address.channel not in self._courier.channels:
+            return
         lock = self._courier.lock(self._address.channel, self._address.chat)
         if lock.locked():
             return
@@ -82,5 +84,5 @@ class Preview:
             else:
                 await courier.record(row, preview_id=await courier.send(channel, row, message), unsure_since=None)
         except Refused:
-            self._task.cancel()
+            self._refused = True
         self._shown = text

@@ -59,7 +59,7 @@ class Intake:
     async def receive(self, message: Incoming) -> None:
         store = self._services.store
         if message.command and message.command.name == "status":
-            await self._services.models.prepare(commands.control.named_models(self._services.config))
+            await self._services.models.prepare(self._services.config.named_models)
         try:
             await store.write(self._take_in, message, None)
         except _NeedsHistory:
@@ -221,5 +221,8 @@ class Intake:
             role=arrival.role,
             message_id=arrival.message.message_id,
             streaming=chosen.streaming,
+            trigger_agent=chosen.agent_id,
+            chat_key=chosen.session_key,
+            origin=replace(arrival.origin, thread=address.thread),
             message=entry,
         )

@@ -1,45 +1,67 @@
 """A run's hold on its session's transcript."""
 
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-from gateway.agent.entries import Entry
-from gateway.agent.loop import Ending
-from gateway.sessions import runs
+from gateway.agent.calls import Repeats
+from gateway.agent.ending import Ending
+from gateway.agent.entries import Compaction, Entry, ToolCall, ToolResult
+from gateway.sessions import outcomes, runs, waits
+from gateway.sessions.services import Services
 from gateway.store import transcript
-from gateway.store.database import Db, Store
+from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
+from gateway.tools.tool import Wait
+from gateway.tools.toolbox import Deferred
+
+Step = Callable[[Db, SessionRow, RunRow], Sequence[Entry]]
 
 
 @dataclass
 class StoredJournal:
     """Every write carries the epoch that the session was claimed with, and raises `SessionLost` if that is over."""
 
-    store: Store
+    services: Services
     session: SessionRow
     run: RunRow
-    model: str | None
-    """The chat's choice, if it has made one."""
     entries: list[Entry]
     run_entries: list[Entry]
     _claimed_at: float = field(default_factory=time.monotonic)
 
-    def hold(self, db: Db) -> tuple[SessionRow, RunRow]:
+    def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
         session = transcript.hold(db, self.session.key, self.session.epoch)
         run = db.get_one(RunRow, self.run.id)
         run.seconds = self.run.seconds + time.monotonic() - self._claimed_at
         return session, run
 
-    def _remember(self, *entries: Entry) -> None:
-        self.entries.extend(entries)
-        self.run_entries.extend(entries)
+    async def commit(self, step: Step) -> None:
+        """Append the entries that `step` returns, in one transaction with whatever else it does."""
+
+        def write(db: Db) -> Sequence[Entry]:
+            session, run = self._hold(db)
+            for entry in (entries := step(db, session, run)):
+                runs.append(db, session, run, entry)
+            return entries
+
+        for entry in await self.services.store.write(write):
+            if isinstance(entry, Compaction):
+                self.entries.clear()
+            self.entries.append(entry)
+            self.run_entries.append(entry)
 
     async def append(self, entry: Entry) -> None:
-        await self.store.write(lambda db: runs.append(db, *self.hold(db), entry))
-        self._remember(entry)
+        await self.commit(lambda *_: [entry])
 
-    async def take_new_messages(self) -> None:
-        self._remember(*await self.store.write(lambda db: runs.take_messages(db, *self.hold(db))))
+    async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
+        def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
+            made = result if isinstance(result, ToolResult) else result(db)
+            if isinstance(made, Wait):
+                waits.begin(db, run, call, made)
+                return []
+            return [repeats.count(call, made)]
 
-    async def end(self, ending: Ending) -> None:
-        await self.store.write(lambda db: runs.end(db, *self.hold(db), ending))
+        await self.commit(step)
+
+    async def finish(self, ending: Ending) -> None:
+        await self.services.store.write(lambda db: outcomes.finish(db, self.services.config, *self._hold(db), ending))

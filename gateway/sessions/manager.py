@@ -2,15 +2,19 @@
 
 import asyncio
 
+from gateway.agent.ending import Ending
 from gateway.delivery.courier import Courier
-from gateway.sessions import commands, runs
+from gateway.sessions import commands, outcomes, runs, waits
+from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
 from gateway.sessions.runner import carry_out
 from gateway.sessions.services import Services
-from gateway.store import inbox, transcript
+from gateway.store import inbox, transcript, usage
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.workers import Workers
+
+MAX_RESUMES = 5
 
 
 class SessionManager:
@@ -25,7 +29,7 @@ class SessionManager:
         services.store.listen("interrupt", self._interrupt)
 
     async def sweep(self) -> None:
-        for key in await self._services.store.read(inbox.sessions_with_work, self._only_channel):
+        for key in await self._services.store.read(inbox.sessions_to_wake, self._only_channel):
             self._sessions.wake(key)
         if self._running:
             for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
@@ -41,34 +45,50 @@ class SessionManager:
 
     async def _work(self, key: str) -> None:
         async with self._slots:
-            if self._sessions.closing or not (journal := await self._services.store.write(self._claim, key)):
+            if self._sessions.closing or not (claim := await self._services.store.write(self._claim, key)):
                 return
-            task = self._running[journal.run.id] = asyncio.create_task(
-                carry_out(self._services, self._courier, journal)
-            )
+            caller, journal = claim
+            task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._courier, caller, journal))
             try:
                 await task
             except asyncio.CancelledError:
                 if self._sessions.closing:
                     raise
             finally:
-                del self._running[journal.run.id]
+                del self._running[caller.run.id]
         # To the back of the queue for a slot, so that a busy chat can't keep one.
         self._sessions.wake(key)
 
-    def _claim(self, db: Db, key: str) -> StoredJournal | None:
-        run = inbox.live_run(db, key)
-        if run is None and not inbox.in_state(db, key, "pending"):
+    def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | None:
+        if not inbox.is_busy(db, key):
             return None
         session = db.get_one(SessionRow, key)
-        session.epoch += 1
-        if run is None or not runs.resume(db, session, run):
+        if run := inbox.live_run(db, key):
+            self._resume(db, session, run)
+        if run is None or run.state == "ended":
             run = self._start_next(db, session)
-        if run is None:
+        if run is None or run.state == "parked":
             return None
-        model = commands.chosen_model(db, session)
+        session.epoch += 1
         entries = transcript.conversation(db, session)
-        return StoredJournal(self._services.store, session, run, model, entries, transcript.of_run(db, run.id))
+        return (
+            Caller(self._services, session, run, commands.chosen_model(db, session)),
+            StoredJournal(self._services, session, run, entries, transcript.of_run(db, run.id)),
+        )
+
+    def _resume(self, db: Db, session: SessionRow, run: RunRow) -> None:
+        config = self._services.config
+        if inbox.waits_of(db, run):
+            waits.review(db, config, session, run)
+        elif run.resumes < MAX_RESUMES:
+            run.resumes += 1
+            usage.release(db, run.id)
+        else:  # it may be what brings the gateway down
+            notice = (
+                f"I gave up on this: the gateway restarted {MAX_RESUMES} times and the work got no further. "
+                "Send it again, and if this repeats, the gateway's log will say why."
+            )
+            outcomes.end(db, config, session, run, Ending("error", notice))
 
     def _start_next(self, db: Db, session: SessionRow) -> RunRow | None:
         for row in inbox.in_state(db, session.key, "pending"):

@@ -3,8 +3,8 @@
 from channels.types import Author, ChatKind
 from gateway.config import Config
 from gateway.routing import Grants, Origin, admit, role_of, route
-from gateway.sessions import runs
-from gateway.store import access, inbox
+from gateway.sessions import outcomes
+from gateway.store import access, inbox, tasks
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, GrantRow
 
@@ -28,11 +28,12 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
     def is_revoked(work: Envelope) -> bool:
         return any(_rests_on(work, grant, subject) for grant in revoked)
 
+    outcomes.cancel_tasks(db, config, filter(is_revoked, tasks.unfinished(db)))
     for key in inbox.sessions_with_work(db):
         for waiting in filter(is_revoked, inbox.in_state(db, key, "pending")):
-            waiting.state = "done"
+            outcomes.drop(db, config, waiting)
         if (run := inbox.live_run(db, key)) and is_revoked(run):
-            runs.cancel(db, run)
+            outcomes.cancel_run(db, config, run)
     return revoked
 
 

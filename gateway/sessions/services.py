@@ -2,7 +2,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from gateway.agent.models.catalog import Catalog
-from gateway.config import Config
+from gateway.config import AgentSettings, Config
 from gateway.store.database import Store
 
 
@@ -14,3 +14,6 @@ class Services:
     store: Store
     models: Catalog
     redact: Callable[[str], str]
+
+    def usable_context(self, agent: AgentSettings, chosen_model: str | None) -> int | None:
+        return self.models.get(chosen_model or agent.model).facts.context_window

@@ -37,6 +37,12 @@ def grants(db: Db, subjects: Collection[str] | None = None) -> Grants:
     )
 
 
+def owners(db: Db) -> list[str]:
+    """The accounts that were linked with --owner, the first one first."""
+    rows = db.exec(select(GrantRow).where(GrantRow.kind == "owner").order_by(col(GrantRow.created_at)))
+    return [f"{row.scope}:{row.subject}" for row in rows]
+
+
 def open_pairing(db: Db, channel: str, platform: str, user_id: str, name: str) -> PairingRow:
     forget_expired_pairings(db)
     pairing = db.get(PairingRow, (channel, user_id))

@@ -1,13 +1,17 @@
-"""Sessions and the work that waits for them."""
+"""Sessions, the work that waits for them, and their runs."""
 
 from collections.abc import Sequence
 
-from sqlmodel import col, select
+from sqlmodel import and_, col, or_, select
 
 from channels.types import Address
+from gateway.agent.entries import UserMessage
+from gateway.clock import now
 from gateway.store.database import Db, hint
 from gateway.store.places import at
-from gateway.store.tables import InboxRow, RunRow, SessionRow
+from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+
+_OPEN = ("pending", "claimed", "taken")
 
 
 def open_session(db: Db, key: str, *, agent_id: str, kind: str, audience: str) -> SessionRow:
@@ -18,8 +22,19 @@ def open_session(db: Db, key: str, *, agent_id: str, kind: str, audience: str) -
     return session
 
 
-def all_sessions(db: Db) -> Sequence[SessionRow]:
-    return db.exec(select(SessionRow).order_by(col(SessionRow.updated_at).desc())).all()
+def all_sessions(db: Db, *, archived: bool = True, audience: str | None = None) -> Sequence[SessionRow]:
+    query = select(SessionRow).order_by(col(SessionRow.updated_at).desc())
+    if audience is not None:
+        query = query.where(SessionRow.audience == audience)
+    if not archived:
+        query = query.where(or_(col(SessionRow.archive_at).is_(None), col(SessionRow.archive_at) > now()))
+    return db.exec(query).all()
+
+
+def lineage(db: Db, key: str | None) -> list[SessionRow]:
+    """The session, its parent, and so on up."""
+    session = db.get(SessionRow, key) if key else None
+    return [session, *lineage(db, session.parent_key)] if session else []
 
 
 def add(db: Db, row: InboxRow) -> None:
@@ -27,17 +42,31 @@ def add(db: Db, row: InboxRow) -> None:
     hint(db, "session", row.session_key)
 
 
+def add_note(db: Db, work: Envelope, session_key: str, source_id: str, note: UserMessage) -> None:
+    add(db, InboxRow(**work.envelope(session_key=session_key), source_id=source_id, kind="note", message=note))
+
+
 def by_source(db: Db, source_id: str) -> InboxRow | None:
     return db.exec(select(InboxRow).where(InboxRow.source_id == source_id)).first()
 
 
-def in_state(db: Db, session_key: str, state: str) -> Sequence[InboxRow]:
-    query = select(InboxRow).where(InboxRow.state == state, InboxRow.session_key == session_key)
+def in_state(db: Db, session_key: str, *states: str) -> Sequence[InboxRow]:
+    query = select(InboxRow).where(col(InboxRow.state).in_(states), InboxRow.session_key == session_key)
     return db.exec(query.order_by(col(InboxRow.id))).all()
 
 
 def live_run(db: Db, session_key: str) -> RunRow | None:
-    return db.exec(select(RunRow).where(RunRow.state == "running", RunRow.session_key == session_key)).first()
+    live = col(RunRow.state).in_(("running", "parked"))
+    return db.exec(select(RunRow).where(live, RunRow.session_key == session_key)).first()
+
+
+def waits_of(db: Db, run: RunRow) -> Sequence[WaitRow]:
+    return db.exec(select(WaitRow).where(WaitRow.run_id == run.id)).all()
+
+
+def wake(db: Db, run: RunRow) -> None:
+    run.wake_at = now()
+    hint(db, "session", run.session_key)
 
 
 def cancelled_among(db: Db, run_ids: Sequence[str]) -> Sequence[str]:
@@ -45,17 +74,37 @@ def cancelled_among(db: Db, run_ids: Sequence[str]) -> Sequence[str]:
 
 
 def is_busy(db: Db, session_key: str) -> bool:
-    return live_run(db, session_key) is not None or bool(in_state(db, session_key, "pending"))
+    return bool(in_state(db, session_key, *_OPEN))
+
+
+def state_of(db: Db, session_key: str) -> str:
+    if run := live_run(db, session_key):
+        return "waiting" if run.state == "parked" else "running"
+    return "queued" if is_busy(db, session_key) else "idle"
 
 
 def sessions_with_work(db: Db, channel: str | None = None, chat: str | None = None) -> list[str]:
-    """Sessions with a run to go on with or rows that wait, oldest work first."""
-    query = select(InboxRow.session_key).where(col(InboxRow.state).in_(("pending", "taken")))
+    """Sessions with a live run or rows that wait, oldest work first."""
+    query = select(InboxRow.session_key).where(col(InboxRow.state).in_(_OPEN))
     if channel is not None:
         query = query.where(InboxRow.channel == channel)
     if chat is not None:
         query = query.where(InboxRow.chat == chat)
     return list(dict.fromkeys(db.exec(query.order_by(col(InboxRow.id)))))
+
+
+def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
+    """Those with work, short of runs that are parked and have nothing new to look at."""
+    asleep = and_(RunRow.state == "parked", or_(col(RunRow.wake_at).is_(None), col(RunRow.wake_at) > now()))
+    parked = set(db.exec(select(RunRow.session_key).where(asleep)))
+    if parked:
+        parked -= set(db.exec(select(InboxRow.session_key).where(InboxRow.state == "pending")))
+    return [key for key in sessions_with_work(db, channel) if key not in parked]
+
+
+def trigger_is_busy(db: Db, trigger_id: str) -> bool:
+    query = select(InboxRow.id).where(col(InboxRow.state).in_(_OPEN), InboxRow.trigger_id == trigger_id)
+    return db.exec(query.limit(1)).first() is not None
 
 
 def was_asked_at(db: Db, address: Address, session_key: str | None = None) -> bool:

@@ -11,6 +11,9 @@ from gateway.store.database import Db, hint
 from gateway.store.places import at, columns
 from gateway.store.tables import OutboxRow
 
+TO_PERSON = "@"
+"""Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
+
 
 def by_delivery_id(db: Db, delivery_id: str) -> OutboxRow | None:
     return db.exec(select(OutboxRow).where(OutboxRow.delivery_id == delivery_id)).first()
@@ -41,6 +44,12 @@ def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
         row = OutboxRow(delivery_id=delivery_id, state="draft", **columns(address))
         db.add(row)
     return row if row.state == "draft" else None
+
+
+def readdress(db: Db, channel: str, old: str, new: str) -> None:
+    waiting = (col(OutboxRow.state) == "pending", col(OutboxRow.channel) == channel, col(OutboxRow.chat) == old)
+    db.exec(update(OutboxRow).where(*waiting).values(chat=new))
+    hint(db, "chat", (channel, new))
 
 
 def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:

@@ -12,7 +12,7 @@ from channels.types import Address, Button, Incoming
 from gateway.agent.entries import ENTRY, Entry, Outcome, UserMessage
 from gateway.clock import now
 from gateway.config import ToolSettings
-from gateway.routing import Role
+from gateway.routing import Origin, Role
 from gateway.store.columns import AnyText, Json
 
 
@@ -20,7 +20,14 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-def _json(shape: Any, **options: Any) -> Any:
+Cause = Literal["person", "results", "task", "send", "job", "hook", "fold"]
+"""Why there is work. `results` is a batch coming home to a chat; `task` and `send` come from another session."""
+CHORES = ("fold",)
+"""Work that the gateway does on a session, with side calls and without the agent's loop."""
+CHAT_KINDS = ("main", "direct", "group")
+
+
+def json_field(shape: Any, **options: Any) -> Any:
     adapter = shape if isinstance(shape, TypeAdapter) else TypeAdapter(shape)
     return Field(sa_type=Json(adapter), **options)
 
@@ -44,17 +51,43 @@ class Envelope(Addressed):
     """`<platform>:<user id>`"""
     role: Role = Field(sa_type=String)
     trigger_id: str = Field(default_factory=new_id)
-    ceiling: tuple[ToolSettings, ...] = _json(tuple[ToolSettings, ...], default=())
+    ceiling: tuple[ToolSettings, ...] = json_field(tuple[ToolSettings, ...], default=())
     """Tool policies inherited from whoever started the work."""
     message_id: str | None = None
     streaming: bool = False
+    cause: Cause = Field(default="person", sa_type=String)
+    trigger_agent: str | None = None
+    """The agent that the first message or job went to, and whose `tokensPerTrigger` holds."""
+    chat_key: str | None = None
+    """The session of the chat at this address."""
+    origin: Origin | None = json_field(Origin, default=None)
+    """How the sender was let in there, so that it can be checked again later."""
+    task_id: str | None = None
+    """The task that this work carries out."""
+    timeout: float | None = None
+    """The seconds that its task allows."""
+    hops: int = 0
+    """The messages between sessions that have led to it."""
+
+    @property
+    def from_person(self) -> bool:
+        return self.cause == "person"
+
+    @property
+    def answers_chat(self) -> bool:
+        """Otherwise somebody waits for its one result, which is not ready until its children's are."""
+        return self.cause in ("person", "results")
 
     @property
     def in_group(self) -> bool:
         return self.audience.startswith("group:")
 
-    def envelope(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Envelope.model_fields}
+    def envelope(self, **changes: Any) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in Envelope.model_fields} | changes
+
+    def may_change(self, work: "Envelope") -> bool:
+        """A guest stops, changes or removes only what they started."""
+        return self.role != "guest" or self.sender == work.sender
 
 
 class SessionRow(SQLModel, table=True):
@@ -68,10 +101,23 @@ class SessionRow(SQLModel, table=True):
     epoch: int = 0
     """Raised whenever the session changes hands; a write with an older one is refused."""
     model: str | None = None
-    """Chosen with /model."""
+    """Chosen with /model, or by the spawn."""
     context_tokens: int = 0
+    channel: str | None = None
+    """Where its latest run came from. Only for lists: nothing is ever sent to it."""
+    parent_key: str | None = Field(default=None, index=True)
+    depth: int = 0
+    depth_limit: int | None = None
+    """The least `maxDepth` of its ancestors."""
+    workspace_of: str | None = None
+    """The agent in whose workspace a child works."""
+    archive_at: datetime | None = None
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
+
+    @property
+    def is_archived(self) -> bool:
+        return self.archive_at is not None and self.archive_at <= now()
 
 
 class InboxRow(Envelope, table=True):
@@ -84,9 +130,15 @@ class InboxRow(Envelope, table=True):
     id: int | None = Field(default=None, primary_key=True)
     source_id: str = Field(unique=True)
     kind: Literal["message", "note", "command"] = Field(default="message", sa_type=String)
-    state: Literal["pending", "taken", "done"] = Field(default="pending", sa_type=String)
-    message: UserMessage = _json(UserMessage)
+    state: Literal["pending", "claimed", "taken", "done"] = Field(default="pending", sa_type=String)
+    """A claimed row belongs to a run, and a taken one is in its transcript."""
+    message: UserMessage = json_field(UserMessage)
     run_id: str | None = None
+    """While it is pending: the run that it is to start or to join, if that is known."""
+    footer: str = Field(default="", sa_type=AnyText)
+    """Goes under the reply."""
+    fallback: str = Field(default="", sa_type=AnyText)
+    """Is posted if the run fails."""
     created_at: datetime = Field(default_factory=now)
 
 
@@ -96,7 +148,9 @@ class RunRow(Envelope, table=True):
 
     id: str = Field(default_factory=new_id, primary_key=True)
     session_id: str
-    state: Literal["running", "ended"] = Field(default="running", sa_type=String)
+    state: Literal["running", "parked", "ended"] = Field(default="running", sa_type=String)
+    wake_at: datetime | None = None
+    """When to look at a parked run's waits again."""
     outcome: Outcome | None = Field(default=None, sa_type=String)
     steps: int = 0
     seconds: float = 0
@@ -107,9 +161,26 @@ class RunRow(Envelope, table=True):
     ended_at: datetime | None = None
 
 
+class WaitRow(SQLModel, table=True):
+    """What a run is parked for."""
+
+    __tablename__ = "wait"
+
+    run_id: str = Field(primary_key=True)
+    call_id: str = Field(primary_key=True)
+    """Empty where the run has given its answer and waits for its children."""
+    tool: str = ""
+    kind: str
+    ids: tuple[str, ...] = json_field(tuple[str, ...], default=())
+    deadline: datetime | None = None
+
+
 class EntryRow(SQLModel, table=True):
     __tablename__ = "entry"
-    __table_args__ = (Index("ix_entry_conversation", "session_id", "id"),)
+    __table_args__ = (
+        Index("ix_entry_conversation", "session_id", "id"),
+        Index("ix_entry_kind", "session_id", "kind", "id"),
+    )
 
     id: int | None = Field(default=None, primary_key=True)
     session_key: str = Field(index=True)
@@ -117,7 +188,7 @@ class EntryRow(SQLModel, table=True):
     audience: str
     run_id: str | None = Field(default=None, index=True)
     kind: str
-    entry: Entry = _json(ENTRY)
+    entry: Entry = json_field(ENTRY)
     created_at: datetime = Field(default_factory=now)
 
 
@@ -136,11 +207,11 @@ class OutboxRow(Addressed, table=True):
     state: Literal["draft", "pending", "sent", "failed"] = Field(default="pending", sa_type=String)
     """A draft is a reply that is still being written, and of which a preview may be showing."""
     text: str = Field(default="", sa_type=AnyText)
-    buttons: tuple[Button, ...] = _json(tuple[Button, ...], default=())
+    buttons: tuple[Button, ...] = json_field(tuple[Button, ...], default=())
     file_name: str | None = Field(default=None, sa_type=AnyText)
     file_content: bytes | None = None
     preview_id: str | None = None
-    receipts: tuple[str, ...] = _json(tuple[str, ...], default=())
+    receipts: tuple[str, ...] = json_field(tuple[str, ...], default=())
     """The platform's id of each part that has arrived."""
     unsure_since: datetime | None = None
     """Set before a send and cleared by its answer, so a crash in between is known."""
@@ -153,15 +224,15 @@ class OutboxRow(Addressed, table=True):
 
 
 class CallRow(SQLModel, table=True):
-    """One model call and what it cost."""
+    """One model call and what it cost. It is written before the call, with an estimate."""
 
     __tablename__ = "model_call"
 
     id: int | None = Field(default=None, primary_key=True)
     session_key: str = Field(index=True)
     session_id: str
-    run_id: str
-    trigger_id: str
+    run_id: str = Field(index=True)
+    trigger_id: str = Field(index=True)
     agent_id: str
     audience: str
     sender: str
@@ -173,6 +244,11 @@ class CallRow(SQLModel, table=True):
     cache_write_tokens: int = 0
     cost: float | None = None
     estimated: bool = False
+    held_tokens: int = 0
+    held_cost: float = 0
+    """Set aside for the answer while it is awaited."""
+    day: str = Field(index=True)
+    """In the configured time zone."""
     created_at: datetime = Field(default_factory=now)
 
 
@@ -225,7 +301,7 @@ class PairingRow(SQLModel, table=True):
     platform: str
     name: str = Field(sa_type=AnyText)
     code: str = Field(unique=True)
-    held: tuple[Incoming, ...] = _json(tuple[Incoming, ...], default=())
+    held: tuple[Incoming, ...] = json_field(tuple[Incoming, ...], default=())
     accepted: bool = False
     told_at: datetime | None = None
     expires_at: datetime

@@ -1,8 +1,8 @@
 """The append-only record of each session."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from sqlmodel import col, select
+from sqlmodel import col, func, select
 
 from gateway.agent.entries import AssistantMessage, Entry
 from gateway.clock import now
@@ -39,9 +39,21 @@ def append(db: Db, session: SessionRow, run_id: str | None, entry: Entry) -> Non
 
 
 def conversation(db: Db, session: SessionRow) -> list[Entry]:
-    """The entries since the last /new."""
-    query = select(col(EntryRow.entry)).where(EntryRow.session_id == session.session_id)
-    return list(db.exec(query.order_by(col(EntryRow.id))))
+    """The entries since /new, from the latest compaction on."""
+    return [row.entry for row in conversation_rows(db, session)]
+
+
+def conversation_rows(db: Db, session: SessionRow) -> Sequence[EntryRow]:
+    here = EntryRow.session_id == session.session_id
+    start = db.exec(select(func.max(EntryRow.id)).where(here, EntryRow.kind == "compaction")).one()
+    return db.exec(select(EntryRow).where(here, col(EntryRow.id) >= (start or 0)).order_by(col(EntryRow.id))).all()
+
+
+def latest(db: Db, session: SessionRow, kinds: Sequence[str], limit: int) -> list[EntryRow]:
+    """Oldest first, compacted ones included."""
+    # `+ ""` keeps the planner on the index that is already in order.
+    query = select(EntryRow).where(EntryRow.session_id == session.session_id, (col(EntryRow.kind) + "").in_(kinds))
+    return list(db.exec(query.order_by(col(EntryRow.id).desc()).limit(limit)))[::-1]
 
 
 def of_run(db: Db, run_id: str) -> list[Entry]:

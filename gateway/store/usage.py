@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlmodel import col, func, select
+from sqlmodel import col, func, select, update
 
 from gateway.store.database import Db
 from gateway.store.tables import CallRow
@@ -43,3 +43,21 @@ def spend_by(db: Db, column: Any, *conditions: Any) -> dict[str, Spend]:
 
 def spend(db: Db, *conditions: Any) -> Spend:
     return Spend(*db.exec(select(*_totals()).select_from(CallRow).where(*conditions)).one())
+
+
+def committed(db: Db, *conditions: Any) -> tuple[int, float]:
+    """The tokens and money that are spent or set aside."""
+    tokens = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
+    money = func.sum(func.coalesce(CallRow.cost, 0.0) + CallRow.held_cost)
+    spent = db.exec(select(tokens, money).where(*conditions)).one()
+    return spent[0] or 0, spent[1] or 0.0
+
+
+def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
+    db.exec(update(CallRow).where(col(CallRow.id) == call_id).values(held_tokens=0, held_cost=0, **values))
+
+
+def release(db: Db, run_id: str) -> None:
+    """A call that was cut off still counts with its prompt, which the provider will have billed."""
+    cut_off = (col(CallRow.run_id) == run_id, col(CallRow.held_tokens) > 0)
+    db.exec(update(CallRow).where(*cut_off).values(held_tokens=0, held_cost=0))

@@ -6,14 +6,13 @@ from typing import BinaryIO
 
 from gateway.tools.disk import Disk, on_disk
 from gateway.tools.text import LINE_CHARS, edited, lines_of
-from gateway.tools.tool import ToolContext, ToolError, tool
+from gateway.tools.tool import Output, ToolContext, ToolError, tool
 
-PAGE_CHARS = 15_000
 MAX_EDIT_BYTES = 10_000_000
 
 
 @tool(group="fs", repeatable=True)
-async def read(context: ToolContext, path: str, offset: int = 1, limit: int | None = None) -> str:
+async def read(context: ToolContext, path: str, offset: int = 1, limit: int | None = None) -> Output:
     """Read a text file: limit lines from line offset. Paths are relative to the workspace;
     memory/ is for lasting notes, scratch/ for this session."""
     if offset < 0 or (limit is not None and limit < 1):
@@ -24,24 +23,23 @@ async def read(context: ToolContext, path: str, offset: int = 1, limit: int | No
             disk.check_time()
             yield from enumerate((line[at : at + LINE_CHARS] for at in range(0, len(line), LINE_CHARS)), number)
 
-    def work(disk: Disk) -> str:
-        with disk.open(disk.reach.locate(path)) as file:
-            return _page(rows(disk, file), max(offset, 1), limit)
+    def work(disk: Disk) -> Output:
+        with disk.open(place := disk.reach.locate(path)) as file:
+            return Output(_page(rows(disk, file), max(offset, 1), limit, context.page_chars), files_read=(place.name,))
 
     return await on_disk(context, work)
 
 
 @tool(group="fs")
-async def write(context: ToolContext, path: str, content: str) -> str:
+async def write(context: ToolContext, path: str, content: str) -> Output:
     """Create or replace a file, and its folders."""
     encoded = content.encode()
     name = await save(context, path, encoded)
-    context.changed_files.add(name)
-    return f"Wrote {len(encoded)} bytes to {name}."
+    return Output(f"Wrote {len(encoded)} bytes to {name}.", files_written=(name,))
 
 
 @tool(group="fs")
-async def edit(context: ToolContext, path: str, old: str, new: str) -> str:
+async def edit(context: ToolContext, path: str, old: str, new: str) -> Output:
     """Replace old, which must occur exactly once in the file, with new."""
     if not old:
         raise ToolError("old is empty. Give the text to replace, or use write.")
@@ -59,8 +57,7 @@ async def edit(context: ToolContext, path: str, old: str, new: str) -> str:
         return place.name
 
     name = await on_disk(context, work)
-    context.changed_files.add(name)
-    return f"Edited {name}."
+    return Output(f"Edited {name}.", files_written=(name,))
 
 
 async def save(context: ToolContext, path: str, content: bytes) -> str:
@@ -74,14 +71,14 @@ async def save(context: ToolContext, path: str, content: bytes) -> str:
     return await on_disk(context, work)
 
 
-def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None) -> str:
+def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None, most_chars: int) -> str:
     page: list[str] = []
     size = number = 0
     for number, row in rows:
         if number < offset:
             continue
         size += len(row)
-        if len(page) == limit or size > PAGE_CHARS:
+        if len(page) == limit or (page and size > most_chars):
             return f"{''.join(page)}\n[More follows: offset={number}]"
         page.append(row)
     if not page and offset > 1:

@@ -21,10 +21,15 @@ class Folders:
     read_only: tuple[Path, ...] = ()
 
 
-def folders_for(config: Config, agent: AgentSettings, audience: str, session_key: str) -> Folders:
-    private = config.state_dir / AUDIENCES / folder_name(audience) / folder_name(agent.id)
+def folders_for(
+    config: Config, agent: AgentSettings, audience: str, session_key: str, workspace_of: str | None = None
+) -> Folders:
+    """`workspace_of` is the agent in whose workspace a child works."""
+    ours = config.state_dir / AUDIENCES / folder_name(audience)
+    private = ours / folder_name(agent.id)
+    host = agent if agent.workspace else config.agent_by_id.get(workspace_of or "", agent)
     return Folders(
-        workspace=agent.workspace or private / "workspace",
+        workspace=host.workspace or ours / folder_name(host.id) / "workspace",
         memory=private / "memory",
         scratch=private / "scratch" / folder_name(session_key),
         state_dir=config.state_dir,

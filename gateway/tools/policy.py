@@ -7,7 +7,6 @@ from typing import Literal
 
 from gateway.config import ToolSettings
 from gateway.routing import Role
-from gateway.tools.registry import TOOLS
 from gateway.tools.tool import Tool
 
 
@@ -34,9 +33,9 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
     return Verdict("allow", "it is in tools.allow")
 
 
-def permitted_names(tools: ToolSettings, role: Role, in_group: bool) -> list[str]:
-    """The tools that are not denied, those that need approval included."""
-    return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group).action != "deny"]
+def without_narrowing(layer: ToolSettings) -> ToolSettings:
+    """What `subagents.grant` leaves of a parent's policy."""
+    return ToolSettings(ask=layer.ask, owner_only=layer.owner_only)
 
 
 def _covers(patterns: Iterable[str], tool: Tool) -> bool:

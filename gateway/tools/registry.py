@@ -1,8 +1,21 @@
 """Every tool there is, in the order that models see them."""
 
-from gateway.tools import files, search
+from gateway.config import ToolSettings
+from gateway.routing import Role
+from gateway.tools import children, files, search, sessions
+from gateway.tools.policy import decide
 from gateway.tools.tool import Tool
 
 TOOLS: dict[str, Tool] = {
-    tool.name: tool for tool in (files.read, files.write, files.edit, search.list_files, search.grep)
+    tool.name: tool
+    for tool in (
+        *(files.read, files.write, files.edit, search.list_files, search.grep),
+        *(children.sessions_spawn, children.agent_spawn, children.session_manage, children.agents_list),
+        *(sessions.sessions_send, sessions.sessions_list, sessions.sessions_history, sessions.session_status),
+    )
 }
+
+
+def permitted_names(tools: ToolSettings, role: Role, in_group: bool) -> list[str]:
+    """The tools that are not denied, those that need approval included."""
+    return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group).action != "deny"]

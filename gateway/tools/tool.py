@@ -2,12 +2,13 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema, from_json
@@ -15,7 +16,43 @@ from pydantic_core import ErrorDetails, core_schema, from_json
 from gateway.agent.entries import ToolSchema
 from gateway.tools.folders import Folders
 
-ToolFunction = Callable[..., Awaitable[str]]
+if TYPE_CHECKING:
+    from gateway.sessions.caller import Caller
+    from gateway.store.database import Db
+
+
+@dataclass(frozen=True)
+class Output:
+    """A result that says which files it touched, by the paths that the tools take."""
+
+    text: str
+    files_read: tuple[str, ...] = ()
+    files_written: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Parks the run. The call is answered when all of `ids` are settled, or the time is up."""
+
+    kind: str
+    ids: tuple[str, ...]
+    seconds: float
+
+
+Effect = Callable[["Db"], str | Output | Wait]
+"""A change to the store. It is made in the transaction that stores its result, so it happens exactly once."""
+ToolFunction = Callable[..., Awaitable[str | Output | Effect]]
+
+
+PAGE_CHARS = 15_000
+
+
+def listed(given: object) -> object:
+    """For a list, models often give its one item."""
+    return [given] if isinstance(given, str) else given
+
+
+Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class ToolError(Exception):
@@ -27,11 +64,31 @@ class ToolContext:
     """What the calls of one run share."""
 
     folders: Folders
-    changed_files: set[str] = field(default_factory=set, kw_only=True)
-    """What the run has written, by the paths that the tools take."""
+    caller: "Caller" = field(init=False)
+    """Set for a run, before its first call. The file tools do without it."""
+    page_chars: int = field(default=PAGE_CHARS, kw_only=True)
+    """The most that one result holds. It is less in a small window."""
     redact: Callable[[str], str] = field(default=str, kw_only=True)
     """Set by the toolbox. A tool that cuts text redacts it first, or half a secret would get through."""
     file_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
+
+
+class Arguments(BaseModel):
+    # The arguments of a call, or an object among them. A docstring here would go into every schema.
+
+    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_models_write_them(cls, given: Any) -> Any:
+        """Null means left out, and `timeout` is what models remember from other gateways."""
+        if not isinstance(given, dict):
+            return given
+        fields = cls.model_fields
+        optional = {key for name, info in fields.items() if not info.is_required() for key in (name, info.alias)}
+        timeout = next((name for name in fields if name.endswith("timeout_seconds")), "timeout")
+        given = {timeout if key == "timeout" else key: value for key, value in given.items()}
+        return {key: value for key, value in given.items() if value is not None or key not in optional}
 
 
 @dataclass(frozen=True)
@@ -45,6 +102,7 @@ class Tool:
     @cached_property
     def schema(self) -> ToolSchema:
         parameters = self._arguments.model_json_schema(schema_generator=_CompactSchema)
+        parameters = _inlined(parameters, parameters.pop("$defs", {}))
         description = " ".join((self.function.__doc__ or "").split())
         return ToolSchema(name=self.name, description=description, parameters=parameters)
 
@@ -56,11 +114,8 @@ class Tool:
             raise self._malformed(f"the arguments are not valid JSON ({error})") from None
         if not isinstance(given, dict | None):
             raise self._malformed("the arguments must be a JSON object")
-        fields = self._arguments.model_fields
-        optional = {key for name, info in fields.items() if not info.is_required() for key in (name, info.alias)}
-        given = {key: value for key, value in (given or {}).items() if value is not None or key not in optional}
         try:
-            return dict(self._arguments.model_validate(given))
+            return dict(self._arguments.model_validate(given or {}))
         except ValidationError as error:
             raise self._malformed("; ".join(map(_describe, error.errors()))) from None
 
@@ -70,8 +125,7 @@ class Tool:
         fields: dict[str, Any] = {
             each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
         }
-        config = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True)
-        return create_model(self.name, __config__=config, **fields)
+        return create_model(self.name, __base__=Arguments, **fields)
 
     def _malformed(self, problem: str) -> ToolError:
         fields = self._arguments.model_fields.values()
@@ -79,9 +133,22 @@ class Tool:
         return ToolError(f"Malformed call: {problem}. Use {self.name}({usage}).")
 
 
+def as_json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
 def tool(*, group: str, repeatable: bool = False, name: str | None = None) -> Callable[[ToolFunction], Tool]:
     """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
     return lambda function: Tool(name or function.__name__, group, repeatable, function)
+
+
+def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
+    """Some providers refuse references."""
+    if not isinstance(schema, dict):
+        return schema
+    if "$ref" in schema:
+        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
+    return {key: _inlined(value, definitions) for key, value in schema.items()}
 
 
 def _describe(error: ErrorDetails) -> str:

@@ -2,26 +2,29 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from gateway.agent.entries import ToolCall, ToolResult, ToolSchema
 from gateway.config import ToolSettings
 from gateway.routing import Role
-from gateway.tools.files import PAGE_CHARS, save
+from gateway.store.database import Db
+from gateway.tools.files import save
 from gateway.tools.policy import Verdict, decide
 from gateway.tools.registry import TOOLS
-from gateway.tools.tool import ToolContext, ToolError
+from gateway.tools.tool import Effect, Output, Tool, ToolContext, ToolError, Wait
 
 log = logging.getLogger(__name__)
 
-MAX_RESULT_CHARS = PAGE_CHARS + 1_000
+Deferred = Callable[[Db], ToolResult | Wait]
+"""A call whose effect is still to be made, in the transaction that stores its result."""
+
+_FOOTER_CHARS = 1_000
 """A page of `read` and its footer always fit, so reading saved output never saves it again."""
-_HEAD_CHARS = 8_000
-_TAIL_CHARS = 2_000
 
 
 class Toolbox:
-    """The tools of one run."""
+    """The tools of one run. `withheld` names those that make no sense in it, each with the reason."""
 
     def __init__(
         self,
@@ -30,54 +33,75 @@ class Toolbox:
         in_group: bool,
         context: ToolContext,
         redact: Callable[[str], str],
+        withheld: Mapping[str, str] | None = None,
     ) -> None:
         self._layers = tuple(layers)
         self._role = role
         self._in_group = in_group
         self._context = context
+        self._withheld = withheld or {}
         context.redact = redact
 
     def schemas(self) -> tuple[ToolSchema, ...]:
         # A group's members share one prompt cache, so all of them are offered what the owner is.
         role: Role = "owner" if self._in_group else self._role
-        return tuple(
-            tool.schema for tool in TOOLS.values() if decide(tool, self._layers, role, self._in_group).action != "deny"
-        )
+        return tuple(tool.schema for tool in TOOLS.values() if self._verdict(tool, role).action != "deny")
 
-    def verdicts(self) -> dict[str, Verdict]:
-        return {name: decide(tool, self._layers, self._role, self._in_group) for name, tool in TOOLS.items()}
+    def _verdict(self, tool: Tool, role: Role) -> Verdict:
+        if reason := self._withheld.get(tool.name):
+            return Verdict("deny", reason)
+        return decide(tool, self._layers, role, self._in_group)
 
     def repeatable(self, name: str) -> bool:
         """A call to an unknown tool has done nothing, so it is safe to repeat too."""
         return name not in TOOLS or TOOLS[name].repeatable
 
-    async def call(self, call: ToolCall) -> ToolResult:
+    async def call(self, call: ToolCall) -> ToolResult | Deferred:
         """Raises nothing but cancellation: whatever goes wrong is a result that the model can act on."""
-        is_error = True
         try:
-            output, is_error = await self._run(call), False
-        except ToolError as error:
-            output = str(error)
+            output = await self._run(call)
+            if callable(output):
+                return partial(self._apply, call, output)
+            result = self._result(call, output)
         except Exception as error:
-            log.exception("The tool %s crashed", call.name)
-            output = f"{call.name} failed unexpectedly ({type(error).__name__}). The gateway's log has the details."
-        # File names can hold lone surrogates, which neither the store nor a provider accepts.
-        output = self._context.redact(output).encode(errors="replace").decode() or "(no output)"
-        if len(output) > MAX_RESULT_CHARS:
-            output = await self._cut(output)
-        return ToolResult(call_id=call.id, name=call.name, content=output, is_error=is_error)
+            result = self._failure(call, error)
+        if len(result.content) > self._context.page_chars + _FOOTER_CHARS:
+            return result.model_copy(update={"content": await self._cut(result.content)})
+        return result
 
-    async def _run(self, call: ToolCall) -> str:
+    async def _run(self, call: ToolCall) -> str | Output | Effect:
         tool = TOOLS.get(call.name)
         if tool is None:
             offered = ", ".join(schema.name for schema in self.schemas()) or "none"
             raise ToolError(f"Unknown tool {call.name!r}. Available tools: {offered}.")
-        verdict = decide(tool, self._layers, self._role, self._in_group)
+        verdict = self._verdict(tool, self._role)
         if verdict.action == "deny":
             raise ToolError(f"Refused: {tool.name} is not allowed here, as {verdict.reason}.")
         if verdict.action == "ask":
             raise ToolError(f"Refused: {tool.name} needs approval, as {verdict.reason}. Approvals are not available.")
         return await tool.function(self._context, **tool.parse(call.arguments))
+
+    def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:
+        try:
+            with db.begin_nested():
+                output = effect(db)
+        except Exception as error:
+            return self._failure(call, error)
+        return output if isinstance(output, Wait) else self._result(call, output)
+
+    def _result(self, call: ToolCall, output: str | Output, *, is_error: bool = False) -> ToolResult:
+        output = Output(output) if isinstance(output, str) else output
+        # File names can hold lone surrogates, which neither the store nor a provider accepts.
+        text = self._context.redact(output.text).encode(errors="replace").decode() or "(no output)"
+        facts = {name: value for name, value in vars(output).items() if name != "text"}
+        return ToolResult(call_id=call.id, name=call.name, content=text, is_error=is_error, **facts)
+
+    def _failure(self, call: ToolCall, error: Exception) -> ToolResult:
+        if isinstance(error, ToolError):
+            return self._result(call, str(error), is_error=True)
+        log.error("The tool %s crashed", call.name, exc_info=error)
+        text = f"{call.name} failed unexpectedly ({type(error).__name__}). The gateway's log has the details."
+        return self._result(call, text, is_error=True)
 
     async def _cut(self, output: str) -> str:
         # Named by its content, so a repeated call gives the same result and counts as a repeat.
@@ -89,5 +113,6 @@ class Toolbox:
         except Exception as error:
             log.warning("Long tool output could not be saved: %s", error)
             rest = "The whole output could not be saved"
-        left_out = len(output) - _HEAD_CHARS - _TAIL_CHARS
-        return f"{output[:_HEAD_CHARS]}\n[{left_out} characters cut. {rest}]\n{output[-_TAIL_CHARS:]}"
+        tail = self._context.page_chars * 2 // 15
+        head = 4 * tail
+        return f"{output[:head]}\n[{len(output) - head - tail} characters cut. {rest}]\n{output[-tail:]}"

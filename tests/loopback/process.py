@@ -8,6 +8,7 @@ import socket
 import sqlite3
 import sys
 from contextlib import closing
+from copy import deepcopy
 from pathlib import Path
 
 import aiohttp
@@ -37,7 +38,7 @@ class Baton:
             "timezone": "Europe/Berlin",
             "channels": {platform.name: platform.settings() | (channel or {}) for platform in platforms},
             "models": {"fake": self.model.settings()} | more.pop("models", {}),
-            "agents": {"defaults": {"model": "fake"} | (defaults or {}), "list": agents or [{"id": "main"}]},
+            "agents": {"defaults": {"model": "fake"} | (defaults or {}), "list": deepcopy(agents or [{"id": "main"}])},
             "web": {"enabled": False},
         } | more
         if owner is not None:
@@ -70,11 +71,16 @@ class Baton:
         await self.kill()
         await self.start()
 
-    async def cli(self, *arguments, status=0):
+    async def piped(self, *lines):
+        """Several messages through one `baton chat`."""
+        return await self.cli("chat", stdin="\n".join(lines).encode())
+
+    async def cli(self, *arguments, status=0, stdin=b""):
         """Run a command, check its exit status, and return what it printed."""
-        process = await self.spawn(*arguments, stdout=asyncio.subprocess.PIPE, stderr=asyncio.subprocess.STDOUT)
+        pipe = asyncio.subprocess.PIPE
+        process = await self.spawn(*arguments, stdin=pipe, stdout=pipe, stderr=asyncio.subprocess.STDOUT)
         try:
-            output = (await asyncio.wait_for(process.communicate(), 90))[0].decode()
+            output = (await asyncio.wait_for(process.communicate(stdin), 90))[0].decode()
         finally:
             if process.returncode is None:
                 process.kill()
@@ -99,12 +105,10 @@ class Baton:
         with closing(sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30)) as db, db:
             return db.execute(sql, values).fetchall()
 
-    async def settled(self, timeout=40):
+    async def settled(self, timeout=40, outbox_only=False):
         """Wait until no work and no message is left, so that a test can say what did not happen."""
-        left = (
-            "select source_id from inbox where state != 'done' "
-            "union all select delivery_id from outbox where state = 'pending'"
-        )
+        left = "select delivery_id from outbox where state = 'pending'"
+        left += "" if outbox_only else " union all select source_id from inbox where state != 'done'"
         await eventually(lambda: not self.query(left), timeout, lambda: f"{self.query(left)}; the log: {self.log}")
 
     async def arrived(self, count):

@@ -1,5 +1,11 @@
 """Pieces for the scripted model, and for talking to the bot."""
 
+import asyncio
+import json
+import re
+from itertools import takewhile
+
+from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 
 OPEN = {"dmPolicy": "open", "groupPolicy": "open"}
@@ -16,7 +22,7 @@ def echo(seen):
 def hold_until(event, reply):
     async def script(seen):
         await event.wait()
-        return reply(seen)
+        return reply(seen) if callable(reply) else reply
 
     return script
 
@@ -39,3 +45,44 @@ async def next_reply(platform, place, send):
     await send
     await eventually(lambda: len(platform.messages(place)) > before, what="a reply")
     return platform.texts(place)[before]
+
+
+def call(name, **arguments):
+    return Say(calls=[Call(name, arguments)])
+
+
+def agent_of(seen):
+    return re.match(r"You are ([\w-]+)", seen.system)[1]
+
+
+def is_child(seen):
+    return "one task for another agent" in seen.system
+
+
+def last_result(seen):
+    return json.loads(seen.results[-1])
+
+
+def steps(*plan):
+    """One answer for each step of a run. Each is an answer, or a function that makes one from the request."""
+
+    def script(seen):
+        replies = takewhile(lambda message: message.role != "user", reversed(seen.messages))
+        step = plan[min(sum(message.role == "assistant" for message in replies), len(plan) - 1)]
+        return step(seen) if callable(step) else step
+
+    return script
+
+
+def by_words(scripts):
+    """The first script whose words are in the latest message answers; "" matches every message."""
+
+    def script(seen):
+        chosen = next(script for words, script in scripts.items() if words in seen.last_user)
+        return chosen(seen) if callable(chosen) else chosen
+
+    return script
+
+
+def never(_seen):
+    return asyncio.Event().wait()

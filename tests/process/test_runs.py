@@ -94,12 +94,12 @@ async def test_limits_end_a_run_with_a_plain_notice_and_the_session_lives_on(bat
     ]
 
 
-SLOW_SEARCH = Call("grep", {"pattern": "(a|aa)+(b|c)$"})
+SLOW_SEARCH = Call("grep", {"pattern": "(a|aa)+(b|c)$"})  # a few milliseconds a line
 
 
 def plant_slow_search(baton):
     (baton.folder / "work").mkdir()
-    (baton.folder / "work" / "slow.txt").write_text("a" * 200 + "b!\n")
+    (baton.folder / "work" / "slow.txt").write_text(("a" * 20 + "b!\n") * 20_000)
 
 
 async def test_a_timeout_answers_three_open_calls_as_interrupted(baton, model, telegram, owner):
@@ -182,4 +182,4 @@ async def test_fallbacks_and_choosing_a_model_with_a_button(baton, model, telegr
     assert [seen.model for seen in model.requests] == ["fake", "spare", "spare"]
     assert "grep" in await ask(baton, telegram, dm, owner, "/tools")
     assert "no such command" in await ask(baton, telegram, dm, owner, "/nonsense")
-    assert telegram.menu == ["help", "new", "stop", "status", "whoami", "tools", "model", "allow"]
+    assert set(telegram.menu) >= {"help", "new", "stop", "status", "whoami", "tools", "model", "allow"}

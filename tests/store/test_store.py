@@ -6,6 +6,7 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
+import gateway.app  # noqa: F401 - it imports every table
 from channels.types import Address
 from gateway.agent.entries import UserMessage
 from gateway.store import inbox, outbox, transcript
@@ -27,7 +28,8 @@ def session_in(db):
 
 def test_the_migrations_build_exactly_the_tables(store):
     with store.transaction() as db:
-        assert compare_metadata(MigrationContext.configure(db.connection()), SQLModel.metadata) == []
+        ours = {"include_name": lambda name, *_: not (name or "").startswith("search_")}  # those are plain SQL
+        assert compare_metadata(MigrationContext.configure(db.connection(), opts=ours), SQLModel.metadata) == []
         assert ScriptDirectory.from_config(alembic_config(db.connection())).get_heads() == known_revisions()[-1:]
 
 

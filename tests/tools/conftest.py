@@ -25,11 +25,14 @@ class Session:
             hidden=(home / "agents.yaml", home / ".env"),
             read_only=(home / "prompts" / "main.md",),
         )
+        self.written = []
         self.context = ToolContext(self.folders)
         self.toolbox = Toolbox(layers or [ToolSettings()], role, in_group, self.context, Redactor([self.secret]))
 
     async def call(self, name, **arguments):
-        return await self.toolbox.call(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
+        result = await self.toolbox.call(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
+        self.written += result.files_written
+        return result
 
     async def ok(self, name, **arguments):
         result = await self.call(name, **arguments)

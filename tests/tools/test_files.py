@@ -52,7 +52,7 @@ async def test_an_unclear_edit_changes_nothing(session, put, old, problem):
     path = put("a", "aaa")
     assert problem in await session.error("edit", path="a", old=old, new="new")
     assert path.read_text() == "aaa"
-    assert session.context.changed_files == set()
+    assert session.written == []
 
 
 async def test_offset_and_limit(session, put):
@@ -112,7 +112,7 @@ async def test_a_write_swaps_the_file_whole_and_keeps_its_mode(session, put, hom
         assert opened_before.read() == "old"
     assert (path.read_text(), path.stat().st_mode & 0o777) == ("new", 0o750)
     assert os.listdir(home) == ["run.sh"]
-    assert session.context.changed_files == {"run.sh"}
+    assert set(session.written) == {"run.sh"}
     path.chmod(0o444)
     assert "read-only" in await session.error("write", path="run.sh", content="")
 

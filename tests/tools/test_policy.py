@@ -3,8 +3,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.config import ToolSettings
-from gateway.tools.policy import decide, permitted_names
-from gateway.tools.registry import TOOLS
+from gateway.tools.policy import decide
+from gateway.tools.registry import TOOLS, permitted_names
 
 EVERY = set(TOOLS)
 FS = {"read", "write", "edit", "list", "grep"}

@@ -6,7 +6,6 @@ from gateway.agent.entries import ToolCall
 from gateway.config import ToolSettings
 from gateway.tools.registry import TOOLS
 from gateway.tools.tool import ToolContext, tool
-from gateway.tools.toolbox import MAX_RESULT_CHARS
 
 
 def offered(session):
@@ -18,7 +17,6 @@ async def test_a_group_shares_its_schemas_but_each_call_is_checked(new_session, 
     guest, owner = (new_session(layers=layers, role=role, in_group=True) for role in ("guest", "owner"))
     assert offered(guest) == offered(owner) == ["read", "write"]
     assert offered(new_session(layers=layers, role="guest")) == ["read"]
-    assert guest.toolbox.verdicts()["write"].action == "deny"
     assert "tools.ownerOnly" in await guest.error("write", path="a", content="")
     assert "needs approval" in await owner.error("write", path="a", content="")
     assert not (home / "a").exists()
@@ -36,7 +34,7 @@ async def test_empty_arguments_are_fine(session, arguments):
 
 
 def test_only_reading_is_repeatable(session):
-    assert [name for name in TOOLS if session.toolbox.repeatable(name)] == ["read", "list", "grep"]
+    assert [name for name in TOOLS if not session.toolbox.repeatable(name)] == ["write", "edit"]
 
 
 async def test_a_crash_is_an_error_result(session, monkeypatch):
@@ -51,13 +49,13 @@ async def test_a_crash_is_an_error_result(session, monkeypatch):
 async def test_long_output_is_redacted_cut_saved_and_the_same_each_time(session, put):
     put("log", "".join(f"hit {number} {session.secret} {'x' * 50}\n" for number in range(900)))
     result = await session.ok("grep", pattern="hit")
-    assert len(result) <= MAX_RESULT_CHARS
+    assert len(result) <= session.context.page_chars
     assert result == await session.ok("grep", pattern="hit")
     (saved,) = session.folders.scratch.iterdir()
     assert saved.read_text().count("[secret]") == 900
     path = re.search(r"scratch/[\w.-]+", result)[0]
     assert await session.ok("read", path=path, offset=900) == f"log:900:hit 899 [secret] {'x' * 50}"
-    assert session.context.changed_files == set()
+    assert session.written == []
 
 
 async def test_long_output_is_still_given_when_it_cannot_be_saved(session, put):

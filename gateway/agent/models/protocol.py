@@ -18,6 +18,8 @@ class Request:
     messages: Sequence[Message]
     tools: Sequence[ToolSchema] = ()
     max_output_tokens: int | None = None
+    known_tokens: int | None = None
+    """Its size, where earlier calls tell it better than an estimate."""
 
 
 @dataclass(frozen=True)

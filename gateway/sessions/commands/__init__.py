@@ -2,7 +2,7 @@
 
 from channels.commands import parse_command
 from channels.types import MenuItem
-from gateway.sessions.commands import control, report
+from gateway.sessions.commands import control, report, work
 from gateway.sessions.commands.command import Answer, Asked, ChatCommand
 from gateway.sessions.commands.control import chosen_model
 from gateway.sessions.services import Services
@@ -26,8 +26,12 @@ _HELP = ChatCommand("help", "List the commands", _help)
 _LISTED = (
     _HELP,
     ChatCommand("new", "Start a fresh conversation", control.new, who="owner in groups", queued=True),
-    ChatCommand("stop", "Stop the work in progress", control.stop),
+    ChatCommand("stop", "Stop the work in progress", work.stop),
     ChatCommand("status", "Show the agent, session, model, context and cost", report.status),
+    ChatCommand("tasks", "Show the tree of running work", work.list_tasks),
+    ChatCommand("usage", "Show tokens and cost", report.spent, "[DAYS]"),
+    ChatCommand("agents", "List the agents and their record", work.agents),
+    ChatCommand("rate", "Rate the last result of a child", work.rate, "1-5"),
     ChatCommand("whoami", "Show your id, your role and this chat's id", report.whoami),
     ChatCommand("tools", "List the agent's tools", report.tools),
     ChatCommand("model", "Show or change this chat's model", control.model, "[NAME]", who="owner", queued=True),

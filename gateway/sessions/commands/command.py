@@ -32,6 +32,11 @@ class Asked:
     def agent(self) -> AgentSettings:
         return self.config.agent_by_id[self.session.agent_id]
 
+    @property
+    def audience_shown(self) -> str | None:
+        """Whose work and spend a command shows. In the owner's DM it is everybody's."""
+        return None if self.session.audience == "owner" else self.session.audience
+
     def spell(self, name: str, arguments: str = "") -> str:
         return spell(self.config, self.row.channel, name, arguments)
 

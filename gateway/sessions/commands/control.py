@@ -4,10 +4,8 @@ import re
 from difflib import get_close_matches
 
 from channels.types import Button
-from gateway.config import Config
-from gateway.sessions import runs
 from gateway.sessions.commands.command import Answer, Asked
-from gateway.store import access, inbox
+from gateway.store import access
 from gateway.store.database import Db, hint
 from gateway.store.tables import GrantRow, SessionRow, new_id
 
@@ -21,36 +19,6 @@ def new(asked: Asked) -> str:
     return "Started a fresh conversation."
 
 
-def stop(asked: Asked) -> str:
-    db, me = asked.db, asked.row
-    stopped = dropped = 0
-    others_work = False
-    for key in _sessions_to_stop(asked):
-        for row in inbox.in_state(db, key, "pending"):
-            if row.kind == "message" and (row.sender == me.sender or not me.in_group):
-                row.state = "done"
-                dropped += 1
-        run = inbox.live_run(db, key)
-        if run and (run.sender == me.sender or (me.role != "guest" and key == asked.session.key)):
-            runs.cancel(db, run)
-            stopped += 1
-        elif run:
-            others_work = True
-    if dropped:
-        return f"Stopped, and dropped {dropped} waiting {'message' if dropped == 1 else 'messages'} of yours."
-    if stopped:
-        return "Stopped."
-    return "Somebody else started what is running, so I left it alone." if others_work else "Nothing is running."
-
-
-def _sessions_to_stop(asked: Asked) -> list[str]:
-    """From outside a group's threads, a person's own work in them counts too: Slack answers in threads."""
-    row = asked.row
-    if row.in_group and row.thread is None and not inbox.is_busy(asked.db, row.session_key):
-        return inbox.sessions_with_work(asked.db, row.channel, row.chat)
-    return [row.session_key]
-
-
 def chosen_model(db: Db, session: SessionRow) -> str | None:
     """A thread follows its group's choice until it makes its own."""
     if session.model or session.kind != "group":
@@ -59,13 +27,8 @@ def chosen_model(db: Db, session: SessionRow) -> str | None:
     return group.model if group else None
 
 
-def named_models(config: Config) -> list[str]:
-    used = (name for agent in config.agent_by_id.values() for name in (agent.model, *agent.fallbacks))
-    return list(dict.fromkeys([*config.models, *used]))
-
-
 def model(asked: Asked) -> str | Answer:
-    name, known = asked.arguments, named_models(asked.config)
+    name, known = asked.arguments, asked.config.named_models
     if not name:
         current = chosen_model(asked.db, asked.session) or asked.agent.model
         choices = [Button(other, f"/model {other}") for other in known if other != current]

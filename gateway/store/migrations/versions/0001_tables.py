@@ -31,6 +31,37 @@ def upgrade() -> None:
     )
     op.create_index("ix_arrival_sender", "arrival", ["sender", "sent_at"])
     op.create_table(
+        "batch",
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("trigger_id", sa.String(), nullable=False),
+        sa.Column("ceiling", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.String()),
+        sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
+        sa.Column("parent_run_id", sa.String(), nullable=False),
+        sa.Column("delivered", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True)),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("mode", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_batch_open", "batch", ["delivered", "session_key"])
+    op.create_index("ix_batch_parent_run_id", "batch", ["parent_run_id"])
+    op.create_table(
         "channel_state",
         sa.Column("channel", sa.String(), nullable=False),
         sa.Column("key", sa.String(), nullable=False),
@@ -68,6 +99,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_entry_conversation", "entry", ["session_id", "id"])
+    op.create_index("ix_entry_kind", "entry", ["session_id", "kind", "id"])
     op.create_index("ix_entry_run_id", "entry", ["run_id"])
     op.create_index("ix_entry_session_key", "entry", ["session_key"])
     op.create_table(
@@ -83,12 +115,21 @@ def upgrade() -> None:
         sa.Column("ceiling", sa.Text(), nullable=False),
         sa.Column("message_id", sa.String()),
         sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("source_id", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("run_id", sa.String()),
+        sa.Column("footer", sa.Text(), nullable=False),
+        sa.Column("fallback", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("source_id"),
@@ -113,10 +154,16 @@ def upgrade() -> None:
         sa.Column("cache_write_tokens", sa.Integer(), nullable=False),
         sa.Column("cost", sa.Float()),
         sa.Column("estimated", sa.Boolean(), nullable=False),
+        sa.Column("held_tokens", sa.Integer(), nullable=False),
+        sa.Column("held_cost", sa.Float(), nullable=False),
+        sa.Column("day", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("id"),
     )
+    op.create_index("ix_model_call_day", "model_call", ["day"])
+    op.create_index("ix_model_call_run_id", "model_call", ["run_id"])
     op.create_index("ix_model_call_session_key", "model_call", ["session_key"])
+    op.create_index("ix_model_call_trigger_id", "model_call", ["trigger_id"])
     op.create_table(
         "outbox",
         sa.Column("channel", sa.String(), nullable=False),
@@ -171,9 +218,17 @@ def upgrade() -> None:
         sa.Column("ceiling", sa.Text(), nullable=False),
         sa.Column("message_id", sa.String()),
         sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
+        sa.Column("wake_at", sa.DateTime(timezone=True)),
         sa.Column("outcome", sa.String()),
         sa.Column("steps", sa.Integer(), nullable=False),
         sa.Column("seconds", sa.Float(), nullable=False),
@@ -193,8 +248,80 @@ def upgrade() -> None:
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("model", sa.String()),
         sa.Column("context_tokens", sa.Integer(), nullable=False),
+        sa.Column("channel", sa.String()),
+        sa.Column("parent_key", sa.String()),
+        sa.Column("depth", sa.Integer(), nullable=False),
+        sa.Column("depth_limit", sa.Integer()),
+        sa.Column("workspace_of", sa.String()),
+        sa.Column("archive_at", sa.DateTime(timezone=True)),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
         sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("ix_session_audience", "session", ["audience"])
+    op.create_index("ix_session_parent_key", "session", ["parent_key"])
+    op.create_table(
+        "task",
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("trigger_id", sa.String(), nullable=False),
+        sa.Column("ceiling", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.String()),
+        sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
+        sa.Column("parent_run_id", sa.String(), nullable=False),
+        sa.Column("delivered", sa.Boolean(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("started_at", sa.DateTime(timezone=True)),
+        sa.Column("ended_at", sa.DateTime(timezone=True)),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("batch_id", sa.String()),
+        sa.Column("child_key", sa.String(), nullable=False),
+        sa.Column("child_ceiling", sa.Text(), nullable=False),
+        sa.Column("agent_id", sa.String(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("task_type", sa.Text(), nullable=False),
+        sa.Column("child_timeout", sa.Float()),
+        sa.Column("files", sa.Text(), nullable=False),
+        sa.Column("turns", sa.Integer(), nullable=False),
+        sa.Column("outcome", sa.String()),
+        sa.Column("result", sa.Text(), nullable=False),
+        sa.Column("tokens", sa.Integer(), nullable=False),
+        sa.Column("cost", sa.Float()),
+        sa.Column("files_written", sa.Text(), nullable=False),
+        sa.Column("rating", sa.Integer()),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_index("ix_task_batch_id", "task", ["batch_id"])
+    op.create_index("ix_task_child_key", "task", ["child_key"])
+    op.create_index("ix_task_parent", "task", ["session_key", "delivered"])
+    op.create_index("ix_task_parent_run_id", "task", ["parent_run_id"])
+    op.create_index("ix_task_state", "task", ["state"])
+    op.create_index("ix_task_type", "task", ["task_type", "ended_at"])
+    op.create_table(
+        "wait",
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("call_id", sa.String(), nullable=False),
+        sa.Column("tool", sa.String(), nullable=False),
+        sa.Column("kind", sa.String(), nullable=False),
+        sa.Column("ids", sa.Text(), nullable=False),
+        sa.Column("deadline", sa.DateTime(timezone=True)),
+        sa.PrimaryKeyConstraint("run_id", "call_id"),
+    )

@@ -1,0 +1,41 @@
+"""baton usage and baton agents"""
+
+from typing import Annotated
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, transaction
+
+
+def usage(
+    ctx: typer.Context,
+    by: Annotated[str | None, typer.Option(help="agent, model, person or day. Default: each in turn.")] = None,
+    days: Annotated[int, typer.Option(min=1, max=3660, help="How far back, counting today.")] = 7,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show tokens and cost by agent, model, person and day."""
+    from gateway.sessions import spending
+
+    if by not in (None, *spending.GROUPINGS):
+        fail(f"--by takes {', '.join(spending.GROUPINGS)}.")
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        rows = [
+            {"by": grouping, "name": name, "calls": spend.calls, "tokens": spend.tokens}
+            | {"cachedTokens": spend.cached_tokens, "cost": spend.cost, "unpricedCalls": spend.unpriced_calls}
+            for grouping, totals in spending.by_grouping(db, config, days).items()
+            for name, spend in totals
+            if by in (None, grouping)
+        ]
+    print_rows(config, rows, list(rows[0]) if rows else [], as_json, "No model calls in that time.")
+
+
+def agents(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show each agent's record as a child, by task type."""
+    from gateway.sessions.delegation.choice import metrics
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        rows = metrics(db, config, None)
+    print_rows(config, rows, list(rows[0]), as_json, "")

@@ -1,0 +1,92 @@
+"""Ending work. Its last entry, its inbox rows and whatever it tells anybody are one transaction."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gateway.agent.ending import Ending
+from gateway.config import Config
+from gateway.sessions import runs, worlds
+from gateway.sessions.delegation import settle, turns
+from gateway.store import inbox, outbox, tasks, transcript
+from gateway.store.database import Db, hint
+from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+from gateway.store.tasks import BatchRow, TaskRow
+
+log = logging.getLogger(__name__)
+
+
+def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
+    """End the run, unless somebody waits for its one result and more is still to come in."""
+    if ending.reply and not run.answers_chat and (settle.awaited_by(db, run) or runs.joining(db, run)):
+        runs.append(db, session, run, ending.reply)
+        db.add(WaitRow(run_id=run.id, call_id="", kind="children"))
+        settle.settle(db, config, session.key)
+    else:
+        end(db, config, session, run, ending)
+
+
+def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
+    rows = runs.close(db, session, run, ending)
+    if ending.outcome in ("error", "limit", "timeout"):
+        partial = runs.last_remark(transcript.of_run(db, run.id))
+        if partial and (ending.outcome != "error" or not run.answers_chat):
+            ending = replace(ending, text=f"{ending.text}\n\nWhere I had got to:\n\n{partial}")
+    if ending.outcome == "cancelled" or not (run.answers_chat or ending.went_well):
+        cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
+    elif not run.answers_chat:
+        cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
+    _report(db, config, run, run.id, ending, rows)
+    settle.settle(db, config, session.key)
+    log.info("%s: run %s ended %s", session.key, run.id, ending.outcome)
+
+
+def _report(db: Db, config: Config, work: Envelope, run_id: str, ending: Ending, rows: Sequence[InboxRow]) -> None:
+    if work.task_id:
+        turns.answered(db, config, tasks.get(db, work.task_id), ending)
+        settle.settle(db, config, tasks.get(db, work.task_id).session_key)
+    elif work.cause == "fold":
+        worlds.folded(db, config, work, ending)
+    else:
+        extras = [row.footer if ending.went_well else row.fallback for row in rows] if ending.text else []
+        outbox.post(db, runs.reply_id(run_id), work.address, "\n\n".join(filter(None, [ending.text, *extras])))
+
+
+def cancel_run(db: Db, config: Config, run: RunRow) -> None:
+    """Take the session from whoever is running it, so that nothing they still do is written."""
+    session = db.get_one(SessionRow, run.session_key)
+    session.epoch += 1
+    end(db, config, session, run, Ending("cancelled"))
+    hint(db, "interrupt", run.id)
+    hint(db, "session", session.key)
+
+
+def drop(db: Db, config: Config, row: InboxRow) -> None:
+    """Cancel a row that still waits."""
+    if row.cause == "results":
+        row.kind = "note"  # the work is done and paid for, so the agent gets to know of it
+        return
+    row.state = "done"
+    if row.run_id and db.get(RunRow, row.run_id) is None:
+        _report(db, config, row, row.run_id, Ending("cancelled"), ())
+
+
+def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
+    """End them and all their descendants. Their parent is not told: it is who asked, or it is ended too."""
+    doomed = list(doomed)
+    for task in doomed:
+        task.delivered = True
+        if task.state in ("held", "queued"):  # first, or ending one would start the next
+            turns.end(db, config, task, "cancelled", "")
+    for batch_id in {task.batch_id for task in doomed if task.batch_id}:
+        if all(task.delivered for task in tasks.of_batch(db, batch_id)):
+            settle.close_batch(db, db.get_one(BatchRow, batch_id))
+    for task in doomed:
+        if task.state == "running" and (run := db.get(RunRow, task.run_id)):
+            cancel_run(db, config, run)
+        elif task.state == "running":
+            for row in inbox.in_state(db, turns.holder(task), "pending"):
+                row.state = "done" if row.run_id == task.run_id else row.state
+            turns.end(db, config, task, "cancelled", "")
+    for key in {task.session_key for task in doomed}:
+        settle.settle(db, config, key)

@@ -1,0 +1,17 @@
+"""Reaching the owner when they have not written."""
+
+from channels.types import Address
+from gateway.config import TERMINAL, Config
+from gateway.store import access
+from gateway.store.database import Db
+from gateway.store.outbox import TO_PERSON
+
+
+def owners_dm(db: Db, config: Config) -> Address:
+    """On the first of their platforms that has a bot, or else in the terminal."""
+    for owner in (*config.owner, *access.owners(db)):
+        platform, _, user = owner.partition(":")
+        for name, channel in config.channels.items():
+            if channel.type == platform and channel.enabled:
+                return Address(name, TO_PERSON + user)
+    return Address(TERMINAL, "owner")

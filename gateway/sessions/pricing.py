@@ -1,0 +1,29 @@
+"""A money budget can only hold for models whose price is known."""
+
+from collections.abc import Iterator
+
+from gateway.agent.models.endpoint import resolve
+from gateway.agent.models.facts import look_up
+from gateway.config import AgentSettings, Config, Report
+
+
+def _money_settings(config: Config, index: int, agent: AgentSettings) -> Iterator[tuple[str | int, ...]]:
+    yield from (("budget", name) for name, usd in config.budget if usd is not None)
+    if agent.limits.usd_per_day is not None:
+        own = ("agents", "list", index, "limits", "usd_per_day")
+        yield own if own in config.lines else ("agents", "defaults", "limits", "usd_per_day")
+
+
+def unpriced_models(config: Config) -> Report:
+    """Blocks while it reads the price table, which it does only if there is such a budget."""
+    report, has_price = Report(config.path), {name: True for name, model in config.models.items() if model.price}
+    report.lines.update(config.lines)
+    for index, agent in enumerate(config.agents.list):
+        setting = next(_money_settings(config, index, agent), None)
+        for name in agent.models if setting else ():
+            if name not in has_price:
+                has_price[name] = look_up(resolve(name, config)).price is not None
+            if setting and not has_price[name]:
+                advice = "give it `price: {input: ..., output: ...}` under models, in USD per million tokens"
+                report.add(setting, f"the model '{name}' has no known price, so this budget could not hold; {advice}")
+    return report

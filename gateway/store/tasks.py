@@ -1,0 +1,114 @@
+"""Work that one session has handed to another."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import Index, String
+from sqlmodel import Field, col, select
+
+from gateway.agent.entries import Outcome
+from gateway.clock import now
+from gateway.config import ToolSettings
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, json_field, new_id
+
+GENERAL = "general"
+"""The type of a task that names none."""
+
+
+class Handed(Envelope):
+    """The envelope is the parent's, so the result finds its way back."""
+
+    parent_run_id: str = Field(index=True)
+    delivered: bool = False
+    """The parent has the result, or is not to get it."""
+    created_at: datetime = Field(default_factory=now)
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+
+    @property
+    def seconds(self) -> float:
+        return ((self.ended_at or now()) - self.started_at).total_seconds() if self.started_at else 0
+
+
+class BatchRow(Handed, table=True):
+    __tablename__ = "batch"
+    __table_args__ = (Index("ix_batch_open", "delivered", "session_key"),)
+
+    id: str = Field(default_factory=new_id, primary_key=True)
+    mode: Literal["parallel", "chain"] = Field(sa_type=String)
+
+
+class TaskRow(Handed, table=True):
+    __tablename__ = "task"
+    __table_args__ = (
+        Index("ix_task_parent", "session_key", "delivered"),
+        Index("ix_task_type", "task_type", "ended_at"),
+    )
+
+    number: int | None = Field(default=None, primary_key=True)
+    id: str = Field(unique=True)
+    """Also the id of its first run."""
+    run_id: str
+    """The run that has it now. A talk between two sessions goes through several."""
+    kind: Literal["spawn", "send"] = Field(sa_type=String)
+    state: Literal["held", "queued", "running", "ended"] = Field(default="queued", sa_type=String, index=True)
+    batch_id: str | None = Field(default=None, index=True)
+    child_key: str = Field(index=True)
+    child_ceiling: tuple[ToolSettings, ...] = json_field(tuple[ToolSettings, ...])
+    agent_id: str
+    label: str = Field(sa_type=AnyText)
+    text: str = Field(sa_type=AnyText)
+    task_type: str = Field(default=GENERAL, sa_type=AnyText)
+    child_timeout: float | None = None
+    files: tuple[str, ...] = json_field(tuple[str, ...], default=())
+    turns: int = 0
+    """The messages that it has put into sessions."""
+    outcome: Outcome | None = Field(default=None, sa_type=String)
+    result: str = Field(default="", sa_type=AnyText)
+    tokens: int = 0
+    cost: float | None = 0
+    files_written: tuple[str, ...] = json_field(tuple[str, ...], default=())
+    """These three take in its descendants'."""
+    rating: int | None = None
+
+    @property
+    def went_well(self) -> bool:
+        return self.outcome in ("ok", "silent")
+
+
+def where(db: Db, *conditions: Any) -> Sequence[TaskRow]:
+    return db.exec(select(TaskRow).where(*conditions).order_by(col(TaskRow.number))).all()
+
+
+def get(db: Db, task_id: str | None) -> TaskRow:
+    return db.exec(select(TaskRow).where(TaskRow.id == task_id)).one()
+
+
+def by_ids(db: Db, ids: Sequence[str]) -> Sequence[TaskRow]:
+    return where(db, col(TaskRow.id).in_(ids))
+
+
+def undelivered(db: Db, parent_key: str) -> Sequence[TaskRow]:
+    return where(db, TaskRow.session_key == parent_key, col(TaskRow.delivered).is_(False))
+
+
+def unfinished(db: Db, *conditions: Any) -> Sequence[TaskRow]:
+    return where(db, col(TaskRow.state).in_(("held", "queued", "running")), *conditions)
+
+
+def of_batch(db: Db, batch_id: str) -> Sequence[TaskRow]:
+    return where(db, TaskRow.batch_id == batch_id)
+
+
+def open_batches(db: Db, *conditions: Any) -> Sequence[BatchRow]:
+    query = select(BatchRow).where(col(BatchRow.delivered).is_(False), *conditions)
+    return db.exec(query.order_by(col(BatchRow.created_at))).all()
+
+
+def latest_finished(db: Db, limit: int, *conditions: Any) -> Sequence[TaskRow]:
+    """Spawned tasks that ran to an outcome of their own, the newest first."""
+    ran = (TaskRow.kind == "spawn", TaskRow.state == "ended", TaskRow.outcome != "cancelled")
+    return db.exec(select(TaskRow).where(*ran, *conditions).order_by(col(TaskRow.ended_at).desc()).limit(limit)).all()

@@ -1,0 +1,188 @@
+"""The tools that start children and look after them."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from sqlmodel import col, or_
+
+from gateway.clock import now
+from gateway.sessions import outcomes
+from gateway.sessions.caller import Caller
+from gateway.sessions.delegation import choice, circles, named_files, reports, settle, spawn, turns
+from gateway.sessions.delegation.spawn import Order
+from gateway.store import inbox
+from gateway.store import tasks as stored
+from gateway.store.database import Db
+from gateway.store.tables import SessionRow, new_id
+from gateway.store.tasks import BatchRow, TaskRow
+from gateway.tools.tool import Effect, Texts, ToolContext, ToolError, Wait, as_json, tool
+
+MOST_IN_BATCH = 50
+MOST_LISTED = 50
+WAIT_SECONDS = 600
+
+
+async def _prepare(caller: Caller, orders: Sequence[Order], *, in_turn: bool) -> None:
+    for place, order in enumerate(orders):
+        await named_files.check(caller, order.files, exist_yet=not (in_turn and place))
+    if any(order.agent_id == "auto" for order in orders):
+        await caller.services.models.prepare(caller.config.named_models)
+
+
+@tool(group="sessions", repeatable=True)
+async def sessions_spawn(
+    context: ToolContext,
+    task: str,
+    label: str | None = None,
+    agent_id: str | None = None,
+    model: str | None = None,
+    run_timeout_seconds: float | None = None,
+    task_type: str | None = None,
+    files: Texts = (),
+) -> Effect:
+    """Start a child that sees only task and files. Use it for work over about 2,000 tokens, or work that needs
+    isolation. Returns at once. In a chat the result is posted for you and does not wake you: to act on it, use
+    session_manage wait or an agent_spawn chain. agentId "auto" picks by taskType."""
+    caller = context.caller
+    order = Order(
+        task=task,
+        label=label,
+        agent_id=agent_id,
+        model=model,
+        run_timeout_seconds=run_timeout_seconds,
+        task_type=task_type,
+        files=files,
+    )
+    await _prepare(caller, [order], in_turn=False)
+
+    def effect(db: Db) -> str:
+        child = spawn.spawn(db, caller, order)
+        settle.settle(db, caller.config, caller.session.key)
+        return as_json({"status": "accepted"} | child)
+
+    return effect
+
+
+@tool(group="sessions", repeatable=True)
+async def agent_spawn(
+    context: ToolContext, tasks: list[Order], mode: Literal["parallel", "chain"] = "parallel", start: bool = True
+) -> Effect:
+    """Spawn a batch. Returns at once; you get one message with every result when it ends. In a chain,
+    {previous} in a task becomes the result before it, and a failed step stops the rest."""
+    caller = context.caller
+    if not 1 <= len(tasks) <= MOST_IN_BATCH:
+        raise ToolError(f"A batch has 1 to {MOST_IN_BATCH} tasks.")
+    await _prepare(caller, tasks, in_turn=mode == "chain")
+
+    def effect(db: Db) -> str:
+        started_at = now() if start else None
+        batch = BatchRow(**caller.run.envelope(), parent_run_id=caller.run.id, mode=mode, started_at=started_at)
+        db.add(batch)
+        children = [spawn.spawn(db, caller, order, batch) for order in tasks]
+        settle.settle(db, caller.config, caller.session.key)
+        return as_json({"status": "accepted" if start else "held", "batchId": batch.id, "tasks": children})
+
+    return effect
+
+
+@tool(group="sessions", repeatable=True)
+async def session_manage(
+    context: ToolContext,
+    action: Literal["start", "status", "wait", "collect", "steer", "cancel"],
+    ids: Texts = (),
+    message: str | None = None,
+    timeout_seconds: float = WAIT_SECONDS,
+) -> Effect:
+    """Act on your children: ids are batch ids, run ids or child keys (default: all open). start a held batch;
+    wait for results; collect those that are ready; steer a running child with message."""
+    caller = context.caller
+    if action == "steer" and not (ids and message and message.strip()):
+        raise ToolError("steer needs ids and message.")
+
+    def effect(db: Db) -> str | Wait:
+        chosen = _chosen(db, caller, action, ids)
+        unfinished = [task for task in chosen if task.state != "ended"]
+        if action in ("wait", "collect"):
+            if action == "wait" and unfinished and timeout_seconds > 0:
+                if any(task.state == "held" for task in unfinished):
+                    raise ToolError("That batch has not been started. Use action start first.")
+                circles.refuse_circle(db, caller.session.key, map(turns.holder, unfinished))
+                return Wait("tasks", tuple(task.id for task in chosen), timeout_seconds)
+            answer = reports.results(chosen, "running" if unfinished else "ok")
+            settle.hand_over(db, chosen)
+            return answer
+        if action == "start":
+            _start(db, caller, chosen)
+        elif action == "steer":
+            _steer(db, caller, unfinished, message or "")
+        elif action == "cancel":
+            outcomes.cancel_tasks(db, caller.config, unfinished)
+        return as_json({"status": "ok", "tasks": [reports.state(task) for task in chosen]})
+
+    return effect
+
+
+def _chosen(db: Db, caller: Caller, action: str, ids: Sequence[str]) -> list[TaskRow]:
+    mine, run = TaskRow.session_key == caller.session.key, caller.run
+    if not ids and action == "status":
+        listed = (task for task in stored.where(db, mine)[-MOST_LISTED:])
+        return [task for task in listed if not db.get_one(SessionRow, task.child_key).is_archived]
+    if not ids:
+        held = action == "start"
+        open_tasks = (task for task in stored.undelivered(db, caller.session.key) if run.may_change(task))
+        return [task for task in open_tasks if action == "cancel" or held == (task.state == "held")]
+    chosen: dict[str, TaskRow] = {}
+    for name in ids:
+        found = stored.where(
+            db, mine, or_(*(col(c) == name for c in (TaskRow.id, TaskRow.batch_id, TaskRow.child_key)))
+        )
+        if not found:
+            raise ToolError(f"You have no batch, run or child {name!r}. Use action status to list them.")
+        if name == found[0].child_key:
+            found = [task for task in found if task.state != "ended"] or found[-1:]
+        chosen |= {task.id: task for task in found}
+    if action != "status" and not all(map(run.may_change, chosen.values())):
+        raise ToolError("Refused: somebody else started that, and a guest may act only on their own work.")
+    return list(chosen.values())
+
+
+def _start(db: Db, caller: Caller, chosen: Sequence[TaskRow]) -> None:
+    batch_ids = {task.batch_id for task in chosen if task.batch_id and task.state == "held"}
+    if not batch_ids:
+        raise ToolError("No batch is waiting to be started.")
+    for batch_id in batch_ids:
+        batch = db.get_one(BatchRow, batch_id)
+        batch.started_at, batch.parent_run_id = now(), caller.run.id
+        for task in stored.unfinished(db, TaskRow.batch_id == batch_id):
+            task.state, task.parent_run_id = "queued", caller.run.id
+    settle.settle(db, caller.config, caller.session.key)
+
+
+def _steer(db: Db, caller: Caller, unfinished: Sequence[TaskRow], text: str) -> None:
+    if not unfinished:
+        raise ToolError("That work has ended. Use sessions_send to give a finished child more to do.")
+    for task in unfinished:
+        if not set(spawn.ceiling_for(caller, task.agent_id)) <= set(task.child_ceiling):
+            raise ToolError("Refused: that child has tools which this run may not pass on.")
+        if task.state == "running":
+            entry = turns.message(caller.config, task, text, caller.agent.id)
+            inbox.add(db, turns.row_for(db, task, f"steer:{new_id()}", entry))
+        else:
+            task.text += f"\n\n{text}"
+
+
+@tool(group="sessions", repeatable=True)
+async def agents_list(context: ToolContext) -> str:
+    """The agents you may spawn, with their specialties and record."""
+    caller = context.caller
+    audience = None if caller.session.audience == "owner" else caller.session.audience
+    record = await caller.services.store.read(choice.metrics, caller.config, audience)
+    return as_json(
+        [
+            {"id": agent.id, "description": agent.description, "model": agent.model}
+            | {"specializesIn": agent.specializes_in}
+            | {"record": [row for row in record if row["agentId"] == agent.id and row["tasks"]]}
+            for agent in spawn.allowed_agents(caller)
+            if spawn.open_to_sender(caller, agent)
+        ]
+    )

@@ -1,0 +1,173 @@
+"""The tools that look at other sessions and write to them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from gateway.agent import tokens
+from gateway.agent.entries import AssistantMessage, ToolResult, UserMessage
+from gateway.clock import now
+from gateway.config import ToolSettings
+from gateway.sessions import worlds
+from gateway.sessions.caller import Caller
+from gateway.sessions.delegation import circles, spawn, turns, visibility
+from gateway.store import inbox, tasks, transcript, usage
+from gateway.store.database import Db
+from gateway.store.tables import CallRow, EntryRow, SessionRow
+from gateway.store.tasks import TaskRow
+from gateway.tools.tool import Effect, ToolContext, ToolError, Wait, as_json, listed, tool
+
+Kinds = Annotated[
+    tuple[Literal["main", "direct", "group", "subagent", "world", "cron", "hook"], ...], BeforeValidator(listed)
+]
+SEND_SECONDS = 120
+MOST_ROWS = 200
+_PREVIEW_TOKENS = 100
+
+
+@tool(group="sessions", repeatable=True)
+async def sessions_send(
+    context: ToolContext, session_key: str, message: str, timeout_seconds: float = SEND_SECONDS
+) -> Effect:
+    """Write to another session, such as a finished child, and wait for its reply (timeoutSeconds 0: don't wait).
+    A late reply still arrives. To a world, it adds an update."""
+    caller = context.caller
+    if not message.strip():
+        raise ToolError("message is empty.")
+
+    def effect(db: Db) -> str | Wait:
+        db.add(target := visibility.find(db, caller, session_key))
+        if target.kind == "world":
+            worlds.update(db, caller, target, message)
+            return as_json({"status": "ok"})
+        _check(db, caller, target)
+        if timeout_seconds > 0 or not caller.run.answers_chat:
+            circles.refuse_circle(db, caller.session.key, [target.key])
+        task = spawn.new_task(
+            caller,
+            target,
+            message,
+            kind="send",
+            label=spawn.label_of(f"Reply to: {message}"),
+            child_ceiling=_ceiling(caller, target),
+            child_timeout=caller.agent.subagents.run_timeout_seconds if target.kind == "subagent" else None,
+        )
+        db.add(task)
+        turns.pass_on(db, caller.config, task, message)
+        return Wait("reply", (task.id,), timeout_seconds) if timeout_seconds > 0 else as_json({"status": "accepted"})
+
+    return effect
+
+
+def _check(db: Db, caller: Caller, target: SessionRow) -> None:
+    if target.key == caller.session.key:
+        raise ToolError("That is this session.")
+    if target.agent_id not in caller.config.agent_by_id:
+        raise ToolError(f"Its agent {target.agent_id} is no longer set up.")
+    if caller.run.hops >= turns.most_hops(caller.config):
+        raise ToolError("Refused: this talk has reached session.agentToAgent.maxPingPongTurns. Give your answer.")
+    if not all(map(caller.run.may_change, tasks.where(db, TaskRow.child_key == target.key, TaskRow.kind == "spawn"))):
+        raise ToolError("Refused: somebody else started that child, and a guest may act only on their own work.")
+
+
+def _ceiling(caller: Caller, target: SessionRow) -> tuple[ToolSettings, ...]:
+    if target.parent_key == caller.session.key:
+        return spawn.ceiling_for(caller, target.agent_id)
+    if target.audience == caller.session.audience:
+        return caller.layers
+    # Somebody else's words are in that context, as in a group.
+    return (*caller.layers, ToolSettings(ask=caller.config.agent_by_id[target.agent_id].tools.owner_only))
+
+
+def _shown(row: EntryRow, include_tools: bool) -> dict[str, Any] | None:
+    entry, at = row.entry, {"at": row.created_at.isoformat(timespec="seconds")}
+    if isinstance(entry, UserMessage):
+        return {"role": "user", "name": entry.name or "gateway", "content": entry.content} | at
+    if isinstance(entry, ToolResult):
+        return {"role": "tool", "name": entry.name, "content": entry.content}
+    if not isinstance(entry, AssistantMessage) or not (entry.content or include_tools):
+        return None
+    calls = [{"name": call.name, "arguments": call.arguments} for call in entry.calls if include_tools]
+    return {"role": "assistant", "content": entry.content} | ({"toolCalls": calls} if calls else {}) | at
+
+
+def _messages(db: Db, session: SessionRow, limit: int, include_tools: bool = False) -> list[dict[str, Any]]:
+    limit = min(limit, MOST_ROWS)
+    if limit <= 0:
+        return []
+    kinds = ("user", "assistant", "result") if include_tools else ("user", "assistant")
+    rows = transcript.latest(db, session, kinds, limit if include_tools else limit + 100)
+    return [message for row in rows if (message := _shown(row, include_tools))][-limit:]
+
+
+def _described(db: Db, session: SessionRow) -> dict[str, Any]:
+    return {
+        "key": session.key,
+        "kind": session.kind,
+        "channel": session.channel,
+        "sessionId": session.session_id,
+        "totalTokens": usage.spend(db, CallRow.session_key == session.key).tokens,
+        "contextTokens": session.context_tokens,
+        "state": inbox.state_of(db, session.key),
+    }
+
+
+@tool(group="sessions", repeatable=True)
+async def sessions_list(
+    context: ToolContext,
+    kinds: Kinds = (),
+    limit: int = 20,
+    active_minutes: float | None = None,
+    message_limit: int = 1,
+) -> str:
+    """List the sessions you can see, each with its last messageLimit messages."""
+
+    def is_wanted(session: SessionRow) -> bool:
+        is_active = not active_minutes or (now() - session.updated_at).total_seconds() <= active_minutes * 60
+        return is_active and (not kinds or session.kind in kinds)
+
+    def row(db: Db, session: SessionRow) -> dict[str, Any]:
+        last = _messages(db, session, message_limit)
+        previews = [each | {"content": tokens.clipped(each["content"], _PREVIEW_TOKENS)} for each in last]
+        return _described(db, session) | {"messages": previews}
+
+    def query(db: Db) -> list[dict[str, Any]]:
+        sessions = list(filter(is_wanted, visibility.listed(db, context.caller)))
+        return [row(db, session) for session in sessions[: max(0, min(limit, MOST_ROWS))]]
+
+    return as_json(await context.caller.services.store.read(query))
+
+
+@tool(group="sessions", repeatable=True)
+async def sessions_history(context: ToolContext, session_key: str, limit: int = 20, include_tools: bool = False) -> str:
+    """A session's last messages, or a world's snapshot and updates."""
+
+    def query(db: Db) -> dict[str, Any]:
+        session = visibility.find(db, context.caller, session_key)
+        if session.kind != "world":
+            return {"messages": _messages(db, session, limit, include_tools)}
+        entries = transcript.conversation(db, session)
+        updates = worlds.updates_of(entries)
+        shown = updates[max(0, len(updates) - limit) :]
+        return {"snapshot": worlds.snapshot_of(entries), "leftOut": len(updates) - len(shown), "updates": shown}
+
+    return as_json(await context.caller.services.store.read(query))
+
+
+@tool(group="sessions", repeatable=True)
+async def session_status(context: ToolContext, session_key: str | None = None) -> str:
+    """A session's model, tokens, cost and state. The default is this one."""
+    caller = context.caller
+
+    def query(db: Db) -> dict[str, Any]:
+        session = visibility.find(db, caller, session_key or caller.session.key)
+        agent = caller.config.agent_by_id.get(session.agent_id)
+        own = session.key == caller.session.key
+        return _described(db, session) | {
+            "agentId": session.agent_id,
+            "model": caller.models[0] if own else session.model or (agent and agent.model),
+            "cost": usage.spend(db, CallRow.session_key == session.key).cost_text,
+            "openTasks": len(tasks.unfinished(db, TaskRow.session_key == session.key)),
+        }
+
+    return as_json(await caller.services.store.read(query))
