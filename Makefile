@@ -24,7 +24,7 @@ docs: .venv/installed
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:
 	$(LOCK) pyproject.toml --group build -o requirements.lock
-	$(LOCK) --group dev --constraint requirements.lock -o requirements-dev.lock
+	$(LOCK) pyproject.toml --all-extras --group dev --constraint requirements.lock -o requirements-dev.lock
 
 .venv/installed: requirements.lock pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Baton needs Python 3.11 or later: make run PYTHON=python3.12")'

@@ -17,6 +17,7 @@ from gateway.secrets import Redactor
 from gateway.sessions.delegation.progress import Progress
 from gateway.sessions.intake import Intake
 from gateway.sessions.manager import SessionManager
+from gateway.sessions.resources import Resources
 from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.store.database import Store
@@ -35,7 +36,7 @@ class Gateway:
     """The caller holds the worker's lock. With `terminal_only`, no bot connects and no port is served."""
 
     def __init__(self, config: Config, store: Store, *, terminal_only: bool = False) -> None:
-        self.services = Services(config, store, Catalog(config), Redactor(config.secrets))
+        self.services = Services(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
         self._terminal_only = terminal_only
         self._terminal = terminal.TerminalChannel(
             terminal_door(config), lambda: store.write(outbox.hurry, terminal.NAME)
@@ -44,6 +45,7 @@ class Gateway:
         for name, settings in config.channels.items():
             if settings.enabled and not terminal_only:
                 channels[name] = build_channel(name, settings)
+        self.services.channels = channels
         self._courier = Courier(store, channels, self.services.redact)
         self._sessions = SessionManager(self.services, self._courier, terminal.NAME if terminal_only else None)
         self._progress = Progress(self._courier)
@@ -66,7 +68,9 @@ class Gateway:
         finally:
             # Channels stay up while work ends, since its replies go out through them. What arrives is stored.
             await self._sessions.close(grace)
-            await asyncio.gather(self._courier.close(grace), self._progress.close(grace))
+            await asyncio.gather(
+                self._courier.close(grace), self._progress.close(grace), self.services.resources.close()
+            )
             await _cancel(tasks)
             self._terminal.hang_up()
             await self.services.models.close()
@@ -84,7 +88,7 @@ class Gateway:
         """Finds the work that no hint announced: after a start, a failure, or a change by another process."""
         while True:
             self._nudge.clear()
-            for part in (self._intake, self._sessions, self._courier, self._progress):
+            for part in (self._intake, self._sessions, self._courier, self._progress, self.services.resources):
                 try:
                     await part.sweep()
                 except Exception:

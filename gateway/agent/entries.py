@@ -49,6 +49,12 @@ class Header(_Frozen):
     tools: tuple[ToolSchema, ...] = ()
 
 
+class Image(_Frozen):
+    media_type: str
+    data: str
+    """In base64."""
+
+
 class UserMessage(_Frozen):
     kind: Literal["user"] = "user"
     content: str
@@ -58,6 +64,7 @@ class UserMessage(_Frozen):
     """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
     note: bool = False
     """Added by the gateway, and asks for no answer."""
+    images: tuple[Image, ...] = ()
     tag: str = ""
     """Names what a note holds, so that it is not added again while it is in view."""
 
@@ -88,6 +95,9 @@ class ToolResult(_Frozen):
     is_error: bool = False
     files_read: tuple[str, ...] = ()
     files_written: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    tools_loaded: tuple[str, ...] = ()
+    """Tools whose schemas are to be offered from here on."""
 
 
 Message = UserMessage | AssistantMessage | ToolResult

@@ -4,6 +4,7 @@ from gateway.agent.entries import AssistantMessage, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
 _PER_MESSAGE = 5
+_PER_IMAGE = 1600
 
 
 def of_text(text: str) -> int:
@@ -13,10 +14,10 @@ def of_text(text: str) -> int:
 
 
 def of_message(message: Message) -> int:
-    if isinstance(message, UserMessage):
-        return _PER_MESSAGE + of_text(message.prompt_text)
-    size = _PER_MESSAGE + of_text(message.content)
-    if isinstance(message, AssistantMessage) and message.calls:
+    size = _PER_MESSAGE + of_text(message.prompt_text if isinstance(message, UserMessage) else message.content)
+    if not isinstance(message, AssistantMessage):
+        return size + _PER_IMAGE * len(message.images)
+    if message.calls:
         size += sum(_PER_MESSAGE + of_text(call.name + call.arguments) for call in message.calls)
         size += of_text(message.reasoning) + sum(
             of_text(block.get("thinking", "")) for block in message.thinking_blocks

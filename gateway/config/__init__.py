@@ -1,11 +1,12 @@
 """`agents.yaml`: its schema, how it is loaded, and what is said when it is wrong."""
 
-from gateway.config.agents import AgentSettings, Limits, ModelSettings, Price, ToolSettings
+from gateway.config.agents import AgentSettings, Limits, ModelSettings, Price, Sandbox, ToolSettings
 from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.load import load_config
 from gateway.config.problems import ConfigError, Report
 from gateway.config.schema import Config, World
+from gateway.config.services import McpServer
 from gateway.config.values import PLATFORMS, TERMINAL
 
 __all__ = [
@@ -19,10 +20,12 @@ __all__ = [
     "ConfigError",
     "Limits",
     "Match",
+    "McpServer",
     "ModelSettings",
     "Peer",
     "Price",
     "Report",
+    "Sandbox",
     "ToolSettings",
     "World",
     "load_config",

@@ -56,6 +56,16 @@ class Subagents(Section):
 
 
 class Sandbox(Section):
+    mode: Annotated[Literal["auto", "off"], one_of("mode", ("auto", "off"), {"false": "off", "no": "off"})] = Field(
+        default="auto", description="With auto, commands run in bubblewrap, and need approval where that can't run."
+    )
+    network: bool = Field(default=False, description="Commands may use the host's network.")
+    read_paths: tuple[Path, ...] = Field(default=(), description="Further folders that commands see, read-only.")
+    env: dict[str, str | None] = Field(default={}, repr=False, description="Variables that commands are given.")
+    allow_commands: tuple[str, ...] = Field(default=(), description="Argument prefixes that need no approval.")
+    workspace_access: Annotated[Literal["rw", "ro", "none"], one_of("access", ("rw", "ro", "none"))] = Field(
+        default="rw", description="What commands and file tools may do in the workspace."
+    )
     session_tools_visibility: Annotated[Literal["spawned", "all"], one_of("visibility", ("spawned", "all"))] = Field(
         default="spawned", description="The sessions that its tools see. All holds only in the owner's audience."
     )
@@ -75,6 +85,8 @@ class AgentDefaults(Section):
     tools: ToolSettings = Field(default=ToolSettings(), description="What it may call.")
     sandbox: Sandbox = Field(default=Sandbox(), description="What its tools reach.")
     subagents: Subagents = Field(default=Subagents(), description="Its children.")
+    skills: tuple[Path, ...] = Field(default=(), description="Folders that hold `<name>/SKILL.md`.")
+    mcp: tuple[str, ...] = Field(default=(), description="Names from mcpServers.")
     limits: Limits = Field(default=Limits(), description="When a run is stopped.")
 
     @property

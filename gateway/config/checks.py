@@ -26,6 +26,11 @@ def conflicts(data: Data) -> Findings:
     yield from _repeats("world", ((("worlds", index, "id"), each["id"]) for index, each in worlds if "id" in each))
     for key, agent in agent_sections(data):
         yield from _models(key, agent, data.get("models", {}))
+        servers = data.get("mcp_servers", {})
+        listed = enumerate(agent.get("mcp", ()))
+        yield from (
+            ((*key, "mcp", at), unknown("MCP server", name, servers)) for at, name in listed if name not in servers
+        )
         if agent.get("instructions") and agent.get("instructions_file"):
             yield (*key, "instructions_file"), "give instructions or instructionsFile, not both"
 

@@ -12,6 +12,10 @@ Key = tuple[str | int, ...]
 """The way to a setting, such as ("agents", "list", 0, "id")."""
 
 
+_BY_NAME = ("channels", "models", "mcp_servers")
+_FREE_FORM = ("params", "env", "headers")
+
+
 @dataclass(frozen=True)
 class Problem:
     path: Path
@@ -57,7 +61,7 @@ def _ways(key: Key) -> list[Key]:
 def _spelled(key: Key) -> str:
     text = ""
     for depth, part in enumerate(key):
-        chosen_by_user = (depth == 1 and key[0] in ("channels", "models")) or "params" in key[:depth]
+        chosen_by_user = (depth == 1 and key[0] in _BY_NAME) or any(name in key[:depth] for name in _FREE_FORM)
         if isinstance(part, int):
             text += f"[{part}]"
         else:

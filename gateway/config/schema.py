@@ -10,6 +10,7 @@ from pydantic import Field
 from gateway.config.agents import AgentDefaults, Agents, AgentSettings, ModelSettings, Sandbox
 from gateway.config.chats import Binding, ChannelSettings
 from gateway.config.problems import Key
+from gateway.config.services import McpServer, ToolServices
 from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, ZoneName
 
 
@@ -63,15 +64,16 @@ class Settings(Section):
     bindings: tuple[Binding, ...] = Field(default=(), description="Which chat reaches which agent.")
     session: SessionSettings = Field(default=SessionSettings(), description="Session keys.")
     worlds: tuple[World, ...] = Field(default=(), description="State that several agents share.")
+    mcp_servers: dict[Name, McpServer] = Field(default={}, description="Connectors, by name.")
+    tools: ToolServices = Field(default=ToolServices(), description="What the web and voice tools use.")
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
 
 
-_AGENT_NOT_YET = ("compaction", "skills", "mcp")
+_AGENT_NOT_YET = ("compaction",)
 NOT_YET: dict[type[Section], tuple[str, ...]] = {
-    Settings: ("database", "compaction", "cron", "hooks", "mcp_servers", "tools"),
+    Settings: ("database", "compaction", "cron", "hooks"),
     AgentDefaults: _AGENT_NOT_YET,
     AgentSettings: _AGENT_NOT_YET,
-    Sandbox: ("mode", "network", "read_paths", "env", "allow_commands", "workspace_access"),
     WebSettings: ("public_url", "token"),
 }
 """Reserved names. They are refused, because a setting that is accepted must do something."""

@@ -19,7 +19,7 @@ TOOL_GROUPS = ("group:fs", "group:web", "group:sessions", "group:memory", "group
 TOOL_NAMES = (
     *("read", "write", "edit", "list", "grep", "exec", "process", "web_fetch", "web_search", "browser", "send_file"),
     *("cron", "pin", "handoff", "memory_write", "memory_search", "sessions_spawn", "agent_spawn", "session_manage"),
-    *("sessions_send", "sessions_list", "sessions_history", "session_status", "agents_list"),
+    *("sessions_send", "sessions_list", "sessions_history", "session_status", "agents_list", "skill", "tool_search"),
 )
 
 # Built-in channels, and the words that stand in a channel's place in other kinds of session key.

@@ -1,7 +1,8 @@
 """Every model call, of a run or on the side, goes through here: it is reserved, made, and then recorded."""
 
 import asyncio
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 
 from sqlmodel import col, delete
@@ -29,6 +30,47 @@ async def ask(
     return await retry.complete([_Metered(catalog.get(name), caller) for name in names], request, on_text)
 
 
+@dataclass
+class Bill:
+    used: Usage | None = None
+    """What the call turned out to cost. Left unset, it cost nothing."""
+
+
+@asynccontextmanager
+async def billed(caller: Caller, model: str, prompt: Usage, answer: Usage) -> AsyncIterator[Bill]:
+    """Set the two estimates aside while the block makes one call. Raises `BudgetReached` instead of entering."""
+    store, run, bill = caller.services.store, caller.run, Bill()
+    call = CallRow(
+        **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
+        role=run.role,
+        run_id=run.id,
+        agent_id=caller.agent.id,
+        model=model,
+        day=budgets.today(caller.config).isoformat(),
+        held_tokens=answer.output_tokens,
+        held_cost=answer.cost or 0,
+        **prompt.model_dump(exclude={"estimated"}),
+        estimated=True,
+    )
+    if refusal := await store.write(budgets.reserve, caller.config, run, call):
+        raise budgets.BudgetReached(refusal)
+    try:
+        yield bill
+    except asyncio.CancelledError:
+        bill.used = prompt.model_copy(update={"estimated": True})
+        raise
+    finally:
+        await store.write(_record, caller, call, bill.used)
+
+
+def _record(db: Db, caller: Caller, call: CallRow, used: Usage | None) -> None:
+    if used is None:
+        db.exec(delete(CallRow).where(col(CallRow.id) == call.id))
+    else:
+        usage.settle(db, call.id, **used.model_dump())
+        budgets.warn_if_near(db, caller.config, call)
+
+
 @dataclass(frozen=True)
 class _Metered:
     model: Model
@@ -43,39 +85,13 @@ class _Metered:
         return self.model.facts
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
-        store, call = self.caller.services.store, self._estimate(request)
-        if refusal := await store.write(budgets.reserve, self.caller.config, self.caller.run, call):
-            raise budgets.BudgetReached(refusal)
-        try:
-            reply = await self.model.complete(request, on_text)
-        except ModelError as error:
-            await store.write(self._record, call, error.usage)
-            raise
-        except asyncio.CancelledError:
-            await store.write(usage.settle, call.id)
-            raise
-        await store.write(self._record, call, reply.usage)
+        prompt = priced(Usage(input_tokens=request.known_tokens or tokens.of_request(request)), self.facts.price)
+        answer = priced(Usage(output_tokens=request.max_output_tokens or EXPECTED_OUTPUT_TOKENS), self.facts.price)
+        async with billed(self.caller, self.name, prompt, answer) as bill:
+            try:
+                reply = await self.model.complete(request, on_text)
+            except ModelError as error:
+                bill.used = error.usage
+                raise
+            bill.used = reply.usage
         return reply
-
-    def _estimate(self, request: Request) -> CallRow:
-        run, price = self.caller.run, self.facts.price
-        prompt = priced(Usage(input_tokens=request.known_tokens or tokens.of_request(request), estimated=True), price)
-        answer = priced(Usage(output_tokens=request.max_output_tokens or EXPECTED_OUTPUT_TOKENS), price)
-        return CallRow(
-            **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
-            role=run.role,
-            run_id=run.id,
-            agent_id=self.caller.agent.id,
-            model=self.name,
-            day=budgets.today(self.caller.config).isoformat(),
-            held_tokens=answer.output_tokens,
-            held_cost=answer.cost or 0,
-            **prompt.model_dump(),
-        )
-
-    def _record(self, db: Db, call: CallRow, used: Usage | None) -> None:
-        if used is None:
-            db.exec(delete(CallRow).where(col(CallRow.id) == call.id))
-        else:
-            usage.settle(db, call.id, **used.model_dump())
-            budgets.warn_if_near(db, self.caller.config, call)

@@ -32,6 +32,8 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending
         partial = runs.last_remark(transcript.of_run(db, run.id))
         if partial and (ending.outcome != "error" or not run.answers_chat):
             ending = replace(ending, text=f"{ending.text}\n\nWhere I had got to:\n\n{partial}")
+    if ending.outcome in ("cancelled", "timeout"):
+        hint(db, "release", session.key)
     if ending.outcome == "cancelled" or not (run.answers_chat or ending.went_well):
         cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
     elif not run.answers_chat:

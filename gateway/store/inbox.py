@@ -37,6 +37,15 @@ def lineage(db: Db, key: str | None) -> list[SessionRow]:
     return [session, *lineage(db, session.parent_key)] if session else []
 
 
+def descendants(db: Db, key: str) -> list[str]:
+    """Short of those that are archived."""
+    listed = or_(col(SessionRow.archive_at).is_(None), col(SessionRow.archive_at) > now())
+    children = db.exec(
+        select(SessionRow.key).where(SessionRow.parent_key == key, SessionRow.kind == "subagent", listed)
+    )
+    return [each for child in children.all() for each in (child, *descendants(db, child))]
+
+
 def add(db: Db, row: InboxRow) -> None:
     db.add(row)
     hint(db, "session", row.session_key)

@@ -13,7 +13,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema, from_json
 
-from gateway.agent.entries import ToolSchema
+from gateway.agent.entries import Image, ToolSchema
 from gateway.tools.folders import Folders
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ class Output:
     text: str
     files_read: tuple[str, ...] = ()
     files_written: tuple[str, ...] = ()
+    images: tuple[Image, ...] = ()
+    tools_loaded: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -92,12 +94,24 @@ class Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
+class Scrutiny:
+    """What a tool itself says about approval for one call."""
+
+    needs_approval: str = ""
+    """Why it does, even if `tools.ask` doesn't name the tool."""
+    waived: bool = False
+    """It needs none, even if `tools.ask` names the tool. This never lifts `ownerOnly`."""
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     group: str
     repeatable: bool
     """Safe to run again when a crash has left its outcome unknown."""
     function: ToolFunction
+    scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None
+    """Looks at a call's parsed arguments once the policy has not denied it."""
 
     @cached_property
     def schema(self) -> ToolSchema:
@@ -137,9 +151,15 @@ def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
-def tool(*, group: str, repeatable: bool = False, name: str | None = None) -> Callable[[ToolFunction], Tool]:
+def tool(
+    *,
+    group: str,
+    repeatable: bool = False,
+    name: str | None = None,
+    scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None,
+) -> Callable[[ToolFunction], Tool]:
     """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
-    return lambda function: Tool(name or function.__name__, group, repeatable, function)
+    return lambda function: Tool(name or function.__name__, group, repeatable, function, scrutinise)
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:

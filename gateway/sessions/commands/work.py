@@ -9,7 +9,7 @@ from gateway.sessions import outcomes
 from gateway.sessions.commands.command import Asked
 from gateway.sessions.delegation import choice, reports
 from gateway.store import inbox, tasks
-from gateway.store.database import Db
+from gateway.store.database import Db, hint
 from gateway.store.tables import Envelope, InboxRow, SessionRow
 from gateway.store.tasks import TaskRow
 
@@ -40,6 +40,9 @@ def stop(asked: Asked) -> str:
         if doomed:
             note = gateway_note(f"The chat stopped these children: {'; '.join(task.label for task in doomed)}")
             inbox.add_note(db, doomed[0], key, f"stopped:{doomed[0].id}", note)
+        if me.role != "guest" or not me.in_group:
+            for session_key in (key, *inbox.descendants(db, key)):
+                hint(db, "release", session_key)  # commands that finished runs have left in the background
         children += len(doomed)
         others_work |= bool(run or unfinished)
     also = [f"cancelled {counted(children, 'task')}"] if children else []
