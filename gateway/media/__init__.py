@@ -1,0 +1,1 @@
+"""Turns files that people send into what a model can take in."""

@@ -1,0 +1,45 @@
+"""The program that pdf.py runs: a PDF on standard input, and out a line of JSON for the file and for each page."""
+
+import io
+import json
+import resource
+import sys
+from contextlib import suppress
+
+import pypdf
+
+MOST_MEMORY = 1024 * 1024 * 1024
+
+
+def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
+    # The CPU limit ends this process even if the gateway was killed meanwhile.
+    for limit, most in (
+        (resource.RLIMIT_CORE, 0),
+        (resource.RLIMIT_CPU, cpu_seconds),
+        (resource.RLIMIT_AS, MOST_MEMORY),
+    ):
+        with suppress(ValueError, OSError):  # macOS refuses a memory limit.
+            resource.setrlimit(limit, (most, most))
+    reader = pypdf.PdfReader(io.BytesIO(sys.stdin.buffer.read()))
+    # Many files are encrypted only to forbid printing, and open with the empty password.
+    if reader.is_encrypted and not reader.decrypt(""):
+        return _tell(locked=True)
+    _tell(pages=len(reader.pages))
+    for page in reader.pages[:most_pages]:
+        try:
+            text = page.extract_text()[:most_chars]
+        except Exception:  # A damaged page fails in any number of ways.
+            _tell(damaged=True)
+            continue
+        _tell(text=text.replace("\0", "").encode(errors="replace").decode())
+        most_chars -= len(text)
+        if most_chars <= 0:
+            break
+
+
+def _tell(**facts: int | str) -> None:
+    print(json.dumps(facts), flush=True)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))
