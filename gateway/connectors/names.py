@@ -1,0 +1,39 @@
+"""Tool names that every provider takes: up to 64 of A-Z, a-z, 0-9, _ and -."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection
+
+LONGEST = 64
+_LONGEST_PREFIX = 40
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def prefix_of(server: str, servers: Collection[str]) -> str:
+    """No server's prefix starts with another's, so the tools of two servers can't collide."""
+    prefix = f"{server}__"
+    nested = any(other != server and prefix.startswith(f"{other}__") for other in servers)
+    if nested or _UNSAFE.search(server) or len(server) > _LONGEST_PREFIX:
+        words = re.findall(r"[A-Za-z0-9]+", server) or ["mcp"]
+        return f"{_marked('-'.join(words), server, _LONGEST_PREFIX, '-')}__"
+    return prefix
+
+
+def safe_names(prefix: str, tools: Collection[str]) -> dict[str, str]:
+    """By the server's own names. One that is already safe is never changed."""
+    plain = {tool: prefix + _UNSAFE.sub("_", tool) for tool in tools}
+    uses = Counter(plain.values())
+    names = {}
+    for tool, name in sorted(plain.items()):
+        if len(name) > LONGEST or (uses[name] > 1 and name != prefix + tool):
+            while (name := _marked(name, tool + name, LONGEST, "_")) in uses:
+                continue
+            uses[name] = 1
+        names[tool] = name
+    return names
+
+
+def _marked(text: str, identity: str, longest: int, joint: str) -> str:
+    digest = hashlib.sha256(identity.encode(errors="surrogatepass")).hexdigest()[:8]
+    return f"{text[: longest - 9]}{joint}{digest}"

@@ -1,0 +1,79 @@
+"""Reading one SKILL.md. It is lenient wherever the writer's meaning is plain."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ruamel.yaml import YAML
+from ruamel.yaml.error import YAMLError
+
+MAX_BYTES = 200_000
+DESCRIPTION_CHARS = 1_024
+_FIELD_CHARS = 10_000
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_NAME = re.compile(r"[^\W_][\w-]{0,63}")
+
+
+@dataclass(frozen=True)
+class Skill:
+    name: str
+    description: str
+    body: str
+    folder: Path
+    people_only: bool = False
+    """`disable-model-invocation`: only `/<name>` starts it."""
+
+
+class BadSkill(Exception):
+    pass
+
+
+def read_skill(path: Path) -> Skill:
+    folder = path.parent.resolve()
+    text = _text(path, folder)
+    found = _FRONT_MATTER.match(text)
+    if not found:
+        raise BadSkill("it must start with front matter between two lines of ---")
+    front = found[1]
+    name = next((name for name in (_field(front, "name"), path.parent.name) if _NAME.fullmatch(name)), None)
+    if name is None:
+        raise BadSkill("it needs a name of up to 64 letters, digits and hyphens")
+    description = _field(front, "description")[:DESCRIPTION_CHARS]
+    if not description:
+        raise BadSkill("its front matter has no description")
+    people_only = _field(front, "disable-model-invocation").lower() in ("true", "yes", "on")
+    return Skill(name.lower(), description, text[found.end() :].strip("\n").rstrip(), folder, people_only)
+
+
+def _text(path: Path, folder: Path) -> str:
+    if not path.is_file():
+        raise BadSkill("it is not a regular file")
+    target = path.resolve()
+    if not target.is_relative_to(folder) or any(part.startswith(".") for part in target.relative_to(folder).parts):
+        raise BadSkill("it is a link to a hidden file or out of its folder; link the whole folder instead")
+    with path.open("rb") as file:
+        raw = file.read(MAX_BYTES + 1)
+    if len(raw) > MAX_BYTES:
+        raise BadSkill(f"it is over the limit of {MAX_BYTES // 1000} kB; move details to files beside it")
+    try:
+        text = raw.decode(json.detect_encoding(raw))
+    except UnicodeDecodeError:
+        raise BadSkill("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _field(front: str, key: str) -> str:
+    """On one line. Each field is read alone, as many files have others that are not valid YAML."""
+    found = re.search(rf"""(?mi)^["']?{key}["']?[ \t]*:(.*(?:\n(?:[ \t].*|-[ \t].*|$))*)""", front)
+    if not found:
+        return ""
+    written = found[1][:_FIELD_CHARS]
+    try:
+        value = YAML(typ="base", pure=True).load(f"value: {written}")["value"]
+    except (YAMLError, RecursionError, ValueError, TypeError, OverflowError):
+        value = None
+    # Not text by YAML's rules, as in "description: Use when: ...", so it is taken as written.
+    text = value if isinstance(value, str) else written
+    return " ".join(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").split())

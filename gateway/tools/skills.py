@@ -1,0 +1,83 @@
+"""The tool that reads a skill, and nothing outside the skill's folder."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from gateway.skills import Library, Skill, find, installed, suggest
+from gateway.tools.disk import Disk, on_disk
+from gateway.tools.reach import Place, Reach
+from gateway.tools.text import lines_of
+from gateway.tools.tool import ToolContext, ToolError, tool
+
+MAX_FILE_BYTES = 1_000_000
+MOST_LISTED = 100
+_SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb")
+_UNLISTED = ("node_modules", "__pycache__")
+
+
+@tool(group="fs", repeatable=True)
+async def skill(context: ToolContext, name: str, path: str | None = None) -> str:
+    """Read a skill's instructions, or with path one of its files."""
+    agent = context.caller.agent
+
+    def work(disk: Disk) -> str:
+        library = installed(agent)
+        found = find(library, name)
+        if found is None:
+            raise ToolError(_unknown(library, name))
+        reach = Reach(replace(context.folders, workspace=found.folder, memory=found.folder, scratch=found.folder))
+        place = _locate(reach, found, path or ".")
+        if place.path in (found.folder, found.folder / "SKILL.md", found.folder / "skill.md"):
+            if found.people_only:
+                raise ToolError(f"Only a person can start that skill, with /{found.name}.")
+            return f"{found.body or found.description}\n\n{_listing(disk, reach, found, found.folder)}".rstrip()
+        if disk.is_folder(place):
+            return _listing(disk, reach, found, place.path) or "(empty folder)"
+        with disk.open(place) as file:
+            if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
+                raise ToolError(f"That file is over the limit of {MAX_FILE_BYTES // 1_000_000} MB.")
+            return "".join(line for _, line in lines_of(file, context.redact)) or "(empty file)"
+
+    return await on_disk(context, work)
+
+
+def _unknown(library: Library, name: str) -> str:
+    names = [each.name for each in suggest(library, name, 10) or library.for_model[:MOST_LISTED]]
+    return f"There is no skill {name!r}. " + (f"Skills: {', '.join(names)}." if names else "None is installed.")
+
+
+def _locate(reach: Reach, found: Skill, path: str) -> Place:
+    refusal = ToolError("That path is outside the skill's folder, or hidden. Give one from the skill's list of files.")
+    try:
+        # As an absolute path, since memory/ and scratch/ mean nothing special here.
+        place = reach.locate(str(found.folder / path))
+    except ToolError:
+        raise refusal from None
+    if any(part.startswith(".") for part in place.path.relative_to(found.folder).parts):
+        raise refusal
+    return place
+
+
+def _listing(disk: Disk, reach: Reach, found: Skill, folder: Path) -> str:
+    paths = list(islice(_files(disk, reach, found, folder), MOST_LISTED + 1))
+    if len(paths) > MOST_LISTED:
+        paths[-1] = "[More follow: give a folder as path]"
+    if any(path.startswith("scripts/") or path.endswith(_SCRIPTS) for path in paths):
+        paths.append(f"To run a script with exec, put {found.folder}/ before its path.")
+    return "\n".join([f'Files, to read with skill("{found.name}", path):', *paths]) if paths else ""
+
+
+def _files(disk: Disk, reach: Reach, found: Skill, folder: Path) -> Iterator[str]:
+    for parent, subfolders, names in os.walk(folder):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in _UNLISTED)
+        for name in sorted(names):
+            disk.check_time()
+            path = str(Path(parent, name).relative_to(found.folder))
+            try:
+                if path.lower() != "skill.md" and _locate(reach, found, path).path.is_file():
+                    yield path
+            except ToolError:
+                continue
