@@ -1,5 +1,7 @@
 """The failures that adapters report. Their texts are read by people and hold no token."""
 
+from channels.sizes import size_in_words
+
 
 class ChannelDown(Exception):
     """The connection ended. The text says what to change, if anything."""
@@ -11,7 +13,7 @@ class ChannelDown(Exception):
 
 
 class SendFailed(Exception):
-    """A send, edit or delete did not get a receipt."""
+    """A send, edit or delete did not get a receipt, or a download did not get its file."""
 
 
 class TryAgain(SendFailed):
@@ -29,6 +31,15 @@ class Refused(SendFailed):
 
 class MessageGone(Refused):
     """The message to edit was deleted or can no longer be changed."""
+
+
+class TooLarge(Refused):
+    def __init__(self, limit: int) -> None:
+        super().__init__(f"it is larger than the limit of {size_in_words(limit)}")
+
+
+class NotServed(Refused):
+    """A file's address has expired, or the file is gone."""
 
 
 class ChatMoved(SendFailed):

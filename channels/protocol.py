@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from channels.types import Address, Health, Incoming, MenuItem, Outgoing, Part, Quote, Rate
+from channels.types import Address, Attachment, Health, Incoming, MenuItem, Outgoing, Part, Quote, Rate
 
 
 class Host(Protocol):
@@ -34,6 +34,8 @@ class Channel(Protocol):
 
     name: str
     platform: str
+    largest_file: int
+    """The most bytes that may be sent as one file."""
 
     async def run(self, host: Host) -> None:
         """Connect, publish the menu, catch up and receive until cancelled.
@@ -61,6 +63,9 @@ class Channel(Protocol):
 
     async def delete(self, address: Address, message_id: str) -> None:
         """Deleting what is already gone succeeds."""
+
+    async def download(self, attachment: Attachment, limit: int) -> bytes:
+        """Stops at `limit` bytes. Raises `TryAgain`, or `Refused` with a reason that can follow "I can't read it:"."""
 
     def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
         """Show typing, or a reaction on the message, while the block runs. Never raises, and enters at once."""

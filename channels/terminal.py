@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 from channels.commands import parse_command
-from channels.errors import TryAgain
+from channels.errors import Refused, TryAgain
 from channels.protocol import Host
-from channels.types import REPEAT_MARK, Address, Author, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import REPEAT_MARK, Address, Attachment, Author, Health, Incoming, Outgoing, Part, Quote, Rate
 
 NAME = "terminal"
 LONGEST_LINE = 64 * 2**20
@@ -39,6 +39,7 @@ class _Client:
 class TerminalChannel:
     name = NAME
     platform = NAME
+    largest_file = 1_000_000  # It is shown as text.
 
     def __init__(self, door: Path, on_attach: Callable[[], Awaitable[None]]) -> None:
         self._door = door
@@ -115,7 +116,9 @@ class TerminalChannel:
     async def edit(self, message_id: str, message: Outgoing) -> None:
         text = message.part.text if message.part else ""
         if message.file:
-            text = f"{message.file.name}:\n\n{message.file.content.decode(errors='replace')}"
+            content = message.file.content
+            shown = "(not text, so it can't be shown here)" if b"\0" in content else content.decode(errors="replace")
+            text = f"{message.file.name}:\n\n{shown}"
         text += "".join(f"\n- `{button.command}`" for button in message.buttons)
         mark = REPEAT_MARK if message.unsure_since else ""
         await self._show(message.address, message_id, mark + text, preview=message.preview)
@@ -123,6 +126,9 @@ class TerminalChannel:
     async def delete(self, address: Address, message_id: str) -> None:
         with suppress(TryAgain):
             await self._show(address, message_id, "", preview=True)
+
+    async def download(self, attachment: Attachment, limit: int) -> bytes:
+        raise Refused("a terminal has no attachments")
 
     def health(self) -> Health:
         return Health(self._listening, f"{len(self._clients)} open")

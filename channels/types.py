@@ -5,6 +5,7 @@ from datetime import datetime
 from typing import Literal
 
 ChatKind = Literal["direct", "group"]
+AttachmentKind = Literal["image", "audio", "video", "file", "other"]
 
 REPEAT_MARK = "(possible repeat) "
 """Put before a message whose earlier attempt may have arrived. Every part leaves room for it."""
@@ -41,8 +42,26 @@ class Quote:
 
 @dataclass(frozen=True)
 class Attachment:
+    """Enough to fetch a file later, also after a restart. It is stored, so it holds no token."""
+
     name: str
-    kind: Literal["image", "audio", "video", "file", "other"] = "file"
+    kind: AttachmentKind = "file"
+    media_type: str | None = None
+    size: int | None = None
+    """In bytes. Like the type and the length, it is a claim that nobody has checked."""
+    seconds: float | None = None
+    file_id: str | None = None
+    """None where there is nothing to fetch, as for a poll."""
+    url: str | None = None
+    message: tuple[str, str] | None = None
+    """The room and the id of the message that gives a new `url` when that has expired."""
+
+
+def kind_of(media_type: str | None) -> AttachmentKind:
+    match (media_type or "").partition("/")[0]:
+        case "image" | "audio" | "video" as kind:
+            return kind
+    return "file"
 
 
 @dataclass(frozen=True)
@@ -159,3 +178,4 @@ class MenuItem:
     name: str
     description: str
     takes_arguments: bool = False
+    takes_file: bool = False

@@ -9,6 +9,7 @@ import discord
 
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
+from channels.discord.files import download
 from channels.discord.identifies import IdentifyBudget
 from channels.discord.inbound import Translator, is_written
 from channels.discord.reader import Reader
@@ -18,13 +19,14 @@ from channels.discord.sender import Sender, edit
 from channels.errors import ChannelDown, MessageGone
 from channels.protocol import Host
 from channels.render.discord import split
-from channels.types import Address, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
 _TYPING_EVERY = 8  # It lasts 10 s.
 
 
 class DiscordChannel:
     platform = "discord"
+    largest_file = 10 * 2**20
 
     def __init__(self, name: str, token: str, api_url: str | None = None) -> None:
         # At DEBUG the SDK prints payloads, with the tokens of interactions.
@@ -88,6 +90,9 @@ class DiscordChannel:
             async with self._rest.sending() as api:
                 with suppress(discord.NotFound):
                     await api.delete_message(room_id(address), message_id)
+
+    async def download(self, attachment: Attachment, limit: int) -> bytes:
+        return await download(self._rest, attachment, limit)
 
     @asynccontextmanager
     async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:

@@ -16,6 +16,7 @@ _ARGUMENTS = {
     "name": "arguments",
     "description": "What follows the command",
 }
+_FILE = {"type": discord.AppCommandOptionType.attachment.value, "name": "file", "description": "A file for the command"}
 
 
 async def publish_menu(api: Api, application_id: str, menu: Sequence[MenuItem]) -> None:
@@ -25,7 +26,7 @@ async def publish_menu(api: Api, application_id: str, menu: Sequence[MenuItem]) 
             "type": _SLASH_COMMAND,
             "name": item.name,
             "description": item.description[:100],
-            "options": [_ARGUMENTS] if item.takes_arguments else [],
+            "options": [_ARGUMENTS] * item.takes_arguments + [_FILE] * item.takes_file,
             "integration_types": [_GUILD_INSTALL],
         }
         for item in menu

@@ -3,17 +3,16 @@
 import re
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Literal
 
 import discord
 
 from channels.commands import parse_command
 from channels.discord.rest import Payload
 from channels.discord.rooms import Room
-from channels.types import Attachment, Author, Incoming, Quote
+from channels.types import Attachment, Author, Incoming, Quote, kind_of
 
 _WRITTEN = (0, 19, 20, 23)  # a message, a reply, and another app's two kinds of answer to a command
-_MEDIA: dict[str, Literal["image", "audio", "video"]] = {"image": "image", "audio": "audio", "video": "video"}
+_FILE_OPTION = discord.AppCommandOptionType.attachment.value
 _MARKUP = re.compile(r"<(@!?|@&|#|a?:\w+:)(\d+)>( ?)")
 
 
@@ -53,7 +52,9 @@ class Translator:
     def interaction(self, data: Payload, room: Room) -> Incoming:
         """A slash command or a button press, as if its command had been typed."""
         used, member = data["data"], data.get("member", {})
-        arguments = (str(option.get("value", "")) for option in used.get("options", ()))
+        files = used.get("resolved", {}).get("attachments", {})
+        words = [option for option in used.get("options", ()) if option.get("type") != _FILE_OPTION]
+        arguments = (str(option.get("value", "")) for option in words)
         text = self._readable(used.get("custom_id") or " ".join([f"/{used['name']}", *arguments]), {}, set())
         return Incoming(
             id=data["id"],
@@ -65,6 +66,7 @@ class Translator:
             space=str(room.guild) if room.guild else None,
             command=parse_command(text),
             mentions_bot=True,
+            attachments=tuple(_file(file, None) for file in files.values()),
             private_thread=room.private,
         )
 
@@ -137,11 +139,23 @@ def _component_lines(components: list[Payload]) -> list[str | None]:
     ]
 
 
+def _file(file: Payload, message: tuple[str, str] | None) -> Attachment:
+    return Attachment(
+        file["filename"],
+        kind_of(file.get("content_type")),
+        media_type=file.get("content_type"),
+        size=file.get("size"),
+        seconds=file.get("duration_secs"),
+        file_id=file["id"],
+        url=file.get("url"),
+        message=message,
+    )
+
+
 def _attachments(data: Payload) -> tuple[Attachment, ...]:
-    found = []
-    for file in data.get("attachments", ()):
-        kind = (file.get("content_type") or "").partition("/")[0]
-        found.append(Attachment(file["filename"], _MEDIA.get(kind, "file")))
+    # A forwarded message has no place of its own.
+    message = (data["channel_id"], data["id"]) if "channel_id" in data else None
+    found = [_file(file, message) for file in data.get("attachments", ())]
     found += [Attachment(f"sticker {sticker['name']}", "other") for sticker in data.get("sticker_items", ())]
     if data.get("poll"):
         found.append(Attachment("poll", "other"))

@@ -94,7 +94,7 @@ class Rest:
 
     def __init__(self, token: str, api_url: str | None) -> None:
         self._token = token.strip()
-        self._base = (api_url or Route.BASE).rstrip("/")
+        self.base = (api_url or Route.BASE).rstrip("/")
         self._api: Api | None = None
         self._users = 0
         self._opening = asyncio.Lock()
@@ -124,7 +124,7 @@ class Rest:
     async def _log_in(self) -> Api:
         if not self._token.isprintable():
             raise discord.LoginFailure
-        api = Api(self._base)
+        api = Api(self.base)
         try:
             user = await api.static_login(self._token)
             if not isinstance(user, dict):

@@ -30,7 +30,7 @@ REQUIRED_SCOPES = (
 OPTIONAL_SCOPES = {
     "app_mentions:read": "a mention that invites the bot to a channel is missed",
     "commands": "the slash command does not work",
-    "files:read": "attached files may have no names",
+    "files:read": "the bot cannot open attached files",
     "files:write": "the bot cannot send files",
     "im:write": "the bot cannot start a DM",
     "reactions:write": "no reaction shows that the bot is working",

@@ -9,13 +9,13 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from channels.errors import ChannelDown, TryAgain
 from channels.protocol import Host
 from channels.render.slack import split
-from channels.slack import outbound
+from channels.slack import files, outbound
 from channels.slack.api import Api, Failure, Json, pages
 from channels.slack.connection import Connection
 from channels.slack.cursors import Cursors
 from channels.slack.history import History
 from channels.slack.inbound import People, Translator, is_written
-from channels.types import Address, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
 log = logging.getLogger(__name__)
 
@@ -36,6 +36,7 @@ def _sending(*, unsure: bool = False) -> Iterator[None]:
 
 class SlackChannel:
     platform = "slack"
+    largest_file = 50_000_000  # Slack takes more, but a file waits in the outbox and is held in memory.
 
     def __init__(self, name: str, bot_token: str, app_token: str, api_url: str | None = None) -> None:
         self.name = name
@@ -94,6 +95,10 @@ class SlackChannel:
     async def delete(self, address: Address, message_id: str) -> None:
         with _sending():
             await outbound.delete(self._api, address, message_id)
+
+    async def download(self, attachment: Attachment, limit: int) -> bytes:
+        with _sending():
+            return await files.download(self._api, attachment, limit)
 
     async def direct_address(self, user_id: str) -> Address:
         with _sending():

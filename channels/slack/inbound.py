@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from channels.commands import parse_command
 from channels.slack import markup
 from channels.slack.api import Api, Failure, Identity, Json
-from channels.types import Address, Attachment, Author, ChatKind, Incoming, Quote
+from channels.types import Address, Attachment, Author, ChatKind, Incoming, Quote, kind_of
 
 MAX_PROFILES = 2000
 PROFILE_SECONDS = 3600
@@ -37,11 +37,17 @@ def _name(profile: Json) -> str | None:
 
 
 def _attachment(file: Json) -> Attachment:
-    name = file.get("name") or file.get("title") or "file"
-    match (file.get("mimetype") or "").partition("/")[0]:
-        case "image" | "audio" | "video" as kind:
-            return Attachment(name, kind)
-    return Attachment(name)
+    media_type, milliseconds = file.get("mimetype") or "", file.get("duration_ms")
+    # A voice clip can be in a video container.
+    kind = "audio" if file.get("subtype") == "slack_audio" else kind_of(media_type)
+    return Attachment(
+        file.get("name") or file.get("title") or "file",
+        kind,
+        media_type=media_type or None,
+        size=file.get("size"),
+        seconds=milliseconds / 1000 if milliseconds else None,
+        file_id=file.get("id"),
+    )
 
 
 class People:

@@ -3,20 +3,20 @@
 import json
 import logging
 import re
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import cache
 from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import httpx
 from telegram import Bot
+from telegram.constants import FileSizeLimit
 from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, TelegramError
 from telegram.request import HTTPXRequest
 
-from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TryAgain
+from channels.download import FileHosts, tls
+from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TooLarge, TryAgain
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _TURNED_AWAY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -34,12 +34,6 @@ def _hide_token(record: logging.LogRecord) -> bool:
 # These log whole URLs, and the token is part of every URL.
 for _logger in ("httpx", "telegram.Bot", "telegram.request.BaseRequest"):
     logging.getLogger(_logger).addFilter(_hide_token)
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    """Loading the certificates is slow, so every client shares one context."""
-    return httpx.create_ssl_context()
 
 
 class _StatusError(TelegramError):
@@ -74,6 +68,7 @@ class Api:
             request=self._request,
             get_updates_request=self._request,
         )
+        self._files = FileHosts("Telegram", root, use_proxy=True)
         self._users = 0
 
     def new_request(self, connections: int) -> HTTPXRequest:
@@ -83,7 +78,7 @@ class Api:
             read_timeout=self._timeout,
             write_timeout=self._timeout,
             pool_timeout=self._timeout,
-            httpx_kwargs={"verify": _tls()},
+            httpx_kwargs={"verify": tls()},
         )
 
     @asynccontextmanager
@@ -114,6 +109,14 @@ class Api:
         if not isinstance(updates, list):
             raise TelegramError("the answer is not a list of updates")
         return updates
+
+    async def download(self, file_id: str, limit: int) -> bytes:
+        # Not `Bot.get_file`, which would take a path on this machine from the server's answer.
+        async with self.sending() as bot:
+            file = await self._request.post(f"{bot.base_url}/getFile?{urlencode({'file_id': file_id})}")
+        if not isinstance(file, dict) or not (path := file.get("file_path")):
+            raise Refused("Telegram no longer gives it out")
+        return (await self._files.fetch(f"{bot.base_file_url}/{quote(path)}", limit)).content
 
     def describe(self, error: Exception) -> str:
         text = str(error) if isinstance(error, TelegramError) else f"{type(error).__name__}: {error}"
@@ -147,6 +150,8 @@ class Api:
                 return ChatMoved(str(error.new_chat_id))
             case InvalidToken():
                 return TryAgain(self._bad_token())
+            case BadRequest() if "file is too big" in error.message.lower():
+                return TooLarge(FileSizeLimit.FILESIZE_DOWNLOAD)
             case BadRequest() if _GONE.search(error.message):
                 return MessageGone(reason)
             case BadRequest() | Forbidden() | _StatusError(status=HTTPStatus.REQUEST_ENTITY_TOO_LARGE):

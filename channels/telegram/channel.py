@@ -6,29 +6,33 @@ import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from telegram import Bot, User
 from telegram.constants import BotCommandLimit, ChatAction, FileSizeLimit
 from telegram.error import TelegramError
 
+from channels.download import file_id_of
 from channels.errors import ChannelDown, MessageGone, Refused, SendFailed
 from channels.protocol import Host
 from channels.telegram import outbound
+from channels.telegram.albums import Backlog, RawUpdate, as_one
 from channels.telegram.api import Api
 from channels.telegram.inbound import parse_update, read_message, read_press
-from channels.types import Address, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
 log = logging.getLogger(__name__)
 
 _MENU_NAME = re.compile(r"[a-z0-9_]{1,32}")
 _GENERAL_TOPIC = 1
+_ALBUM_POLL_EVERY = 0.25
 _TYPING_AFTER = 0.3
 _TYPING_EVERY = 4.5  # Telegram shows it for five seconds.
 
 
 class TelegramChannel:
     platform = "telegram"
+    largest_file = int(FileSizeLimit.FILESIZE_UPLOAD)
 
     def __init__(
         self, name: str, token: str, api_url: str | None = None, *, poll_seconds: int = 25, timeout: float = 15
@@ -90,28 +94,37 @@ class TelegramChannel:
 
     async def _poll(self, host: Host, me: User) -> NoReturn:
         # The first poll returns at once, to prove that polling works.
-        offset, wait = 0, 0
+        backlog, wait = Backlog(), 0
         async with self._api.new_request(connections=1) as request:
             while True:
+                asked_at = time.monotonic()
                 try:
                     async with asyncio.timeout(wait + self._timeout):
-                        updates = await self._api.raw_updates(request, offset, wait)
+                        updates = await self._api.raw_updates(request, backlog.offset, wait)
                 except TimeoutError:
                     raise ChannelDown("Telegram stopped answering. If this lasts, check the network.") from None
-                self._polled_at = time.monotonic()
-                for update in updates:
-                    await self._take(host, me, update)
-                # An offset acknowledges all before it. It is used once, as ids restart after an idle week.
-                offset, wait = updates[-1]["update_id"] + 1 if updates else 0, self._poll_seconds
+                self._polled_at, wait = time.monotonic(), self._poll_seconds
+                backlog.see(updates, self._polled_at)
+                for group in backlog.ready(asked_at):
+                    await self._take(host, me, group)
+                if backlog.is_waiting:  # A poll returns at once while anything is unacknowledged.
+                    await asyncio.sleep(_ALBUM_POLL_EVERY)
 
-    async def _take(self, host: Host, me: User, raw: dict[str, Any]) -> None:
-        try:
-            update = parse_update(raw)
+    async def _take(self, host: Host, me: User, group: list[RawUpdate]) -> None:
+        """Store one update, or those of one album."""
+        message, press, parts = None, None, []
+        for raw in group:
+            try:
+                update = parse_update(raw)
+                part = read_message(self.name, me, update.message) if update.message else None
+                part = read_press(self.name, me, update.callback_query) if update.callback_query else part
+            except Exception as error:
+                reason = self._api.describe(error)
+                log.error("%s: skipped unreadable update %s: %s", self.name, raw["update_id"], reason)
+                continue
             message, press = update.message, update.callback_query
-            incoming = read_message(self.name, me, message) if message else press and read_press(self.name, me, press)
-        except Exception as error:
-            log.error("%s: skipped unreadable update %s: %s", self.name, raw["update_id"], self._api.describe(error))
-            return
+            if part:
+                parts.append(part)
         if message and message.chat.is_forum:
             self._forums.add(str(message.chat_id))
         try:
@@ -119,8 +132,8 @@ class TelegramChannel:
                 await host.chat_moved(str(message.chat_id), str(message.migrate_to_chat_id))
             elif message and message.migrate_from_chat_id:
                 await host.chat_moved(str(message.migrate_from_chat_id), str(message.chat_id))
-            elif incoming:
-                await host.receive(incoming)
+            elif parts:
+                await host.receive(as_one(parts))
         except Exception as error:
             reason = self._api.describe(error)
             raise ChannelDown(f"A message could not be stored ({reason}). Telegram keeps it for a day.") from None
@@ -146,7 +159,7 @@ class TelegramChannel:
         return rates
 
     async def send(self, message: Outgoing) -> str:
-        if message.file and len(message.file.content) > FileSizeLimit.FILESIZE_UPLOAD:
+        if message.file and len(message.file.content) > self.largest_file:
             raise Refused(f"{message.file.name} is over the 50 MB that Telegram takes from a bot")
         async with self._api.sending() as bot:
             return await outbound.send(bot, message)
@@ -159,6 +172,9 @@ class TelegramChannel:
         with suppress(MessageGone):
             async with self._api.sending() as bot:
                 await bot.delete_message(address.chat, int(message_id))
+
+    async def download(self, attachment: Attachment, limit: int) -> bytes:
+        return await self._api.download(file_id_of(attachment, limit), limit)
 
     @asynccontextmanager
     async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:

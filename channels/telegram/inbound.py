@@ -2,7 +2,7 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any
 
 from telegram import (
     CallbackQuery,
@@ -18,10 +18,10 @@ from telegram import (
 )
 
 from channels.commands import parse_command
-from channels.types import Address, Attachment, Author, ChatKind, Incoming, Quote
+from channels.types import Address, Attachment, AttachmentKind, Author, ChatKind, Incoming, Quote
 
 # The first that a message has wins: an animation is also a document, and a venue is also a location.
-_ATTACHMENTS: dict[str, Literal["image", "audio", "video", "file", "other"]] = {
+_ATTACHMENTS: dict[str, AttachmentKind] = {
     "animation": "video",
     "photo": "image",
     "sticker": "image",
@@ -40,6 +40,14 @@ _ATTACHMENTS: dict[str, Literal["image", "audio", "video", "file", "other"]] = {
     "checklist": "other",
     "paid_media": "other",
     "rich_message": "other",
+}
+# For the kinds that come without a name or a type.
+_FORMATS = {
+    "photo": (".jpg", "image/jpeg"),
+    "sticker": (".webp", "image/webp"),
+    "voice": (".ogg", "audio/ogg"),
+    "audio": (".mp3", "audio/mpeg"),
+    **dict.fromkeys(("video", "video_note", "animation"), (".mp4", "video/mp4")),
 }
 _ESSENTIALS = {"message_id", "date", "chat", "from", "sender_chat", "is_automatic_forward", "forward_origin"}
 _ESSENTIALS |= {"message_thread_id", "is_topic_message", "text", "entities", "caption", "caption_entities"}
@@ -85,7 +93,6 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
         mentions_others=mentions_others,
         quote=_quote(message, me),
         attachments=attachments,
-        album=message.media_group_id,
     )
 
 
@@ -128,11 +135,30 @@ def _author(message: Message) -> Author | None:
 
 
 def _attachments(message: Message) -> tuple[Attachment, ...]:
-    for field, kind in _ATTACHMENTS.items():
+    for field in _ATTACHMENTS:
         content = getattr(message, field, None) or message.api_kwargs.get(field)
         if content or field in message.api_kwargs.get("unreadable", ()):
-            return (Attachment(getattr(content, "file_name", None) or field.replace("_", " "), kind),)
+            return (_attachment(field, content),)
     return ()
+
+
+def _attachment(field: str, content: Any) -> Attachment:
+    name, kind = field.replace("_", " "), _ATTACHMENTS[field]
+    if field == "photo" and content:
+        content = max(content, key=lambda size: size.width * size.height)
+    if field == "sticker" and content and (content.is_animated or content.is_video):
+        return Attachment("animated sticker", "other")
+    if not hasattr(content, "file_id"):
+        return Attachment(name, kind)
+    file, (suffix, media_type) = content.to_dict(), _FORMATS.get(field, ("", None))
+    return Attachment(
+        file.get("file_name") or name + suffix,
+        kind,
+        media_type=file.get("mime_type") or media_type,
+        size=file.get("file_size"),
+        seconds=file.get("duration"),
+        file_id=file["file_id"],
+    )
 
 
 def _words(message: Message, me: User) -> tuple[str, bool, bool]:

@@ -12,11 +12,12 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 import pytest
+from pydantic import TypeAdapter
 
-from channels.errors import ChannelDown, MessageGone, TryAgain
-from channels.types import REPEAT_MARK, Address, Button, Command, File, Outgoing
+from channels.errors import ChannelDown, MessageGone, Refused, TryAgain
+from channels.types import REPEAT_MARK, Address, Attachment, Button, Command, File, MenuItem, Outgoing
 from tests.loopback.host import RecordingHost, running
-from tests.loopback.platform import eventually
+from tests.loopback.platform import VOICE_SECONDS, eventually
 
 keys = (f"key-{number}" for number in itertools.count())
 
@@ -198,6 +199,92 @@ async def test_service_events_and_own_messages_are_not_offered(bot, platform):
 async def test_another_bot_is_flagged(bot, platform):
     await platform.say(bot.group, platform.person("Deploys", is_bot=True), "deploy failed", mention=True)
     assert (await bot.host.wait_for("deploy failed")).author.is_bot
+
+
+# Attachments
+
+BYTES = bytes(range(256)) * 400
+
+
+async def attached(bot, name="data.bin", content=BYTES):
+    [attachment] = (await bot.hear(bot.dm, f"here is {name}", attach=(name, content))).attachments
+    return attachment
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "media_type"),
+    [
+        ("report.pdf", "file", "application/pdf"),
+        ("photo.jpg", "image", "image/jpeg"),
+        ("voice.ogg", "audio", "audio/ogg"),
+        ("talk.mp3", "audio", "audio/mpeg"),
+    ],
+)
+async def test_a_stored_attachment_is_fetched_after_a_restart(stopped, platform, name, kind, media_type):
+    async with stopped.started():
+        attachment = await attached(stopped, name)
+    assert (attachment.name, attachment.kind, attachment.media_type) == (name, kind, media_type)
+    assert attachment.size == len(BYTES)
+    assert name != "voice.ogg" or attachment.seconds == VOICE_SECONDS
+    stored = TypeAdapter(Attachment).dump_json(attachment).decode()
+    assert not any(token in stored for key, token in platform.settings().items() if "token" in key.lower())
+    restored = TypeAdapter(Attachment).validate_json(stored)
+    assert await platform.adapter("main").download(restored, len(BYTES)) == BYTES
+
+
+async def test_a_download_stops_at_the_limit_whatever_size_was_claimed(bot, platform):
+    attachment = await attached(bot)
+    with pytest.raises(Refused, match="larger than the limit of 100 kB"):
+        await bot.channel.download(attachment, 100_000)
+    assert platform.downloads == []
+    for platform.endless_downloads in (False, True):
+        with pytest.raises(Refused, match="larger than the limit of 100 kB"):
+            await bot.channel.download(replace(attachment, size=1), 100_000)
+
+
+async def test_a_failed_download_says_whether_to_try_again(bot, platform, caplog):
+    caplog.set_level(logging.INFO)
+    attachment = await attached(bot)
+    platform.fail_downloads = [503]
+    with pytest.raises(TryAgain) as passing:
+        await bot.channel.download(attachment, len(BYTES))
+    assert await bot.channel.download(attachment, len(BYTES)) == BYTES
+    platform.files.clear()
+    with pytest.raises(Refused) as gone:
+        await bot.channel.download(attachment, len(BYTES))
+    with pytest.raises(Refused, match="not a file"):
+        await bot.channel.download(Attachment("poll", "other"), len(BYTES))
+    written = f"{caplog.text} {passing.value} {gone.value}"
+    assert not any(token in written for key, token in platform.settings().items() if "token" in key.lower())
+
+
+async def test_a_download_is_not_redirected_to_another_server(bot, platform):
+    attachment, reached = await attached(bot), []
+    async with await asyncio.start_server(lambda _, writer: reached.append(writer.close()), "127.0.0.1", 0) as other:
+        platform.redirect_downloads_to = f"http://127.0.0.1:{other.sockets[0].getsockname()[1]}/file"
+        with pytest.raises(Refused, match="own servers"):
+            await bot.channel.download(attachment, len(BYTES))
+    assert reached == []
+
+
+async def test_an_album_is_one_message(bot, platform):
+    files = [(f"page{number}.txt", b"page %d" % number) for number in range(3)]
+    message_id = await platform.say(bot.group, bot.ada, "compare these", mention=True, attach=files)
+    await bot.hear(bot.group, "and hurry")
+    album, _ = bot.host.messages
+    assert (album.text, album.message_id, album.mentions_bot) == ("compare these", message_id, True)
+    assert [(each.name, await bot.channel.download(each, 100)) for each in album.attachments] == files
+
+
+@everywhere
+@pytest.mark.parametrize("in_menu", [False, True])
+async def test_a_command_brings_its_file(stopped, platform, kind, in_menu):
+    stopped.host.menu += (MenuItem("pickup", "Go on from a handoff", True, takes_file=True),) * in_menu
+    async with stopped.started() as bot:
+        await platform.command(await bot.place(kind), bot.ada, "pickup", "now", attach=("handoff.md", b"# Goal"))
+        message = await bot.command_heard()
+    assert message.command == Command("pickup", "now")
+    assert [await bot.channel.download(each, 100) for each in message.attachments] == [b"# Goal"]
 
 
 # Sending

@@ -154,14 +154,66 @@ async def test_everything_that_is_not_text_is_an_attachment(telegram, ada, dm, h
     telegram.post(dm, ada, sticker={**SIZED, "type": "regular", "is_animated": False, "is_video": False})
     telegram.post(dm, ada, location={"latitude": 1, "longitude": 2})
     telegram.post(dm, ada, animation={**SIZED, "duration": 1, "file_name": "a.mp4"}, document=FILE)
-    assert [(m.text, m.album, *m.attachments) for m in await heard()] == [
-        ("look", "7", Attachment("photo", "image")),
-        ("", "7", Attachment("photo", "image")),
-        ("", None, Attachment("voice", "audio")),
-        ("", None, Attachment("sticker", "image")),
-        ("", None, Attachment("location", "other")),
-        ("", None, Attachment("a.mp4", "video")),
+    assert [(m.text, *((each.name, each.kind) for each in m.attachments)) for m in await heard()] == [
+        ("look", ("photo.jpg", "image"), ("photo.jpg", "image")),
+        ("", ("voice.ogg", "audio")),
+        ("", ("sticker.webp", "image")),
+        ("", ("location", "other")),
+        ("", ("a.mp4", "video")),
     ]
+
+
+def album_part(telegram, place, person, name, album="7", **fields):
+    telegram.post(place, person, **telegram.media(name, b"words", "text/plain"), media_group_id=album, **fields)
+
+
+def names(messages):
+    return [[each.name for each in message.attachments] or message.text for message in messages]
+
+
+async def test_an_album_over_two_polls_waits_unacknowledged_and_holds_up_only_its_chat(telegram, ada, dm, host, heard):
+    album_part(telegram, dm, ada, "a")
+    await telegram.say(dm, ada, "same chat")
+    await telegram.say(telegram.group(), ada, "other chat")
+    await host.wait_for("other chat")
+    assert len(telegram.updates) == 3
+    album_part(telegram, dm, ada, "b", caption="/pickup")
+    assert names(await heard()) == ["other chat", ["a", "b"], "same chat"]
+    assert host.offered[1].command == Command("pickup")
+
+
+async def test_an_album_that_could_not_be_stored_comes_again_whole(telegram, ada, dm, host, heard):
+    host.failures = 1
+    await telegram.say(dm, ada, "", attach=[f"{number}.txt" for number in range(10)])
+    assert [len(message.attachments) for message in await heard()] == [10]
+    assert len(host.downs) == 1
+
+
+async def test_an_album_at_the_end_of_a_full_poll_is_not_parted(telegram, ada, dm, heard):
+    for number in range(99):
+        await telegram.say(dm, ada, f"note {number}")
+    await telegram.say(dm, ada, "", attach=["a", "b", "c"])
+    assert names(await heard())[98:] == ["note 98", ["a", "b", "c"]]
+
+
+async def test_a_restart_between_two_mingled_albums_repeats_no_file(telegram, ada, dm, host):
+    group, full = telegram.group(), list("abcdefghij")
+    album_part(telegram, dm, ada, full[0])
+    album_part(telegram, group, ada, "x", album="8")
+    for name in full[1:]:
+        album_part(telegram, dm, ada, name)
+    async with running(telegram.adapter("work"), host):
+        await eventually(lambda: host.offered and telegram.calls["getUpdates"] > 1)
+    album_part(telegram, group, ada, "y", album="8")
+    async with running(telegram.adapter("work"), host):
+        await eventually(lambda: not telegram.updates)
+    assert names(host.messages) == [full, ["x", "y"]]
+
+
+async def test_a_file_over_telegrams_own_limit_names_it(telegram, channel, ada, dm, heard):
+    await telegram.say(dm, ada, "", attach=("film.bin", bytes(21 * 2**20)))
+    with pytest.raises(Refused, match="limit of 20 MB"):
+        await channel.download((await heard())[0].attachments[0], 10**9)
 
 
 async def test_an_update_that_cannot_be_read_holds_up_no_other(telegram, ada, dm, host, heard, caplog):

@@ -1,6 +1,5 @@
 """Discord as its users see it: one guild, with channels, threads and DMs. The wire is in the two files beside this."""
 
-import mimetypes
 import re
 import secrets
 import time
@@ -10,10 +9,11 @@ from aiohttp import web
 
 from tests.loopback.discord_gateway import Gateway
 from tests.loopback.discord_rest import RestApi
-from tests.loopback.platform import Person, Place, Platform, eventually
+from tests.loopback.platform import VOICE_SECONDS, Person, Place, Platform, eventually, files_of
 
 EPOCH_MS = 1420070400000
 TEXT, DM, PUBLIC_THREAD, PRIVATE_THREAD, FORUM = 0, 1, 11, 12, 15
+TEXT_OPTION, FILE_OPTION = 3, 11
 VIEW_AND_SEND, READ_HISTORY = 1 << 10 | 1 << 11, 1 << 16
 
 
@@ -31,6 +31,7 @@ class Discord(Platform):
         self.can_read_history = True
         self.now = time.time  # the clock that makes ids
         self.last_id = 0
+        self._signature = secrets.token_hex(4)
         self.people = {}
         self.channels = {}  # id -> payload
         self.history = {}  # channel id -> message id -> payload
@@ -44,6 +45,7 @@ class Discord(Platform):
     async def __aenter__(self):
         app = web.Application(client_max_size=30 << 20)
         app.router.add_get("/gateway", self.gateway.serve)
+        app.router.add_get("/attachments/{id}", self._download)
         app.add_subapp("/api/v10", self.rest.app())
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -111,21 +113,25 @@ class Discord(Platform):
     async def say(self, place, person, text, *, mention=False, mention_other=None, reply_to=None, attach=None, at=None):
         room = place.thread or place.chat
         words = [mention and f"<@{self.bot.id}>", mention_other and f"<@{mention_other.id}>", text]
-        fields = {"timestamp": iso(at), "attachments": [self.attachment(attach, 1)] if attach else []}
+        fields = {"timestamp": iso(at), "attachments": [self.attachment(*file) for file in files_of(attach)]}
         if reply_to:
             original = self.history[room].get(reply_to) or self.history[place.chat].get(reply_to)
             fields |= {"type": 19, "message_reference": {"message_id": reply_to}, "referenced_message": original}
         return self.post(room, person, " ".join(filter(None, words)), **fields)["id"]
 
-    async def command(self, place, person, name, arguments=""):
+    async def command(self, place, person, name, arguments="", attach=None):
         await eventually(lambda: self.menu, what="the bot's commands")
         command = next((command for command in self.rest.commands if command["name"] == name), None)
-        if not command or (arguments and not command.get("options")):
-            await self.say(place, person, f"/{name} {arguments}".strip())
+        options = {option["type"]: option["name"] for option in (command or {}).get("options", ())}
+        if not command or (arguments and TEXT_OPTION not in options) or (attach and FILE_OPTION not in options):
+            await self.say(place, person, f"/{name} {arguments}".strip(), attach=attach)
             return
-        data = {"id": command["id"], "name": name, "type": 1}
-        if arguments:
-            data["options"] = [{"name": command["options"][0]["name"], "type": 3, "value": arguments}]
+        data, values = {"id": command["id"], "name": name, "type": 1}, {TEXT_OPTION: arguments} if arguments else {}
+        if attach:
+            [file] = [self.attachment(*file) for file in files_of(attach)]
+            data["resolved"], values[FILE_OPTION] = {"attachments": {file["id"]: file}}, file["id"]
+        if values:
+            data["options"] = [{"name": options[kind], "type": kind, "value": value} for kind, value in values.items()]
         self._interact(place.thread or place.chat, person, 2, data)
 
     async def press(self, shown, person, label):
@@ -154,8 +160,26 @@ class Discord(Platform):
     def member(self, person):
         return {"user": self.user(person), "roles": list(person.roles), "joined_at": self.joined_at, "flags": 0}
 
-    def attachment(self, name, size):
-        return {"id": self.new_id(), "filename": name, "size": size, "content_type": mimetypes.guess_type(name)[0]}
+    def attachment(self, name, content, media_type):
+        self.files[id_ := self.new_id()] = name, content, media_type
+        voice = {"duration_secs": VOICE_SECONDS} if media_type == "audio/ogg" else {}
+        file = {"id": id_, "filename": name, "size": len(content), "content_type": media_type}
+        return file | voice | {"url": self._link(id_)}
+
+    def expire_links(self):
+        """What a day does. Reading a message again gives new ones."""
+        self._signature = secrets.token_hex(4)
+        for messages in self.history.values():
+            for message in messages.values():
+                message["attachments"] = [file | {"url": self._link(file["id"])} for file in message["attachments"]]
+
+    def _link(self, file_id):
+        return f"http://{self.origin}/attachments/{file_id}?hm={self._signature}"
+
+    async def _download(self, request):
+        if request.query.get("hm") != self._signature:
+            raise web.HTTPNotFound
+        return await self.serve_file(request, request.match_info["id"])
 
     def message(self, room, person, content, **fields):
         """A message as history gives it: with no guild_id, member or nonce."""

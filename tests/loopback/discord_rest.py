@@ -7,7 +7,7 @@ import time
 
 from aiohttp import web
 
-from tests.loopback.platform import Shown
+from tests.loopback.platform import Shown, media_type_of
 
 RATE, RATE_SECONDS, JITTER = 5, 5, 0.25
 MAX_FILE = 10 << 20
@@ -235,7 +235,7 @@ class RestApi:
         self._check(body, file)
         until, message = self.nonces.get(body.get("nonce"), (0, None))
         if not body.get("enforce_nonce") or until < time.monotonic():
-            files = [discord.attachment(file[0], len(file[1]))] if file else []
+            files = [discord.attachment(*file, media_type_of(file[0]))] if file else []
             content, components = body.get("content") or "", body.get("components") or []
             fields = {"attachments": files, "components": components, "flags": body.get("flags", 0)}
             message = discord.post(room, discord.bot, content, **fields)

@@ -4,9 +4,15 @@ A platform keeps its chats whether or not a bot is connected, as the real one do
 """
 
 import asyncio
+import mimetypes
 import time
 from abc import ABC, abstractmethod
+from contextlib import suppress
 from dataclasses import dataclass, field
+
+from aiohttp import web
+
+VOICE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,17 @@ async def eventually(check, timeout=20, what=None):
     return value
 
 
+def files_of(attach):
+    """(name, bytes, media type) for each. A bare name stands for a file that holds a few words."""
+    given = attach if isinstance(attach, list) else [attach] if attach else []
+    pairs = [(each, f"the content of {each}".encode()) if isinstance(each, str) else each for each in given]
+    return [(name, content, media_type_of(name)) for name, content in pairs]
+
+
+def media_type_of(name):
+    return "audio/ogg" if name.endswith(".ogg") else mimetypes.guess_type(name)[0] or "application/octet-stream"
+
+
 class Platform(ABC):
     """One bot's view of a platform. Use as `async with Telegram() as platform`."""
 
@@ -68,6 +85,11 @@ class Platform(ABC):
         self.lose_receipts = 0  # this many sends take effect, and then the connection is cut before the answer
         self.refuse_formatting = False
         self.token_valid = True
+        self.files = {}  # id -> (name, bytes, media type) of what people attached
+        self.downloads = []  # the headers of each request for a file's bytes
+        self.fail_downloads = []  # an HTTP status for each of the next downloads
+        self.redirect_downloads_to = None
+        self.endless_downloads = False  # a file is repeated for as long as it is read
 
     @abstractmethod
     async def __aenter__(self): ...
@@ -108,11 +130,12 @@ class Platform(ABC):
     async def say(self, place, person, text, *, mention=False, mention_other=None, reply_to=None, attach=None, at=None):
         """Write a message and return its id.
 
-        mention_other is a Person, reply_to a message id, attach a file name and `at` seconds since the epoch.
+        mention_other is a Person, reply_to a message id, and `at` seconds since the epoch.
+        attach is a file name, a (name, bytes) pair or a list of either. A name in .ogg is sent as a voice note.
         """
 
     @abstractmethod
-    async def command(self, place, person, name, arguments=""):
+    async def command(self, place, person, name, arguments="", attach=None):
         """Use a command the way this platform's users would in that place."""
 
     @abstractmethod
@@ -126,6 +149,25 @@ class Platform(ABC):
     @abstractmethod
     async def drop_connections(self):
         """Cut every open poll or socket."""
+
+    async def serve_file(self, request, file_id):
+        self.downloads.append(request.headers)
+        if self.fail_downloads:
+            return web.Response(status=self.fail_downloads.pop(0))
+        if self.redirect_downloads_to:
+            raise web.HTTPFound(self.redirect_downloads_to)
+        if file_id not in self.files:
+            raise web.HTTPNotFound
+        _, content, media_type = self.files[file_id]
+        if not self.endless_downloads:
+            return web.Response(body=content, content_type=media_type)
+        response = web.StreamResponse()
+        await response.prepare(request)
+        with suppress(ConnectionError):
+            while True:
+                await response.write(content)
+                await asyncio.sleep(0)
+        return response
 
     def messages(self, place=None):
         """The bot's messages that can be seen in that place, or anywhere."""

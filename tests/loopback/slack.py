@@ -3,7 +3,6 @@
 import asyncio
 import itertools
 import json
-import mimetypes
 import time
 from contextlib import suppress
 from decimal import Decimal
@@ -11,7 +10,7 @@ from xml.sax.saxutils import escape
 
 from aiohttp import WSMsgType, web
 
-from tests.loopback.platform import Person, Place, Platform, eventually
+from tests.loopback.platform import VOICE_SECONDS, Person, Place, Platform, eventually, files_of
 from tests.loopback.slack_api import SCOPES, WebApi
 
 _numbers = itertools.count(1)
@@ -39,6 +38,8 @@ class Slack(Platform):
         self.redeliver_after = 3.0
         self.silent = False  # the socket stays open, but nothing comes out of it: no events and no pongs
         self.connections = 0
+        self.files_url = None  # where files are said to be, if not here
+        self.asks_to_sign_in = False
         self.api = WebApi(self)
         self._sockets = {}  # socket -> its transport
         self._tickets = set()
@@ -49,6 +50,7 @@ class Slack(Platform):
         app = web.Application(client_max_size=2**26)
         app.router.add_route("*", "/api/{method}", self.api.handle)
         app.router.add_post("/upload/{file}", self.api.upload)
+        app.router.add_get("/files-pri/{id}", self._download)
         app.router.add_get("/link", self._serve_socket)
         self._runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await self._runner.setup()
@@ -100,9 +102,23 @@ class Slack(Platform):
             share = {"is_share": True, "author_id": quoted["user"], "author_name": name, "text": quoted["text"]}
             fields["attachments"] = [share | {"ts": reply_to, "from_url": f"{self.url}/archives/{place.chat}"}]
         if attach:
-            file = {"id": new_id("F"), "name": attach, "mimetype": mimetypes.guess_type(attach)[0] or ""}
-            fields |= {"subtype": "file_share", "files": [file]}
+            fields |= {"subtype": "file_share", "files": [self._keep(file) for file in files_of(attach)]}
         return await self.write(place, person, at=at, **fields)
+
+    def _keep(self, file):
+        self.files[id := new_id("FILE")] = file
+        return self.file_info(id)
+
+    def file_info(self, id):
+        name, content, media_type = self.files[id]
+        voice = {"subtype": "slack_audio", "duration_ms": VOICE_SECONDS * 1000} if media_type == "audio/ogg" else {}
+        url = f"{self.files_url or self.url}/files-pri/{id}"
+        return {"id": id, "name": name, "mimetype": media_type, "size": len(content), "url_private": url, **voice}
+
+    async def _download(self, request):
+        if request.headers.get("Authorization") != f"Bearer {self.bot_token}" or self.asks_to_sign_in:
+            return web.Response(text="<html>Sign in to Slack</html>", content_type="text/html")
+        return await self.serve_file(request, request.match_info["id"])
 
     async def write(self, place, person, *, at=None, **fields):
         """Add a message in Slack's own form, and return its ts. A webhook has no person."""
@@ -124,9 +140,9 @@ class Slack(Platform):
             await self.event(place.chat, message | {"type": "app_mention"})
         return message["ts"]
 
-    async def command(self, place, person, name, arguments=""):
-        if place.thread:
-            return await self.say(place, person, f"!{name} {arguments}".strip())
+    async def command(self, place, person, name, arguments="", attach=None):
+        if place.thread or attach:
+            return await self.say(place, person, f"!{name} {arguments}".strip(), attach=attach)
         return await self.slash(place, person, f"{name} {arguments}".strip())
 
     async def slash(self, place, person, text, command="/baton"):

@@ -20,6 +20,7 @@ _METHOD_SCOPES = {
     "files.completeUploadExternal": "files:write",
     "files.delete": "files:write",
     "files.getUploadURLExternal": "files:write",
+    "files.info": "files:read",
     "reactions.add": "reactions:write",
     "reactions.remove": "reactions:write",
     "users.info": "users:read",
@@ -27,7 +28,7 @@ _METHOD_SCOPES = {
 SCOPES = {
     *_METHOD_SCOPES.values(),
     *(f"{kind}:{right}" for kind in _KINDS.values() for right in ("history", "read")),
-    *("app_mentions:read", "commands", "files:read"),
+    *("app_mentions:read", "commands"),
 }
 _SENDS = {"chat.postMessage", "chat.update", "files.completeUploadExternal"}
 _A_MINUTE = {"chat.update": 50, "conversations.history": 50, "conversations.replies": 50, "users.info": 100}
@@ -317,6 +318,11 @@ class WebApi:
         ts = await self._show(place, arguments, (upload["name"], upload["content"]), subtype="file_share", files=files)
         upload |= {"channel": place.chat, "ts": ts}
         return {"files": files}
+
+    async def _files_info(self, arguments):
+        if arguments["file"] not in self.slack.files:
+            raise ApiError("file_deleted")
+        return {"file": self.slack.file_info(arguments["file"])}
 
     async def _files_delete(self, arguments):
         upload = self._uploads.get(arguments["file"], {})

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from aiohttp import web
 
-from tests.loopback.platform import Person, Place, Platform, Shown
+from tests.loopback.platform import VOICE_SECONDS, Person, Place, Platform, Shown, files_of
 
 _ids = itertools.count(100_001)  # shared, so that two servers never use one id
 JITTER = 0.1
@@ -78,6 +78,7 @@ class Telegram(Platform):
     async def __aenter__(self):
         app = web.Application(client_max_size=50_100_000)
         app.router.add_route("*", "/bot{token}/{method}", self._handle)
+        app.router.add_get("/file/bot{token}/files/{id}", self._download)
         self._runner = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.1)
         await self._runner.setup()
         await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
@@ -133,17 +134,34 @@ class Telegram(Platform):
             }
             for found in re.finditer(r"(?<!\S)(@\w+|/\w+(@\w+)?(?![\w/]))", text)
         ]
-        fields = {"caption": text, "caption_entities": entities} if attach else {"text": text, "entities": entities}
-        if attach:
-            fields["document"] = {"file_id": "file", "file_unique_id": "file", "file_name": attach}
-        if at is not None:
-            fields["date"] = int(at)
-        message = self.post(place, person, reply_to=reply_to, **{key: value for key, value in fields.items() if value})
+        files, when = files_of(attach), {} if at is None else {"date": int(at)}
+        words = {"caption": text, "caption_entities": entities} if files else {"text": text, "entities": entities}
+        words = {key: value for key, value in words.items() if value}
+        album = {"media_group_id": str(next(_ids))} if len(files) > 1 else {}
+        first, *others = [self.media(*file) for file in files] or [{}]
+        message = self.post(place, person, reply_to=reply_to, **first, **words, **album, **when)
+        for media in others:
+            self.post(place, person, reply_to=reply_to, **media, **album, **when)
         return str(message["message_id"])
 
-    async def command(self, place, person, name, arguments=""):
+    def media(self, name, content, media_type):
+        """A message's field for this file. A JPEG goes as a photo, which loses its name and gains a thumbnail."""
+        file = self._keep(name, content, media_type)
+        if media_type == "image/jpeg":
+            thumbnail = self._keep(name, b"a thumbnail", media_type)
+            return {"photo": [{**thumbnail, "width": 90, "height": 60}, {**file, "width": 1280, "height": 853}]}
+        if media_type == "audio/ogg":
+            return {"voice": {**file, "mime_type": media_type, "duration": VOICE_SECONDS}}
+        file |= {"file_name": name, "mime_type": media_type}
+        return {"audio": {**file, "duration": VOICE_SECONDS}} if media_type.startswith("audio/") else {"document": file}
+
+    def _keep(self, name, content, media_type):
+        self.files[file_id := f"file{next(_ids)}"] = name, content, media_type
+        return {"file_id": file_id, "file_unique_id": file_id, "file_size": len(content)}
+
+    async def command(self, place, person, name, arguments="", attach=None):
         aim = "" if place.direct else f"@{self.me['username']}"
-        return await self.say(place, person, f"/{name}{aim} {arguments}")
+        return await self.say(place, person, f"/{name}{aim} {arguments}", attach=attach)
 
     async def press(self, shown, person, label):
         self.unanswered_presses.add(query := str(next(_ids)))
@@ -244,6 +262,18 @@ class Telegram(Platform):
             self.lose_receipts -= 1
             transport.abort()
         return web.json_response({"ok": True, "result": result})
+
+    async def _download(self, request):
+        if request.match_info["token"] != self.token:
+            raise web.HTTPNotFound
+        return await self.serve_file(request, request.match_info["id"])
+
+    async def _api_getFile(self, form):
+        if (file_id := form["file_id"]) not in self.files:
+            raise ApiError("Bad Request: invalid file_id", fault=False)
+        if len(self.files[file_id][1]) > 20 * 2**20:
+            raise ApiError("Bad Request: file is too big", fault=False)
+        return {"file_id": file_id, "file_unique_id": file_id, "file_path": f"files/{file_id}"}
 
     async def _api_getMe(self, form):
         return {**self.me, "can_join_groups": True, "can_read_all_group_messages": not self.privacy_mode}

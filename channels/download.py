@@ -1,0 +1,95 @@
+"""Fetching an attachment's bytes from a platform, and from nowhere else."""
+
+import asyncio
+import ssl
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from http import HTTPStatus
+
+import httpx
+
+from channels.errors import NotServed, Refused, TooLarge, TryAgain
+from channels.types import Attachment
+
+TIME_LIMIT_SECONDS = 120
+_SILENCE_SECONDS = 20
+_MOST_REDIRECTS = 3
+
+
+@cache
+def tls() -> ssl.SSLContext:
+    """Loading the certificates is slow, so every client shares one context."""
+    return httpx.create_ssl_context()
+
+
+def file_id_of(attachment: Attachment, limit: int) -> str:
+    """Refuses what is not worth a request."""
+    if attachment.file_id is None:
+        raise Refused("it is not a file that I can fetch")
+    if (attachment.size or 0) > limit:
+        raise TooLarge(limit)
+    return attachment.file_id
+
+
+@dataclass(frozen=True)
+class Download:
+    content: bytes
+    media_type: str
+
+
+@dataclass(frozen=True)
+class FileHosts:
+    platform: str
+    api_url: str
+    domains: tuple[str, ...] = ()
+    """Trusted over HTTPS, with their subdomains, besides the API's own server."""
+    headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    use_proxy: bool = False
+    """Obey the environment's proxy settings."""
+
+    def include(self, address: str) -> bool:
+        url, api = httpx.URL(address), httpx.URL(self.api_url)
+        if (url.scheme, url.host, url.port) == (api.scheme, api.host, api.port):
+            return True
+        ours = any(f".{url.host}".endswith(f".{domain}") for domain in self.domains)
+        return ours and url.scheme == "https" and url.port is None
+
+    async def fetch(self, url: str, limit: int) -> Download:
+        """Raises `Refused` or `TryAgain`. Their texts leave the URL out, as it can hold a token."""
+        client = httpx.AsyncClient(
+            headers={"Accept-Encoding": "identity", **self.headers},
+            verify=await asyncio.to_thread(tls),
+            trust_env=self.use_proxy,
+            timeout=_SILENCE_SECONDS,
+        )
+        try:
+            async with client, asyncio.timeout(TIME_LIMIT_SECONDS):
+                for _ in range(1 + _MOST_REDIRECTS):
+                    if not self.include(url):
+                        break
+                    async with client.stream("GET", url) as response:
+                        if response.next_request is None:
+                            return await self._read(response, limit)
+                        url = str(response.next_request.url)
+        except (httpx.HTTPError, OSError) as error:
+            raise TryAgain(f"the download from {self.platform} failed ({type(error).__name__})") from None
+        except httpx.InvalidURL:
+            pass
+        raise Refused(f"it is not kept on {self.platform}'s own servers")
+
+    async def _read(self, response: httpx.Response, limit: int) -> Download:
+        status = response.status_code
+        if status in (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS) or response.is_server_error:
+            after = response.headers.get("Retry-After", "")
+            raise TryAgain(f"{self.platform} answered {status}", after=float(after) if after.isdecimal() else None)
+        if status != HTTPStatus.OK:
+            raise NotServed(f"{self.platform} no longer gives it out (HTTP {status})")
+        if int(response.headers.get("Content-Length", 0)) > limit:
+            raise TooLarge(limit)
+        content = bytearray()
+        async for piece in response.aiter_bytes():
+            content += piece
+            if len(content) > limit:
+                raise TooLarge(limit)
+        return Download(bytes(content), response.headers.get("Content-Type", "").partition(";")[0].strip())

@@ -1,0 +1,8 @@
+def size_in_words(size: int) -> str:
+    """A limit that is a whole number of MiB is named so, as its platform names it."""
+    if size and size % 2**20 == 0:
+        return f"{size // 2**20} MiB"
+    for unit, name in ((1_000_000, "MB"), (1000, "kB")):
+        if size >= unit:
+            return f"{round(size / unit, 1):g} {name}"
+    return "1 byte" if size == 1 else f"{size} bytes"

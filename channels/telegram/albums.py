@@ -1,0 +1,90 @@
+"""Telegram sends an album as one update for each file, and marks no end. Here they become one message again.
+
+An album is whole when it has stopped growing. Until then it stays unacknowledged, so every poll brings it again.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from channels.types import Incoming
+
+RawUpdate = dict[str, Any]
+
+QUIET_SECONDS = 1.0
+_MOST_FILES = 10
+
+
+class Backlog:
+    """The updates that Telegram still holds."""
+
+    def __init__(self) -> None:
+        self._groups: list[list[RawUpdate]] = []
+        self._stored: set[int] = set()
+        self._first_seen: dict[int, float] = {}
+
+    def see(self, updates: Sequence[RawUpdate], now: float) -> None:
+        """Take in a poll's answer."""
+        self._first_seen = {each["update_id"]: self._first_seen.get(each["update_id"], now) for each in updates}
+        self._stored &= self._first_seen.keys()
+        groups: dict[object, list[RawUpdate]] = {}
+        for update in updates:
+            number, album = update["update_id"], _album(update)
+            # A file that comes after its album was stored starts a message of its own.
+            groups.setdefault((_chat(update), album, number in self._stored) if album else number, []).append(update)
+        self._groups = list(groups.values())
+
+    def ready(self, asked_at: float) -> Iterator[list[RawUpdate]]:
+        """The updates of each whole message, which counts as stored once the next is asked for."""
+        waiting_chats = set()
+        for group in self._groups:
+            if group[0]["update_id"] in self._stored:
+                continue
+            quiet = asked_at - self._first_seen[group[-1]["update_id"]] >= QUIET_SECONDS
+            growing = _album(group[0]) and len(group) < _MOST_FILES and not quiet
+            if growing or _chat(group[0]) in waiting_chats:
+                waiting_chats.add(_chat(group[0]))
+            else:
+                yield group
+                self._stored.update(update["update_id"] for update in group)
+
+    @property
+    def is_waiting(self) -> bool:
+        return len(self._stored) < len(self._first_seen)
+
+    @property
+    def offset(self) -> int:
+        """It acknowledges all before it. It never parts an album, whose rest would come again as a new message."""
+        numbers = list(self._first_seen)
+        # With nothing to acknowledge it is 0, as ids restart after an idle week.
+        offset = next((number for number in numbers if number not in self._stored), numbers[-1] + 1 if numbers else 0)
+        for group in reversed(self._groups):
+            if group[0]["update_id"] < offset <= group[-1]["update_id"]:
+                offset = group[0]["update_id"]
+        return offset
+
+
+def as_one(parts: Sequence[Incoming]) -> Incoming:
+    """It has the first part's id. The caption can be on any part."""
+    return replace(
+        parts[0],
+        text="\n".join(dict.fromkeys(part.text for part in parts if part.text)),
+        command=next((part.command for part in parts if part.command), None),
+        mentions_bot=any(part.mentions_bot for part in parts),
+        mentions_others=any(part.mentions_others for part in parts),
+        attachments=tuple(attachment for part in parts for attachment in part.attachments),
+    )
+
+
+def _album(update: RawUpdate) -> str:
+    return _field(update, "message", "media_group_id")
+
+
+def _chat(update: RawUpdate) -> str:
+    return _field(update, "message", "chat", "id") or _field(update, "callback_query", "message", "chat", "id")
+
+
+def _field(value: object, *path: str) -> str:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return str(value or "")
