@@ -9,13 +9,25 @@ from aiohttp import web
 
 from tests.loopback.model_anthropic import Anthropic
 from tests.loopback.model_openai import OpenAI
-from tests.loopback.model_script import Call, Fail, Raw, Refused, Say, Seen
+from tests.loopback.model_script import Call, Fail, Heard, Raw, Refused, Say, Seen, require
 
-__all__ = ["Call", "Fail", "Raw", "Say", "ScriptedModel", "Seen", "echo"]
+__all__ = ["Call", "Fail", "Raw", "Say", "ScriptedModel", "Seen", "echo", "recording"]
+
+
+AUDIO_ENDINGS = (".flac", ".m4a", ".mp3", ".mp4", ".mpeg", ".mpga", ".oga", ".ogg", ".wav", ".webm")
 
 
 def echo(seen):
     return "echo: " + (seen.last_user.splitlines() or [""])[-1]
+
+
+def hear_text(heard):
+    """A test's recording is its own words, after a start that no text has."""
+    return heard.content.rpartition(b"\0")[2].decode(errors="replace")
+
+
+def recording(words):
+    return b"OggS\0\2\0\0\0" + words.encode()
 
 
 class ScriptedModel:
@@ -28,12 +40,16 @@ class ScriptedModel:
         self.refusals = []  # why each of the others was refused
         self.keys = []  # the credentials of every request, refused or not
         self.open_requests = 0
+        self.blind = None  # an HTTP status, or True for 400, with which it refuses any request that holds an image
+        self.transcriber = hear_text  # returns the words, a whole answer as a dict, or a Fail
+        self.heard = []  # each request for a transcript
         self._script_errors = []
 
     async def __aenter__(self):
         app = web.Application(client_max_size=32 * 2**20)
         app.router.add_post("/v1/chat/completions", self._handler(OpenAI()))
         app.router.add_post("/v1/messages", self._handler(Anthropic()))
+        app.router.add_post("/v1/audio/transcriptions", self._transcribe)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1, access_log=None)
         await self._runner.setup()
         self._site = web.TCPSite(self._runner, "127.0.0.1", 0)
@@ -85,14 +101,39 @@ class ScriptedModel:
             return await _stream(request, answer.events, Say())
         return await _stream(request, protocol.events(seen, answer), answer)
 
-    async def _admit(self, protocol, request):
+    async def _transcribe(self, request):
+        protocol = OpenAI()
+        try:
+            self._check_key(protocol, request)
+            form = dict(await request.post())
+            upload = form.pop("file", None)
+            require(form.get("model") and isinstance(upload, web.FileField), "model and file are required")
+            with upload.file as file:
+                heard = Heard(upload.filename, file.read(), form)
+            require(heard.name.endswith(AUDIO_ENDINGS), "Invalid file format.")
+        except Refused as refusal:
+            self.refusals.append(str(refusal))
+            return web.json_response(protocol.error(refusal.status, str(refusal)), status=refusal.status)
+        self.heard.append(heard)
+        answer = self.transcriber(heard)
+        answer = await answer if inspect.isawaitable(answer) else answer
+        if isinstance(answer, Fail):
+            return web.json_response(protocol.error(answer.status, answer.message), status=answer.status)
+        return web.json_response({"text": answer} if isinstance(answer, str) else answer)
+
+    def _check_key(self, protocol, request):
         self.keys += [request.headers[name] for name in ("Authorization", "x-api-key") if name in request.headers]
         if (key := protocol.key(request.headers)) != self.key:
             raise Refused(f"Incorrect API key provided: {key}", 401)
+
+    async def _admit(self, protocol, request):
+        self._check_key(protocol, request)
         body = await request.json()
         if not body.get("stream"):
             raise Refused("this server only streams")
         seen = protocol.read(body)
+        if self.blind and seen.images:
+            raise Refused("image input is not supported", 400 if self.blind is True else self.blind)
         if self.context_window and seen.tokens > self.context_window:
             raise Refused(protocol.overflow.format(tokens=seen.tokens, window=self.context_window))
         return seen

@@ -3,7 +3,16 @@
 import hashlib
 import re
 
-from tests.loopback.model_script import Call, PromptCache, Seen, SeenMessage, new_id, require, require_name
+from tests.loopback.model_script import (
+    Call,
+    PromptCache,
+    Seen,
+    SeenMessage,
+    new_id,
+    require,
+    require_image,
+    require_name,
+)
 
 ERRORS = {
     400: "invalid_request_error",
@@ -106,15 +115,29 @@ def _text(blocks):
     return "\n".join(texts)
 
 
+def _images(blocks):
+    images = [block for block in blocks if block["type"] == "image"]
+    require(all(set(block) <= {"type", "source", "cache_control"} for block in images), "odd fields in an image block")
+    require(all(block["source"]["type"] == "base64" for block in images), "an image must be in base64")
+    return [require_image(block["source"]["media_type"], block["source"]["data"]) for block in images]
+
+
 def _user(blocks, unanswered):
+    messages = []
     for block in blocks:
+        require(block["type"] in ("text", "image", "tool_result"), f"unknown block type {block['type']}")
         if block["type"] == "tool_result":
             require(block["tool_use_id"] in unanswered, f"tool_result {block['tool_use_id']} answers no tool_use")
             unanswered.remove(block["tool_use_id"])
-            yield SeenMessage("tool", _text(_blocks(block.get("content", []))))
-        else:
-            require(not unanswered, f"tool_use without tool_result: {unanswered}")
-            yield SeenMessage("user", _text([block]))
+            inner = _blocks(block.get("content", []))
+            require(all(each["type"] in ("text", "image") for each in inner), "unknown block type in a tool_result")
+            messages.append(SeenMessage("tool", _text(inner), images=_images(inner)))
+            continue
+        require(not unanswered, f"tool_use without tool_result: {unanswered}")
+        if block["type"] == "text" or not messages:
+            messages.append(SeenMessage("user", _text([block])))
+        messages[-1].images += _images([block])
+    return messages
 
 
 def _assistant(blocks, model, ids):

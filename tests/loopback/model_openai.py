@@ -1,8 +1,20 @@
 """OpenAI's chat completions, as the scripted model speaks them."""
 
 import json
+import re
 
-from tests.loopback.model_script import Call, PromptCache, Refused, Seen, SeenMessage, new_id, require, require_name
+from gateway.agent.models.messages import RESULT_IMAGES
+from tests.loopback.model_script import (
+    Call,
+    PromptCache,
+    Refused,
+    Seen,
+    SeenMessage,
+    new_id,
+    require,
+    require_image,
+    require_name,
+)
 
 FIELDS = {"role", "content", "name", "tool_calls", "tool_call_id", "reasoning_content", "reasoning_details"}
 
@@ -34,13 +46,19 @@ class OpenAI:
                 unanswered.remove(message["tool_call_id"])
             else:
                 require(not unanswered, f"tool calls without results: {unanswered}")
+            images = _images(message.get("content"))
+            require(role == "user" or not images, "image URLs are only allowed in messages with the role user")
+            if text == RESULT_IMAGES:  # so that a script sees the same in both protocols
+                require(images and messages[-1].role == "tool", "images of results must follow a result")
+                messages[-1].images += images
+                continue
             if role in ("system", "developer"):
                 system.append(text)
                 continue
             calls = [_call(call) for call in message.get("tool_calls", ())]
             require(len({call.id for call in calls}) == len(calls), "duplicate tool call ids")
             unanswered |= {call.id for call in calls}
-            messages.append(SeenMessage(role, text, calls))
+            messages.append(SeenMessage(role, text, calls, images))
         require(not unanswered, f"tool calls without results: {unanswered}")
         tools = [require_name(tool["function"]["name"]) for tool in body.get("tools", ())]
         return Seen(body, "\n".join(system), tools, messages)
@@ -77,8 +95,19 @@ class OpenAI:
 def _text(content):
     if isinstance(content, list):
         require(not any("cache_control" in part for part in content), "unknown field cache_control")
-        return "\n".join(part.get("text", "") for part in content)
+        return "\n".join(part["text"] for part in content if part["type"] == "text")
     return content or ""
+
+
+def _images(content):
+    images = []
+    for part in content if isinstance(content, list) else ():
+        require(part["type"] in ("text", "image_url") and set(part) == {"type", part["type"]}, "an odd content part")
+        if part["type"] == "image_url":
+            url = re.fullmatch(r"data:([^;]+);base64,(.+)", part["image_url"]["url"])
+            require(url, "an image must be a data URL in base64")
+            images.append(require_image(*url.groups()))
+    return images
 
 
 def _call(call):

@@ -1,10 +1,16 @@
 """What a script sees and says, in either protocol."""
 
+import base64
+import io
 import json
 import os
 import re
 from collections import deque
 from dataclasses import dataclass, field
+
+from PIL import Image
+
+IMAGE_TYPES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 @dataclass
@@ -57,6 +63,23 @@ class SeenMessage:
     role: str
     text: str
     calls: list = field(default_factory=list)
+    images: list = field(default_factory=list)
+
+
+@dataclass
+class SeenImage:
+    media_type: str
+    size: tuple
+    content: bytes = field(repr=False)
+
+
+@dataclass
+class Heard:
+    """A request for a transcript."""
+
+    name: str
+    content: bytes = field(repr=False)
+    fields: dict
 
 
 @dataclass
@@ -69,6 +92,10 @@ class Seen:
     @property
     def model(self):
         return self.body["model"]
+
+    @property
+    def images(self):
+        return [image for message in self.messages for image in message.images]
 
     @property
     def last_user(self):
@@ -126,6 +153,20 @@ def new_id(prefix):
 def require(condition, reason):
     if not condition:
         raise Refused(reason)
+
+
+def require_image(media_type, data):
+    require(media_type in IMAGE_TYPES, f"unsupported image type {media_type}")
+    require(len(data) <= 5 * 2**20, "image exceeds 5 MB maximum")
+    try:
+        content = base64.b64decode(data, validate=True)
+        with Image.open(io.BytesIO(content)) as picture:
+            picture.load()
+    except (ValueError, OSError):
+        raise Refused("could not process image") from None
+    require(picture.get_format_mimetype() == media_type, f"image does not match its media type {media_type}")
+    require(max(picture.size) <= 8000, "image dimensions exceed 8000 pixels")
+    return SeenImage(media_type, picture.size, content)
 
 
 def require_name(name):

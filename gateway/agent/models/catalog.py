@@ -7,6 +7,7 @@ from gateway.agent.models.endpoint import resolve
 from gateway.agent.models.litellm_client import LiteLLMClient
 from gateway.agent.models.openai_client import OpenAIClient
 from gateway.agent.models.protocol import Model
+from gateway.agent.models.speech import Recording, Transcript
 from gateway.config import Config
 
 
@@ -18,6 +19,10 @@ class Catalog:
     def get(self, name: str) -> Model:
         """Takes an alias or a litellm name. A wrong name fails only when it is called."""
         return self._client(name)
+
+    async def transcribe(self, name: str, recording: Recording) -> Transcript:
+        """Make one attempt. Raises only `ModelError`."""
+        return await self._client(name).transcribe(recording)
 
     def missing_key(self, name: str) -> str | None:
         """The variable that has to be set before this model can answer."""

@@ -1,24 +1,31 @@
 """One attempt at one model: what the two clients have in common."""
 
 import asyncio
+import logging
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from contextvars import ContextVar
+from dataclasses import replace
 
-from gateway.agent.entries import AssistantMessage
+from gateway.agent.entries import AssistantMessage, Image
 from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.facts import UNKNOWN, look_up, priced, with_settings
-from gateway.agent.models.failures import CallFailed, explain
+from gateway.agent.models.failures import CallFailed, explain, explain_transcription
+from gateway.agent.models.images import Blame, ImageScreen
 from gateway.agent.models.messages import Json, to_prompt, well_formed
 from gateway.agent.models.protocol import ModelError, OnText, Request
 from gateway.agent.models.reply import Reply
+from gateway.agent.models.speech import Recording, Transcript, transcript_of
 from gateway.config import Config
+
+log = logging.getLogger(__name__)
 
 START_SECONDS = 600.0
 """A local model can take minutes to read a long prompt."""
 STALL_SECONDS = 120.0
+TRANSCRIPT_SECONDS = 120.0
 _OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 
 patience: ContextVar[float | None] = ContextVar("patience", default=None)
@@ -26,6 +33,12 @@ patience: ContextVar[float | None] = ContextVar("patience", default=None)
 
 # Two threads that import the same package can each see it half made.
 _importing = threading.Lock()
+
+
+class _PerhapsTheImages(Exception):
+    def __init__(self, error: ModelError, blame: Blame) -> None:
+        super().__init__(error)
+        self.blame = blame
 
 
 class Client(ABC):
@@ -37,6 +50,7 @@ class Client(ABC):
         self.facts = with_settings(UNKNOWN, self._settings, endpoint)
         self._has_facts = self.facts.context_window is not None and self.facts.price is not None
         self._has_sdk = False
+        self._screen = ImageScreen()
         self._facts_lock, self._sdk_lock = asyncio.Lock(), asyncio.Lock()
 
     @abstractmethod
@@ -46,6 +60,10 @@ class Client(ABC):
     @abstractmethod
     def _stream(self, prompt: Json, params: Json, max_output_tokens: int | None) -> AsyncGenerator[Json]:
         """Yield chunks in OpenAI's shape. Raises only `CallFailed`."""
+
+    @abstractmethod
+    async def _transcribe(self, recording: Recording, params: Json) -> object:
+        """The answer in OpenAI's shape. Raises only `CallFailed`."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -67,19 +85,53 @@ class Client(ABC):
                 self._load_sdk()
                 self._has_sdk = True
 
-    async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
+    async def _get_ready(self) -> None:
         if variable := self.endpoint.missing_key:
             remedy = f"Add this line to `{self._config.env_path}` and restart Baton:\n`{variable}=your-key`"
             raise ModelError("no_key", f"{self.name} needs a key. {remedy}")
         await self.load_facts()
         await self.load_sdk()
-        prompt = to_prompt(request, self.endpoint)
+
+    async def transcribe(self, recording: Recording) -> Transcript:
+        await self._get_ready()
+        params = dict(self.endpoint.params)
+        seconds = stated if isinstance(stated := params.pop("timeout", None), int | float) else TRANSCRIPT_SECONDS
+        try:
+            async with asyncio.timeout(seconds):
+                return transcript_of(await self._transcribe(recording, params), recording, self.facts)
+        except (CallFailed, TimeoutError) as error:
+            failure = error if isinstance(error, CallFailed) else CallFailed(None, f"silent for {seconds:.0f} s")
+            raise explain_transcription(failure, self.endpoint, self._config.secrets) from None
+
+    async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
+        await self._get_ready()
+        images = frozenset() if self.facts.sees is False else self._screen.passing(request)
+        try:
+            answer = await self._attempt(request, images, on_text)
+        except _PerhapsTheImages as refusal:
+            # Only an answer without them shows that they were the cause.
+            answer = await self._attempt(request, frozenset(), on_text)
+            log.warning("%s refused a request's images, and goes on without them: %s", self.name, refusal)
+            self._screen.refused(images)
+            if refusal.blame == "model" and self.facts.sees is None:
+                self.facts = replace(self.facts, sees=False)
+        else:
+            if images:
+                self._screen.accepted()
+                self.facts = replace(self.facts, sees=True)
+        return answer
+
+    async def _attempt(self, request: Request, images: frozenset[Image], on_text: OnText) -> AssistantMessage:
+        prompt = to_prompt(request, self.endpoint, images)
         reply = Reply(prompt)
         try:
             await self._read(prompt, request.max_output_tokens, reply, on_text)
         except CallFailed as failure:
             if not reply.finish_reason:  # after that, only the counts can be missing
-                raise self._billed(explain(failure, self.endpoint, self._config.secrets), reply) from None
+                error = explain(failure, self.endpoint, self._config.secrets)
+                if images and not reply.started and (blame := self._screen.blame(failure)):
+                    raise _PerhapsTheImages(error, blame) from None
+                raise self._billed(error, reply) from None
         if reply.finish_reason in (None, "error"):
             raise self._billed(ModelError("unavailable", f"{self.name} broke off before its answer ended."), reply)
         if reply.finish_reason == "content_filter":

@@ -1,6 +1,7 @@
-"""Context windows and prices, from the table that ships inside litellm."""
+"""Context windows, prices and sight, from the table that ships inside litellm."""
 
 import json
+from dataclasses import replace
 from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,13 @@ def _shrink(row: dict[str, Any]) -> ModelFacts | dict[str, Any]:
     if "litellm_provider" not in row:
         return row
     window = row.get("max_input_tokens")
-    return ModelFacts(int(window) if isinstance(window, int | float) and window else None, _price(row))
+    sees = row.get("supports_vision")
+    return ModelFacts(
+        context_window=int(window) if isinstance(window, int | float) and window else None,
+        price=_price(row),
+        sees=sees if isinstance(sees, bool) else None,
+        price_per_second=row.get("input_cost_per_second") if row.get("mode") == "audio_transcription" else None,
+    )
 
 
 def _price(row: dict[str, Any]) -> Price | None:
@@ -43,11 +50,11 @@ def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: 
     """What an alias states wins over the table."""
     if settings is None:
         return listed
-    price = listed.price
     if stated := settings.price:
         read, write = (0.1, 1.25) if endpoint.uses_cache_markers else (1, 1)
         price = Price(stated.input, stated.output, stated.input * read, stated.input * write)
-    return ModelFacts(settings.context_window or listed.context_window, price)
+        listed = replace(listed, price=price, price_per_second=None)
+    return replace(listed, context_window=settings.context_window or listed.context_window)
 
 
 def priced(usage: Usage, price: Price | None) -> Usage:

@@ -31,7 +31,19 @@ class CallFailed(Exception):
 
 
 def explain(failure: CallFailed, endpoint: Endpoint, secrets: Iterable[str]) -> ModelError:
+    return _worded(failure, endpoint, secrets, *_sort(failure.status, str(failure), endpoint))
+
+
+def explain_transcription(failure: CallFailed, endpoint: Endpoint, secrets: Iterable[str]) -> ModelError:
     kind, what, remedy = _sort(failure.status, str(failure), endpoint)
+    if kind in ("overflow", "rejected") and failure.status != 404:  # /new would not help
+        kind, what, remedy = "rejected", "refused the recording", ""
+    return _worded(failure, endpoint, secrets, kind, what, remedy)
+
+
+def _worded(
+    failure: CallFailed, endpoint: Endpoint, secrets: Iterable[str], kind: FailureKind, what: str, remedy: str
+) -> ModelError:
     detail = _detail(str(failure), [*secrets, endpoint.api_key or ""])
     advice = f"{endpoint.name} {what}{f' ({detail})' if detail else ''}. {remedy}"
     return ModelError(kind, advice.strip(), retry_after=retry_after(failure.headers))

@@ -11,6 +11,7 @@ from typing import Any
 from gateway.agent.models.client import Client
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.messages import Json
+from gateway.agent.models.speech import Recording
 
 _NO_TIMEOUT = 24 * 3600  # the limits on silence are ours
 
@@ -62,6 +63,20 @@ class LiteLLMClient(Client):
                     # When a stream ends early, litellm makes up an ordinary finish for it.
                     finished = stream.received_finish_reason or stream.received_any_finish_reason
                     yield _plain(chunk, finished=bool(finished or stream.intermittent_finish_reason))
+        except Exception as error:
+            raise _failure(error) from None
+
+    async def _transcribe(self, recording: Recording, params: Json) -> object:
+        arguments = {
+            **copy.deepcopy(params),
+            "model": self.endpoint.litellm_name,
+            "file": (recording.name, recording.content, recording.media_type),
+            "api_base": self.endpoint.api_base,
+            "api_key": self.endpoint.api_key,
+            "max_retries": 0,
+        }
+        try:
+            return (await _litellm().atranscription(**arguments)).model_dump()
         except Exception as error:
             raise _failure(error) from None
 

@@ -6,24 +6,27 @@ A message's form depends only on itself and on what came before it, so each requ
 import hashlib
 import json
 import re
-from collections.abc import Container
+from collections.abc import Container, Iterable, Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
-from gateway.agent.entries import AssistantMessage, ToolCall, ToolResult, UserMessage
+from gateway.agent.entries import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
 from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.images import LEFT_OUT
 from gateway.agent.models.protocol import Request
 
 Json = dict[str, Any]
 
+RESULT_IMAGES = "[The images of the tool results above, in order. Nobody wrote this message.]"
 PORTABLE_ID = re.compile(r"[A-Za-z0-9_-]{1,40}")
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 # These want plain-text thinking back with a tool call. Some others refuse the field.
 _REPLAYS_REASONING = {"openai", "deepseek", "moonshot", "zai", "hosted_vllm"}
 
 
-def to_prompt(request: Request, endpoint: Endpoint) -> Json:
-    """The `messages` and `tools` of a chat completion."""
-    messages = _conversation(request, endpoint)
+def to_prompt(request: Request, endpoint: Endpoint, shown: Container[Image] = ()) -> Json:
+    """The `messages` and `tools` of a chat completion. An image that is not `shown` becomes a placeholder."""
+    messages = _conversation(request, endpoint, shown)
     if request.system.strip():
         messages.insert(0, {"role": "system", "content": well_formed(request.system)})
     if endpoint.uses_cache_markers:
@@ -37,17 +40,19 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def _conversation(request: Request, endpoint: Endpoint) -> list[Json]:
+def _conversation(request: Request, endpoint: Endpoint, shown: Container[Image]) -> list[Json]:
     mistral = endpoint.provider in ("mistral", "codestral")
     messages: list[Json] = []
     sent_ids: dict[str, str] = {}
     taken: set[str] = set()
-    for entry in request.messages:
+    entries = request.messages if endpoint.provider == "anthropic" else _with_images_moved(request.messages, shown)
+    for entry in entries:
         match entry:
             case UserMessage():
                 if mistral and messages and messages[-1]["role"] == "tool":  # it refuses a user turn after a result
                     messages.append({"role": "assistant", "content": "(interrupted)"})
-                messages.append({"role": "user", "content": _filled(entry.prompt_text, "(empty message)")})
+                text = _filled(entry.prompt_text, "(empty message)")
+                messages.append({"role": "user", "content": _content(text, entry.images, shown)})
             case AssistantMessage() if entry.calls or entry.content.strip():
                 if not messages:
                     messages.append({"role": "user", "content": "(start of the conversation)"})
@@ -57,9 +62,31 @@ def _conversation(request: Request, endpoint: Endpoint) -> list[Json]:
                 messages.append(_assistant(entry, sent_ids, endpoint))
             case ToolResult():
                 call_id = sent_ids.get(entry.call_id, entry.call_id)
-                content = _filled(entry.content, "(failed)" if entry.is_error else "(no output)")
-                messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+                text = _filled(entry.content, "(failed)" if entry.is_error else "(no output)")
+                messages.append(
+                    {"role": "tool", "tool_call_id": call_id, "content": _content(text, entry.images, shown)}
+                )
     return messages
+
+
+def _with_images_moved(entries: Iterable[Message], shown: Container[Image]) -> Iterator[Message]:
+    """In OpenAI's protocol a result holds only text, so its images follow the reply's last result as a user turn."""
+    for _, run in groupby(entries, lambda entry: isinstance(entry, ToolResult)):
+        moved: list[Image] = []
+        for entry in run:
+            if isinstance(entry, ToolResult) and entry.images:
+                moved += [image for image in entry.images if image in shown]
+                entry = entry.model_copy(update={"images": tuple(each for each in entry.images if each not in shown)})
+            yield entry
+        if moved:
+            yield UserMessage(content=RESULT_IMAGES, images=tuple(moved))
+
+
+def _content(text: str, images: Sequence[Image], shown: Container[Image]) -> str | list[Json]:
+    text = "\n".join([text, *(LEFT_OUT for image in images if image not in shown)])
+    urls = [f"data:{image.media_type};base64,{image.data}" for image in images if image in shown]
+    blocks = [{"type": "image_url", "image_url": {"url": url}} for url in urls]
+    return [{"type": "text", "text": text}, *blocks] if blocks else text
 
 
 def _filled(text: str, placeholder: str) -> str:
@@ -119,4 +146,6 @@ def _mark_for_cache(messages: list[Json]) -> None:
     before_replies = [at - 1 for at, message in enumerate(messages) if message["role"] == "assistant"]
     system = [message for message in messages[:1] if message["role"] == "system"]
     for message in (*system, *(messages[at] for at in before_replies[-1:]), *messages[-1:]):
-        message["cache_control"] = {"type": "ephemeral"}
+        # litellm looks for the marker on a user turn's blocks, if it has any.
+        has_blocks = message["role"] == "user" and isinstance(message["content"], list)
+        (message["content"][-1] if has_blocks else message)["cache_control"] = {"type": "ephemeral"}

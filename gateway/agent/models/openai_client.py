@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from gateway.agent.models.client import Client
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.messages import Json
+from gateway.agent.models.speech import Recording
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -62,6 +63,20 @@ class OpenAIClient(Client):
         if "tools" not in body:
             body |= {"tool_choice": None, "parallel_tool_calls": None}
         return {name: value for name, value in body.items() if value is not None}
+
+    async def _transcribe(self, recording: Recording, params: Json) -> object:
+        headers, extra = params.pop("extra_headers", None) or {}, params.pop("extra_body", None) or {}
+        fields = {**params, **extra, "model": self.endpoint.model}
+        try:
+            return await self._sdk.post(
+                "/audio/transcriptions",
+                body={name: value for name, value in fields.items() if value is not None},
+                files=[("file", (recording.name, recording.content, recording.media_type))],
+                options={"headers": {**headers, "Content-Type": "multipart/form-data"}},
+                cast_to=object,
+            )
+        except Exception as error:
+            raise _failure(error) from None
 
     async def close(self) -> None:
         if self._has_sdk:

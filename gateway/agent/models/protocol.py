@@ -36,6 +36,10 @@ class Price:
 class ModelFacts:
     context_window: int | None
     price: Price | None
+    sees: bool | None = None
+    """Whether it takes images. None until the table or the server has said."""
+    price_per_second: float | None = None
+    """USD for a second of audio, for a transcription model that is billed so."""
 
 
 class ModelError(Exception):

@@ -1,12 +1,15 @@
 """Puts a stream's chunks together. Both clients hand them over in OpenAI's shape."""
 
 import json
+import re
 import secrets
 from dataclasses import dataclass, field
 
 from gateway.agent.entries import AssistantMessage, ToolCall, Usage
 from gateway.agent.models.messages import PORTABLE_ID, Json, well_formed
 
+_IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')
+_TOKENS_PER_IMAGE = 1600
 _CHARACTERS_PER_TOKEN = 4
 
 
@@ -100,7 +103,8 @@ class Reply:
         return self._usage or self._estimate()
 
     def _estimate(self) -> Usage:
-        read = len(json.dumps(self._prompt, ensure_ascii=False))
+        words, images = _IMAGE_DATA.subn("", json.dumps(self._prompt, ensure_ascii=False))
+        read = len(words) + images * _TOKENS_PER_IMAGE * _CHARACTERS_PER_TOKEN
         written = len(self.text) + len(self._reasoning) + sum(len(call.name + call.arguments) for call in self._calls)
         return Usage(
             input_tokens=-(-read // _CHARACTERS_PER_TOKEN),

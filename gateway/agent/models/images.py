@@ -1,0 +1,64 @@
+"""Which images a model is sent. One that it refuses would otherwise fail every later request of its session."""
+
+import base64
+import re
+from collections.abc import Iterable
+from typing import Literal
+
+from gateway.agent.entries import AssistantMessage, Image
+from gateway.agent.models.failures import CallFailed
+from gateway.agent.models.protocol import Request
+
+LEFT_OUT = "[An image is left out here, as this model can't view it.]"
+
+_LONGEST_DATA = 5 * 2**20
+_STARTS = {"image/jpeg": b"\xff\xd8", "image/png": b"\x89PNG", "image/gif": b"GIF8", "image/webp": b"RIFF"}
+_ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal|mmproj", re.IGNORECASE)
+_ABOUT_TOKENS = re.compile(r"context[ _]|token|too long", re.IGNORECASE)
+_CRASHES_BEFORE_BLAME = 3
+
+Blame = Literal["model", "images"]
+
+
+class ImageScreen:
+    """What one model has refused since the gateway started."""
+
+    def __init__(self) -> None:
+        self._refused: set[int] = set()
+        self._crashes = 0
+
+    def passing(self, request: Request) -> frozenset[Image]:
+        messages = (message for message in request.messages if not isinstance(message, AssistantMessage))
+        images = (image for message in messages for image in message.images)
+        return frozenset(image for image in images if hash(image) not in self._refused and _is_portable(image))
+
+    def blame(self, failure: CallFailed) -> Blame | None:
+        """What is at fault if the request that failed so goes through without its images. None if they can't be."""
+        detail = str(failure)
+        self._crashes = self._crashes + 1 if failure.status == 500 else 0
+        if failure.status not in (None, 400, 404, 413, 415, 422, 500, 501):
+            return None
+        if _ABOUT_TOKENS.search(detail):
+            return "images" if _ABOUT_IMAGES.search(detail) else None
+        if failure.status == 413 or "request_too_large" in detail:
+            return "images"
+        if failure.status in (400, 415, 422) or _ABOUT_IMAGES.search(detail):
+            return "model"
+        return "images" if self._crashes >= _CRASHES_BEFORE_BLAME else None
+
+    def accepted(self) -> None:
+        self._crashes = 0
+
+    def refused(self, images: Iterable[Image]) -> None:
+        self._crashes = 0
+        self._refused.update(map(hash, images))
+
+
+def _is_portable(image: Image) -> bool:
+    """Of a type and size that every provider takes. A connector can return anything."""
+    try:
+        start = base64.b64decode(image.data[:16], validate=True)
+    except ValueError:
+        return False
+    known = image.media_type in _STARTS and start.startswith(_STARTS[image.media_type])
+    return known and len(image.data) <= _LONGEST_DATA

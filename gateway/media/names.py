@@ -1,0 +1,28 @@
+"""Senders choose their files' names, so one must not pass for a path, an option or markup."""
+
+import hashlib
+import re
+import unicodedata
+
+_SUFFIX = re.compile(r"(\.tar)?\.[A-Za-z0-9]{1,10}\Z")
+_LONGEST_STEM = 100  # bytes
+
+
+def safe_name(name: str) -> str:
+    return "".join(_parts(name))
+
+
+def unique_name(name: str, content: bytes) -> str:
+    """The same for the same file, so that saving it again changes nothing."""
+    stem, suffix = _parts(name)
+    return f"{stem}-{hashlib.sha256(content).hexdigest()[:10]}{suffix}"
+
+
+def _parts(name: str) -> tuple[str, str]:
+    name = re.split(r"[/\\]", unicodedata.normalize("NFC", name))[-1].lstrip(".")
+    suffix = found[0] if (found := _SUFFIX.search(name)) else ""
+    kept = (
+        char if char in "-." or unicodedata.category(char)[0] in "LMN" else "_" for char in name.removesuffix(suffix)
+    )
+    stem = re.sub("_+", "_", "".join(kept)).encode()[:_LONGEST_STEM].decode(errors="ignore")
+    return stem.strip("._-") or "file", suffix.lower()

@@ -1,0 +1,27 @@
+"""Somebody is waiting for the answer, so a passing failure gets only a few short pauses."""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from channels.errors import TryAgain
+from gateway.agent.models.protocol import ModelError
+
+T = TypeVar("T")
+
+_PAUSES = (0.3, 1.5)
+_LONGEST_PAUSE = 10
+
+
+async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
+    for pause in _PAUSES:
+        try:
+            return await attempt()
+        except TryAgain as failure:
+            asked = failure.after
+        except ModelError as failure:
+            if failure.kind not in ("rate_limit", "unavailable"):
+                raise
+            asked = failure.retry_after
+        await asyncio.sleep(min(asked or pause, _LONGEST_PAUSE))
+    return await attempt()

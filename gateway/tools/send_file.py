@@ -1,0 +1,48 @@
+"""Sending a file to the chat."""
+
+import posixpath
+from collections.abc import Iterable
+from uuid import uuid4
+
+from channels.sizes import size_in_words
+from channels.types import File
+from gateway.store import outbox
+from gateway.store.database import Db
+from gateway.tools.disk import Disk, on_disk
+from gateway.tools.tool import Effect, Output, ToolContext, ToolError, tool
+
+_ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
+
+
+@tool(group="fs", repeatable=True)
+async def send_file(context: ToolContext, path: str, caption: str = "") -> Effect:
+    """Send a file to the chat."""
+    caller, redact = context.caller, context.caller.services.redact
+    channel = caller.services.channels.get(caller.run.channel)
+    if channel is None:
+        raise ToolError("This run has no chat to send a file to.")
+    limit = channel.largest_file
+
+    def work(disk: Disk) -> tuple[str, bytes]:
+        with disk.open(place := disk.reach.locate(path)) as file:
+            content = file.read(limit + 1)
+        if len(content) > limit:
+            raise ToolError(f"Not sent: this chat takes files of up to {size_in_words(limit)}. Compress or split it.")
+        if not content:
+            raise ToolError("Not sent: that file is empty.")
+        if _holds_any(content, caller.config.secrets):
+            raise ToolError("Not sent: that file holds one of the gateway's secrets.")
+        return place.name, content
+
+    name, content = await on_disk(context, work)
+    file = File("".join(char if char.isprintable() else "_" for char in redact(posixpath.basename(name))), content)
+
+    def post(db: Db) -> Output:
+        outbox.post(db, f"file:{uuid4().hex}", caller.run.address, redact(caption).strip(), file=file)
+        return Output(f"{name} ({size_in_words(len(content))}) is on its way to the chat.", files_read=(name,))
+
+    return post
+
+
+def _holds_any(content: bytes, secrets: Iterable[str]) -> bool:
+    return any(secret.encode(encoding, "replace") in content for secret in secrets for encoding in _ENCODINGS)
