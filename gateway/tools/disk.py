@@ -96,7 +96,7 @@ async def on_disk(context: ToolContext, work: Callable[[Disk], T]) -> T:
 @contextmanager
 def _open_folder(root: Path, path: Path, create: bool = False) -> Iterator[int]:
     """Steps down from the root. The path was checked without symlinks, so one found now was swapped in since."""
-    _make_private(root)
+    make_private(root)
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open(root, flags)
     try:
@@ -112,10 +112,10 @@ def _open_folder(root: Path, path: Path, create: bool = False) -> Iterator[int]:
         os.close(folder)
 
 
-def _make_private(folder: Path) -> None:
+def make_private(folder: Path) -> None:
     if folder.exists():
         return
-    _make_private(folder.parent)
+    make_private(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
     parent = os.open(folder.parent, os.O_RDONLY)
     try:

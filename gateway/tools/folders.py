@@ -4,6 +4,7 @@ import hashlib
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from gateway.config import AgentSettings, Config
 
@@ -19,6 +20,7 @@ class Folders:
     state_dir: Path
     hidden: tuple[Path, ...] = ()
     read_only: tuple[Path, ...] = ()
+    workspace_access: Literal["rw", "ro", "none"] = "rw"
 
 
 def folders_for(
@@ -34,8 +36,14 @@ def folders_for(
         scratch=private / "scratch" / folder_name(session_key),
         state_dir=config.state_dir,
         hidden=(config.path, config.env_path),
-        read_only=tuple(each.instructions_file for each in config.agent_by_id.values() if each.instructions_file),
+        read_only=_obeyed(config),
+        workspace_access=agent.sandbox.workspace_access,
     )
+
+
+def _obeyed(config: Config) -> tuple[Path, ...]:
+    of_agents = (path for agent in config.agents.list for path in (agent.instructions_file, *agent.skills) if path)
+    return tuple(dict.fromkeys([*of_agents, *getattr(config, "obeyed_files", ())]))
 
 
 def folder_name(key: str) -> str:

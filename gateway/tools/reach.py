@@ -16,6 +16,7 @@ from gateway.tools.tool import ToolError
 PARTIAL_FILE = ".baton-partial"
 """Where a write is put together before it takes the file's place."""
 _OUTSIDE = "That path is outside the workspace, memory/ and scratch/. Give a path relative to the workspace."
+_NO_WORKSPACE = "This agent has no workspace (sandbox.workspaceAccess is none). Use scratch/ or memory/."
 _OUT_OF_SIGHT = "That path is off limits: tools can't see .env files, or the gateway's config and state."
 
 
@@ -53,6 +54,8 @@ class Reach:
         root = next((root for root in self._roots if path.is_relative_to(root)), None)
         if root is None:
             raise ToolError(_OUTSIDE)
+        if self._access_to(root) == "none" and name != ".":
+            raise ToolError(_NO_WORKSPACE)
         if not first:
             name = self._name_of(root, path)
         place = Place(root, path, name)
@@ -64,8 +67,10 @@ class Reach:
         place = self.locate(given)
         if place.path == place.root or given.endswith("/"):
             raise ToolError("That is a folder, not a file.")
+        if self._access_to(place.root) != "rw":
+            raise ToolError("The workspace is read-only (sandbox.workspaceAccess is ro). Write in scratch/ or memory/.")
         if any(within(place.path, real(path)) for path in self._folders.read_only):
-            raise ToolError("That file is read-only: it holds an agent's instructions.")
+            raise ToolError("That file is read-only: it holds an agent's instructions, a skill or a job's script.")
         if ".git" in fold(place.name).split("/") or is_gits_own(place.path):
             raise ToolError("That file is read-only: git would run or obey it.")
         if is_batons_own(place.path, place.root):
@@ -77,6 +82,8 @@ class Reach:
         mounts = self._mounts if folder.name == "." else {}
         for name, root in mounts.items():
             yield Place(root, root, name), False
+        if self._access_to(folder.root) == "none":
+            return
         for entry in sorted(entries, key=lambda entry: entry.name):
             name = entry.name if folder.name == "." else f"{folder.name}/{entry.name}"
             if name in mounts:
@@ -89,12 +96,15 @@ class Reach:
             elif not self._is_hidden(place := Place(folder.root, folder.path / entry.name, name)):
                 yield place, False
 
+    def _access_to(self, root: Path) -> str:
+        return "rw" if root in self._mounts.values() else self._folders.workspace_access
+
     def _name_of(self, root: Path, path: Path) -> str:
         mount = next((name for name, folder in self._mounts.items() if folder == root), "")
         return str(mount / path.relative_to(root))
 
     def _is_hidden(self, place: Place) -> bool:
-        if any(map(_is_hidden_name, (*place.name.split("/"), *place.path.parts[len(place.root.parts) :]))):
+        if any(map(is_hidden_name, (*place.name.split("/"), *place.path.parts[len(place.root.parts) :]))):
             return True
         if any(within(place.path, hidden) for hidden in self._hidden):
             return True
@@ -113,14 +123,14 @@ class Reach:
         paths = list(self._hidden)
         for root in self._roots:
             for folder, _, names in os.walk(root):
-                paths += [Path(folder, name) for name in names if _is_hidden_name(name)]
+                paths += [Path(folder, name) for name in names if is_hidden_name(name)]
         for folder, subfolders, names in os.walk(self._state[0]):
             subfolders[:] = [name for name in subfolders if Path(folder, name) not in self._roots]
             paths += [Path(folder, name) for name in names]
         return set(map(_identity, paths))
 
 
-def _is_hidden_name(name: str) -> bool:
+def is_hidden_name(name: str) -> bool:
     name = fold(name)
     return name in (".env", PARTIAL_FILE) or name.startswith(".env.")
 

@@ -9,27 +9,31 @@ from pathlib import Path
 
 from gateway.tools.paths import fold, real, within
 
-_CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[2]
 _OWN_FILES = (
     *("gateway", "channels", ".venv", ".ci"),
     *("Makefile", "GNUmakefile", "pyproject.toml", "hatch.toml", "requirements.lock", "requirements-dev.lock"),
 )
+_MAX_SETTINGS_CHARS = 1_000_000
 _IMPORTABLE = (".py", ".pyc", ".so", ".pth")
 _GIT_PATH_SETTING = re.compile(r'(?:^|\])[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\s][^"#;\r\n]*)', re.I | re.M)
 
 
 def is_batons_own(path: Path, root: Path) -> bool:
-    checkout = real(_CHECKOUT)
+    checkout = real(CHECKOUT)
     # A checkout is on Python's import path, where a new module could be imported in place of an optional one.
     if within(checkout, root) and within(path, checkout) and fold(path.name).endswith(_IMPORTABLE):
         return True
-    own: list[Path | str] = [
-        *(checkout / name for name in _OWN_FILES),
-        *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib", "scripts")),
-        sys.prefix if sys.prefix != sys.base_prefix else sys.executable,
-        "agents.yaml",  # In the current folder, it would be found ahead of the one in the home folder.
+    return any(within(path, real(each)) for each in batons_own())
+
+
+def batons_own() -> list[Path]:
+    return [
+        *(CHECKOUT / name for name in _OWN_FILES),
+        *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")),
+        Path(sys.prefix if sys.prefix != sys.base_prefix else sys.executable),
+        Path("agents.yaml").absolute(),  # In the current folder, it would be found ahead of the one in the home folder.
     ]
-    return any(within(path, real(each)) for each in own)
 
 
 def is_gits_own(path: Path) -> bool:
@@ -38,7 +42,7 @@ def is_gits_own(path: Path) -> bool:
         folder = child.parent
         if fold(child.name) == ".git" or _would_be_git_folder(folder, child.name):
             return True
-        if any(within(path, real(each)) for each in _obeyed_by_git(folder)):
+        if any(within(path, real(each)) for each, _ in obeyed_by_git(folder)):
             return True
     return False
 
@@ -52,27 +56,34 @@ def _would_be_git_folder(folder: Path, new_name: str) -> bool:
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
-def _obeyed_by_git(repository: Path) -> Iterator[Path]:
-    """Hooks and settings that a repository keeps outside its git folder, through links or its config."""
+def obeyed_by_git(repository: Path) -> Iterator[tuple[Path, bool]]:
+    """A repository's git folder, hooks and settings, wherever it keeps them, each with whether it is a config file."""
     git = repository / ".git"
     if not os.path.exists(git):
         return
     if pointer := _text_of(git):
         git = repository / pointer.removeprefix("gitdir:").strip()
     git /= _text_of(git / "commondir").strip()
-    yield from (git, git / "config")
+    yield from ((git, False), (git / "config", True))
+    settings = _text_of(git / "config")
+    if "worktreeconfig" in settings.lower():
+        yield git / "config.worktree", True
+        settings += "\n" + _text_of(git / "config.worktree")
     hook_folders = [git / "hooks"]
-    for setting, value in _GIT_PATH_SETTING.findall(_text_of(git / "config")):
+    for setting, value in _GIT_PATH_SETTING.findall(settings):
         target = os.path.expanduser(value.strip())
         if setting.lower() == "hookspath":
             hook_folders.append(repository / target)
         else:
-            yield git / target
+            yield git / target, True
     for hooks in hook_folders:
-        yield hooks
-        yield from hooks.glob("*")
+        yield hooks, False
+        if os.path.isdir(hooks):
+            yield from ((hook, False) for hook in hooks.glob("*"))
 
 
 def _text_of(path: Path) -> str:
-    readable = os.path.isfile(path) and os.access(path, os.R_OK)
-    return path.read_text(encoding="utf-8", errors="replace") if readable else ""
+    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
+        return ""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(_MAX_SETTINGS_CHARS).replace("\0", "")
