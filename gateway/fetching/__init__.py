@@ -1,0 +1,1 @@
+"""Reaching the web for the web tools, under one rule about addresses."""

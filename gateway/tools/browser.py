@@ -1,0 +1,67 @@
+"""The tool that drives Chromium."""
+
+import asyncio
+import base64
+import hashlib
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Literal
+
+from gateway.agent.entries import Image
+from gateway.agent.prompt import as_data
+from gateway.tools.files import save
+from gateway.tools.tool import Output, ToolContext, ToolError, tool
+
+
+def is_installed() -> bool:
+    """Whether Playwright is. Chromium is looked for on first use."""
+    return find_spec("playwright") is not None
+
+
+@tool(group="web")
+async def browser(
+    context: ToolContext,
+    action: Literal["open", "read", "click", "type", "screenshot", "close"],
+    url: str = "",
+    ref: str = "",
+    text: str | None = None,
+    submit: bool = False,
+) -> str | Output:
+    """Use a real browser. open takes url; click and type take a ref from the page's outline.
+    type replaces a field's text or picks an option; submit then presses Enter."""
+    if action == "open" and not url:
+        raise ToolError("open needs url.")
+    if action != "open" and url:
+        raise ToolError(f"{action} works on the open page and takes no url. Use open first.")
+    if action in ("click", "type") and not ref:
+        raise ToolError(f"{action} needs ref, such as e7, from the page's outline.")
+    if action == "type" and text is None:
+        raise ToolError("type needs text.")
+    if not await asyncio.to_thread(is_installed):
+        raise ToolError(
+            "The browser needs Playwright. The owner can run `pip install '.[browser]'` in Baton's folder, "
+            "with the pip of its virtual environment."
+        )
+    for module in ("urls", "browsers"):
+        await asyncio.to_thread(import_module, f"gateway.fetching.{module}")
+    from gateway.fetching.browsers import Browsers
+    from gateway.fetching.urls import web_url
+
+    browsers, key = context.caller.services.resources.get(Browsers), context.caller.session.key
+    if action == "close":
+        await browsers.release(key)
+        return "Closed."
+    url = url and str(web_url(url))
+    async with browsers.tabs(key, start=action == "open") as tabs:
+        if action == "open":
+            await tabs.open(url)
+        elif action == "click":
+            await tabs.click(ref)
+        elif action == "type":
+            await tabs.type(ref, text or "", submit)
+        if action != "screenshot":
+            return as_data("browser", await tabs.outline())
+        picture = await tabs.screenshot()
+    path = await save(context, f"scratch/screenshot-{hashlib.sha256(picture).hexdigest()[:12]}.png", picture)
+    image = Image(media_type="image/png", data=base64.b64encode(picture).decode())
+    return Output(f"Saved {path}.", files_written=(path,), images=(image,))
