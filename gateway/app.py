@@ -9,15 +9,12 @@ from pathlib import Path
 
 from channels import terminal
 from channels.protocol import Channel
-from gateway.agent.models.catalog import Catalog
 from gateway.config import Config
 from gateway.connections import Connection, build_channel
 from gateway.delivery.courier import Courier
-from gateway.secrets import Redactor
 from gateway.sessions.delegation.progress import Progress
 from gateway.sessions.intake import Intake
 from gateway.sessions.manager import SessionManager
-from gateway.sessions.resources import Resources
 from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.store.database import Store
@@ -36,7 +33,7 @@ class Gateway:
     """The caller holds the worker's lock. With `terminal_only`, no bot connects and no port is served."""
 
     def __init__(self, config: Config, store: Store, *, terminal_only: bool = False) -> None:
-        self.services = Services(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
+        self.services = Services.of(config, store)
         self._terminal_only = terminal_only
         self._terminal = terminal.TerminalChannel(
             terminal_door(config), lambda: store.write(outbox.hurry, terminal.NAME)

@@ -64,13 +64,15 @@ class UserMessage(_Frozen):
     """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
     note: bool = False
     """Added by the gateway, and asks for no answer."""
+    attached: str = ""
+    """Where its attachments are saved, and what they say."""
     images: tuple[Image, ...] = ()
     tag: str = ""
     """Names what a note holds, so that it is not added again while it is in view."""
 
     @property
     def prompt_text(self) -> str:
-        return f"{self.preface}\n{self.content}" if self.preface else self.content
+        return "\n".join(filter(None, [self.preface, self.attached, self.content]))
 
 
 class AssistantMessage(_Frozen):
@@ -83,6 +85,8 @@ class AssistantMessage(_Frozen):
     model: str = ""
     """The model that answered, which may be a fallback."""
     usage: Usage = Usage()
+    name: str | None = None
+    """Who spoke, in an imported conversation."""
     truncated: bool = False
     """The model ran out of output tokens."""
 
@@ -98,6 +102,8 @@ class ToolResult(_Frozen):
     images: tuple[Image, ...] = ()
     tools_loaded: tuple[str, ...] = ()
     """Tools whose schemas are to be offered from here on."""
+    compact_for: str = ""
+    """A purpose that the context is to be condensed toward, before the next model call."""
 
 
 Message = UserMessage | AssistantMessage | ToolResult
@@ -107,9 +113,23 @@ class Compaction(_Frozen):
     """Takes the place of every entry before it. It holds all that stays in view, so nothing earlier is loaded."""
 
     kind: Literal["compaction"] = "compaction"
+    how: Literal["summary", "digest", "trim", "handoff", "forget"] = "summary"
     summary: str = ""
     kept: tuple[Message, ...] = ()
+    """With the summary as its first, worded for the model."""
+    files_read: tuple[str, ...] = ()
+    files_written: tuple[str, ...] = ()
+    scale: float = 1
+    """Tokens as the provider counted them, for each that was estimated."""
+    tokens: int = 0
+    """The size of the context after it."""
 
 
-Entry = Header | Message | Compaction
+class Flush(_Frozen):
+    """Memory has been flushed, and is not again before the next compaction."""
+
+    kind: Literal["flush"] = "flush"
+
+
+Entry = Header | Message | Compaction | Flush
 ENTRY: TypeAdapter[Entry] = TypeAdapter(Annotated[Entry, Field(discriminator="kind")])

@@ -1,6 +1,6 @@
 import typer
 
-from gateway.cli import access, chat, check, outbox, route, run, sessions, usage
+from gateway.cli import access, chat, check, handoff, outbox, route, run, sessions, usage
 from gateway.cli.shared import ConfigOption
 
 # Typer's own tracebacks can print local variables, tokens among them.
@@ -13,7 +13,17 @@ def root(ctx: typer.Context, config: ConfigOption = None) -> None:
     ctx.obj = config
 
 
-for command in (run.run, chat.chat, check.check, route.route, access.pair, access.unpair, usage.usage, usage.agents):
+for command in (
+    run.run,
+    chat.chat,
+    check.check,
+    route.route,
+    access.pair,
+    access.unpair,
+    handoff.handoff,
+    usage.usage,
+    usage.agents,
+):
     app.command()(command)
 app.add_typer(sessions.app, name="sessions")
 app.add_typer(outbox.app, name="outbox")

@@ -1,18 +1,20 @@
 """baton sessions"""
 
+import sys
 from difflib import get_close_matches
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.agent.entries import AssistantMessage, Compaction, Header
+from gateway.agent.entries import AssistantMessage, Compaction, Flush, Header
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, to_json, transaction
 
 if TYPE_CHECKING:
     from gateway.store.database import Db
     from gateway.store.tables import EntryRow, SessionRow
 
-app = typer.Typer(help="Read the stored conversations.", no_args_is_help=True)
+app = typer.Typer(help="Read, search and import conversations.", no_args_is_help=True)
 Key = Annotated[str, typer.Argument(help="A session key, as `baton sessions list` shows it.")]
 
 
@@ -71,6 +73,64 @@ def export(ctx: typer.Context, key: Key, config_path: ConfigOption = None) -> No
             typer.echo(to_json(exported(row)).encode())
 
 
+@app.command("import")
+def import_session(
+    ctx: typer.Context,
+    key: Key,
+    file: Annotated[Path, typer.Argument(help="JSON Lines of {role, name?, content, timestamp?}, or an export.")],
+    config_path: ConfigOption = None,
+) -> None:
+    """Add a conversation to a session, which is made if need be. A bad line imports nothing."""
+    from gateway.context.importing import BadImport, read_lines, store_lines
+
+    config = config_of(ctx, config_path)
+    try:
+        lines = read_lines(config, sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes())
+    except (OSError, BadImport) as error:
+        fail(f"{file}: {getattr(error, 'strerror', error)}. Nothing was imported.")
+    try:
+        with transaction(config, write=True) as db:
+            store_lines(db, config, key, lines)
+    except BadImport as error:
+        fail(str(error))
+    typer.echo(f"Imported {len(lines):,} entries into {key}.")
+
+
+@app.command("search")
+def search_session(
+    ctx: typer.Context,
+    key: Key,
+    query: str,
+    limit: Annotated[int, typer.Option(min=1, max=1000)] = 10,
+    everywhere: Annotated[
+        bool,
+        typer.Option("--audience", help="Its audience's other sessions and its memory too, as memory_search does."),
+    ] = False,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Search a session's whole past, the best hit first."""
+    from gateway.context import memory
+    from gateway.store import search
+    from gateway.tools.folders import folders_for
+
+    config = config_of(ctx, config_path)
+    with transaction(config, write=everywhere) as db:
+        session = find_session(db, key)
+        if everywhere and (agent := config.agent_by_id.get(session.agent_id)):
+            files = memory.read_all(folders_for(config, agent, session.audience, key).memory)
+            search.sync_memory(db, session.audience, agent.id, files)
+        agent_id, only = (session.agent_id, None) if everywhere else (None, key)
+        hits = search.find(db, session.audience, query, limit, agent_id=agent_id, session_key=only)
+    rows = [
+        {"entryId": hit.entry_id, "sessionKey": hit.session_key, "file": hit.source or None, "speaker": hit.speaker}
+        | {"timestamp": hit.said_at, "score": round(hit.score, 3)}
+        | {"content": hit.content if as_json else search.excerpt(hit.content, query, 160)}
+        for hit in hits
+    ]
+    print_rows(config, rows, ["timestamp", "speaker", "content"], as_json, "Nothing matches.")
+
+
 def find_session(db: "Db", key: str) -> "SessionRow":
     from gateway.store import inbox
     from gateway.store.tables import SessionRow
@@ -82,7 +142,7 @@ def find_session(db: "Db", key: str) -> "SessionRow":
 
 
 def exported(row: "EntryRow") -> dict[str, Any]:
-    role = {"header": "system", "compaction": "system", "result": "tool"}.get(row.kind, row.kind)
+    role = {"header": "system", "compaction": "system", "flush": "system", "result": "tool"}.get(row.kind, row.kind)
     about = {"role": role, "timestamp": row.created_at, "session_id": row.session_id, "run_id": row.run_id}
     return about | row.entry.model_dump(mode="json")
 
@@ -91,8 +151,10 @@ def _described(row: "EntryRow") -> str:
     entry = row.entry
     if isinstance(entry, Header):
         return f"[model {entry.model}; tools: {', '.join(tool.name for tool in entry.tools) or 'none'}]"
+    if isinstance(entry, Flush):
+        return "[memory flushed]"
     if isinstance(entry, Compaction):
-        return f"[compacted, keeping {len(entry.kept)} messages] {entry.summary}"
+        return f"[compacted by {entry.how}, keeping {len(entry.kept)} messages] {entry.summary}"
     if isinstance(entry, AssistantMessage):
         return "\n  ".join([f"assistant: {entry.content}", *(f"calls {c.name} {c.arguments}" for c in entry.calls)])
     return f"{entry.name or 'note'}: {entry.content}"

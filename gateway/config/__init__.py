@@ -1,6 +1,6 @@
 """`agents.yaml`: its schema, how it is loaded, and what is said when it is wrong."""
 
-from gateway.config.agents import AgentSettings, Limits, ModelSettings, Price, Sandbox, ToolSettings
+from gateway.config.agents import AgentSettings, CompactionSettings, Limits, ModelSettings, Price, Sandbox, ToolSettings
 from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.load import load_config
@@ -16,6 +16,7 @@ __all__ = [
     "AgentSettings",
     "Binding",
     "ChannelSettings",
+    "CompactionSettings",
     "Config",
     "ConfigError",
     "Limits",

@@ -55,6 +55,20 @@ class Subagents(Section):
     )
 
 
+class MemoryFlush(Section):
+    enabled: bool = Field(default=True, description="Let the model save notes before a compaction.")
+    soft_threshold_tokens: int = Field(default=4000, ge=0, description="How long before it.")
+
+
+class CompactionSettings(Section):
+    enabled: bool = Field(default=True, description="Compact without being asked to.")
+    reserve_tokens: int = Field(default=20_000, ge=0, description="Compact when less than this is left of the window.")
+    keep_recent_tokens: int = Field(default=10_000, ge=0, description="What stays word for word.")
+    memory_flush: MemoryFlush = Field(default=MemoryFlush(), description="The flush.")
+    smart_zone_tokens: int = Field(default=120_000, gt=0, description="Compact by here even in a larger window.")
+    model: str | None = Field(default=None, description="For summaries, flushes and handoffs. Unset, the agent's.")
+
+
 class Sandbox(Section):
     mode: Annotated[Literal["auto", "off"], one_of("mode", ("auto", "off"), {"false": "off", "no": "off"})] = Field(
         default="auto", description="With auto, commands run in bubblewrap, and need approval where that can't run."
@@ -84,6 +98,7 @@ class AgentDefaults(Section):
     workspace: Path | None = Field(default=None, description="A folder that all its conversations share.")
     tools: ToolSettings = Field(default=ToolSettings(), description="What it may call.")
     sandbox: Sandbox = Field(default=Sandbox(), description="What its tools reach.")
+    compaction: CompactionSettings = Field(default=CompactionSettings(), description="How its context is kept small.")
     subagents: Subagents = Field(default=Subagents(), description="Its children.")
     skills: tuple[Path, ...] = Field(default=(), description="Folders that hold `<name>/SKILL.md`.")
     mcp: tuple[str, ...] = Field(default=(), description="Names from mcpServers.")
@@ -92,7 +107,7 @@ class AgentDefaults(Section):
     @property
     def models(self) -> list[str]:
         """Every model that it may call."""
-        return list(dict.fromkeys([self.model, *self.fallbacks]))
+        return list(dict.fromkeys(filter(None, [self.model, *self.fallbacks, self.compaction.model])))
 
 
 class AgentSettings(AgentDefaults):

@@ -11,7 +11,7 @@ from gateway.config.values import TERMINAL
 
 Findings = Iterator[tuple[Key, str]]
 
-SHARED_WITH_DEFAULTS = ("sandbox",)
+SHARED_WITH_DEFAULTS = ("sandbox", "compaction")
 """Sections that mean the same at the top of the file as in agents.defaults."""
 
 _MATCH_PLATFORM = {"guild_id": "discord", "roles": "discord", "team_id": "slack"}
@@ -22,6 +22,7 @@ def conflicts(data: Data) -> Findings:
     yield from _agents(data["agents"]["list"])
     yield from _bindings(data)
     yield from _agent_references(data)
+    yield from _models((), data, data.get("models", {}))
     worlds = enumerate(data.get("worlds", ()))
     yield from _repeats("world", ((("worlds", index, "id"), each["id"]) for index, each in worlds if "id" in each))
     for key, agent in agent_sections(data):
@@ -118,6 +119,8 @@ def _bindings(data: Data) -> Findings:
 def _models(key: Key, agent: Data, aliases: Data) -> Findings:
     names: list[tuple[Key, str]] = [((*key, "model"), agent["model"])] if "model" in agent else []
     names += [((*key, "fallbacks", index), name) for index, name in enumerate(agent.get("fallbacks", ()))]
+    if summariser := agent.get("compaction", {}).get("model"):
+        names.append(((*key, "compaction", "model"), summariser))
     for place, name in names:
         if name not in aliases and "/" not in name and (close := nearest(name, aliases, cutoff=0.75)):
             advice = f"did you mean '{close}'? If not, put its provider first, as in openai/<name>"

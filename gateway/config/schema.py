@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import tzlocal
 from pydantic import Field
 
-from gateway.config.agents import AgentDefaults, Agents, AgentSettings, ModelSettings, Sandbox
+from gateway.config.agents import Agents, AgentSettings, CompactionSettings, ModelSettings, Sandbox
 from gateway.config.chats import Binding, ChannelSettings
 from gateway.config.problems import Key
 from gateway.config.services import McpServer, ToolServices
@@ -61,6 +61,9 @@ class Settings(Section):
     models: dict[str, ModelSettings] = Field(default={}, description="Model aliases.")
     agents: Agents = Field(default=Agents(), description="Who answers.")
     sandbox: Sandbox = Field(default=Sandbox(), description="The same as agents.defaults.sandbox.")
+    compaction: CompactionSettings = Field(
+        default=CompactionSettings(), description="The same as agents.defaults.compaction."
+    )
     bindings: tuple[Binding, ...] = Field(default=(), description="Which chat reaches which agent.")
     session: SessionSettings = Field(default=SessionSettings(), description="Session keys.")
     worlds: tuple[World, ...] = Field(default=(), description="State that several agents share.")
@@ -69,11 +72,8 @@ class Settings(Section):
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
 
 
-_AGENT_NOT_YET = ("compaction",)
 NOT_YET: dict[type[Section], tuple[str, ...]] = {
-    Settings: ("database", "compaction", "cron", "hooks"),
-    AgentDefaults: _AGENT_NOT_YET,
-    AgentSettings: _AGENT_NOT_YET,
+    Settings: ("database", "cron", "hooks"),
     WebSettings: ("public_url", "token"),
 }
 """Reserved names. They are refused, because a setting that is accepted must do something."""

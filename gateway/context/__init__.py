@@ -1,1 +1,1 @@
-"""What a model is given to read, and what is kept when it no longer fits."""
+"""Keeping a conversation within its window: compaction, memory, recall and handoff."""

@@ -3,10 +3,11 @@ from functools import cached_property
 
 from gateway.config import AgentSettings, Config, ToolSettings
 from gateway.sessions.services import Services
+from gateway.sessions.spelling import spell
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.folders import Folders, folders_for
 from gateway.tools.policy import decide
-from gateway.tools.tool import Tool
+from gateway.tools.tool import Tool, ToolContext
 
 
 def folders_of(config: Config, session: SessionRow) -> Folders:
@@ -37,6 +38,16 @@ class Caller:
         return list(dict.fromkeys([self.chosen_model or self.agent.model, *self.agent.fallbacks]))
 
     @property
+    def window(self) -> int | None:
+        """Known once the model has been prepared."""
+        return self.services.models.get(self.models[0]).facts.context_window
+
+    def tool_context(self) -> ToolContext:
+        context = ToolContext(self.folders, redact=self.services.redact)
+        context.caller = self
+        return context
+
+    @property
     def layers(self) -> tuple[ToolSettings, ...]:
         return (*self.run.ceiling, self.agent.tools)
 
@@ -48,6 +59,9 @@ class Caller:
     def depth_limit(self) -> int:
         own = self.agent.subagents.max_depth
         return own if self.session.depth_limit is None else min(own, self.session.depth_limit)
+
+    def spell(self, command: str, arguments: str = "") -> str:
+        return spell(self.config, self.run.channel, command, arguments)
 
     def may_use(self, tool: Tool) -> bool:
         """For a tool that does another's work on the side, which must not be a way round the gate."""

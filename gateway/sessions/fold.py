@@ -18,8 +18,7 @@ async def fold(caller: Caller, journal: StoredJournal) -> Ending:
     world = worlds.by_key(caller.config, caller.session.key)
     if world is None or not worlds.is_due(world, journal.entries):
         return Ending("silent")
-    await caller.services.models.prepare(caller.models)
-    room = (caller.services.models.get(caller.models[0]).facts.context_window or 32_000) // 3
+    room = (caller.window or 32_000) // 3
     updates: list[str] = []
     for update in worlds.updates_of(journal.entries):
         if (room := room - tokens.of_text(update)) < 0 and updates:

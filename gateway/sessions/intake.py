@@ -10,8 +10,9 @@ from gateway.agent.entries import UserMessage
 from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.sessions import commands, pairing
 from gateway.sessions.services import Services
+from gateway.sessions.spelling import spell
 from gateway.sessions.wording import LONGEST_CHATTER, shortened, user_message
-from gateway.store import access, inbox, outbox, places
+from gateway.store import access, handoffs, inbox, outbox, places
 from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, Fate, InboxRow, PairingRow, SessionRow
 
@@ -58,7 +59,7 @@ class Intake:
 
     async def receive(self, message: Incoming) -> None:
         store = self._services.store
-        if message.command and message.command.name == "status":
+        if message.command and message.command.name in ("status", "context"):
             await self._services.models.prepare(self._services.config.named_models)
         try:
             await store.write(self._take_in, message, None)
@@ -143,12 +144,13 @@ class Intake:
             return "limited", f"a guest may send {GUEST_MESSAGES_A_MINUTE} messages a minute"
         if arrival.command and message.command:
             typed = UserMessage(content=f"/{arrival.command} {message.command.arguments}".strip())
-            row = self._inbox_row(arrival, arrival.route, message.address, typed)
+            session = self._side(db, arrival) or self._session(db, arrival.route)
+            row = self._inbox_row(arrival, arrival.route, session, message.address, typed)
             row.kind = "command"
-            commands.submit(db, self._services, self._session(db, arrival.route), row, arrival.command)
+            commands.submit(db, self._services, session, row, arrival.command)
             return "answered", "a command"
         if message.command and not message.author.is_bot and (not message.command.arguments or not message.message_id):
-            known = commands.command.spell(self._services.config, message.address.channel, "help")
+            known = spell(self._services.config, message.address.channel, "help")
             outbox.post(db, f"reply:{source_id(message)}", message.address, f"I have no such command. Try {known}.")
             return "answered", "an unknown command"
         return self._request(db, arrival)
@@ -193,16 +195,27 @@ class Intake:
             outbox.post(db, f"attachment:{about}", address, notice)
             if not message.text.strip():
                 return "answered", "an attachment"
-        history: Sequence[Quote] = ()
-        if message.address.thread and not inbox.was_asked_at(db, address, chosen.session_key):
-            if arrival.history is None:
-                raise _NeedsHistory
-            history = arrival.history
-        chatter = places.take_chatter(db, message.address)
-        entry = user_message(self._services, message, arrival.role, history or chatter)
-        self._session(db, chosen)
-        inbox.add(db, self._inbox_row(arrival, chosen, address, entry))
+        session = self._session(db, chosen)
+        if side := self._side(db, arrival):
+            handoffs.enter_side(db, address, arrival.sender, side.key)  # it follows into a new thread
+        entry = user_message(self._services, message, arrival.role, () if side else self._earlier(db, arrival, session))
+        inbox.add(db, self._inbox_row(arrival, chosen, side or session, address, entry))
         return "queued", ""
+
+    @staticmethod
+    def _earlier(db: Db, arrival: _Arrival, session: SessionRow) -> Sequence[Quote]:
+        address = arrival.message.address
+        is_first_in_thread = address.thread and not inbox.was_asked_at(db, address, session.key)
+        if is_first_in_thread and arrival.history is None:
+            raise _NeedsHistory
+        chatter = places.take_chatter(db, address)
+        return (is_first_in_thread and arrival.history) or chatter
+
+    def _side(self, db: Db, arrival: _Arrival) -> SessionRow | None:
+        key = handoffs.side_at(db, arrival.message.address, arrival.sender)
+        side = db.get(SessionRow, key) if key else None
+        still_theirs = side and side.audience == arrival.route.audience
+        return side if side and still_theirs and side.agent_id in self._services.config.agent_by_id else None
 
     @staticmethod
     def _session(db: Db, chosen: Route) -> SessionRow:
@@ -211,17 +224,19 @@ class Intake:
         )
 
     @staticmethod
-    def _inbox_row(arrival: _Arrival, chosen: Route, address: Address, entry: UserMessage) -> InboxRow:
+    def _inbox_row(
+        arrival: _Arrival, chosen: Route, session: SessionRow, address: Address, entry: UserMessage
+    ) -> InboxRow:
         return InboxRow(
             source_id=source_id(arrival.message),
             **places.columns(address),
-            session_key=chosen.session_key,
+            session_key=session.key,
             audience=chosen.audience,
             sender=arrival.sender,
             role=arrival.role,
             message_id=arrival.message.message_id,
             streaming=chosen.streaming,
-            trigger_agent=chosen.agent_id,
+            trigger_agent=session.agent_id,
             chat_key=chosen.session_key,
             origin=replace(arrival.origin, thread=address.thread),
             message=entry,

@@ -27,6 +27,8 @@ class StoredJournal:
     run: RunRow
     entries: list[Entry]
     run_entries: list[Entry]
+    with_ending: Callable[[Db], None] | None = None
+    """A chore's effect, which is committed together with its outcome."""
     _claimed_at: float = field(default_factory=time.monotonic)
 
     def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
@@ -64,4 +66,10 @@ class StoredJournal:
         await self.commit(step)
 
     async def finish(self, ending: Ending) -> None:
-        await self.services.store.write(lambda db: outcomes.finish(db, self.services.config, *self._hold(db), ending))
+        def write(db: Db) -> None:
+            session, run = self._hold(db)
+            if self.with_ending:
+                self.with_ending(db)
+            outcomes.finish(db, self.services.config, session, run, ending)
+
+        await self.services.store.write(write)

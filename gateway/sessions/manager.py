@@ -3,6 +3,7 @@
 import asyncio
 
 from gateway.agent.ending import Ending
+from gateway.context import forget
 from gateway.delivery.courier import Courier
 from gateway.sessions import commands, outcomes, runs, waits
 from gateway.sessions.caller import Caller
@@ -97,6 +98,8 @@ class SessionManager:
             row.state = "done"
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)
+            elif row.kind == "forget":
+                forget.from_view(db, session, row.message.content)
             else:
                 commands.answer(db, self._services, session, row)
         return None

@@ -86,7 +86,7 @@ class _Metered:
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         prompt = priced(Usage(input_tokens=request.known_tokens or tokens.of_request(request)), self.facts.price)
-        answer = priced(Usage(output_tokens=request.max_output_tokens or EXPECTED_OUTPUT_TOKENS), self.facts.price)
+        answer = priced(Usage(output_tokens=EXPECTED_OUTPUT_TOKENS), self.facts.price)
         async with billed(self.caller, self.name, prompt, answer) as bill:
             try:
                 reply = await self.model.complete(request, on_text)

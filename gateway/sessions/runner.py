@@ -10,21 +10,28 @@ from gateway.agent.ending import Ending
 from gateway.agent.entries import AssistantMessage
 from gateway.agent.loop import run_loop
 from gateway.agent.models.protocol import ModelError, OnText
-from gateway.agent.prompt import build_request
+from gateway.context import chores
+from gateway.context.keeper import Keeper
 from gateway.delivery.courier import Courier
 from gateway.delivery.preview import Preview
-from gateway.sessions import fold, meter, runs
+from gateway.sessions import fold, runs
 from gateway.sessions.briefing import Briefing
 from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
+from gateway.store.tables import CHAT_KINDS
 from gateway.store.transcript import SessionLost
-from gateway.tools.tool import ToolContext
 from gateway.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
 
-_CHORES: dict[str, Callable[[Caller, StoredJournal], Awaitable[Ending]]] = {"fold": fold.fold}
+_CHORES: dict[str, Callable[[Caller, StoredJournal], Awaitable[Ending]]] = {
+    "fold": fold.fold,
+    "compact": chores.compact,
+    "handoff": chores.handoff,
+    "pickup": chores.pickup,
+    "handback": chores.handback,
+}
 _GO_ON = " Say “continue” and I will go on."
 
 
@@ -35,7 +42,7 @@ async def carry_out(courier: Courier, caller: Caller, journal: StoredJournal) ->
             preview = Preview(courier, runs.reply_id(run.id), run.address)
             if run.streaming:
                 await signs.enter_async_context(preview)
-            if run.answers_chat and (channel := courier.channels.get(run.channel)):
+            if (run.answers_chat or run.from_person) and (channel := courier.channels.get(run.channel)):
                 await signs.enter_async_context(channel.working(run.address, run.message_id))
             if ending := await _reach_ending(caller, journal, preview.update):
                 await journal.finish(ending)
@@ -54,6 +61,7 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
     clock = asyncio.timeout(allowed - run.seconds)
     try:
         async with clock:
+            await caller.services.models.prepare(caller.models)
             chore = _CHORES.get(run.cause)
             ending = await (chore(caller, journal) if chore else _converse(caller, journal, on_text))
         return replace(ending, text=ending.text + go_on) if ending and ending.outcome == "limit" else ending
@@ -61,8 +69,8 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
         return Ending("limit", str(reached))
     except ModelError as error:
         log.warning("%s: run %s failed: %s", run.session_key, run.id, error)
-        advice = " Send /new to start a fresh conversation." if error.kind == "overflow" and run.answers_chat else ""
-        return Ending("error", f"{error}{advice}")
+        advice = f" Send {caller.spell('compact')}, or {caller.spell('new')} for a fresh conversation."
+        return Ending("error", f"{error}{advice if error.kind == 'overflow' and run.answers_chat else ''}")
     except Exception as error:
         if clock.expired():
             return Ending("timeout", f"I stopped after {allowed:g} seconds, the limit in `{setting}`.{go_on}")
@@ -73,22 +81,25 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
 
 
 async def _converse(caller: Caller, journal: StoredJournal, on_text: OnText) -> Ending | None:
-    run = caller.run
-    context = ToolContext(caller.folders)
-    context.caller = caller
+    run, context = caller.run, caller.tool_context()
     toolbox = Toolbox(caller.layers, run.role, run.in_group, context, caller.services.redact, _withheld(caller))
-    briefing = Briefing(caller, journal, caller.models[0], toolbox.schemas())
+    briefing, keeper = Briefing(caller, journal), Keeper(caller, journal, context)
 
     async def ask() -> AssistantMessage:
-        await briefing.bring_up_to_date()
-        return await meter.ask(caller, caller.models, build_request(journal.entries), on_text)
+        await briefing.bring_up_to_date(toolbox.schemas())
+        return await keeper.ask(on_text)
 
     return await run_loop(journal, ask, toolbox, caller.agent.limits.max_steps)
 
 
 def _withheld(caller: Caller) -> dict[str, str]:
     """Tools that could only refuse, and whose schemas would cost tokens on every call."""
+    withheld: dict[str, str] = {}
     spawning = ("sessions_spawn", "agent_spawn", "session_manage", "agents_list")
     if caller.session.depth >= caller.depth_limit:
-        return dict.fromkeys(spawning, "this session is at subagents.maxDepth")
-    return {} if caller.agent.subagents.allow_agents else dict.fromkeys(spawning, "subagents.allowAgents is empty")
+        withheld |= dict.fromkeys(spawning, "this session is at subagents.maxDepth")
+    if not caller.agent.subagents.allow_agents:
+        withheld |= dict.fromkeys(spawning, "subagents.allowAgents is empty")
+    if caller.session.kind not in CHAT_KINDS:
+        withheld["pin"] = "rules are pinned in a chat"
+    return withheld

@@ -34,7 +34,9 @@ def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
 def joining(db: Db, run: RunRow) -> list[InboxRow]:
     """What is meant for this run, and what its sender has added at its address short of a command in between."""
     pending = inbox.in_state(db, run.session_key, "pending")
-    before_command = list(takewhile(lambda row: row.kind != "command" and row.cause not in CHORES, pending))
+    before_command = list(
+        takewhile(lambda row: row.kind == "note" or (row.kind == "message" and row.cause not in CHORES), pending)
+    )
     terms = ("message", "person", run.sender, run.role, run.address, run.ceiling)
     added = [
         row for row in before_command if (row.kind, row.cause, row.sender, row.role, row.address, row.ceiling) == terms
@@ -68,7 +70,7 @@ def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[Inbo
             append(db, session, run, interrupted(call))
         for row in take(db, run, join=False):
             append(db, session, run, row.message)
-        append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome]))
+        append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome], "ending"))
     run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
     for wait in inbox.waits_of(db, run):
         db.delete(wait)

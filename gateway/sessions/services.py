@@ -1,9 +1,15 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
+
+from sqlalchemy.util import LRUCache
 
 from channels.protocol import Channel
 from gateway.agent.models.catalog import Catalog
 from gateway.config import AgentSettings, Config
+from gateway.context.memory import Stamps
+from gateway.context.sizes import Sizes
+from gateway.secrets import Redactor
 from gateway.sessions.resources import Resources
 from gateway.store.database import Store
 
@@ -18,6 +24,13 @@ class Services:
     redact: Callable[[str], str]
     resources: Resources
     channels: Mapping[str, Channel] = field(default_factory=dict)
+    memory_seen: LRUCache[Path, Stamps] = field(default_factory=lambda: LRUCache(1000))
+    """The memory folders as they were last indexed."""
+
+    @classmethod
+    def of(cls, config: Config, store: Store) -> "Services":
+        return cls(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
 
     def usable_context(self, agent: AgentSettings, chosen_model: str | None) -> int | None:
-        return self.models.get(chosen_model or agent.model).facts.context_window
+        window = self.models.get(chosen_model or agent.model).facts.context_window
+        return Sizes(agent.compaction, window).threshold if agent.compaction.enabled else window

@@ -56,7 +56,9 @@ def state_text(entries: Sequence[Entry], most_tokens: int) -> str:
     return "\n".join(filter(None, [snapshot, *gap, *updates[len(updates) - shown :]])) or "(empty)"
 
 
-def notes(db: Db, caller: Caller, tags_in_view: Collection[str], *, refresh: bool) -> list[UserMessage]:
+def notes(
+    db: Db, caller: Caller, tags_in_view: Collection[str], most_tokens: int, *, refresh: bool
+) -> list[UserMessage]:
     """The state of each world that is not in view or, with `refresh`, has changed since it was shown."""
     said = []
     for world in open_to(caller):
@@ -65,7 +67,9 @@ def notes(db: Db, caller: Caller, tags_in_view: Collection[str], *, refresh: boo
         session = db.get(SessionRow, world.key)
         rows = transcript.conversation_rows(db, session) if session else []
         if (tag := f"{world.key}@{rows[-1].id if rows else 0}") not in tags_in_view:
-            state = as_data("a world", state_text([row.entry for row in rows], world.max_state_tokens))
+            state = as_data(
+                "a world", state_text([row.entry for row in rows], min(world.max_state_tokens, most_tokens))
+            )
             said.append(gateway_note(f"The shared state {world.key} now. Add to it with sessions_send.\n{state}", tag))
     return said
 

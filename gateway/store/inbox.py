@@ -19,6 +19,7 @@ def open_session(db: Db, key: str, *, agent_id: str, kind: str, audience: str) -
     if session is None:
         session = SessionRow(key=key, agent_id=agent_id, kind=kind, audience=audience)
         db.add(session)
+    session.audience = audience  # an import can't tell from its key that a thread is private
     return session
 
 

@@ -20,9 +20,10 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-Cause = Literal["person", "results", "task", "send", "job", "hook", "fold"]
+Cause = Literal["person", "results", "task", "send", "job", "hook", "fold", "compact", "handoff", "pickup", "handback"]
 """Why there is work. `results` is a batch coming home to a chat; `task` and `send` come from another session."""
-CHORES = ("fold",)
+_ASKED_CHORES = ("compact", "handoff", "pickup", "handback")
+CHORES = ("fold", *_ASKED_CHORES)
 """Work that the gateway does on a session, with side calls and without the agent's loop."""
 CHAT_KINDS = ("main", "direct", "group")
 
@@ -71,7 +72,7 @@ class Envelope(Addressed):
 
     @property
     def from_person(self) -> bool:
-        return self.cause == "person"
+        return self.cause in ("person", *_ASKED_CHORES)
 
     @property
     def answers_chat(self) -> bool:
@@ -103,6 +104,11 @@ class SessionRow(SQLModel, table=True):
     model: str | None = None
     """Chosen with /model, or by the spawn."""
     context_tokens: int = 0
+    compactions: int = 0
+    view_from: int = 0
+    """The id of the first entry that is still in view."""
+    returns_to: str | None = None
+    """For a side session: where /handback leaves its note."""
     channel: str | None = None
     """Where its latest run came from. Only for lists: nothing is ever sent to it."""
     parent_key: str | None = Field(default=None, index=True)
@@ -114,6 +120,13 @@ class SessionRow(SQLModel, table=True):
     archive_at: datetime | None = None
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
+
+    @property
+    def is_side(self) -> bool:
+        return self.kind in CHAT_KINDS and self.parent_key is not None
+
+    def start_afresh(self) -> None:
+        self.session_id, self.context_tokens, self.compactions, self.view_from = new_id(), 0, 0, 0
 
     @property
     def is_archived(self) -> bool:
@@ -129,7 +142,7 @@ class InboxRow(Envelope, table=True):
 
     id: int | None = Field(default=None, primary_key=True)
     source_id: str = Field(unique=True)
-    kind: Literal["message", "note", "command"] = Field(default="message", sa_type=String)
+    kind: Literal["message", "note", "command", "forget"] = Field(default="message", sa_type=String)
     state: Literal["pending", "claimed", "taken", "done"] = Field(default="pending", sa_type=String)
     """A claimed row belongs to a run, and a taken one is in its transcript."""
     message: UserMessage = json_field(UserMessage)

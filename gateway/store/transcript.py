@@ -1,11 +1,13 @@
 """The append-only record of each session."""
 
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 from sqlmodel import col, func, select
 
-from gateway.agent.entries import AssistantMessage, Entry
+from gateway.agent.entries import AssistantMessage, Compaction, Entry, UserMessage
 from gateway.clock import now
+from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow, SessionRow
 
@@ -23,19 +25,38 @@ def hold(db: Db, key: str, epoch: int) -> SessionRow:
 
 def append(db: Db, session: SessionRow, run_id: str | None, entry: Entry) -> None:
     """The caller holds the session: it has passed `hold`, or raised the epoch itself."""
-    db.add(
-        EntryRow(
-            session_key=session.key,
-            session_id=session.session_id,
-            audience=session.audience,
-            run_id=run_id,
-            kind=entry.kind,
-            entry=entry,
-        )
-    )
+    append_rows(db, session, [new_row(session, run_id, entry)])
+
+
+def new_row(session: SessionRow, run_id: str | None, entry: Entry) -> EntryRow:
+    place: dict[str, Any] = {"session_key": session.key, "session_id": session.session_id, "audience": session.audience}
+    return EntryRow(**place, run_id=run_id, kind=entry.kind, entry=entry)
+
+
+def append_rows(db: Db, session: SessionRow, rows: Sequence[EntryRow]) -> None:
+    db.add_all(rows)
     session.updated_at = now()
-    if isinstance(entry, AssistantMessage):
-        session.context_tokens = entry.usage.input_tokens + entry.usage.output_tokens
+    db.flush()
+    for row in rows:
+        entry = row.entry
+        if isinstance(entry, AssistantMessage):
+            session.context_tokens = entry.usage.input_tokens + entry.usage.output_tokens
+            search.add(db, row, entry.name or session.agent_id)
+        elif isinstance(entry, UserMessage) and not (entry.note and entry.tag) and session.kind != "world":
+            search.add(db, row, session.agent_id)
+        elif isinstance(entry, Compaction) and entry.how != "forget":
+            session.context_tokens = entry.tokens
+            session.compactions += 1
+            if entry.how != "trim":
+                session.view_from = _first_kept(db, row, entry)
+
+
+def _first_kept(db: Db, row: EntryRow, compaction: Compaction) -> int:
+    """All that is kept, short of the summary and perhaps the live request, is the end of what came before."""
+    spoken = sum(message.kind != "result" for message in compaction.kept[1:])
+    before = select(EntryRow.id).where(EntryRow.session_id == row.session_id, col(EntryRow.id) < row.id)
+    before = before.where((col(EntryRow.kind) + "").in_(("user", "assistant"))).order_by(col(EntryRow.id).desc())
+    return min([row.id or 0, *filter(None, db.exec(before.limit(spoken)))])
 
 
 def conversation(db: Db, session: SessionRow) -> list[Entry]:

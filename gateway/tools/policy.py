@@ -33,6 +33,13 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
     return Verdict("allow", "it is in tools.allow")
 
 
+def is_restricted(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> bool:
+    """By anything but being left out of `allow`."""
+    return (
+        decide(tool, [layer.model_copy(update={"allow": ("*",)}) for layer in layers], role, in_group).action != "allow"
+    )
+
+
 def without_narrowing(layer: ToolSettings) -> ToolSettings:
     """What `subagents.grant` leaves of a parent's policy."""
     return ToolSettings(ask=layer.ask, owner_only=layer.owner_only)

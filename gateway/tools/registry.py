@@ -2,7 +2,7 @@
 
 from gateway.config import ToolSettings
 from gateway.routing import Role
-from gateway.tools import children, files, search, sessions
+from gateway.tools import children, files, handoff, memory, search, sessions
 from gateway.tools.policy import decide
 from gateway.tools.tool import Tool
 
@@ -10,6 +10,7 @@ TOOLS: dict[str, Tool] = {
     tool.name: tool
     for tool in (
         *(files.read, files.write, files.edit, search.list_files, search.grep),
+        *(memory.memory_write, memory.memory_search, memory.pin, handoff.handoff),
         *(children.sessions_spawn, children.agent_spawn, children.session_manage, children.agents_list),
         *(sessions.sessions_send, sessions.sessions_list, sessions.sessions_history, sessions.session_status),
     )

@@ -1,18 +1,21 @@
 """The tools that look at other sessions and write to them."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
 from gateway.agent import tokens
-from gateway.agent.entries import AssistantMessage, ToolResult, UserMessage
+from gateway.agent.entries import AssistantMessage, Message, ToolResult, UserMessage
 from gateway.clock import now
 from gateway.config import ToolSettings
+from gateway.context import forget
 from gateway.sessions import worlds
 from gateway.sessions.caller import Caller
 from gateway.sessions.delegation import circles, spawn, turns, visibility
-from gateway.store import inbox, tasks, transcript, usage
+from gateway.store import forgotten, inbox, tasks, transcript, usage
 from gateway.store.database import Db
+from gateway.store.forgotten import ForgetRow
 from gateway.store.tables import CallRow, EntryRow, SessionRow
 from gateway.store.tasks import TaskRow
 from gateway.tools.tool import Effect, ToolContext, ToolError, Wait, as_json, listed, tool
@@ -79,8 +82,11 @@ def _ceiling(caller: Caller, target: SessionRow) -> tuple[ToolSettings, ...]:
     return (*caller.layers, ToolSettings(ask=caller.config.agent_by_id[target.agent_id].tools.owner_only))
 
 
-def _shown(row: EntryRow, include_tools: bool) -> dict[str, Any] | None:
+def _shown(row: EntryRow, include_tools: bool, to_forget: Sequence[ForgetRow]) -> dict[str, Any] | None:
     entry, at = row.entry, {"at": row.created_at.isoformat(timespec="seconds")}
+    for request in to_forget:
+        if isinstance(entry, Message) and request.confirmed_at and row.created_at <= request.confirmed_at:
+            entry = forget.masked(entry, request.text)
     if isinstance(entry, UserMessage):
         return {"role": "user", "name": entry.name or "gateway", "content": entry.content} | at
     if isinstance(entry, ToolResult):
@@ -97,7 +103,8 @@ def _messages(db: Db, session: SessionRow, limit: int, include_tools: bool = Fal
         return []
     kinds = ("user", "assistant", "result") if include_tools else ("user", "assistant")
     rows = transcript.latest(db, session, kinds, limit if include_tools else limit + 100)
-    return [message for row in rows if (message := _shown(row, include_tools))][-limit:]
+    to_forget = forgotten.confirmed(db, session.audience)
+    return [message for row in rows if (message := _shown(row, include_tools, to_forget))][-limit:]
 
 
 def _described(db: Db, session: SessionRow) -> dict[str, Any]:

@@ -30,6 +30,7 @@ class Output:
     files_written: tuple[str, ...] = ()
     images: tuple[Image, ...] = ()
     tools_loaded: tuple[str, ...] = ()
+    compact_for: str = ""
 
 
 @dataclass(frozen=True)

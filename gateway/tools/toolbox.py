@@ -8,6 +8,7 @@ from functools import partial
 from gateway.agent.entries import ToolCall, ToolResult, ToolSchema
 from gateway.config import ToolSettings
 from gateway.routing import Role
+from gateway.sessions.budgets import BudgetReached
 from gateway.store.database import Db
 from gateway.tools.files import save
 from gateway.tools.policy import Verdict, decide
@@ -63,6 +64,8 @@ class Toolbox:
             if callable(output):
                 return partial(self._apply, call, output)
             result = self._result(call, output)
+        except BudgetReached as reached:  # of a side call; the run's next call meets it too
+            result = self._result(call, str(reached), is_error=True)
         except Exception as error:
             result = self._failure(call, error)
         if len(result.content) > self._context.page_chars + _FOOTER_CHARS:

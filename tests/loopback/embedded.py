@@ -54,7 +54,7 @@ class Terminal:
     async def open(self, door):
         await eventually(door.exists)
         address = json.loads(door.read_text())
-        self.shown, self._stored = [], asyncio.Queue()
+        self.shown, self._stored, self._news = [], asyncio.Queue(), asyncio.Event()
         reader, self._writer = await asyncio.open_connection("127.0.0.1", address["port"], limit=terminal.LONGEST_LINE)
         terminal.write_line(self._writer, secret=address["secret"], chat="test", interactive=True)
         await reader.readline()
@@ -68,11 +68,17 @@ class Terminal:
                 self._stored.put_nowait(event["id"])
                 continue
             self.shown += [] if event["preview"] else [event["text"]]
+            self._news.set()
             terminal.write_line(self._writer, type="shown", id=event["id"])
 
     async def say(self, text):
         terminal.write_line(self._writer, type="say", id=uuid.uuid4().hex, text=text)
         await asyncio.wait_for(self._stored.get(), 20)
+
+    async def has_shown(self, count):
+        while len(self.shown) < count:
+            self._news.clear()
+            await asyncio.wait_for(self._news.wait(), 20)
 
     def close(self):
         self._listening.cancel()

@@ -86,3 +86,41 @@ def by_words(scripts):
 
 def never(_seen):
     return asyncio.Event().wait()
+
+
+SIDE_CALLS = {
+    "summary": "You write the summary",
+    "flush": "will soon leave",
+    "writer": "You write a handoff",
+    "reader": "You have been handed",
+    "gaps": "A reader of a handoff",
+}
+
+
+def kind_of(seen):
+    return next((kind for kind, words in SIDE_CALLS.items() if words in seen.system), "turn")
+
+
+def by_kind(**scripts):
+    """One script for ordinary turns, and one for each kind of side call."""
+    scripts = {
+        "turn": "ok",
+        "summary": "THE SUMMARY",
+        "flush": "NO_REPLY",
+        "writer": "THE STATE",
+        "reader": "NONE",
+    } | scripts
+
+    def script(seen):
+        chosen = scripts[kind_of(seen)]
+        return chosen(seen) if callable(chosen) else chosen
+
+    return script
+
+
+def requests_of(model, kind):
+    return [seen for seen in model.requests if kind_of(seen) == kind]
+
+
+def words(tokens, stem="word"):
+    return " ".join(f"{stem}{number % 900 + 100}" for number in range(tokens // 2))

@@ -3,6 +3,7 @@ import json
 
 import pytest
 
+from gateway.store.tables import SessionRow
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import (
@@ -150,7 +151,7 @@ async def test_a_held_batch_is_started_steered_and_collected_once(gateway, model
     )
     await gateway.start()
     assert (await gateway.ask("prepare"), children(model)) == ("Held.", [])
-    [(batch,)], [(slow,)] = gateway.query("select id from batch"), gateway.query("select child_key from task")[1:]
+    [(batch,)], [(slow,)] = gateway.query("select id from batch"), gateway.query("select child_key from task order by number")[1:]
     first = model.script
 
     async def order(action, **more):
@@ -287,11 +288,8 @@ async def test_auto_tries_each_specialist_and_a_low_rating_counts_as_a_failure(g
     record = await gateway.ask("/agents")
     assert ", 0% success, rated 1.0" in record and "100% success, rated 5.0" in record
 
-    gateway.query(
-        "insert into session (key, agent_id, kind, audience, session_id, epoch, context_tokens, depth, created_at, "
-        "updated_at) select 'agent:thorough:main', 'thorough', kind, audience, 'x', 0, 170000, 0, created_at, "
-        "updated_at from session where kind = 'main'"
-    )
+    full = SessionRow(key="agent:thorough:main", agent_id="thorough", kind="main", audience="owner", context_tokens=100_000)
+    await gateway.store.write(lambda db: db.add(full))
     picks = [await picked("research") for _ in range(2)]
     assert {pick["agentId"] for pick in picks} == {"quitter"} and any("80% full" in pick["why"] for pick in picks)
 

@@ -2,7 +2,7 @@
 
 from channels.commands import parse_command
 from channels.types import MenuItem
-from gateway.sessions.commands import control, report, work
+from gateway.sessions.commands import context, control, handoff, report, work
 from gateway.sessions.commands.command import Answer, Asked, ChatCommand
 from gateway.sessions.commands.control import chosen_model
 from gateway.sessions.services import Services
@@ -28,6 +28,16 @@ _LISTED = (
     ChatCommand("new", "Start a fresh conversation", control.new, who="owner in groups", queued=True),
     ChatCommand("stop", "Stop the work in progress", work.stop),
     ChatCommand("status", "Show the agent, session, model, context and cost", report.status),
+    ChatCommand("context", "Show what fills the context window", context.context),
+    ChatCommand("compact", "Condense the conversation now", context.compact, "[FOCUS]", who="owner in groups"),
+    ChatCommand("pin", "Keep a rule in every request", context.pin, "TEXT", who="owner in groups"),
+    ChatCommand("pins", "List the pinned rules", context.list_pins),
+    ChatCommand("unpin", "Remove a pinned rule", context.unpin, "NUMBER"),
+    ChatCommand("memory", "Show the memory files", context.show_memory, "[FILE]"),
+    ChatCommand("forget", "Take text out of memory and search", context.forget, "TEXT", who="owner in groups"),
+    ChatCommand("handoff", "Write a document for another session or tool", handoff.handoff, "[PURPOSE]"),
+    ChatCommand("pickup", "Start a side session from a handoff", handoff.pickup, "[ID]"),
+    ChatCommand("handback", "Leave the side session, and report back", handoff.handback),
     ChatCommand("tasks", "Show the tree of running work", work.list_tasks),
     ChatCommand("usage", "Show tokens and cost", report.spent, "[DAYS]"),
     ChatCommand("agents", "List the agents and their record", work.agents),
@@ -56,10 +66,10 @@ def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> No
     assert typed is not None
     command, asked = COMMANDS[typed.name], Asked(db, services, session, row, typed.arguments.strip())
     if session.agent_id not in services.config.agent_by_id:
-        reply: str | Answer = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
+        reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
     elif command.permits(row):
         reply = command.handler(asked)
     else:
         reply = f"Only the owner can use {asked.spell(command.name)} here."
-    reply = Answer(reply) if isinstance(reply, str) else reply
-    outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)
+    if reply := Answer(reply) if isinstance(reply, str) else reply:
+        outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)

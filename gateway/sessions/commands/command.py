@@ -3,17 +3,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from channels.types import Button
+from gateway.agent.entries import UserMessage
 from gateway.config import AgentSettings, Config
-from gateway.routing import platform_of
 from gateway.sessions.services import Services
+from gateway.sessions.spelling import spell
+from gateway.store import inbox
 from gateway.store.database import Db
-from gateway.store.tables import InboxRow, SessionRow
-
-
-def spell(config: Config, channel: str, name: str, arguments: str = "") -> str:
-    """A command as it is typed on that channel. On Slack, `!` is the form that also works in threads."""
-    prefix = "!" if platform_of(config, channel) == "slack" else "/"
-    return f"{prefix}{name} {arguments}".strip()
+from gateway.store.tables import Cause, InboxRow, SessionRow
 
 
 @dataclass(frozen=True)
@@ -37,6 +33,12 @@ class Asked:
         """Whose work and spend a command shows. In the owner's DM it is everybody's."""
         return None if self.session.audience == "owner" else self.session.audience
 
+    def start_chore(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
+        """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
+        envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
+        message = UserMessage(content=self.services.redact(argument))
+        inbox.add(self.db, InboxRow(**envelope, source_id=self.row.source_id, message=message))
+
     def spell(self, name: str, arguments: str = "") -> str:
         return spell(self.config, self.row.channel, name, arguments)
 
@@ -51,7 +53,7 @@ class Answer:
 class ChatCommand:
     name: str
     description: str
-    handler: Callable[[Asked], str | Answer]
+    handler: Callable[[Asked], str | Answer | None]
     arguments: str = ""
     who: Literal["anyone", "owner", "owner in groups"] = "anyone"
     queued: bool = False

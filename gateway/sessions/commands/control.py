@@ -7,15 +7,14 @@ from channels.types import Button
 from gateway.sessions.commands.command import Answer, Asked
 from gateway.store import access
 from gateway.store.database import Db, hint
-from gateway.store.tables import GrantRow, SessionRow, new_id
+from gateway.store.pins import group_key
+from gateway.store.tables import GrantRow, SessionRow
 
-_THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
 _MODEL_NAME = re.compile(r"[\w.-]+/[\w./:@-]+")
 
 
 def new(asked: Asked) -> str:
-    asked.session.session_id = new_id()
-    asked.session.context_tokens = 0
+    asked.session.start_afresh()
     return "Started a fresh conversation."
 
 
@@ -23,7 +22,7 @@ def chosen_model(db: Db, session: SessionRow) -> str | None:
     """A thread follows its group's choice until it makes its own."""
     if session.model or session.kind != "group":
         return session.model
-    group = db.get(SessionRow, _THREAD_PART.sub("", session.key))
+    group = db.get(SessionRow, group_key(session.key))
     return group.model if group else None
 
 

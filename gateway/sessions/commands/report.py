@@ -31,6 +31,7 @@ def status(asked: Asked) -> str:
         f"Session: `{session.key}`",
         f"Model: `{model}`",
         f"Context: {context}" + (f" ({session.context_tokens / window:.0%})" if window else ""),
+        f"Compactions: {session.compactions}",
         f"Cost: {spend.cost_text} for {spend.tokens:,} tokens ({spend.cached_tokens:,} cached) in this conversation",
         f"State: {state}" + (f", {waiting} waiting" if waiting else ""),
     ]

@@ -8,14 +8,11 @@ from gateway.agent.prompt import gateway_note
 from gateway.sessions import outcomes
 from gateway.sessions.commands.command import Asked
 from gateway.sessions.delegation import choice, reports
+from gateway.sessions.spelling import counted
 from gateway.store import inbox, tasks
 from gateway.store.database import Db, hint
 from gateway.store.tables import Envelope, InboxRow, SessionRow
 from gateway.store.tasks import TaskRow
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def stop(asked: Asked) -> str:

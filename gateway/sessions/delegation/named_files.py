@@ -9,13 +9,13 @@ from gateway.store import tasks
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools import files
-from gateway.tools.tool import Output, ToolContext, ToolError
+from gateway.tools.tool import Output, ToolError
 
 MOST_FILES = 20
 
 
 async def _text(reader: Caller, path: str) -> str:
-    page = await files.read.function(ToolContext(reader.folders, redact=reader.services.redact), path)
+    page = await files.read.function(reader.tool_context(), path)
     assert isinstance(page, Output)
     return page.text
 
@@ -47,7 +47,7 @@ async def notes(child: Caller) -> list[UserMessage]:
         try:
             if reader is None:
                 raise ToolError("neither you nor your parent may use read.")
-            said.append(gateway_note(f"The file {path}:\n{as_data('a file', await _text(reader, path))}"))
+            said.append(gateway_note(f"The file {path}:\n{as_data('a file', await _text(reader, path))}", "file"))
         except ToolError as error:
-            said.append(gateway_note(f"The file {path} can't be shown: {error}"))
+            said.append(gateway_note(f"The file {path} can't be shown: {error}", "file"))
     return said

@@ -103,6 +103,31 @@ def upgrade() -> None:
     op.create_index("ix_entry_run_id", "entry", ["run_id"])
     op.create_index("ix_entry_session_key", "entry", ["session_key"])
     op.create_table(
+        "forget",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("asked_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("confirmed_at", sa.DateTime(timezone=True)),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_forget_audience", "forget", ["audience"])
+    op.create_table(
+        "handoff",
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("person", sa.String(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("path", sa.Text(), nullable=False),
+        sa.Column("in_workspace", sa.Boolean(), nullable=False),
+        sa.Column("files", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_handoff_person", "handoff", ["person"])
+    op.create_table(
         "inbox",
         sa.Column("channel", sa.String(), nullable=False),
         sa.Column("chat", sa.String(), nullable=False),
@@ -206,6 +231,17 @@ def upgrade() -> None:
         sa.UniqueConstraint("code"),
     )
     op.create_table(
+        "pin",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("text", sa.Text(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_pin_session_key", "pin", ["session_key"])
+    op.create_table(
         "run",
         sa.Column("channel", sa.String(), nullable=False),
         sa.Column("chat", sa.String(), nullable=False),
@@ -248,6 +284,9 @@ def upgrade() -> None:
         sa.Column("epoch", sa.Integer(), nullable=False),
         sa.Column("model", sa.String()),
         sa.Column("context_tokens", sa.Integer(), nullable=False),
+        sa.Column("compactions", sa.Integer(), nullable=False),
+        sa.Column("view_from", sa.Integer(), nullable=False),
+        sa.Column("returns_to", sa.String()),
         sa.Column("channel", sa.String()),
         sa.Column("parent_key", sa.String()),
         sa.Column("depth", sa.Integer(), nullable=False),
@@ -260,6 +299,13 @@ def upgrade() -> None:
     )
     op.create_index("ix_session_audience", "session", ["audience"])
     op.create_index("ix_session_parent_key", "session", ["parent_key"])
+    op.create_table(
+        "side",
+        sa.Column("place", sa.String(), nullable=False),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.PrimaryKeyConstraint("place"),
+    )
+    op.create_index("ix_side_session_key", "side", ["session_key"])
     op.create_table(
         "task",
         sa.Column("channel", sa.String(), nullable=False),

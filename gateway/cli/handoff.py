@@ -1,0 +1,55 @@
+"""baton handoff"""
+
+import asyncio
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.cli.sessions import Key, find_session
+from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
+from gateway.config import TERMINAL, Config
+
+if TYPE_CHECKING:
+    from gateway.store.database import Store
+
+
+def handoff(
+    ctx: typer.Context,
+    key: Key,
+    purpose: Annotated[list[str] | None, typer.Argument(help="What the reader is to do.")] = None,
+    config_path: ConfigOption = None,
+) -> None:
+    """Print a handoff document for a session. It costs two or three model calls."""
+    config = config_of(ctx, config_path)
+    with closing(open_store(config)) as store:
+        typer.echo(printable(asyncio.run(_write(config, store, key, " ".join(purpose or ())))), nl=False)
+
+
+async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
+    from gateway.context.handoff import document
+    from gateway.sessions.budgets import BudgetReached
+    from gateway.sessions.caller import Caller
+    from gateway.sessions.commands import chosen_model
+    from gateway.sessions.services import Services
+    from gateway.store import transcript
+    from gateway.store.tables import RunRow
+
+    with store.transaction(write=False) as db:
+        session = find_session(db, key)
+        entries, model = transcript.conversation(db, session), chosen_model(db, session)
+    if not entries or session.agent_id not in config.agent_by_id:
+        fail(f"The agent {session.agent_id} is no longer set up." if entries else "There is nothing to hand off yet.")
+    place: dict[str, Any] = {"channel": TERMINAL, "chat": "owner", "session_key": key, "audience": session.audience}
+    run = RunRow(**place, session_id=session.session_id, sender=f"{TERMINAL}:owner", role="owner")  # for the bill only
+    caller = Caller(Services.of(config, store), session, run, model)
+    try:
+        written = await document.compose(caller, entries, purpose or document.DEFAULT_PURPOSE)
+    except BudgetReached as reached:
+        fail(str(reached))
+    finally:
+        await caller.services.models.close()
+    row = await document.save(caller, written)
+    await store.write(lambda db: db.add(row))
+    typer.echo(f"Saved as {row.path}. In a chat: /pickup {row.id}", err=True)
+    return written.text

@@ -1,0 +1,1 @@
+"""Handing work over: the one writer, the document, and side sessions."""

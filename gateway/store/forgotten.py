@@ -1,0 +1,33 @@
+"""What /forget was asked to take out."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from sqlmodel import Field, SQLModel, col, select
+
+from gateway.clock import now
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.tables import new_id
+
+
+class ForgetRow(SQLModel, table=True):
+    __tablename__ = "forget"
+
+    id: str = Field(default_factory=new_id, primary_key=True)
+    audience: str = Field(index=True)
+    sender: str
+    text: str = Field(sa_type=AnyText)
+    asked_at: datetime = Field(default_factory=now)
+    confirmed_at: datetime | None = None
+
+
+def confirmed(db: Db, audience: str) -> Sequence[ForgetRow]:
+    return db.exec(
+        select(ForgetRow).where(ForgetRow.audience == audience, col(ForgetRow.confirmed_at).is_not(None))
+    ).all()
+
+
+def unconfirmed(db: Db, audience: str, sender: str) -> ForgetRow | None:
+    query = select(ForgetRow).where(ForgetRow.audience == audience, ForgetRow.sender == sender)
+    return db.exec(query.where(col(ForgetRow.confirmed_at).is_(None))).first()

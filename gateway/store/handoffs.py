@@ -1,0 +1,65 @@
+"""Handoff documents, and the side sessions that have picked them up."""
+
+from datetime import datetime
+
+from sqlmodel import Field, SQLModel, col, delete, select
+
+from channels.types import Address
+from gateway.clock import now
+from gateway.config import TERMINAL
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, json_field
+
+
+class HandoffRow(SQLModel, table=True):
+    __tablename__ = "handoff"
+
+    id: str = Field(primary_key=True)
+    session_key: str
+    audience: str
+    person: str = Field(index=True)
+    text: str = Field(sa_type=AnyText)
+    path: str = Field(sa_type=AnyText)
+    """On the host or, with `in_workspace`, as the session's tools take it."""
+    in_workspace: bool = False
+    files: dict[str, str] = json_field(dict[str, str], default={})
+    """Copies of what another computer could not get at."""
+    created_at: datetime = Field(default_factory=now)
+
+
+class SideRow(SQLModel, table=True):
+    """One person's messages at one address go to a side session."""
+
+    __tablename__ = "side"
+
+    place: str = Field(primary_key=True)
+    session_key: str = Field(index=True)
+
+
+def person_of(work: Envelope) -> str:
+    """The owner is one person on every platform."""
+    return "owner" if work.role == "owner" else work.sender
+
+
+def latest_of(db: Db, person: str) -> HandoffRow | None:
+    query = select(HandoffRow).where(HandoffRow.person == person)
+    return db.exec(query.order_by(col(HandoffRow.created_at).desc()).limit(1)).first()
+
+
+def _place(address: Address, sender: str) -> str:
+    chat = "" if address.channel == TERMINAL else address.chat  # each terminal that opens has a new one
+    return repr((address.channel, chat, address.thread, sender))
+
+
+def side_at(db: Db, address: Address, sender: str) -> str | None:
+    row = db.get(SideRow, _place(address, sender))
+    return row.session_key if row else None
+
+
+def enter_side(db: Db, address: Address, sender: str, session_key: str) -> None:
+    db.merge(SideRow(place=_place(address, sender), session_key=session_key))
+
+
+def leave_side(db: Db, session_key: str) -> None:
+    db.exec(delete(SideRow).where(col(SideRow.session_key) == session_key))

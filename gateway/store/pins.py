@@ -1,0 +1,54 @@
+"""Standing rules."""
+
+import re
+from collections.abc import Sequence
+
+from sqlalchemy import String
+from sqlmodel import Field, SQLModel, col, select
+
+from gateway.agent import tokens
+from gateway.routing import Role
+from gateway.store import inbox
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, SessionRow
+
+MOST_TOKENS = 800
+_THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
+
+
+class PinRow(SQLModel, table=True):
+    __tablename__ = "pin"
+
+    id: int | None = Field(default=None, primary_key=True)
+    session_key: str = Field(index=True)
+    audience: str
+    text: str = Field(sa_type=AnyText)
+    sender: str
+    role: Role = Field(sa_type=String)
+
+
+def group_key(session_key: str) -> str:
+    """The key of the group that a thread is in. Any other key stays as it is."""
+    return _THREAD_PART.sub("", session_key)
+
+
+def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequence[PinRow]:
+    """Its own, its ancestors', its group's and, for a job, its chat's."""
+    keys = [session.key, chat_key or "", *(each.key for each in inbox.lineage(db, session.parent_key))]
+    query = select(PinRow).where(col(PinRow.session_key).in_({*keys, *map(group_key, keys)}))
+    # A private thread's readers can all read its group.
+    readable = (session.audience, group_key(session.audience))
+    return db.exec(query.where(col(PinRow.audience).in_(readable)).order_by(col(PinRow.id))).all()
+
+
+def add(db: Db, session: SessionRow, asker: Envelope, text: str) -> str | None:
+    """Returns why it can't be pinned, if so."""
+    pinned = [pin.text for pin in in_force(db, session, asker.chat_key)]
+    if text in pinned:
+        return None
+    used, size = sum(tokens.of_text(each) + 1 for each in pinned), tokens.of_text(text) + 1
+    if used + size > MOST_TOKENS:
+        return f"Pins may hold {MOST_TOKENS} tokens in all. {used} are used, and this has {size}."
+    db.add(PinRow(session_key=session.key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
+    return None

@@ -1,0 +1,51 @@
+"""The handoff tool."""
+
+from typing import Literal
+
+from gateway.context.handoff import document
+from gateway.sessions.delegation import settle, spawn
+from gateway.store import transcript
+from gateway.store.database import Db
+from gateway.tools import children, files
+from gateway.tools.disk import on_disk
+from gateway.tools.tool import Effect, Output, ToolContext, ToolError, as_json, tool
+
+
+@tool(group="sessions", repeatable=True)
+async def handoff(
+    context: ToolContext,
+    purpose: str,
+    mode: Literal["compact", "document", "spawn"] = "compact",
+    path: str | None = None,
+) -> Output | Effect:
+    """Condense this conversation toward purpose. compact: at a milestone, in place, and carry on. document: as a
+    file for the chat (saved at path, if given). spawn: as the task of a child."""
+    caller = context.caller
+    if not purpose.strip():
+        raise ToolError("purpose is empty.")
+    if mode == "compact":
+        if path:
+            raise ToolError("path goes with the modes document and spawn.")
+        return Output("Your context is now condensed. Carry on.", compact_for=purpose)
+    if mode == "spawn" and not (caller.may_use(children.sessions_spawn) and caller.session.depth < caller.depth_limit):
+        raise ToolError("Refused: this session may not spawn.")
+    if path:
+        if not caller.may_use(files.write):
+            raise ToolError("Refused: path needs the write tool. Leave it out.")
+        await on_disk(context, lambda disk: disk.reach.locate_for_writing(path))
+    entries = await caller.services.store.read(transcript.conversation, caller.session)
+    row = await document.save(caller, await document.compose(caller, entries, purpose), path)
+
+    def effect(db: Db) -> Output:
+        if mode == "document":
+            document.send(db, caller, row)
+            answer = {"status": "sent to the chat", "id": row.id}
+        else:
+            db.add(row)
+            scratch = tuple(name for name in row.files if name.startswith("scratch/"))
+            order = spawn.Order(task=row.text, label=purpose, files=scratch)
+            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, order)
+            settle.settle(db, caller.config, caller.session.key)
+        return Output(as_json(answer), files_written=(row.path,) if path else ())
+
+    return effect
