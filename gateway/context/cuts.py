@@ -28,6 +28,8 @@ class Cut:
     kept: list[Message]
     old: list[Message] = field(default_factory=list)
     """To be summarised."""
+    passed: list[Message] = field(default_factory=list)
+    """The same, with the live request in its place among them."""
     files: dict[str, str] = field(default_factory=dict)
     """What the pointers in `kept` point to, by path."""
 
@@ -124,12 +126,13 @@ def plan(view: Sequence[Message], is_live: IsLive, space: Space, *, summarise: b
         trial.kept = [*(_trimmed(trial, message) for message in view[:start]), *view[start:]]
         if size_of(trial.kept) <= 0.6 * space.room:
             return trial
-    cut.old = [message for message in view[:start] if not is_live(message)]
+    cut.passed = view[:start]
+    cut.old = [message for message in cut.passed if not is_live(message)]
     cut.kept = [*filter(is_live, view[:start]), *view[start:]]
     live = size_of([message for message in cut.kept if is_live(message)])
     # Beside a request that fills the room, the rest still gets what the window has left.
     rest = min(max(space.room - space.summary - live, space.room // 3), space.limit - space.summary - live)
     cut.squeeze(rest, lambda message: not is_live(message))
     if size_of(cut.kept) + space.summary > space.limit:  # very many calls at once
-        cut.old, cut.kept = [m for m in view if not is_live(m)], list(filter(is_live, view))
+        cut.passed, cut.old, cut.kept = view, [m for m in view if not is_live(m)], list(filter(is_live, view))
     return cut

@@ -10,6 +10,7 @@ from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import prompt_beside
 from gateway.context import history
 from gateway.context.side_calls import SideCalls
+from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.tools.memory import memory_write
 from gateway.tools.policy import is_restricted
@@ -35,5 +36,7 @@ async def flush(caller: Caller, context: ToolContext, calls: SideCalls, messages
 
     try:
         await calls.in_pieces(history.as_text(messages), tokens.of_text(_PROMPT) + 100, read)
-    except ModelError as error:
+    except (ModelError, BudgetReached) as error:
+        if isinstance(error, BudgetReached) and not calls.answered:
+            raise
         log.warning("%s: the memory flush failed: %s", caller.session.key, error)

@@ -1,17 +1,19 @@
 """Taking text out of memory, search and later requests. The raw transcript keeps it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from sqlmodel import select
 
-from gateway.agent.entries import AssistantMessage, Message, UserMessage
+from gateway.agent.entries import AssistantMessage, Compaction, Entry, Message, UserMessage
 from gateway.agent.prompt import latest_header, messages_of
 from gateway.config import Config
 from gateway.context import history, memory
+from gateway.context.sizes import measure
+from gateway.secrets import Redactor
 from gateway.store import inbox, search, tasks, transcript
 from gateway.store.database import Db
 from gateway.store.pins import PinRow
@@ -53,22 +55,43 @@ def masked(message: M, needle: str) -> M:
     return message.model_copy(update=change)  # type: ignore[return-value]
 
 
-def from_view(db: Db, session: SessionRow, needle: str) -> None:
-    """The session has no live run."""
-    entries = transcript.conversation(db, session)
+def view_without(entries: Sequence[Entry], needle: str) -> list[Entry]:
+    """What to append to take it out of view."""
     view, last = messages_of(entries), history.last_compaction(entries)
     kept, summary = [masked(message, needle) for message in view], without(last.summary, needle)
-    if kept != view or summary != last.summary:
-        read, written = history.files_touched(entries)
-        change = {
-            "how": "forget",
-            "summary": summary,
-            "kept": tuple(kept),
-            "files_read": read,
-            "files_written": written,
-        }
-        for entry in filter(None, [last.model_copy(update=change), latest_header(entries)]):
-            transcript.append(db, session, None, entry)
+    if kept == view and summary == last.summary:
+        return []
+    read, written = history.files_touched(entries)
+    compaction = Compaction(
+        how="forget",
+        summary=summary,
+        kept=tuple(kept),
+        files_read=read,
+        files_written=written,
+        scale=measure(entries).scale,
+    )
+    return [compaction, *filter(None, [latest_header(entries)])]
+
+
+def waiting(db: Db, session_key: str) -> list[str]:
+    """What was to be forgotten while the session was at work."""
+    return [row.message.content for row in inbox.in_state(db, session_key, "pending") if row.kind == "forget"]
+
+
+def from_view(db: Db, session: SessionRow, needle: str) -> None:
+    """For a session that was at work, and may have said it again since. It has no live run."""
+    search.forget(db, session.audience, needle)
+    _from_idle(db, session, needle)
+
+
+def _from_idle(db: Db, session: SessionRow, needle: str) -> None:
+    for entry in view_without(transcript.conversation(db, session), needle):
+        transcript.append(db, session, None, entry)
+
+
+def _index(db: Db, config: Config, audience: str, agent_id: str, folder: Path) -> None:
+    redact = Redactor(config.secrets)
+    search.sync_memory(db, audience, agent_id, {name: redact(text) for name, text in memory.read_all(folder).items()})
 
 
 def _memory_folders(config: Config, audience: str) -> Iterator[tuple[str, Path]]:
@@ -82,7 +105,7 @@ def _pins(db: Db, audience: str, needle: str) -> list[PinRow]:
 def count_matches(db: Db, config: Config, audience: str, needle: str) -> tuple[int, int]:
     """In messages and memory, and in pins."""
     for agent_id, folder in _memory_folders(config, audience):
-        search.sync_memory(db, audience, agent_id, memory.read_all(folder))
+        _index(db, config, audience, agent_id, folder)
     return search.count_containing(db, audience, needle), len(_pins(db, audience, needle))
 
 
@@ -91,7 +114,7 @@ def everywhere(db: Db, config: Config, asker: Envelope, needle: str) -> None:
     for agent_id, folder in _memory_folders(config, audience):
         for name in memory.stamps(folder):
             memory.rewrite(folder, name, lambda text: "".join(x for x in text.splitlines(True) if not _has(x, needle)))
-        search.sync_memory(db, audience, agent_id, memory.read_all(folder))
+        _index(db, config, audience, agent_id, folder)
     search.forget(db, audience, needle)
     for pin in _pins(db, audience, needle):
         if asker.role != "guest" or pin.sender == asker.sender:
@@ -110,4 +133,4 @@ def everywhere(db: Db, config: Config, asker: Envelope, needle: str) -> None:
                 ),
             )
         else:
-            from_view(db, session, needle)
+            _from_idle(db, session, needle)

@@ -7,6 +7,7 @@ from gateway.agent.entries import AssistantMessage, Compaction, Entry, Message, 
 from gateway.agent.prompt import spoken_lines
 
 SUMMARY_TAG = "summary"
+RECALLED = "recalled from earlier, perhaps outdated"
 _TOOL_TOKENS = 400
 _DIGEST_LINE_TOKENS = 60
 _FILES_CARRIED = 50
@@ -28,8 +29,10 @@ def _said(message: Message) -> tuple[str, str]:
         calls = [f"(calls {call.name} {tokens.clipped(call.arguments, _TOOL_TOKENS // 4)})" for call in message.calls]
         return message.name or "assistant", " ".join([message.content, *calls]).strip()
     day = f" on {message.sent_at:%Y-%m-%d}" if message.sent_at else ""
-    attached = f"\n{message.attached}" if message.attached else ""
-    return ("gateway" if message.note else message.name or "user") + day, message.content + attached
+    # Between the stamp and what was recalled stands what it replies to, and what the group said before it.
+    quoted = message.preface.partition("\n")[2].partition(f'<data source="{RECALLED}">')[0].strip()
+    text = "\n".join(filter(None, [message.content, message.attached, quoted]))
+    return ("gateway" if message.note else message.name or "user") + day, text
 
 
 def as_text(messages: Sequence[Message]) -> str:
@@ -44,7 +47,7 @@ def digest(previous: str, messages: Sequence[Message], most_tokens: int) -> str:
         for message in spoken[:1] + spoken[1:][-200:]
     ]
     head = [
-        tokens.clipped(previous, most_tokens // 2),
+        tokens.clipped(previous, most_tokens * 3 // 4),
         "Excerpts, not a summary; memory_search finds the rest:",
         *lines[:1],
     ]

@@ -4,14 +4,16 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gateway.agent import tokens
 from gateway.agent.entries import AssistantMessage, Compaction, Entry, Flush, Message, ToolResult, UserMessage
 from gateway.agent.models.protocol import ModelError, OnText, Request
 from gateway.agent.prompt import build_request, latest_header, messages_of, prompt_beside
-from gateway.context import carried, cuts, flush, history
+from gateway.context import carried, cuts, flush, forget, history
 from gateway.context.handoff import writer
 from gateway.context.side_calls import SideCalls
 from gateway.context.sizes import Measure, Sizes, measure
 from gateway.sessions import meter
+from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
 from gateway.store.database import Db
@@ -23,6 +25,7 @@ log = logging.getLogger(__name__)
 
 _PROMPT = prompt_beside(__file__, "summary")
 _PASSES_WITHOUT_PROGRESS = 3
+_REQUEST_TOKENS = 300
 
 
 def live_tag(run_id: str) -> str:
@@ -59,13 +62,16 @@ class Keeper:
         self._overflows = self._failures = 0
         while True:
             try:
-                return await meter.ask(self._caller, self._caller.models, await self._request(), on_text)
+                return await meter.ask(self._caller, self._caller.models, await self.request(), on_text)
             except ModelError as error:
                 if error.kind != "overflow" or not await self._recover_from_overflow():
                     raise
 
-    async def _request(self) -> Request:
+    async def request(self) -> Request:
+        """The next one, after whatever flush and compaction it needs."""
         entries = self._journal.entries
+        for needle in await self._caller.services.store.read(forget.waiting, self._caller.session.key):
+            await self._forget(needle)
         now = measure(entries)
         sizes = self._sizes(now)
         self._context.page_chars = min(self._context.page_chars, sizes.page_chars)
@@ -80,6 +86,9 @@ class Keeper:
         else:
             return replace(build_request(entries), known_tokens=now.total)
         return replace(build_request(entries), known_tokens=measure(entries).total)
+
+    async def _forget(self, needle: str) -> None:
+        await self._journal.commit(lambda *_: forget.view_without(self._journal.entries, needle))
 
     def _is_worth_it(self, now: Measure) -> bool:
         """Beside a request that alone passes the threshold, not every step is to compact."""
@@ -120,17 +129,22 @@ class Keeper:
         entries = self._journal.entries
         now, view, last = measure(entries), messages_of(entries), history.last_compaction(entries)
         space = replace(self._space(now), keep=0) if purpose else self._space(now)
-        cut = cuts.plan(view, self._live(view), space, summarise=summarise or bool(purpose))
-        old = [message for message in cut.old if not history.is_summary(message)]
-        if not (old or purpose) and [*cut.old, *cut.kept] == view:
+        is_live = self._live(view)
+        cut = cuts.plan(view, is_live, space, summarise=summarise or bool(purpose))
+        # The summary alone is written again only if it has to shrink, as it may after a change of model.
+        too_large = cuts.size_of(cut.old) > space.summary and cuts.size_of([*cut.old, *cut.kept]) > space.limit
+        rewrite = purpose or too_large or not all(map(history.is_summary, cut.old))
+        if not rewrite and [*cut.old, *cut.kept] == view:
             return None
         await self._flush(now)
         await self._save(cut)
         read, written = history.files_touched(entries)
         draft = Compaction(how="trim", summary=last.summary, files_read=read, files_written=written, scale=now.scale)
-        if cut.old or purpose:
-            calls, most = SideCalls(self._caller, now.scale), space.summary * 2 // 3
-            draft = await self._summarised(draft, calls, old, most, focus, purpose)
+        if rewrite:
+            old = [_in_short(m) if is_live(m) else m for m in cut.passed if not history.is_summary(m)]
+            draft = await self._summarised(draft, old, space, focus, purpose)
+        elif cut.old:
+            draft = draft.model_copy(update={"how": "summary"})
 
         def step(db: Db, session: SessionRow, _run: RunRow) -> list[Entry]:
             kept = [message for message in cut.kept if draft.how == "trim" or not history.is_summary(message)]
@@ -148,26 +162,23 @@ class Keeper:
         return history.last_compaction(entries)
 
     async def _summarised(
-        self, draft: Compaction, calls: SideCalls, old: Sequence[Message], most: int, focus: str, purpose: str
+        self, draft: Compaction, old: Sequence[Message], space: cuts.Space, focus: str, purpose: str
     ) -> Compaction:
+        calls, most = SideCalls(self._caller, draft.scale), space.summary * 2 // 3
+        how, opening = "handoff" if purpose else "summary", f"Purpose: {purpose}\n\n" if purpose else ""
         try:
             if purpose:
-                how, text = (
-                    "handoff",
-                    f"Purpose: {purpose}\n\n{await writer.write(calls, purpose, draft.summary, old, most)}",
-                )
-            elif old:
-                prompt = f"{_PROMPT}\nThe person asks you to focus on: {focus}" if focus else _PROMPT
-                how, text = "summary", await calls.condense(prompt, draft.summary, history.as_text(old), most)
+                text = await writer.write(calls, purpose, draft.summary, old, most)
             else:
-                how, text = "summary", draft.summary
-        except ModelError as error:
+                prompt = f"{_PROMPT}\nThe person asks you to focus on: {focus}" if focus else _PROMPT
+                text = await calls.condense(prompt, draft.summary, history.as_text(old), most)
+        except (ModelError, BudgetReached) as error:
+            # Once pieces have been paid for, every later message would pay for them again and get no further.
+            if isinstance(error, BudgetReached) and not calls.answered:
+                raise
             log.warning("%s: no summary, so a digest takes its place: %s", self._caller.session.key, error)
-            how, text = (
-                "digest",
-                (f"Purpose: {purpose}\n\n" if purpose else "") + history.digest(draft.summary, old, most),
-            )
-        return draft.model_copy(update={"how": how, "summary": text})
+            how, text = "digest", history.digest(draft.summary, old, space.summary - carried.WORDING_TOKENS)
+        return draft.model_copy(update={"how": how, "summary": opening + text})
 
     async def _save(self, cut: cuts.Cut) -> None:
         for path, text in cut.files.items():
@@ -175,6 +186,12 @@ class Keeper:
                 await save(self._context, path, text.encode(errors="replace"))
             except ToolError as error:  # the transcript still has it
                 log.warning("%s: %s could not be saved: %s", self._caller.session.key, path, error)
+
+
+def _in_short(request: Message) -> Message:
+    """It stays in view, but without it the summariser would not know what the work was for."""
+    short = tokens.clipped(request.content, _REQUEST_TOKENS)
+    return request.model_copy(update={"content": short, "preface": "", "attached": ""})
 
 
 def _handoff_asked_for(entries: Sequence[Entry]) -> str:

@@ -7,7 +7,7 @@ from gateway.agent import tokens
 from gateway.agent.entries import Message, UserMessage
 from gateway.agent.prompt import as_data, spoken_lines
 from gateway.config import Config
-from gateway.context import memory
+from gateway.context import history, memory
 from gateway.sessions.caller import Caller
 from gateway.store import search
 from gateway.store.database import Db
@@ -50,7 +50,7 @@ def with_recalled(
     new = [said for said in found if said[1] != message.content and not _is_in(said[1], in_view)][:MOST_PASSAGES]
     if not new:
         return message
-    recalled = as_data("recalled from earlier, perhaps outdated", spoken_lines(new))
+    recalled = as_data(history.RECALLED, spoken_lines(new))
     return message.model_copy(update={"preface": f"{message.preface}\n{recalled}"})
 
 

@@ -18,6 +18,7 @@ class SideCalls:
     def __init__(self, caller: Caller, scale: float = 1) -> None:
         self._caller = caller
         self._scale = scale
+        self.answered = 0
         own = caller.agent.compaction.model
         self._models = list(dict.fromkeys([own, *caller.agent.fallbacks])) if own else caller.models
 
@@ -30,7 +31,9 @@ class SideCalls:
         window = await self.window()
         # A small model would write until its window is full; a large one needs room to think.
         most = window // 4 if window < _SMALL_WINDOW else None
-        return await meter.ask(self._caller, self._models, Request(system, [UserMessage(content=text)], tools, most))
+        reply = await meter.ask(self._caller, self._models, Request(system, [UserMessage(content=text)], tools, most))
+        self.answered += 1
+        return reply
 
     async def text(self, system: str, text: str) -> str:
         """Raises `ModelError` if there is none."""
@@ -59,6 +62,8 @@ class SideCalls:
         """Have a text rewritten with each piece of the history. `{words}` in `system` becomes its length."""
         most_tokens = min(most_tokens, int(await self.window() / 5 / self._scale))
         system = system.replace("{words}", str(most_tokens // 2))
+        if tokens.of_text(so_far) > most_tokens:  # it is read with the history, so that its end is not lost
+            so_far, history = "", f"{so_far}\n{history}"
 
         async def read(piece: str) -> None:
             nonlocal so_far

@@ -38,7 +38,7 @@ async def test_a_document_is_redacted_checked_and_usable_elsewhere(gateway, mode
     model.script = by_kind(
         turn=steps(call("write", path="scratch/notes.md", content="the notes"), "ok"),
         writer=f"```\nSee {repo}/src/cart.py, `scratch/notes.md` and src/gone.py. ada@example.com {model.key}\n```",
-        reader="Some questions:\n1. Which port?\n2. Who approves?",
+        reader="Some questions:\n1. Which port?\n2. None is named, so who approves?",
         gaps="1. Port 8443.\n2. UNKNOWN",
     )
     await gateway.start()
@@ -56,7 +56,7 @@ async def test_a_document_is_redacted_checked_and_usable_elsewhere(gateway, mode
         "`src/gone.py`: **does not exist**",
         "- Never push to main",
         "Which port? Port 8443.",
-        "## Open questions\n\n- Who approves?\n",
+        "## Open questions\n\n- None is named, so who approves?\n",
     ):
         assert expected in document
     assert not any(secret in document for secret in ("ada@example.com", model.key, str(repo), "```"))

@@ -7,7 +7,8 @@ import pytest
 from gateway.context import memory
 from gateway.context.importing import BadImport, read_lines, store_lines
 from tests.loopback.model import Call, Say
-from tests.process.scripts import OPEN, ask, by_kind, by_words, call, is_child, next_reply, steps
+from tests.loopback.platform import eventually
+from tests.process.scripts import OPEN, ask, by_kind, by_words, call, hold_until, is_child, next_reply, steps
 
 SEARCH = steps(call("memory_search", query="locker"), lambda seen: seen.results[0])
 
@@ -138,3 +139,44 @@ async def test_an_import_takes_the_audience_of_its_key_and_a_long_one_costs_no_s
     await gateway.ask("储物柜密码是多少？")
     [turn] = model.requests
     assert turn.tokens < 9000 and "4417" in turn.last_user
+
+
+async def test_forget_puts_no_secret_from_a_memory_file_into_search(gateway, model):
+    gateway.configure()
+    model.script = by_kind()
+    await gateway.start()
+    (memory_folder(gateway) / "notes.md").write_text(f"- The locker key is {model.key}\n")
+    await gateway.ask("hello")
+    await gateway.ask("/forget something else")
+    await gateway.ask("What is the locker key?")
+    assert "The locker key is" in model.requests[-1].text and model.key not in model.requests[-1].text
+
+
+async def test_forget_leaves_the_context_counted_as_the_provider_counts_it(gateway, model):
+    gateway.configure()
+    await gateway.start()
+    usage = {"kind": "assistant", "session_id": "s", "content": "ok", "usage": {"input_tokens": 8000}}
+    rows = [{"kind": "user", "session_id": "s", "content": "locker\n" + "1234" * 4000}, usage]
+    lines = read_lines(gateway.config, "\n".join(map(json.dumps, rows)).encode())
+    await gateway.store.write(store_lines, gateway.config, "agent:main:main", lines)
+    await gateway.ask("/forget locker")
+    await gateway.ask("/forget confirm")
+    assert "Context: 8,0" in await gateway.ask("/context")
+
+
+async def test_forget_holds_for_a_run_that_is_at_work_and_for_what_it_says(gateway, model):
+    gateway.configure()
+    go_on = asyncio.Event()
+    model.script = steps(hold_until(go_on, call("memory_search", query="tea")), "The locker code is 4417")
+    await gateway.start()
+    await gateway.say("my locker code is 4417")
+    await eventually(lambda: model.requests)
+    await gateway.say("/forget locker code")
+    await gateway.say("/forget confirm")
+    await gateway.sees("Forgotten")
+    go_on.set()
+    await gateway.settled()
+    model.script = by_kind()
+    await gateway.ask("/new")
+    await gateway.ask("what is my locker code?")
+    assert ["4417" in seen.text for seen in model.requests] == [True, False, False]
