@@ -1,0 +1,121 @@
+"""baton eval"""
+
+import asyncio
+import logging
+import tempfile
+from contextlib import closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, open_store, print_rows, printable, to_json
+from gateway.config import Config
+from gateway.evaluation.conversation import KINDS, MOST_FACTS
+from gateway.logs import start_logging
+from gateway.secrets import Redactor
+
+if TYPE_CHECKING:
+    from gateway.evaluation.trial import Result
+
+app = typer.Typer(no_args_is_help=True)
+
+_USUAL_WINDOW = 16_000
+
+
+@app.callback()
+def evaluate() -> None:
+    """Measure your own models."""
+
+
+@app.command()
+def context(
+    ctx: typer.Context,
+    model: Annotated[str | None, typer.Option(help="An alias or provider/model. Default: the agent's.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Whose instructions and compaction settings to use.")] = None,
+    window: Annotated[
+        int | None, typer.Option(min=2000, help=f"In tokens. Default: {_USUAL_WINDOW}, or the model's if smaller.")
+    ] = None,
+    facts: Annotated[int, typer.Option(min=1, max=MOST_FACTS, help="How many to plant.")] = 12,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same conversation.")] = 0,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Score what a model keeps of a long conversation: after compaction, with recall, and after a handoff."""
+    from gateway.evaluation.stage import staged
+
+    config = config_of(ctx, config_path)
+    if agent is not None and agent not in config.agent_by_id:
+        fail(f"There is no agent {agent!r}. The agents are: {', '.join(config.agent_by_id)}.")
+    if model is not None and model not in config.named_models and "/" not in model:
+        fail(f"There is no model {model!r}. Use {', '.join(config.named_models)}, or a name like provider/model.")
+    chosen = config.agent_by_id[agent] if agent else config.default_agent
+    name = model or chosen.model
+    own = asyncio.run(_window_of(config, name))
+    if window and own and window > own:
+        fail(f"--window is larger than the window of {name}, which is {own:,} tokens.")
+    window = window or min(own or _USUAL_WINDOW, _USUAL_WINDOW)
+    warnings = logging.StreamHandler()
+    warnings.setLevel(logging.WARNING)
+    start_logging(warnings, Redactor(config.secrets))
+    with tempfile.TemporaryDirectory(prefix="baton-eval-") as folder:
+        config = staged(config, chosen, model, window, Path(folder).resolve())
+        result = asyncio.run(_run(config, facts, seed))
+    summariser = config.default_agent.compaction.model or name
+    _print(config, {"model": name, "summariser": summariser, "window": window, "seed": seed}, result, as_json)
+
+
+async def _window_of(config: Config, name: str) -> int | None:
+    from gateway.agent.models.catalog import Catalog
+
+    catalog = Catalog(config)
+    await catalog.prepare([name])
+    return catalog.get(name).facts.context_window
+
+
+async def _run(config: Config, facts: int, seed: int) -> "Result":
+    from gateway.agent.models.protocol import ModelError
+    from gateway.evaluation.trial import TooSmall, Trial
+    from gateway.sessions.budgets import BudgetReached
+    from gateway.sessions.services import Services
+    from gateway.store import usage
+
+    with closing(open_store(config)) as store:
+        services = Services.of(config, store)
+        try:
+            return await Trial(services, facts, seed, lambda news: typer.echo(news, err=True)).run()
+        except (ModelError, BudgetReached, TooSmall) as error:
+            spend = await store.read(usage.spend)
+            cost = f"\nSpent so far: {spend.tokens:,} tokens, {spend.cost_text}." if spend.calls else ""
+            fail(printable(f"{config.default_agent.model} could not be scored. {error}{cost}"))
+        finally:
+            await services.models.close()
+
+
+def _scores(result: "Result") -> dict[str, dict[str, dict[str, int]]]:
+    scores: dict[str, dict[str, dict[str, int]]] = {}
+    for answer in result.answers:
+        stage = scores.setdefault(answer.stage, {kind: {"right": 0, "present": 0, "of": 0} for kind in KINDS})
+        for name, amount in (("right", answer.right), ("present", answer.present), ("of", 1)):
+            stage[answer.kind][name] += amount
+    return scores
+
+
+def _print(config: Config, setup: dict[str, Any], result: "Result", as_json: bool) -> None:
+    spend, scores = result.spend, _scores(result)
+    if as_json:
+        cost = {"calls": spend.calls, "tokens": spend.tokens, "cost": spend.cost, "unpricedCalls": spend.unpriced_calls}
+        course = {"turns": result.turns, "compactions": result.compactions, "scores": scores}
+        typer.echo(to_json(setup | course | cost | {"answers": list(map(asdict, result.answers))}, indent=2))
+        return
+    typer.echo("{model}, with summaries by {summariser}. Window {window:,}, seed {seed}.".format(**setup))
+    made = ", ".join(f"{count} by {how}" for how, count in result.compactions.items())
+    typer.echo(f"{result.turns} turns. Compactions: {made}.\n")
+    rows = [
+        {"stage": stage} | {kind: "{right}/{of} ({present})".format(**score) for kind, score in kinds.items()}
+        for stage, kinds in scores.items()
+    ]
+    print_rows(config, rows, ["stage", *KINDS], False, "")
+    typer.echo("\nRight answers and, in brackets, how often the answer was in the request.")
+    typer.echo(f"{spend.calls} model calls, {spend.tokens:,} tokens, {spend.cost_text}.")
