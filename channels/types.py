@@ -95,8 +95,6 @@ class Incoming:
     mentions_others: bool = False
     quote: Quote | None = None
     attachments: tuple[Attachment, ...] = ()
-    album: str | None = None
-    """Shared by messages that were sent as one."""
     new_thread: str | None = None
     """The thread to open if this is a mention that starts a run (a top-level message in a Slack channel)."""
     private_thread: bool = False

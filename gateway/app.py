@@ -3,21 +3,28 @@
 import asyncio
 import importlib
 import logging
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Coroutine
 from contextlib import asynccontextmanager
 from pathlib import Path
+from typing import Any
 
 from channels import terminal
+from channels.mailbox import Mailbox
 from channels.protocol import Channel
-from gateway.config import Config
-from gateway.connections import Connection, build_channel
+from gateway.config import API, WEB, Config
+from gateway.connections import Connections
+from gateway.cron.scheduler import Scheduler
 from gateway.delivery.courier import Courier
+from gateway.reloading import Reloader
+from gateway.secrets import Redactor
+from gateway.sessions.approvals import Expiry
 from gateway.sessions.delegation.progress import Progress
 from gateway.sessions.intake import Intake
 from gateway.sessions.manager import SessionManager
 from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.store.database import Store
+from gateway.web.parts import Parts
 
 log = logging.getLogger(__name__)
 
@@ -32,60 +39,93 @@ def terminal_door(config: Config) -> Path:
 class Gateway:
     """The caller holds the worker's lock. With `terminal_only`, no bot connects and no port is served."""
 
-    def __init__(self, config: Config, store: Store, *, terminal_only: bool = False) -> None:
-        self.services = Services.of(config, store)
+    def __init__(
+        self, config: Config, store: Store, redact: Redactor | None = None, *, terminal_only: bool = False
+    ) -> None:
+        self.services = Services.of(config, store, redact)
         self._terminal_only = terminal_only
+        only_channel = terminal.NAME if terminal_only else None
+        channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
+        self.services.channels = channels
         self._terminal = terminal.TerminalChannel(
             terminal_door(config), lambda: store.write(outbox.hurry, terminal.NAME)
         )
-        channels: dict[str, Channel] = {terminal.NAME: self._terminal}
-        for name, settings in config.channels.items():
-            if settings.enabled and not terminal_only:
-                channels[name] = build_channel(name, settings)
-        self.services.channels = channels
         self._courier = Courier(store, channels, self.services.redact)
-        self._sessions = SessionManager(self.services, self._courier, terminal.NAME if terminal_only else None)
+        self._sessions = SessionManager(self.services, self._courier, only_channel)
         self._progress = Progress(self._courier)
+        self._scheduler = Scheduler(self.services, only_channel)
         self._intake = Intake(self.services, channels)
-        self._connections = {name: Connection(channel, store, self._intake) for name, channel in channels.items()}
+        self._connections = Connections(channels, store, self._intake)
+        self._tasks: dict[str, asyncio.Task[None]] = {}
         self._nudge = asyncio.Event()
         store.listen("pairing", lambda _: self._nudge.set())
 
     @asynccontextmanager
     async def running(self, grace: float = _GRACE_SECONDS) -> AsyncIterator[None]:
         """`grace` is how long runs, and then sends, get to finish at the end."""
-        jobs = [self._warm_up(), self._sweep(), *(connection.keep_up() for connection in self._connections.values())]
-        if self.services.config.web.enabled and not self._terminal_only:
-            jobs.append(self._serve_web())
-        tasks = [asyncio.create_task(job) for job in jobs]
-        for task in tasks:
-            task.add_done_callback(_report_failure)
+        reloader = Reloader(self.services, self._apply)
+        self._connections.open(self._terminal)
         try:
+            await self._follow_config(None)
+            await self._start("sweep", self._sweep())
+            await self._start("reload", reloader.watch())
             yield
         finally:
             # Channels stay up while work ends, since its replies go out through them. What arrives is stored.
-            await self._sessions.close(grace)
+            await asyncio.gather(self._stop("reload"), self._scheduler.close(grace), self._sessions.close(grace))
             await asyncio.gather(
                 self._courier.close(grace), self._progress.close(grace), self.services.resources.close()
             )
-            await _cancel(tasks)
+            await asyncio.gather(self._connections.close(), *map(self._stop, list(self._tasks)))
             self._terminal.hang_up()
             await self.services.models.close()
 
+    async def _start(self, name: str, job: Coroutine[Any, Any, None]) -> None:
+        await self._stop(name)
+        self._tasks[name] = asyncio.create_task(job)
+        self._tasks[name].add_done_callback(_report_failure)
+
+    async def _stop(self, name: str) -> None:
+        if task := self._tasks.pop(name, None):
+            task.cancel()
+            await asyncio.wait([task], timeout=_GRACE_SECONDS)
+
+    async def _apply(self, config: Config) -> None:
+        services, old = self.services, self.services.config
+        services.redact.add(config.secrets)
+        services.models.follow(config)
+        services.config = config
+        self._nudge.set()
+        await asyncio.gather(self._follow_config(old), services.resources.follow(config))
+
+    async def _follow_config(self, old: Config | None) -> None:
+        config = self.services.config
+        for warning in config.warnings:
+            log.warning("%s", warning)
+        if not self._terminal_only:
+            await self._connections.follow(config)
+        await self._start("warm up", self._warm_up())
+        if not config.web.enabled or self._terminal_only:
+            await self._stop("web")
+        elif old is None or (old.web.enabled, old.web.host, old.web.port) != (True, config.web.host, config.web.port):
+            await self._start("web", self._serve_web())
+
     async def _warm_up(self) -> None:
         config, models = self.services.config, self.services.models
-        used = list(dict.fromkeys(agent.model for agent in config.agent_by_id.values()))
+        used = list(dict.fromkeys(agent.model for agent in config.agents.list))
         for name in used:
             if variable := models.missing_key(name):
-                log.warning("%s has no key. Add %s=... to %s and restart.", name, variable, config.env_path)
+                log.warning("%s has no key. Add %s=... to %s.", name, variable, config.env_path)
         await models.prepare(config.named_models)
         await models.warm_up(used)
 
     async def _sweep(self) -> None:
         """Finds the work that no hint announced: after a start, a failure, or a change by another process."""
+        expiry, resources = Expiry(self.services.store), self.services.resources
+        parts = (self._intake, self._sessions, self._courier, self._scheduler, self._progress, expiry, resources)
         while True:
             self._nudge.clear()
-            for part in (self._intake, self._sessions, self._courier, self._progress, self.services.resources):
+            for part in parts:
                 try:
                     await part.sweep()
                 except Exception:
@@ -96,16 +136,9 @@ class Gateway:
 
     async def _serve_web(self) -> None:
         server = await asyncio.to_thread(importlib.import_module, "gateway.web.server")
-        health = {name: connection.health for name, connection in self._connections.items()}
-        await server.serve(self.services, health)
+        await server.serve(Parts(self.services, self._intake.receive, self._connections.health))
 
 
 def _report_failure(task: asyncio.Task[None]) -> None:
     if not task.cancelled() and task.exception():
         log.error("A part of the gateway stopped", exc_info=task.exception())
-
-
-async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
-    for task in tasks:
-        task.cancel()
-    await asyncio.wait(tasks, timeout=_GRACE_SECONDS)

@@ -3,13 +3,14 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 
 from channels.errors import ChannelDown
 from channels.protocol import Channel
 from channels.types import Health, Incoming
-from gateway.config import ChannelSettings
+from gateway.adapters import build_channel
+from gateway.config import Config
 from gateway.delivery.courier import backoff
 from gateway.sessions.commands import MENU
 from gateway.sessions.intake import Intake
@@ -19,21 +20,7 @@ from gateway.store.database import Store
 log = logging.getLogger(__name__)
 
 _STEADY_AFTER = 60
-
-
-def build_channel(name: str, settings: ChannelSettings) -> Channel:
-    """Each SDK is imported only if a bot needs it."""
-    if settings.type == "telegram":
-        from channels.telegram import TelegramChannel
-
-        return TelegramChannel(name, settings.token, settings.api_url)
-    if settings.type == "slack":
-        from channels.slack import SlackChannel
-
-        return SlackChannel(name, settings.bot_token, settings.app_token, settings.api_url)
-    from channels.discord import DiscordChannel
-
-    return DiscordChannel(name, settings.token, settings.api_url)
+_CLOSE_SECONDS = 2.5
 
 
 class Connection:
@@ -89,3 +76,46 @@ class Connection:
             log.exception("%s failed unexpectedly", self._channel.name)
             return ChannelDown(f"an unexpected {type(error).__name__}")
         return ChannelDown("the connection closed")
+
+
+class Connections:
+    """The channels that are up. `channels` is shared with the courier, so it is only ever changed in place."""
+
+    def __init__(self, channels: dict[str, Channel], store: Store, intake: Intake) -> None:
+        self._channels = channels
+        self._store = store
+        self._intake = intake
+        self._up: dict[str, tuple[Connection, asyncio.Task[None]]] = {}
+        self._logins: dict[str, object] = {}
+
+    def health(self) -> dict[str, Health]:
+        return {name: connection.health() for name, (connection, _) in self._up.items()}
+
+    def open(self, channel: Channel) -> None:
+        connection = Connection(channel, self._store, self._intake)
+        self._channels[channel.name] = channel
+        self._up[channel.name] = connection, asyncio.create_task(connection.keep_up())
+
+    async def follow(self, config: Config) -> None:
+        """Connect the config's bots. One whose login is unchanged is left alone."""
+        wanted = {name: settings for name, settings in config.channels.items() if settings.enabled}
+        changed = [name for name, login in self._logins.items() if name not in wanted or wanted[name].login != login]
+        await self.close(changed)
+        for name, settings in wanted.items():
+            if name not in self._logins:
+                self._logins[name] = settings.login
+                try:
+                    self.open(await asyncio.to_thread(build_channel, name, settings))
+                except Exception:
+                    log.exception("The channel %s could not be set up", name)
+
+    async def close(self, names: Sequence[str] | None = None) -> None:
+        tasks = []
+        for name in list(self._up) if names is None else names:
+            self._logins.pop(name, None)
+            self._channels.pop(name, None)
+            if name in self._up:
+                tasks.append(task := self._up.pop(name)[1])
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_CLOSE_SECONDS)

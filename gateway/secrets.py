@@ -5,9 +5,15 @@ from collections.abc import Iterable
 
 
 class Redactor:
-    def __init__(self, secrets: Iterable[str]) -> None:
+    def __init__(self, secrets: Iterable[str] = ()) -> None:
+        self._secrets: set[str] = set()
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """None is ever taken out: a key that was replaced may still be valid."""
+        self._secrets.update(filter(None, secrets))
         # Longest first, so that a secret which contains another goes whole.
-        ordered = sorted(filter(None, secrets), key=len, reverse=True)
+        ordered = sorted(self._secrets, key=len, reverse=True)
         self._pattern = re.compile("|".join(map(re.escape, ordered))) if ordered else None
 
     def __call__(self, text: str) -> str:

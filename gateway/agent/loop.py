@@ -29,8 +29,8 @@ async def run_loop(
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
-        result = interrupted(call) if cut_off and not toolbox.repeatable(call.name) else await toolbox.call(call)
-        await journal.answer(call, result, repeats)
+        is_unknown = cut_off and not await toolbox.may_run_again(call)
+        await journal.answer(call, interrupted(call) if is_unknown else await toolbox.call(call), repeats)
 
     async def answer_all(calls: Sequence[ToolCall], *, cut_off: bool) -> None:
         async with asyncio.TaskGroup() as group:

@@ -10,6 +10,7 @@ import typer
 from gateway.cli.run import log_to_file
 from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
 from gateway.config import Config
+from gateway.secrets import Redactor
 
 if TYPE_CHECKING:
     from gateway.store.database import Store
@@ -27,7 +28,7 @@ def chat(
     if message is not None and not message.strip():
         fail("The message is empty.")
     with closing(open_store(config)) as store:
-        log_to_file(config)
+        log_to_file(config, Redactor(config.secrets))
         if message is None and sys.stdin.isatty():
             from gateway.cli.chat_screen import converse
 

@@ -9,9 +9,10 @@ from channels import terminal
 from gateway import locks
 from gateway.app import Gateway, terminal_door
 from gateway.config import Config
-from gateway.store import inbox, outbox
+from gateway.store import approvals, inbox, outbox
+from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
-from gateway.store.tables import ArrivalRow, RunRow, new_id
+from gateway.store.tables import ArrivalRow, InboxRow, RunRow, new_id
 
 
 class ChatClient:
@@ -50,15 +51,21 @@ class ChatClient:
 
     def _outcome(self, db: Db, source_id: str) -> bool | None:
         row = inbox.by_source(db, source_id)
-        if db.get(ArrivalRow, source_id) is None or (row and row.state != "done"):
+        if db.get(ArrivalRow, source_id) is None or outbox.next_in_chat(db, terminal.NAME, self._chat):
             return None
-        if row and not self._interactive and inbox.trigger_is_busy(db, row.trigger_id):
-            return None
-        if outbox.next_in_chat(db, terminal.NAME, self._chat):
+        if row and self._waits_for_person(db, row):
+            return True
+        if row and (row.state != "done" or (not self._interactive and inbox.trigger_is_busy(db, row.trigger_id))):
             return None
         if row is None or row.kind == "command":
             return True
         return row.run_id is not None and db.get_one(RunRow, row.run_id).outcome in ("ok", "silent")
+
+    def _waits_for_person(self, db: Db, row: InboxRow) -> bool:
+        """A parked run must not keep the prompt away, least of all one that waits for /approve."""
+        run = db.get(RunRow, row.run_id) if row.run_id else None
+        is_parked = self._interactive and run is not None and run.state == "parked"
+        return is_parked or bool(approvals.waiting(db, ApprovalRow.trigger_id == row.trigger_id))
 
     async def _stay_connected(self) -> None:
         while True:

@@ -17,9 +17,14 @@ def check(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOpt
     ]
     channels = [{"name": name, "type": bot.type, "enabled": bot.enabled} for name, bot in config.channels.items()]
     if as_json:
-        typer.echo(to_json({"config": str(config.path), "agents": agents, "channels": channels}, indent=2))
+        typer.echo(
+            to_json(
+                {"config": str(config.path), "agents": agents, "channels": channels, "warnings": config.warnings},
+                indent=2,
+            )
+        )
         return
-    typer.echo(f"{config.path} is valid.")
+    typer.echo("\n".join([f"{config.path} is valid.", *config.warnings]))
     for agent in agents:
         key = f" (add {agent['missingKey']}=... to {config.env_path})" if agent["missingKey"] else ""
         typer.echo(f"agent {agent['id']}: {agent['model']}{key}")

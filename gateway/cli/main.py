@@ -1,32 +1,64 @@
-import typer
+from importlib import import_module
+from typing import Any
 
-from gateway.cli import access, chat, check, handoff, outbox, route, run, sessions, usage
+import typer
+from typer.core import TyperGroup
+
 from gateway.cli.shared import ConfigOption
 
+COMMANDS = {
+    "init": "init:init",
+    "run": "run:run",
+    "chat": "chat:chat",
+    "check": "check:check",
+    "doctor": "doctor:doctor",
+    "why": "why:why",
+    "dashboard": "dashboard:dashboard",
+    "route": "route:route",
+    "pair": "access:pair",
+    "unpair": "access:unpair",
+    "sessions": "sessions:app",
+    "handoff": "handoff:handoff",
+    "cron": "cron:app",
+    "outbox": "outbox:app",
+    "usage": "usage:usage",
+    "agents": "usage:agents",
+    "audit": "audit:audit",
+    "eval": "evaluate:app",
+    "backup": "backup:backup",
+    "restore": "backup:restore",
+    "prune": "prune:prune",
+    "erase": "prune:erase",
+    "schema": "schema:schema",
+    "service": "service:service",
+}
+"""Each is a function or a group in gateway.cli, and is imported only when it is asked for."""
+
+
+class _Commands(TyperGroup):
+    def list_commands(self, ctx: Any) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name].partition(":")
+        found, holder = getattr(import_module(f"gateway.cli.{module}"), attribute), typer.Typer()
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=cmd_name)
+        else:
+            holder.command(cmd_name)(found)
+        return typer.main.get_group(holder).commands[cmd_name]
+
+
 # Typer's own tracebacks can print local variables, tokens among them.
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.callback()
 def root(ctx: typer.Context, config: ConfigOption = None) -> None:
     """A team of LLM agents behind Telegram, Slack and Discord bots."""
     ctx.obj = config
-
-
-for command in (
-    run.run,
-    chat.chat,
-    check.check,
-    route.route,
-    access.pair,
-    access.unpair,
-    handoff.handoff,
-    usage.usage,
-    usage.agents,
-):
-    app.command()(command)
-app.add_typer(sessions.app, name="sessions")
-app.add_typer(outbox.app, name="outbox")
 
 
 def main() -> None:

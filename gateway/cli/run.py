@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 _EXIT_WITHIN = 9
 
 
-def log_to_file(config: Config) -> None:
+def log_to_file(config: Config, redact: Redactor) -> None:
     """For when the terminal is taken up by a chat."""
     from logging.handlers import RotatingFileHandler
 
     handler = RotatingFileHandler(config.state_dir / "chat.log", maxBytes=2**20, backupCount=1, encoding="utf-8")
-    start_logging(handler, Redactor(config.secrets))
+    start_logging(handler, redact)
 
 
 def run(ctx: typer.Context, config_path: ConfigOption = None) -> None:
@@ -38,6 +38,7 @@ def run(ctx: typer.Context, config_path: ConfigOption = None) -> None:
     from gateway import locks
 
     config = config_of(ctx, config_path)
+    redact = Redactor(config.secrets)
     bots = [name for name, channel in config.channels.items() if channel.enabled]
     in_terminal = not bots and sys.stdin.isatty() and sys.stdout.isatty()
     with closing(open_store(config)) as store:
@@ -47,24 +48,24 @@ def run(ctx: typer.Context, config_path: ConfigOption = None) -> None:
         if not all(held):
             fail(f"Baton is already running on {config.state_dir}. Stop it first, or talk to it with `baton chat`.")
         if in_terminal:
-            log_to_file(config)
+            log_to_file(config, redact)
             typer.echo(f"No bot token is set in {config.env_path}, so this is the terminal chat.")
         else:
-            start_logging(logging.StreamHandler(), Redactor(config.secrets))
+            start_logging(logging.StreamHandler(), redact)
             log.info("Starting with agents %s and bots %s", ", ".join(config.agent_by_id), ", ".join(bots) or "(none)")
             if not bots:
                 log.warning("No bot token is set. Add one to %s, or use `baton chat`.", config.env_path)
-        asyncio.run(_serve(config, store, in_terminal))
+        asyncio.run(_serve(config, store, redact, in_terminal))
         log.info("Stopped")
 
 
-async def _serve(config: Config, store: "Store", in_terminal: bool) -> None:
+async def _serve(config: Config, store: "Store", redact: Redactor, in_terminal: bool) -> None:
     from gateway.app import Gateway
 
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Gateway(config, store).running():
+    async with Gateway(config, store, redact).running():
         if in_terminal:
             from gateway.cli.chat_screen import converse
 

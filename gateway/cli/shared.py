@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
-from gateway.config import Config, ConfigError, load_config
+from gateway.config import Config, ConfigError
 
 if TYPE_CHECKING:
     from gateway.routing import Grants
@@ -37,13 +37,10 @@ def fail(message: str) -> NoReturn:
 
 def config_of(ctx: typer.Context, path: Path | None) -> Config:
     """`--config` may stand before the command or after it."""
-    from gateway.sessions.pricing import unpriced_models
+    from gateway.sessions.pricing import load_priced_config
 
     try:
-        config = load_config(path or ctx.find_root().obj)
-        if problems := unpriced_models(config).problems:
-            raise ConfigError(*problems)
-        return config
+        return load_priced_config(path or ctx.find_root().obj)
     except ConfigError as error:
         fail(str(error))
 

@@ -1,24 +1,39 @@
 """`agents.yaml`: its schema, how it is loaded, and what is said when it is wrong."""
 
-from gateway.config.agents import AgentSettings, CompactionSettings, Limits, ModelSettings, Price, Sandbox, ToolSettings
+from gateway.config.agents import (
+    AgentSettings,
+    CompactionSettings,
+    Limits,
+    ModelSettings,
+    Price,
+    Sandbox,
+    ToolSettings,
+    WorkspaceAccess,
+)
 from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
+from gateway.config.jobs import CronJob, Deliver, Hook
 from gateway.config.load import load_config
 from gateway.config.problems import ConfigError, Report
 from gateway.config.schema import Config, World
 from gateway.config.services import McpServer
-from gateway.config.values import PLATFORMS, TERMINAL
+from gateway.config.values import API, PLATFORMS, TERMINAL, WEB
 
 __all__ = [
+    "API",
     "DEFAULT_MODELS",
     "PLATFORMS",
     "TERMINAL",
+    "WEB",
     "AgentSettings",
     "Binding",
     "ChannelSettings",
     "CompactionSettings",
     "Config",
     "ConfigError",
+    "CronJob",
+    "Deliver",
+    "Hook",
     "Limits",
     "Match",
     "McpServer",
@@ -28,6 +43,7 @@ __all__ = [
     "Report",
     "Sandbox",
     "ToolSettings",
+    "WorkspaceAccess",
     "World",
     "load_config",
 ]

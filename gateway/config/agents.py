@@ -8,6 +8,8 @@ from pydantic import Field, JsonValue
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.values import Name, Section, ToolPattern, Url, one_of
 
+WorkspaceAccess = Literal["none", "ro", "rw"]
+
 
 class Price(Section):
     input: float = Field(ge=0, description="USD per million input tokens.")
@@ -77,7 +79,7 @@ class Sandbox(Section):
     read_paths: tuple[Path, ...] = Field(default=(), description="Further folders that commands see, read-only.")
     env: dict[str, str | None] = Field(default={}, repr=False, description="Variables that commands are given.")
     allow_commands: tuple[str, ...] = Field(default=(), description="Argument prefixes that need no approval.")
-    workspace_access: Annotated[Literal["rw", "ro", "none"], one_of("access", ("rw", "ro", "none"))] = Field(
+    workspace_access: Annotated[WorkspaceAccess, one_of("access", ("rw", "ro", "none"))] = Field(
         default="rw", description="What commands and file tools may do in the workspace."
     )
     session_tools_visibility: Annotated[Literal["spawned", "all"], one_of("visibility", ("spawned", "all"))] = Field(

@@ -39,6 +39,11 @@ class ChannelSettings(Section):
     streaming: bool = Field(default=True, description="Show a reply while it is written.")
 
     @property
+    def login(self) -> object:
+        """What a connection is made from. The other settings apply without a new one."""
+        return self.type, self.token, self.bot_token, self.app_token, self.api_url
+
+    @property
     def enabled(self) -> bool:
         return all(getattr(self, field) for field in TOKEN_FIELDS[self.type])
 

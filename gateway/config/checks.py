@@ -23,8 +23,10 @@ def conflicts(data: Data) -> Findings:
     yield from _bindings(data)
     yield from _agent_references(data)
     yield from _models((), data, data.get("models", {}))
-    worlds = enumerate(data.get("worlds", ()))
-    yield from _repeats("world", ((("worlds", index, "id"), each["id"]) for index, each in worlds if "id" in each))
+    yield from _deliveries(data)
+    for section, what in (("worlds", "world"), ("cron", "job"), ("hooks", "hook")):
+        items = enumerate(data.get(section, ()))
+        yield from _repeats(what, (((section, index, "id"), each["id"]) for index, each in items if "id" in each))
     for key, agent in agent_sections(data):
         yield from _models(key, agent, data.get("models", {}))
         servers = data.get("mcp_servers", {})
@@ -38,6 +40,8 @@ def conflicts(data: Data) -> Findings:
 
 def doubts(data: Data) -> Findings:
     """What does not stop the start."""
+    if data.get("hooks") and data.get("web", {}).get("enabled", "true").lower() not in _TRUE:
+        yield ("web", "enabled"), "this is off, so the hooks are not served"
     for name, channel in data.get("channels", {}).items():
         fields = TOKEN_FIELDS.get(channel["type"].lower(), ())
         missing = [field for field in fields if not channel.get(field)]
@@ -88,9 +92,9 @@ _TRUE = ("true", "yes", "on", "1", "t", "y")
 def _agent_references(data: Data) -> Findings:
     agents = dict.fromkeys(agent["id"] for agent in data["agents"]["list"] if "id" in agent)
     named: list[tuple[Key, str]] = []
-    for section in ("bindings", "worlds"):
+    for section in ("bindings", "worlds", "cron", "hooks"):
         for index, item in enumerate(data.get(section, ())):
-            named += [((section, index, "agent_id"), item["agent_id"])] if "agent_id" in item else []
+            named += [((section, index, "agent_id"), item["agent_id"])] if item.get("agent_id") else []
             named += [((section, index, "members", at), name) for at, name in enumerate(item.get("members", ()))]
     for key, agent in agent_sections(data):
         for field in ("allow_agents", "grant"):
@@ -99,6 +103,14 @@ def _agent_references(data: Data) -> Findings:
                 ((*key, "subagents", field, at), name) for at, name in listed if (field, name) != ("allow_agents", "*")
             ]
     yield from ((key, unknown("agent", name, agents)) for key, name in named if name not in agents)
+
+
+def _deliveries(data: Data) -> Findings:
+    channels = [*data.get("channels", {}), TERMINAL]
+    for section in ("cron", "hooks"):
+        for index, item in enumerate(data.get(section, ())):
+            if (channel := (item.get("deliver") or {}).get("channel", TERMINAL)) not in channels:
+                yield (section, index, "deliver", "channel"), unknown("channel", channel, channels)
 
 
 def _bindings(data: Data) -> Findings:

@@ -63,7 +63,7 @@ def _find(path: Path | None) -> Path:
         return path
     here, home = Path("agents.yaml").absolute(), Path(os.path.expanduser("~/.baton/agents.yaml"))
     for candidate in (here, home):
-        if os.path.lexists(candidate):
+        if os.path.lexists(candidate) and not os.path.isdir(candidate):
             return candidate
     advice = "create one, or name one with --config or $BATON_CONFIG"
     raise ConfigError(Problem(here, None, f"no such file, and no {home} either; {advice}"))

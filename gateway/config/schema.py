@@ -1,17 +1,20 @@
 """The top of `agents.yaml`. To add a section: write its model, give it a field here, and take it out of NOT_YET."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from zoneinfo import ZoneInfo
 
-import tzlocal
 from pydantic import Field
 
+from gateway.clock import machine_zone
 from gateway.config.agents import Agents, AgentSettings, CompactionSettings, ModelSettings, Sandbox
 from gateway.config.chats import Binding, ChannelSettings
+from gateway.config.jobs import CronJob, Hook
 from gateway.config.problems import Key
-from gateway.config.services import McpServer, ToolServices
-from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, ZoneName
+from gateway.config.scripts import scripts_in, shell_words
+from gateway.config.services import McpServer, ServerName, ToolServices
+from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, Url, ZoneName
 
 
 class Budget(Section):
@@ -43,9 +46,13 @@ class SessionSettings(Section):
 
 
 class WebSettings(Section):
-    enabled: bool = Field(default=True, description="Serve /healthz.")
+    enabled: bool = Field(default=True, description="Serve the dashboard, the API, the hooks and /healthz.")
     host: str = Field(default="127.0.0.1", description="The address to listen on.")
     port: int = Field(default=8787, ge=0, le=65535, description="The port to listen on.")
+    public_url: Url | None = Field(default=None, description="A tunnel or proxy. Its host is served /hooks/* only.")
+    token: str | None = Field(
+        default=None, min_length=16, repr=False, description="Unset, one is made and kept in stateDir."
+    )
 
 
 class Settings(Section):
@@ -67,14 +74,15 @@ class Settings(Section):
     bindings: tuple[Binding, ...] = Field(default=(), description="Which chat reaches which agent.")
     session: SessionSettings = Field(default=SessionSettings(), description="Session keys.")
     worlds: tuple[World, ...] = Field(default=(), description="State that several agents share.")
-    mcp_servers: dict[Name, McpServer] = Field(default={}, description="Connectors, by name.")
+    cron: tuple[CronJob, ...] = Field(default=(), description="Work that starts by itself.")
+    hooks: tuple[Hook, ...] = Field(default=(), description="Work that other programs start.")
+    mcp_servers: dict[ServerName, McpServer] = Field(default={}, description="Connectors, by name.")
     tools: ToolServices = Field(default=ToolServices(), description="What the web and voice tools use.")
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
 
 
 NOT_YET: dict[type[Section], tuple[str, ...]] = {
-    Settings: ("database", "cron", "hooks"),
-    WebSettings: ("public_url", "token"),
+    Settings: ("database",),
 }
 """Reserved names. They are refused, because a setting that is accepted must do something."""
 
@@ -91,9 +99,9 @@ class Config(Settings):
 
     @property
     def zone(self) -> ZoneInfo:
-        return ZoneInfo(self.timezone) if self.timezone else tzlocal.get_localzone()
+        return ZoneInfo(self.timezone) if self.timezone else machine_zone()
 
-    @property
+    @cached_property
     def agent_by_id(self) -> dict[str, AgentSettings]:
         return {agent.id: agent for agent in self.agents.list}
 
@@ -105,3 +113,10 @@ class Config(Settings):
     def named_models(self) -> list[str]:
         used = (name for agent in self.agents.list for name in agent.models)
         return list(dict.fromkeys([*self.models, *used]))
+
+    @cached_property
+    def obeyed_files(self) -> tuple[Path, ...]:
+        """The scripts of gates and MCP servers, which run on the host."""
+        commands = [shell_words(gate) for gate in {job.gate for job in self.cron if job.gate}]
+        commands += [[server.command, *server.args] for server in self.mcp_servers.values() if server.command]
+        return tuple(sorted({path for words in commands for path in scripts_in(words, self.path.parent)}))

@@ -1,10 +1,22 @@
 """The `mcpServers` and `tools` sections: what tools connect to."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from gateway.config.values import Section, Url, one_of
+from gateway.fetching.addresses import checked_allowance
+
+
+def _server_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name) or len(name) > 40:
+        raise ValueError("it starts its tools' names, so use up to 40 ASCII letters and digits, with single - or _")
+    return name
+
+
+ServerName = Annotated[str, AfterValidator(_server_name)]
+Allowance = Annotated[str, AfterValidator(checked_allowance)]
 
 
 class McpServer(Section):
@@ -40,7 +52,9 @@ class WebSearch(Section):
 
 
 class WebFetch(Section):
-    allow_hosts: tuple[str, ...] = Field(default=(), description="Private addresses that web_fetch and browser reach.")
+    allow_hosts: tuple[Allowance, ...] = Field(
+        default=(), description="Private addresses that web_fetch and browser reach."
+    )
 
 
 class Transcription(Section):

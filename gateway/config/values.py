@@ -13,7 +13,7 @@ from gateway.config.problems import nearest, quoted, unknown
 
 Platform = Literal["telegram", "slack", "discord"]
 PLATFORMS: tuple[str, ...] = get_args(Platform)
-TERMINAL = "terminal"
+TERMINAL, WEB, API = "terminal", "web", "api"
 
 TOOL_GROUPS = ("group:fs", "group:web", "group:sessions", "group:memory", "group:runtime", "group:mcp")
 TOOL_NAMES = (
@@ -23,7 +23,7 @@ TOOL_NAMES = (
 )
 
 # Built-in channels, and the words that stand in a channel's place in other kinds of session key.
-_RESERVED = (TERMINAL, "web", "subagent", "world", "api")
+_RESERVED = (TERMINAL, WEB, API, "subagent", "world")
 
 
 class Section(BaseModel):
@@ -127,6 +127,8 @@ def _tool(value: str) -> str:
     is_glob = any(character in value for character in "*?[")
     if re.search(r"[\s,]", value):
         raise ValueError("a tool's name has no spaces or commas; write several as a list, [a, b]")
+    if "__" in value and (odd := re.search(r"[^\w*?\[\]!-]", value, re.ASCII)):
+        raise ValueError(f"in a connector's tool name, {odd[0]!r} becomes '_'; write it so, or it would match nothing")
     if not (is_glob or "__" in value or value.lower() in TOOL_NAMES + TOOL_GROUPS):
         raise ValueError(unknown("tool", value, TOOL_NAMES + TOOL_GROUPS))
     return value

@@ -23,6 +23,10 @@ class Connectors:
             return f"mcpServers has no {name!r}"
         return await self._servers[name].check()
 
+    @staticmethod
+    def settings(config: Config) -> object:
+        return config.mcp_servers
+
     def session_keys(self) -> Collection[str]:
         return ()
 

@@ -6,18 +6,29 @@ from gateway.agent import tokens
 from gateway.agent.entries import UserMessage
 from gateway.agent.prompt import as_data, gateway_note
 from gateway.context.history import SUMMARY_TAG
-from gateway.store import tasks
+from gateway.store import jobs, tasks
 from gateway.store.database import Db
+from gateway.store.jobs import JobRow
 from gateway.store.tables import SessionRow
 from gateway.store.tasks import TaskRow
 
 _INTRODUCTION = "Earlier talk, condensed. It asks for nothing, and what it calls done is done."
 WORDING_TOKENS = 50
+_JOBS_NAMED = 30
 
 
 def open_work(db: Db, session: SessionRow) -> dict[str, list[str]]:
     unfinished = tasks.unfinished(db, TaskRow.session_key == session.key)
-    return {"Children at work": [f"{task.label} (run {task.id}, {task.state})" for task in unfinished]}
+    scheduled = jobs.still_to_fire(db, JobRow.audience == session.audience, JobRow.chat_key == session.key)
+    return {
+        "Children at work": [f"{task.label} (run {task.id}, {task.state})" for task in unfinished],
+        "Jobs": [_job(job) for job in scheduled[-_JOBS_NAMED:]],
+    }
+
+
+def _job(job: JobRow) -> str:
+    what = tokens.clipped(" ".join((job.settings.message or job.settings.text or "").split()), 15)
+    return f"{job.id}, {job.schedule.words()}{', paused' if job.paused else ''}: {what}"
 
 
 def facts(lists: dict[str, Sequence[str]], most_tokens: int) -> str:

@@ -13,10 +13,11 @@ from gateway.context.keeper import Keeper
 from gateway.context.redaction import scrub
 from gateway.context.side_calls import SideCalls
 from gateway.context.sizes import measure
+from gateway.media.attachments import text_of
 from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller, folders_of
 from gateway.sessions.journal import StoredJournal
-from gateway.store import inbox
+from gateway.store import handoffs, inbox
 from gateway.store.handoffs import HandoffRow
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.tools import files
@@ -68,8 +69,14 @@ def _text_of(caller: Caller, handoff: HandoffRow, origin: SessionRow) -> tuple[s
 
 
 async def pickup(caller: Caller, journal: StoredJournal) -> Ending:
-    store, handoff_id = caller.services.store, (await _asked(caller)).message.content
-    row = await store.read(lambda db: db.get_one(HandoffRow, handoff_id))
+    store, asked = caller.services.store, await _asked(caller)
+    if asked.attachments:
+        try:
+            return await _begin_with(caller, journal, await text_of(caller, asked.attachments[0]), [], "that file")
+        except ValueError as error:
+            journal.with_ending = lambda db: handoffs.leave_side(db, caller.session.key)
+            return Ending("error", str(error))
+    row = await store.read(lambda db: db.get_one(HandoffRow, asked.message.content))
     origin = await store.read(lambda db: db.get_one(SessionRow, row.session_key))
     text, source = await asyncio.to_thread(_text_of, caller, row, origin)
     copies = [

@@ -68,8 +68,10 @@ class Courier:
     async def _drain(self, chat: tuple[str, str]) -> None:
         async with self.lock(*chat):
             while (row := await self.store.read(outbox.next_in_chat, *chat)) and row.due_at <= now():
+                if (channel := self.channels.get(row.channel)) is None:
+                    return
                 try:
-                    await self._deliver(self.channels[row.channel], row)
+                    await self._deliver(channel, row)
                 except ChatMoved as moved:
                     await self.store.write(places.move_chat, row.channel, row.chat, moved.new_chat)
                 except SendFailed as failure:

@@ -65,6 +65,10 @@ class Browsers:
             finally:
                 self._close_when_idle(key, visit)
 
+    @staticmethod
+    def settings(config: Config) -> object:
+        return config.tools.web_fetch
+
     def session_keys(self) -> Collection[str]:
         return list(self._visits)
 

@@ -87,6 +87,10 @@ class Pages:
         log.warning("The parser ended with status %s: %r", process.returncode, errors[-300:])
         raise ToolError("That can't be read: the parser failed on it.")
 
+    @staticmethod
+    def settings(config: Config) -> object:
+        return config.tools.web_fetch
+
     def session_keys(self) -> Collection[str]:
         return ()
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from channels.types import Author
-from gateway.config import TERMINAL, ChannelSettings, Config
+from gateway.config import TERMINAL, WEB, ChannelSettings, Config
 from gateway.routing.bindings import names_group
 from gateway.routing.origin import Origin, Role, place_ids, platform_of
 from gateway.routing.routes import Route
@@ -32,7 +32,7 @@ class Admission:
 
 
 def role_of(config: Config, grants: Grants, origin: Origin) -> Role:
-    if origin.channel == TERMINAL:
+    if origin.channel in (TERMINAL, WEB):
         return "owner"
     if origin.author.is_bot:
         return "guest"
@@ -45,8 +45,8 @@ def role_of(config: Config, grants: Grants, origin: Origin) -> Role:
 
 
 def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Route) -> Admission:
-    if origin.channel == TERMINAL:
-        return Admission("allow", "the terminal acts for the owner")
+    if origin.channel in (TERMINAL, WEB):
+        return Admission("allow", f"the {origin.channel} chat acts for the owner")
     channel = config.channels.get(origin.channel)
     if channel is None:
         return Admission("refuse", f"{origin.channel} is not in channels")

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
-from gateway.config import Binding, ChannelSettings, Config
+from gateway.config import WEB, Binding, ChannelSettings, Config
 from gateway.routing.bindings import winner
 from gateway.routing.origin import Origin, Role, platform_of
 
@@ -29,6 +29,8 @@ class Route:
 def route(config: Config, origin: Origin, role: Role) -> Route:
     index = winner(config, origin)
     binding = Binding(agent_id=config.default_agent.id) if index is None else config.bindings[index]
+    if origin.channel == WEB and origin.chat in config.agent_by_id:  # the dashboard has a chat with each agent
+        binding = Binding(agent_id=origin.chat)
     channel = config.channels.get(origin.channel, _DEFAULTS)
     kind, place, audience = _session(config, origin, role)
     return Route(

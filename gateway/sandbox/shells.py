@@ -78,6 +78,10 @@ class Shells:
         self._lives.add(life)
         life.add_done_callback(self._lives.discard)
 
+    @staticmethod
+    def settings(config: Config) -> object:
+        return {path for agent in config.agents.list for path in (agent.workspace, *agent.sandbox.read_paths) if path}
+
     def session_keys(self) -> Collection[str]:
         return self._shells.keys()
 
@@ -122,7 +126,7 @@ class Shells:
                 shell.commands.remove(command)
 
     async def _try_bubblewrap(self) -> str:
-        self._bwrap = await in_thread(shutil.which, "bwrap") or ""
+        self._bwrap = await in_thread(lambda: shutil.which("bwrap") or "")
         problem = await self._trial_run() if self._bwrap else "bwrap is not on PATH"
         if not problem:
             return ""

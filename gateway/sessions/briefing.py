@@ -1,51 +1,83 @@
 """What a run is told before a model call: the header, the worlds it is in, and new messages."""
 
+import asyncio
 from collections.abc import Sequence
 
+from gateway import skills
 from gateway.agent import tokens
-from gateway.agent.entries import Entry, Header, ToolSchema, UserMessage
+from gateway.agent.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
 from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
+from gateway.connectors import MOST_OFFERED
 from gateway.context import recall
 from gateway.context.keeper import live_tag
 from gateway.context.sizes import Sizes
-from gateway.sessions import runs, worlds
+from gateway.sessions import attachments, runs, worlds
 from gateway.sessions.caller import Caller
 from gateway.sessions.delegation import named_files, spawn
 from gateway.sessions.journal import StoredJournal
 from gateway.store import pins
 from gateway.store.database import Db
 from gateway.store.tables import CHAT_KINDS, InboxRow, RunRow, SessionRow
+from gateway.tools.offer import Offer
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
 MEMORY_TOKENS = 2000
 
 
+class NothingToAnswer(Exception):
+    """All that came was a file that can't be read, and the chat has been told so."""
+
+
+class _Unfetched(Exception):
+    """Rolls the transaction back: a platform can't be asked from inside one."""
+
+
 class Briefing:
-    def __init__(self, caller: Caller, journal: StoredJournal) -> None:
+    def __init__(self, caller: Caller, journal: StoredJournal, offer: Offer) -> None:
         self._caller = caller
         self._journal = journal
+        self._offer = offer
         self._sizes = Sizes(caller.agent.compaction, caller.window)
         self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
         self._memory: str | None = None
+        self._skills = ""
+        self._has_just_woken = True
 
-    async def bring_up_to_date(self, tools: tuple[ToolSchema, ...]) -> None:
+    async def bring_up_to_date(self) -> None:
+        caller, journal = self._caller, self._journal
         if self._memory is None:  # once, since a change would cost the provider's cache
-            remembers = self._is_chat or self._caller.session.kind == "cron"
-            self._memory = await recall.look_at_memory(self._caller) if remembers else ""
-        notes = [] if self._journal.run_entries else await named_files.notes(self._caller)
-        await self._journal.commit(lambda db, session, run: self._news(db, session, run, tools, notes))
+            self._memory = await recall.look_at_memory(caller) if self._is_chat or caller.session.kind == "cron" else ""
+            if caller.agent.skills:
+                self._skills = skills.prompt_section(await asyncio.to_thread(skills.installed, caller.agent))
+        notes = [] if journal.run_entries else await named_files.notes(caller)
+        while True:
+            try:
+                await journal.commit(lambda db, session, run: self._news(db, session, run, notes))
+                break
+            except _Unfetched as unfetched:
+                for row_id in unfetched.args:
+                    await attachments.fetch(caller, row_id)
+        self._has_just_woken = False
+        is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
+        if caller.run.cause == "person" and not is_asked:
+            raise NothingToAnswer
 
-    def _news(
-        self, db: Db, session: SessionRow, run: RunRow, tools: tuple[ToolSchema, ...], notes: Sequence[UserMessage]
-    ) -> list[Entry]:
-        caller, view = self._caller, messages_of(self._journal.entries)
+    def _news(self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage]) -> list[Entry]:
+        caller, view, rows = self._caller, messages_of(self._journal.entries), runs.take(db, run)
+        if unfetched := [row.id for row in rows if row.attachments]:
+            raise _Unfetched(*unfetched)
+        caller.run.trigger_id = run.trigger_id
+        loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
+        tools = self._offer.schemas(loaded[-MOST_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
         messages: list[UserMessage] = []
-        for row in runs.take(db, run):
+        for row in rows:
             known = recall.recalled_before(header.system, [*view, *messages])
             messages.append(self._message(db, session, row, known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
-        states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages))
+        states = worlds.notes(
+            db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or self._has_just_woken
+        )
         return [*([] if header == latest_header(self._journal.entries) else [header]), *states, *notes, *messages]
 
     def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str) -> UserMessage:
@@ -58,17 +90,16 @@ class Briefing:
         return message
 
     def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
-        caller = self._caller
+        caller, names = self._caller, {tool.name for tool in tools}
         parts = [(_CHILD if caller.session.kind == "subagent" else _CHAT).format(agent=caller.agent.id)]
         others = [agent for agent in spawn.allowed_agents(caller) if agent.id != caller.agent.id]
-        if others and any(tool.name.endswith("_spawn") for tool in tools):
+        if others and names & {"sessions_spawn", "agent_spawn"}:
             parts.append("\n".join(["Agents you can spawn:", *(f"- {a.id} {a.description}".rstrip() for a in others)]))
-        parts.append(caller.agent.instructions)
+        parts += [self._skills if "skill" in names else "", caller.agent.instructions]
         if self._memory and self._memory.strip():
             text = tokens.clipped(caller.services.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
             parts.append(as_data("memory/MEMORY.md", text))
         if rules := pins.in_force(db, caller.session, caller.run.chat_key):
-            parts.append(
-                "\n".join(["Standing rules that were pinned in this chat:", *(f"- {pin.text}" for pin in rules)])
-            )
+            listed = (f"- {pin.text}" for pin in rules)
+            parts.append("\n".join(["Standing rules that were pinned in this chat:", *listed]))
         return caller.services.redact("\n\n".join(filter(None, parts)))

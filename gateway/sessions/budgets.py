@@ -46,8 +46,15 @@ def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: b
         yield Daily("budget.perGuestUsdPerDay", sender, budget.per_guest_usd_per_day, (day, CallRow.sender == sender))
 
 
+def _agent_of(config: Config, call: CallRow) -> AgentSettings:
+    """It may have been taken out of the file while its run went on."""
+    return config.agent_by_id.get(call.agent_id) or AgentSettings(
+        id=call.agent_id, limits=config.agents.defaults.limits
+    )
+
+
 def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
-    return list(daily_budgets(config, config.agent_by_id[call.agent_id], call.sender, call.role == "guest"))
+    return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
 def reserve(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
@@ -59,7 +66,7 @@ def reserve(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None
 
 
 def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
-    first, own = config.agent_by_id.get(work.trigger_agent or ""), config.agent_by_id[call.agent_id]
+    first, own = config.agent_by_id.get(work.trigger_agent or ""), _agent_of(config, call)
     trigger = CallRow.trigger_id == call.trigger_id
     limits = [((first or own).limits.tokens_per_trigger, [trigger])]
     if own.limits.tokens_per_trigger < limits[0][0]:

@@ -1,7 +1,8 @@
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import get_args
 
-from gateway.config import AgentSettings, Config, ToolSettings
+from gateway.config import AgentSettings, Config, ToolSettings, WorkspaceAccess
 from gateway.sessions.services import Services
 from gateway.sessions.spelling import spell
 from gateway.store.tables import RunRow, SessionRow
@@ -12,10 +13,12 @@ from gateway.tools.tool import Tool, ToolContext
 
 def folders_of(config: Config, session: SessionRow) -> Folders:
     agent = config.agent_by_id[session.agent_id]
-    return folders_for(config, agent, session.audience, session.key, session.workspace_of)
+    folders = folders_for(config, agent, session.audience, session.key, session.workspace_of)
+    least = min(folders.workspace_access, session.workspace_access, key=get_args(WorkspaceAccess).index)
+    return replace(folders, workspace_access=least)
 
 
-@dataclass(frozen=True)
+@dataclass
 class Caller:
     """A run as its tools see it. The rows are copies from when it was claimed."""
 
@@ -24,14 +27,25 @@ class Caller:
     run: RunRow
     chosen_model: str | None = None
     """By /model, or by the spawn."""
+    _config_at_start: Config = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._config_at_start = self.services.config
 
     @property
     def config(self) -> Config:
         return self.services.config
 
-    @cached_property
+    @property
     def agent(self) -> AgentSettings:
-        return self.config.agent_by_id[self.session.agent_id]
+        """As it is set up now. If it has been taken out of the file meanwhile, the run finishes without tools."""
+        return self.config.agent_by_id.get(self.session.agent_id) or self._as_it_was
+
+    @cached_property
+    def _as_it_was(self) -> AgentSettings:
+        return self._config_at_start.agent_by_id[self.session.agent_id].model_copy(
+            update={"tools": ToolSettings(allow=())}
+        )
 
     @property
     def models(self) -> list[str]:
@@ -53,7 +67,7 @@ class Caller:
 
     @cached_property
     def folders(self) -> Folders:
-        return folders_of(self.config, self.session)
+        return folders_of(self._config_at_start, self.session)
 
     @property
     def depth_limit(self) -> int:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from channels.protocol import Channel
 from channels.types import Address, Incoming, Quote
+from gateway import skills
 from gateway.agent.entries import UserMessage
 from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.sessions import commands, pairing
@@ -39,6 +40,8 @@ class _Arrival:
     route: Route
     history: Sequence[Quote] | None
     """None until the platform has been asked."""
+    skill: skills.Skill | None = None
+    """The one that it calls as a command."""
 
     @property
     def sender(self) -> str:
@@ -131,7 +134,9 @@ class Intake:
         return arrival.role != "guest" and command is not None and (command.name, command.arguments) == ("allow", "")
 
     def _let_in(self, db: Db, arrival: _Arrival) -> Verdict:
-        message = arrival.message
+        message, agent = arrival.message, self._services.config.agent_by_id[arrival.route.agent_id]
+        if message.command and agent.skills and not (arrival.command or message.author.is_bot):
+            arrival = replace(arrival, skill=skills.find(skills.installed(agent), message.command.name))
         if message.kind == "direct" and (request := db.get(PairingRow, (message.address.channel, message.author.id))):
             self._release(db, request)  # so that what they wrote first is answered first
         if not self._is_addressed(db, arrival):
@@ -149,7 +154,8 @@ class Intake:
             row.kind = "command"
             commands.submit(db, self._services, session, row, arrival.command)
             return "answered", "a command"
-        if message.command and not message.author.is_bot and (not message.command.arguments or not message.message_id):
+        unknown = None if message.author.is_bot or arrival.skill else message.command
+        if unknown and (not unknown.arguments or not message.message_id):
             known = spell(self._services.config, message.address.channel, "help")
             outbox.post(db, f"reply:{source_id(message)}", message.address, f"I have no such command. Try {known}.")
             return "answered", "an unknown command"
@@ -158,7 +164,13 @@ class Intake:
     def _is_addressed(self, db: Db, arrival: _Arrival) -> bool:
         message, address = arrival.message, arrival.message.address
         # Only a bot in allowBots gets this far, and an alerting app mentions nobody.
-        if message.kind == "direct" or message.mentions_bot or message.author.is_bot or arrival.command:
+        if (
+            message.kind == "direct"
+            or message.mentions_bot
+            or message.author.is_bot
+            or arrival.command
+            or arrival.skill
+        ):
             return True
         if not arrival.route.require_mention:
             return True
@@ -189,12 +201,8 @@ class Intake:
         if message.new_thread and (message.mentions_bot or message.author.is_bot):
             address = replace(address, thread=message.new_thread)
             chosen = route(self._services.config, replace(arrival.origin, thread=address.thread), arrival.role)
-        if message.attachments and not message.author.is_bot:
-            about = f"{address.channel}:{address.chat}:{message.album}" if message.album else source_id(message)
-            notice = "I can't open attachments yet. If it holds text, paste that into a message."
-            outbox.post(db, f"attachment:{about}", address, notice)
-            if not message.text.strip():
-                return "answered", "an attachment"
+        if arrival.skill and message.command:
+            message = replace(message, text=skills.invocation(arrival.skill, message.command.arguments))
         session = self._session(db, chosen)
         if side := self._side(db, arrival):
             handoffs.enter_side(db, address, arrival.sender, side.key)  # it follows into a new thread
@@ -239,5 +247,6 @@ class Intake:
             trigger_agent=session.agent_id,
             chat_key=chosen.session_key,
             origin=replace(arrival.origin, thread=address.thread),
+            attachments=() if arrival.message.author.is_bot else arrival.message.attachments,
             message=entry,
         )

@@ -13,7 +13,7 @@ from gateway.sessions.services import Services
 from gateway.store import inbox, transcript, usage
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
-from gateway.workers import Workers
+from gateway.workers import Slots, Workers
 
 MAX_RESUMES = 5
 
@@ -23,13 +23,14 @@ class SessionManager:
         self._services = services
         self._courier = courier
         self._only_channel = only_channel
-        self._slots = asyncio.Semaphore(services.config.max_concurrent_runs)
+        self._slots = Slots(services.config.max_concurrent_runs)
         self._sessions: Workers[str] = Workers(self._work)
         self._running: dict[str, asyncio.Task[None]] = {}
         services.store.listen("session", self._sessions.wake)
         services.store.listen("interrupt", self._interrupt)
 
     async def sweep(self) -> None:
+        self._slots.resize(self._services.config.max_concurrent_runs)
         for key in await self._services.store.read(inbox.sessions_to_wake, self._only_channel):
             self._sessions.wake(key)
         if self._running:

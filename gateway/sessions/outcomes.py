@@ -5,11 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gateway.agent.ending import Ending
+from gateway.agent.prompt import gateway_note
 from gateway.config import Config
+from gateway.cron import firing
 from gateway.sessions import runs, worlds
-from gateway.sessions.delegation import settle, turns
-from gateway.store import inbox, outbox, tasks, transcript
+from gateway.sessions.delegation import reports, settle, turns
+from gateway.store import approvals, inbox, jobs, outbox, tasks, transcript
 from gateway.store.database import Db, hint
+from gateway.store.jobs import FiringRow
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
 from gateway.store.tasks import BatchRow, TaskRow
 
@@ -28,12 +31,20 @@ def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: End
 
 def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
     rows = runs.close(db, session, run, ending)
+    if not ending.went_well:
+        approvals.withdraw(db, run.id)
     if ending.outcome in ("error", "limit", "timeout"):
         partial = runs.last_remark(transcript.of_run(db, run.id))
         if partial and (ending.outcome != "error" or not run.answers_chat):
             ending = replace(ending, text=f"{ending.text}\n\nWhere I had got to:\n\n{partial}")
-    if ending.outcome in ("cancelled", "timeout"):
+        ending = replace(ending, text="\n\n".join([ending.text, *map(reports.announcement, _taken_in(db, run))]))
+    # A group's session is shared, and a guest ends only what they started.
+    if ending.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
         hint(db, "release", session.key)
+    if ending.outcome == "cancelled" and run.answers_chat:
+        for task in (task for task in settle.awaited_by(db, run) if task.went_well):
+            note = gateway_note(f"The chat was not told. {reports.for_model(task)}")
+            inbox.add_note(db, task, session.key, f"result:{task.id}", note)
     if ending.outcome == "cancelled" or not (run.answers_chat or ending.went_well):
         cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
     elif not run.answers_chat:
@@ -43,10 +54,18 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending
     log.info("%s: run %s ended %s", session.key, run.id, ending.outcome)
 
 
+def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
+    """The results that would be lost with a run that fails. A chat is still to be told of its undelivered ones."""
+    ended = tasks.where(db, TaskRow.parent_run_id == run.id, TaskRow.state == "ended", TaskRow.outcome != "cancelled")
+    return [task for task in ended if task.delivered or not run.answers_chat]
+
+
 def _report(db: Db, config: Config, work: Envelope, run_id: str, ending: Ending, rows: Sequence[InboxRow]) -> None:
     if work.task_id:
         turns.answered(db, config, tasks.get(db, work.task_id), ending)
         settle.settle(db, config, tasks.get(db, work.task_id).session_key)
+    elif work.cause in ("job", "hook") and (fired := jobs.firing(db, FiringRow.run_id == run_id)):
+        firing.conclude(db, config, work, fired, ending, rows)
     elif work.cause == "fold":
         worlds.folded(db, config, work, ending)
     else:
@@ -65,7 +84,7 @@ def cancel_run(db: Db, config: Config, run: RunRow) -> None:
 
 def drop(db: Db, config: Config, row: InboxRow) -> None:
     """Cancel a row that still waits."""
-    if row.cause == "results":
+    if row.cause == "results" and row.call is None:
         row.kind = "note"  # the work is done and paid for, so the agent gets to know of it
         return
     row.state = "done"
@@ -80,9 +99,10 @@ def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
         task.delivered = True
         if task.state in ("held", "queued"):  # first, or ending one would start the next
             turns.end(db, config, task, "cancelled", "")
-    for batch_id in {task.batch_id for task in doomed if task.batch_id}:
-        if all(task.delivered for task in tasks.of_batch(db, batch_id)):
-            settle.close_batch(db, db.get_one(BatchRow, batch_id))
+    touched = (db.get_one(BatchRow, batch_id) for batch_id in {task.batch_id for task in doomed if task.batch_id})
+    closing = [batch for batch in touched if all(task.delivered for task in tasks.of_batch(db, batch.id))]
+    for batch in closing:
+        batch.delivered = True
     for task in doomed:
         if task.state == "running" and (run := db.get(RunRow, task.run_id)):
             cancel_run(db, config, run)
@@ -90,5 +110,7 @@ def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
             for row in inbox.in_state(db, turns.holder(task), "pending"):
                 row.state = "done" if row.run_id == task.run_id else row.state
             turns.end(db, config, task, "cancelled", "")
+    for batch in closing:
+        settle.close_batch(db, batch)
     for key in {task.session_key for task in doomed}:
         settle.settle(db, config, key)

@@ -1,10 +1,11 @@
 """A money budget can only hold for models whose price is known."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from gateway.agent.models.endpoint import resolve
 from gateway.agent.models.facts import look_up
-from gateway.config import AgentSettings, Config, Report
+from gateway.config import AgentSettings, Config, ConfigError, Report, load_config
 
 
 def _money_settings(config: Config, index: int, agent: AgentSettings) -> Iterator[tuple[str | int, ...]]:
@@ -27,3 +28,10 @@ def unpriced_models(config: Config) -> Report:
                 advice = "give it `price: {input: ..., output: ...}` under models, in USD per million tokens"
                 report.add(setting, f"the model '{name}' has no known price, so this budget could not hold; {advice}")
     return report
+
+
+def load_priced_config(path: Path | None) -> Config:
+    config = load_config(path)
+    if problems := unpriced_models(config).problems:
+        raise ConfigError(*problems)
+    return config

@@ -14,6 +14,10 @@ log = logging.getLogger(__name__)
 
 
 class Resource(Protocol):
+    @staticmethod
+    def settings(config: Config) -> object:
+        """The part of the config that it was made from."""
+
     def session_keys(self) -> Collection[str]:
         """The sessions that hold something of this kind."""
 
@@ -42,6 +46,12 @@ class Resources:
         if kind not in self._made:
             self._made[kind] = kind(self.config)
         return cast(R, self._made[kind])
+
+    async def follow(self, config: Config) -> None:
+        """End what was made from settings that have changed, so that it is made anew when it is next used."""
+        old, self.config = self.config, config
+        stale = [kind for kind, made in self._made.items() if made.settings(old) != made.settings(config)]
+        await asyncio.gather(*[self._made.pop(kind).close() for kind in stale])
 
     async def _release(self, session_key: str) -> None:
         await asyncio.gather(*(resource.release(session_key) for resource in list(self._made.values())))

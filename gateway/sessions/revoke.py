@@ -2,10 +2,12 @@
 
 from channels.types import Author, ChatKind
 from gateway.config import Config
+from gateway.cron import destinations, firing
 from gateway.routing import Grants, Origin, admit, role_of, route
 from gateway.sessions import outcomes
-from gateway.store import access, inbox, tasks
+from gateway.store import access, inbox, jobs, tasks
 from gateway.store.database import Db
+from gateway.store.jobs import JobRow
 from gateway.store.tables import Envelope, GrantRow
 
 
@@ -34,6 +36,9 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
             outcomes.drop(db, config, waiting)
         if (run := inbox.live_run(db, key)) and is_revoked(run):
             outcomes.cancel_run(db, config, run)
+    for job in jobs.still_to_fire(db, JobRow.source == "chat"):
+        if is_revoked(job) and destinations.of_maker(db, config, job) is None:
+            job.paused, job.paused_because = True, firing.LOST_ACCESS
     return revoked
 
 

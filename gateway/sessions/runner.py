@@ -12,15 +12,17 @@ from gateway.agent.loop import run_loop
 from gateway.agent.models.protocol import ModelError, OnText
 from gateway.context import chores
 from gateway.context.keeper import Keeper
+from gateway.cron import gates
 from gateway.delivery.courier import Courier
 from gateway.delivery.preview import Preview
 from gateway.sessions import fold, runs
-from gateway.sessions.briefing import Briefing
+from gateway.sessions.approvals import Approvals
+from gateway.sessions.briefing import Briefing, NothingToAnswer
 from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
-from gateway.store.tables import CHAT_KINDS
 from gateway.store.transcript import SessionLost
+from gateway.tools.offer import all_tools
 from gateway.tools.toolbox import Toolbox
 
 log = logging.getLogger(__name__)
@@ -44,7 +46,7 @@ async def carry_out(courier: Courier, caller: Caller, journal: StoredJournal) ->
                 await signs.enter_async_context(preview)
             if (run.answers_chat or run.from_person) and (channel := courier.channels.get(run.channel)):
                 await signs.enter_async_context(channel.working(run.address, run.message_id))
-            if ending := await _reach_ending(caller, journal, preview.update):
+            if ending := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, preview.update)):
                 await journal.finish(ending)
     except* SessionLost:
         log.info("%s: run %s was taken over", run.session_key, run.id)
@@ -81,25 +83,16 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
 
 
 async def _converse(caller: Caller, journal: StoredJournal, on_text: OnText) -> Ending | None:
-    run, context = caller.run, caller.tool_context()
-    toolbox = Toolbox(caller.layers, run.role, run.in_group, context, caller.services.redact, _withheld(caller))
-    briefing, keeper = Briefing(caller, journal), Keeper(caller, journal, context)
+    if caller.run.cause in ("job", "hook") and not journal.run_entries and (ending := await gates.prepare(caller)):
+        return ending
+    context, offer = caller.tool_context(), await all_tools(caller)
+    briefing, keeper = Briefing(caller, journal, offer), Keeper(caller, journal, context)
 
     async def ask() -> AssistantMessage:
-        await briefing.bring_up_to_date(toolbox.schemas())
+        await briefing.bring_up_to_date()
         return await keeper.ask(on_text)
 
-    return await run_loop(journal, ask, toolbox, caller.agent.limits.max_steps)
-
-
-def _withheld(caller: Caller) -> dict[str, str]:
-    """Tools that could only refuse, and whose schemas would cost tokens on every call."""
-    withheld: dict[str, str] = {}
-    spawning = ("sessions_spawn", "agent_spawn", "session_manage", "agents_list")
-    if caller.session.depth >= caller.depth_limit:
-        withheld |= dict.fromkeys(spawning, "this session is at subagents.maxDepth")
-    if not caller.agent.subagents.allow_agents:
-        withheld |= dict.fromkeys(spawning, "subagents.allowAgents is empty")
-    if caller.session.kind not in CHAT_KINDS:
-        withheld["pin"] = "rules are pinned in a chat"
-    return withheld
+    try:
+        return await run_loop(journal, ask, Toolbox(offer, context, Approvals(caller)), caller.agent.limits.max_steps)
+    except NothingToAnswer:
+        return Ending("silent")

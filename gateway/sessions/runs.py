@@ -25,9 +25,15 @@ def reply_id(run_id: str) -> str:
 
 
 def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
+    if first.cause in ("job", "hook") and session.kind in ("cron", "hook"):
+        session.start_afresh()
     run = RunRow(**first.envelope(), id=first.run_id or new_id(), session_id=session.session_id)
     db.add(run)
     first.state, first.run_id, session.channel = "claimed", run.id, run.channel
+    if first.call:  # the loop finds it unanswered, as if the model had just made it
+        first.state = "taken"
+        for entry in (first.message, AssistantMessage(calls=(first.call,))):
+            append(db, session, run, entry)
     return run
 
 
@@ -52,6 +58,8 @@ def take(db: Db, run: RunRow, *, join: bool = True) -> list[InboxRow]:
     rows = [*inbox.in_state(db, run.session_key, "claimed"), *(joining(db, run) if join else ())]
     for row in rows:
         row.state, row.run_id = "taken", run.id
+        if row.cause == "person" and row.kind == "message":  # each message brings a budget of its own
+            run.trigger_id = row.trigger_id
     return rows
 
 
@@ -69,7 +77,10 @@ def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[Inbo
         for call in unanswered_calls(transcript.of_run(db, run.id)):
             append(db, session, run, interrupted(call))
         for row in take(db, run, join=False):
-            append(db, session, run, row.message)
+            # A hook's body is not yet marked as data.
+            append(
+                db, session, run, row.message if row.from_person else row.message.model_copy(update={"attached": ""})
+            )
         append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome], "ending"))
     run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
     for wait in inbox.waits_of(db, run):

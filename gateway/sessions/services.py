@@ -1,4 +1,4 @@
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -6,6 +6,7 @@ from sqlalchemy.util import LRUCache
 
 from channels.protocol import Channel
 from gateway.agent.models.catalog import Catalog
+from gateway.agent.models.protocol import OnText
 from gateway.config import AgentSettings, Config
 from gateway.context.memory import Stamps
 from gateway.context.sizes import Sizes
@@ -21,15 +22,17 @@ class Services:
     config: Config
     store: Store
     models: Catalog
-    redact: Callable[[str], str]
+    redact: Redactor
     resources: Resources
     channels: Mapping[str, Channel] = field(default_factory=dict)
+    on_text: dict[str, OnText] = field(default_factory=dict)
+    """Whoever wants a run's text as it is written, by the run's id."""
     memory_seen: LRUCache[Path, Stamps] = field(default_factory=lambda: LRUCache(1000))
     """The memory folders as they were last indexed."""
 
     @classmethod
-    def of(cls, config: Config, store: Store) -> "Services":
-        return cls(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
+    def of(cls, config: Config, store: Store, redact: Redactor | None = None) -> "Services":
+        return cls(config, store, Catalog(config), redact or Redactor(config.secrets), Resources(config, store))
 
     def usable_context(self, agent: AgentSettings, chosen_model: str | None) -> int | None:
         window = self.models.get(chosen_model or agent.model).facts.context_window

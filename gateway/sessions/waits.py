@@ -8,13 +8,16 @@ from gateway.agent.entries import ToolCall, ToolResult
 from gateway.clock import now
 from gateway.config import Config
 from gateway.sessions import outcomes, runs
+from gateway.sessions.approvals import NOT_RUN
 from gateway.sessions.delegation import reports, settle
 from gateway.store import inbox, tasks, transcript
+from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, WaitRow
-from gateway.tools.tool import Wait
+from gateway.tools.tool import Wait, as_json
 
 LONGEST_WAIT = timedelta(days=1)
+_APPROVAL_PENDING = as_json({"status": "pending", "note": "It is made once the owner approves. Do not call it again."})
 
 
 def begin(db: Db, run: RunRow, call: ToolCall, wait: Wait) -> None:
@@ -33,7 +36,9 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
             elif person_waits or not settle.awaited_by(db, run):
                 last = ending_with(runs.replies(transcript.of_run(db, run.id))[-1])
                 return outcomes.end(db, config, session, run, replace(last, reply=None))
-        elif answer := _answer(db, wait, person_waits):
+        elif wait.kind == "approval":
+            _review_approval(db, session, run, wait, person_waits)
+        elif answer := _answer(db, wait, person_waits or any(row.run_id == run.id for row in pending)):
             runs.append(db, session, run, ToolResult(call_id=wait.call_id, name=wait.tool, content=answer))
             db.delete(wait)
     left = inbox.waits_of(db, run)
@@ -41,11 +46,24 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
     run.wake_at = min((wait.deadline for wait in left if wait.deadline), default=None)
 
 
-def _answer(db: Db, wait: WaitRow, person_waits: bool) -> str | None:
+def _review_approval(db: Db, session: SessionRow, run: RunRow, wait: WaitRow, person_waits: bool) -> None:
+    """An approved call is left unanswered, for the loop to make."""
+    approval = db.get_one(ApprovalRow, wait.ids[0])
+    if approval.state == "asked" and not person_waits:
+        return
+    db.delete(wait)
+    if approval.state != "approved":
+        approval.left_behind = approval.state == "asked"
+        content = _APPROVAL_PENDING if approval.left_behind else NOT_RUN[approval.state]
+        result = ToolResult(call_id=wait.call_id, name=wait.tool, content=content, is_error=not approval.left_behind)
+        runs.append(db, session, run, result)
+
+
+def _answer(db: Db, wait: WaitRow, has_message: bool) -> str | None:
     awaited = tasks.by_ids(db, wait.ids)
     if all(task.state == "ended" for task in awaited):
         status = "ok"
-    elif person_waits:
+    elif has_message:
         status = "pending"
     elif wait.deadline and wait.deadline <= now():
         status = "timeout"

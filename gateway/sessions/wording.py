@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from channels.types import Incoming, Quote
 from gateway.agent.entries import UserMessage
-from gateway.agent.prompt import as_data, plain_name, spoken_lines, stamp
+from gateway.agent.prompt import as_data, spoken_lines, stamp
 from gateway.routing import Role
 from gateway.sessions.services import Services
 
+NO_TEXT = "(no text)"
 LONGEST_QUOTE = 4000
 LONGEST_CHATTER = 1000
 
@@ -32,10 +33,7 @@ def user_message(services: Services, message: Incoming, role: Role, earlier: Seq
         preface.append(data("earlier in this chat", earlier, LONGEST_CHATTER))
     if message.quote:
         preface.append(data("the message this replies to", [message.quote], LONGEST_QUOTE))
-    if message.attachments:
-        names = ", ".join(plain_name(attachment.name) for attachment in message.attachments)
-        preface.append(f"[attached, but you cannot open it: {names}]")
-    content = services.redact(message.text) or "(no text)"
+    content = services.redact(message.text) or NO_TEXT
     return UserMessage(
         content=as_data("a bot", content) if author.is_bot else content,
         name=author.name,

@@ -17,7 +17,7 @@ from gateway.store.schema import StoreError, bring_up_to_date
 P = ParamSpec("P")
 T = TypeVar("T")
 Db = Session
-Topic = Literal["session", "interrupt", "release", "chat", "pairing"]
+Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job"]
 
 
 def hint(db: Db, topic: Topic, subject: Hashable) -> None:

@@ -1,12 +1,14 @@
 """Sessions, the work that waits for them, and their runs."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from sqlmodel import and_, col, or_, select
 
 from channels.types import Address
 from gateway.agent.entries import UserMessage
 from gateway.clock import now
+from gateway.routing import Origin
 from gateway.store.database import Db, hint
 from gateway.store.places import at
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
@@ -117,8 +119,17 @@ def trigger_is_busy(db: Db, trigger_id: str) -> bool:
     return db.exec(query.limit(1)).first() is not None
 
 
+def last_origin(db: Db, address: Address) -> Origin | None:
+    """What the platform last said about this place, or else about the chat that it is in."""
+    asked = select(col(InboxRow.origin)).where(InboxRow.cause == "person").order_by(col(InboxRow.id).desc()).limit(1)
+    if origin := db.exec(asked.where(at(InboxRow, address))).first():
+        return origin
+    origin = db.exec(asked.where(InboxRow.channel == address.channel, InboxRow.chat == address.chat)).first()
+    return origin and replace(origin, thread=address.thread, private_thread=False)
+
+
 def was_asked_at(db: Db, address: Address, session_key: str | None = None) -> bool:
-    query = select(InboxRow.id).where(at(InboxRow, address), InboxRow.kind == "message")
+    query = select(InboxRow.id).where(at(InboxRow, address), InboxRow.kind == "message", InboxRow.cause == "person")
     if session_key is not None:
         query = query.where(InboxRow.session_key == session_key)
     return db.exec(query.limit(1)).first() is not None

@@ -8,10 +8,10 @@ from pydantic import TypeAdapter
 from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel
 
-from channels.types import Address, Button, Incoming
-from gateway.agent.entries import ENTRY, Entry, Outcome, UserMessage
+from channels.types import Address, Attachment, Button, Incoming
+from gateway.agent.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.clock import now
-from gateway.config import ToolSettings
+from gateway.config import ToolSettings, WorkspaceAccess
 from gateway.routing import Origin, Role
 from gateway.store.columns import AnyText, Json
 
@@ -21,7 +21,7 @@ def new_id() -> str:
 
 
 Cause = Literal["person", "results", "task", "send", "job", "hook", "fold", "compact", "handoff", "pickup", "handback"]
-"""Why there is work. `results` is a batch coming home to a chat; `task` and `send` come from another session."""
+"""Why there is work. `results` is a batch or a late approval coming home; `task` and `send` are another session's."""
 _ASKED_CHORES = ("compact", "handoff", "pickup", "handback")
 CHORES = ("fold", *_ASKED_CHORES)
 """Work that the gateway does on a session, with side calls and without the agent's loop."""
@@ -65,6 +65,8 @@ class Envelope(Addressed):
     """How the sender was let in there, so that it can be checked again later."""
     task_id: str | None = None
     """The task that this work carries out."""
+    job_id: str | None = None
+    """The job, or `hook:<id>`, whose firing has led to this work."""
     timeout: float | None = None
     """The seconds that its task allows."""
     hops: int = 0
@@ -117,6 +119,8 @@ class SessionRow(SQLModel, table=True):
     """The least `maxDepth` of its ancestors."""
     workspace_of: str | None = None
     """The agent in whose workspace a child works."""
+    workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
+    """The most that its ancestors may do there."""
     archive_at: datetime | None = None
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
@@ -148,6 +152,10 @@ class InboxRow(Envelope, table=True):
     message: UserMessage = json_field(UserMessage)
     run_id: str | None = None
     """While it is pending: the run that it is to start or to join, if that is known."""
+    attachments: tuple[Attachment, ...] = json_field(tuple[Attachment, ...], default=())
+    """Until they have been fetched and put into the message."""
+    call: ToolCall | None = json_field(ToolCall, default=None)
+    """A call that was approved after its run had ended."""
     footer: str = Field(default="", sa_type=AnyText)
     """Goes under the reply."""
     fallback: str = Field(default="", sa_type=AnyText)

@@ -13,7 +13,7 @@ from gateway.sessions.delegation.spawn import Order
 from gateway.store import inbox
 from gateway.store import tasks as stored
 from gateway.store.database import Db
-from gateway.store.tables import SessionRow, new_id
+from gateway.store.tables import RunRow, SessionRow, new_id
 from gateway.store.tasks import BatchRow, TaskRow
 from gateway.tools.tool import Effect, Texts, ToolContext, ToolError, Wait, as_json, tool
 
@@ -102,6 +102,8 @@ async def session_manage(
     def effect(db: Db) -> str | Wait:
         chosen = _chosen(db, caller, action, ids)
         unfinished = [task for task in chosen if task.state != "ended"]
+        if action == "wait" and not chosen:
+            raise ToolError("There is nothing to wait for. Wait in a step after the spawn.")
         if action in ("wait", "collect"):
             if action == "wait" and unfinished and timeout_seconds > 0:
                 if any(task.state == "held" for task in unfinished):
@@ -117,6 +119,8 @@ async def session_manage(
             _steer(db, caller, unfinished, message or "")
         elif action == "cancel":
             outcomes.cancel_tasks(db, caller.config, unfinished)
+            if db.get_one(RunRow, caller.run.id).state == "ended":
+                raise ToolError("Refused: that would cancel this very run. To end a talk, reply REPLY_SKIP.")
         return as_json({"status": "ok", "tasks": [reports.state(task) for task in chosen]})
 
     return effect

@@ -43,7 +43,7 @@ def folders_for(
 
 def _obeyed(config: Config) -> tuple[Path, ...]:
     of_agents = (path for agent in config.agents.list for path in (agent.instructions_file, *agent.skills) if path)
-    return tuple(dict.fromkeys([*of_agents, *getattr(config, "obeyed_files", ())]))
+    return tuple(dict.fromkeys([*of_agents, *config.obeyed_files]))
 
 
 def folder_name(key: str) -> str:

@@ -15,6 +15,7 @@ class Verdict:
     action: Literal["allow", "ask", "deny"]
     reason: str
     """Names the setting that decided."""
+    may_be_waived: bool = False
 
 
 def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> Verdict:
@@ -29,7 +30,7 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
         if in_group:
             return Verdict("ask", "it is in tools.ownerOnly, and this is a group")
     if any(_covers(layer.ask, tool) for layer in layers):
-        return Verdict("ask", "it is in tools.ask")
+        return Verdict("ask", "it is in tools.ask", may_be_waived=True)
     return Verdict("allow", "it is in tools.allow")
 
 

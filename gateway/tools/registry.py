@@ -2,7 +2,20 @@
 
 from gateway.config import ToolSettings
 from gateway.routing import Role
-from gateway.tools import children, files, handoff, memory, search, sessions
+from gateway.tools import (
+    browser,
+    children,
+    cron,
+    files,
+    handoff,
+    memory,
+    search,
+    send_file,
+    sessions,
+    shell,
+    skills,
+    web,
+)
 from gateway.tools.policy import decide
 from gateway.tools.tool import Tool
 
@@ -10,6 +23,8 @@ TOOLS: dict[str, Tool] = {
     tool.name: tool
     for tool in (
         *(files.read, files.write, files.edit, search.list_files, search.grep),
+        *(send_file.send_file, skills.skill, shell.exec_command, shell.process),
+        *(web.web_fetch, web.web_search, browser.browser, cron.cron),
         *(memory.memory_write, memory.memory_search, memory.pin, handoff.handoff),
         *(children.sessions_spawn, children.agent_spawn, children.session_manage, children.agents_list),
         *(sessions.sessions_send, sessions.sessions_list, sessions.sessions_history, sessions.session_status),

@@ -69,6 +69,8 @@ def _check(db: Db, caller: Caller, target: SessionRow) -> None:
         raise ToolError(f"Its agent {target.agent_id} is no longer set up.")
     if caller.run.hops >= turns.most_hops(caller.config):
         raise ToolError("Refused: this talk has reached session.agentToAgent.maxPingPongTurns. Give your answer.")
+    if tasks.unfinished(db, TaskRow.child_key == target.key, TaskRow.state != "running"):
+        raise ToolError("That child has not started yet. Use session_manage steer to add to its task.")
     if not all(map(caller.run.may_change, tasks.where(db, TaskRow.child_key == target.key, TaskRow.kind == "spawn"))):
         raise ToolError("Refused: somebody else started that child, and a guest may act only on their own work.")
 

@@ -72,7 +72,7 @@ class ToolContext:
     page_chars: int = field(default=PAGE_CHARS, kw_only=True)
     """The most that one result holds. It is less in a small window."""
     redact: Callable[[str], str] = field(default=str, kw_only=True)
-    """Set by the toolbox. A tool that cuts text redacts it first, or half a secret would get through."""
+    """A tool that cuts text redacts it first, or half a secret would get through."""
     file_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
 
 

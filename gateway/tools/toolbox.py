@@ -1,19 +1,18 @@
 """The one gate that every call passes, and what happens to its output."""
 
 import hashlib
+import json
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from functools import partial
 
-from gateway.agent.entries import ToolCall, ToolResult, ToolSchema
-from gateway.config import ToolSettings
-from gateway.routing import Role
+from gateway.agent.entries import ToolCall, ToolResult
+from gateway.sessions.approvals import Approvals
 from gateway.sessions.budgets import BudgetReached
 from gateway.store.database import Db
 from gateway.tools.files import save
-from gateway.tools.policy import Verdict, decide
-from gateway.tools.registry import TOOLS
-from gateway.tools.tool import Effect, Output, Tool, ToolContext, ToolError, Wait
+from gateway.tools.offer import Offer
+from gateway.tools.tool import Effect, Output, Scrutiny, ToolContext, ToolError, Wait
 
 log = logging.getLogger(__name__)
 
@@ -25,37 +24,20 @@ _FOOTER_CHARS = 1_000
 
 
 class Toolbox:
-    """The tools of one run. `withheld` names those that make no sense in it, each with the reason."""
+    """The tools of one run. Without `approvals`, a call that needs one is refused."""
 
-    def __init__(
-        self,
-        layers: Sequence[ToolSettings],
-        role: Role,
-        in_group: bool,
-        context: ToolContext,
-        redact: Callable[[str], str],
-        withheld: Mapping[str, str] | None = None,
-    ) -> None:
-        self._layers = tuple(layers)
-        self._role = role
-        self._in_group = in_group
+    def __init__(self, offer: Offer, context: ToolContext, approvals: Approvals | None = None) -> None:
+        self._offer = offer
         self._context = context
-        self._withheld = withheld or {}
-        context.redact = redact
+        self._approvals = approvals
 
-    def schemas(self) -> tuple[ToolSchema, ...]:
-        # A group's members share one prompt cache, so all of them are offered what the owner is.
-        role: Role = "owner" if self._in_group else self._role
-        return tuple(tool.schema for tool in TOOLS.values() if self._verdict(tool, role).action != "deny")
-
-    def _verdict(self, tool: Tool, role: Role) -> Verdict:
-        if reason := self._withheld.get(tool.name):
-            return Verdict("deny", reason)
-        return decide(tool, self._layers, role, self._in_group)
-
-    def repeatable(self, name: str) -> bool:
-        """A call to an unknown tool has done nothing, so it is safe to repeat too."""
-        return name not in TOOLS or TOOLS[name].repeatable
+    async def may_run_again(self, call: ToolCall) -> bool:
+        """For a call that was left without a result."""
+        tool = self._offer.tools.get(call.name)
+        # A tool that is unknown has done nothing, unless it is a connector's, which may be down just now.
+        if tool.repeatable if tool else "__" not in call.name:
+            return True
+        return self._approvals is not None and await self._approvals.is_waiting_to_run(call)
 
     async def call(self, call: ToolCall) -> ToolResult | Deferred:
         """Raises nothing but cancellation: whatever goes wrong is a result that the model can act on."""
@@ -73,16 +55,25 @@ class Toolbox:
         return result
 
     async def _run(self, call: ToolCall) -> str | Output | Effect:
-        tool = TOOLS.get(call.name)
+        tool, approvals = self._offer.tools.get(call.name), self._approvals
         if tool is None:
-            offered = ", ".join(schema.name for schema in self.schemas()) or "none"
+            offered = ", ".join(schema.name for schema in self._offer.schemas()) or "none"
             raise ToolError(f"Unknown tool {call.name!r}. Available tools: {offered}.")
-        verdict = self._verdict(tool, self._role)
+        verdict = self._offer.verdict(tool)
         if verdict.action == "deny":
+            if approvals:
+                await approvals.note_refusal(call, verdict.reason)
             raise ToolError(f"Refused: {tool.name} is not allowed here, as {verdict.reason}.")
-        if verdict.action == "ask":
-            raise ToolError(f"Refused: {tool.name} needs approval, as {verdict.reason}. Approvals are not available.")
-        return await tool.function(self._context, **tool.parse(call.arguments))
+        arguments = tool.parse(call.arguments)
+        scrutiny = await tool.scrutinise(self._context, arguments) if tool.scrutinise else Scrutiny()
+        is_asked = verdict.action == "ask" and not (scrutiny.waived and verdict.may_be_waived)
+        if reason := scrutiny.needs_approval or (verdict.reason if is_asked else ""):
+            if approvals is None:
+                raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
+            if not await approvals.is_given(call):
+                written = json.loads(call.arguments.strip() or "{}") or {}
+                return lambda db: approvals.ask(db, call, written, reason)
+        return await tool.function(self._context, **arguments)
 
     def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:
         try:

@@ -1,7 +1,6 @@
 """GET /healthz"""
 
 import asyncio
-from collections.abc import Callable, Mapping
 
 from fastapi import APIRouter
 from fastapi.responses import JSONResponse
@@ -10,15 +9,16 @@ from sqlalchemy.exc import SQLAlchemyError
 from channels.types import Health
 from gateway.sessions.services import Services
 from gateway.store import outbox
+from gateway.web.parts import Parts
 
 
-def router(services: Services, channels: Mapping[str, Callable[[], Health]]) -> APIRouter:
-    routes = APIRouter()
+def router(parts: Parts) -> APIRouter:
+    routes, services = APIRouter(), parts.services
 
     @routes.get("/healthz")
     async def healthz() -> JSONResponse:
         store = await _store_health(services)
-        states = {name: health() for name, health in channels.items()}
+        states = parts.channel_health()
         status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
 
         def shown(health: Health) -> dict[str, object]:

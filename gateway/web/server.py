@@ -3,15 +3,15 @@
 import asyncio
 import logging
 import socket
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 
 import uvicorn
 from fastapi import FastAPI
 
-from channels.types import Health
-from gateway.sessions.services import Services
-from gateway.web import health
+from gateway.web import health, hooks
+from gateway.web.parts import Parts
+from gateway.web.public import HooksOnly
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,13 @@ class _Server(uvicorn.Server):
         await asyncio.Future()  # uvicorn's own wakes ten times a second
 
 
-async def serve(services: Services, channels: Mapping[str, Callable[[], Health]]) -> None:
+async def serve(parts: Parts) -> None:
+    services = parts.services
     host, port = services.config.web.host, services.config.web.port
     app = FastAPI(openapi_url=None)
-    app.include_router(health.router(services, channels))
+    app.include_router(health.router(parts))
+    app.include_router(hooks.router(services))
+    app.add_middleware(HooksOnly, services=services)
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = await asyncio.to_thread(socket.create_server, (host, port), family=family)

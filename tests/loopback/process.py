@@ -91,10 +91,19 @@ class Baton:
         return json.loads(await self.cli(*arguments, "--json"))
 
     async def health(self):
-        await eventually(lambda: "/healthz" in self.log, 60, lambda: self.log)
-        url = f"http://127.0.0.1:{self.settings['web']['port']}/healthz"
-        async with aiohttp.ClientSession() as http, http.get(url) as response:
+        async with aiohttp.ClientSession() as http, http.get(await self.url("/healthz")) as response:
             return await response.json()
+
+    async def url(self, path):
+        """Once the web port is open."""
+        port = self.settings["web"]["port"]
+
+        def is_open():
+            with socket.socket() as probe:
+                return probe.connect_ex(("127.0.0.1", port)) == 0
+
+        await eventually(is_open, 60, lambda: self.log)
+        return f"http://127.0.0.1:{port}{path}"
 
     @property
     def log(self):

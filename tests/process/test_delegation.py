@@ -27,7 +27,7 @@ async def test_scout_plan_execute_lands_in_the_thread_once_across_a_kill(baton, 
     released = asyncio.Event()
     scripts = {
         "scout": lambda seen: "load() is slow" if "def load" in seen.text else "I saw no file",
-        "planner": lambda seen: f"cache it, as {seen.last_user.split(': ')[-1]}",
+        "planner": lambda seen: f"cache it, as {seen.last_user.splitlines()[-2]}",
         "worker": steps(call("write", path="cache.py", content="CACHE = {}"), hold_until(released, "Cache added.")),
         "main": by_words(
             {
@@ -57,7 +57,7 @@ async def test_scout_plan_execute_lands_in_the_thread_once_across_a_kill(baton, 
     assert (baton.folder / "repo" / "cache.py").read_text() == "CACHE = {}"
     children = [seen for seen in model.requests if is_child(seen)]
     assert [agent_of(seen) for seen in children] == ["scout", "planner", "worker", "worker", "worker"]
-    assert children[-1].last_user.endswith("Do: cache it, as load() is slow")
+    assert children[-1].last_user.endswith('Do: <data source="agent planner">\ncache it, as load() is slow\n</data>')
     assert not any("Add caching" in seen.text or "the app is slow" in seen.text for seen in children)
     assert children[0].tools == ["read", "list", "grep"]
 

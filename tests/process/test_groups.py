@@ -70,13 +70,13 @@ async def test_bots_start_no_run_unless_a_binding_allows_them(baton, model, slac
     assert '<data source="a bot">\ndisk full' in model.requests[0].last_user
 
 
-async def test_a_binding_can_turn_off_the_mention_and_an_attachment_gets_a_plain_answer(baton, model, telegram):
+async def test_a_binding_can_turn_off_the_mention_and_a_damaged_file_gets_a_plain_answer(baton, model, telegram):
     group, ada = telegram.group(), telegram.person("Ada")
     match = {"channel": "telegram", "peer": {"kind": "group", "id": group.chat}}
     baton.configure(telegram, bindings=[{"agentId": "main", "match": match, "requireMention": False}])
     await baton.start(telegram)
-    assert "can't open attachments" in await ask(baton, telegram, group, ada, "", attach="scan.pdf")
+    assert "scan.pdf" in await ask(baton, telegram, group, ada, "", attach="scan.pdf")
     assert model.requests == []
     assert await ask(baton, telegram, group, ada, "no mention") == "echo: no mention"
     assert "echo: see this" in await ask(baton, telegram, group, ada, "see this", attach="scan.pdf")
-    assert "cannot open it: scan.pdf" in model.requests[-1].last_user
+    assert "scan.pdf" in model.requests[-1].last_user

@@ -151,7 +151,10 @@ async def test_a_held_batch_is_started_steered_and_collected_once(gateway, model
     )
     await gateway.start()
     assert (await gateway.ask("prepare"), children(model)) == ("Held.", [])
-    [(batch,)], [(slow,)] = gateway.query("select id from batch"), gateway.query("select child_key from task order by number")[1:]
+    [(batch,)], [(slow,)] = (
+        gateway.query("select id from batch"),
+        gateway.query("select child_key from task order by number")[1:],
+    )
     first = model.script
 
     async def order(action, **more):
@@ -232,9 +235,11 @@ async def test_a_grant_lifts_neither_owner_only_nor_ask_and_guests_keep_out_of_w
     )
     await gateway.start(telegram)
     guest = telegram.person("Gus")
-    await ask(gateway, telegram, telegram.dm(guest), guest, "use the writer")
+    await telegram.say(telegram.dm(guest), guest, "use the writer")
+    assert "tools.ask" in await gateway.sees("wants to call `edit`")
+    await gateway.ask("/deny")
     results = "\n".join(children(model)[-1].results)
-    assert all(words in results for words in ("tools.ownerOnly", "tools.ask", "scratch"))
+    assert all(words in results for words in ("tools.ownerOnly", "Denied by the owner", "scratch"))
     assert "allowAgents must name it" in await ask(gateway, telegram, telegram.dm(guest), guest, "use the keeper")
     assert "accepted" in await gateway.ask("use the keeper")
 
@@ -288,7 +293,9 @@ async def test_auto_tries_each_specialist_and_a_low_rating_counts_as_a_failure(g
     record = await gateway.ask("/agents")
     assert ", 0% success, rated 1.0" in record and "100% success, rated 5.0" in record
 
-    full = SessionRow(key="agent:thorough:main", agent_id="thorough", kind="main", audience="owner", context_tokens=100_000)
+    full = SessionRow(
+        key="agent:thorough:main", agent_id="thorough", kind="main", audience="owner", context_tokens=100_000
+    )
     await gateway.store.write(lambda db: db.add(full))
     picks = [await picked("research") for _ in range(2)]
     assert {pick["agentId"] for pick in picks} == {"quitter"} and any("80% full" in pick["why"] for pick in picks)

@@ -6,6 +6,7 @@ from gateway.agent.entries import ToolCall
 from gateway.config import ToolSettings
 from gateway.secrets import Redactor
 from gateway.tools.folders import Folders
+from gateway.tools.offer import Offer
 from gateway.tools.tool import ToolContext
 from gateway.tools.toolbox import Toolbox
 
@@ -26,8 +27,9 @@ class Session:
             read_only=(home / "prompts" / "main.md",),
         )
         self.written = []
-        self.context = ToolContext(self.folders)
-        self.toolbox = Toolbox(layers or [ToolSettings()], role, in_group, self.context, Redactor([self.secret]))
+        self.context = ToolContext(self.folders, redact=Redactor([self.secret]))
+        self.offer = Offer(lambda: layers or [ToolSettings()], role, in_group, {"skill": "it has none"})
+        self.toolbox = Toolbox(self.offer, self.context)
 
     async def call(self, name, **arguments):
         result = await self.toolbox.call(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))

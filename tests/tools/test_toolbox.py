@@ -9,7 +9,7 @@ from gateway.tools.tool import ToolContext, tool
 
 
 def offered(session):
-    return [schema.name for schema in session.toolbox.schemas()]
+    return [schema.name for schema in session.offer.schemas()]
 
 
 async def test_a_group_shares_its_schemas_but_each_call_is_checked(new_session, home):
@@ -34,15 +34,21 @@ async def test_empty_arguments_are_fine(session, arguments):
 
 
 def test_only_reading_is_repeatable(session):
-    assert [name for name in TOOLS if not session.toolbox.repeatable(name)] == ["write", "edit"]
+    assert {name for name, tool in TOOLS.items() if not tool.repeatable} == {
+        "write",
+        "edit",
+        "exec",
+        "process",
+        "browser",
+    }
 
 
-async def test_a_crash_is_an_error_result(session, monkeypatch):
+async def test_a_crash_is_an_error_result(session):
     @tool(group="fs")
     async def broken(context: ToolContext) -> str:
         raise KeyError(context.folders.workspace)
 
-    monkeypatch.setitem(TOOLS, "broken", broken)
+    session.offer.tools["broken"] = broken
     assert "failed unexpectedly (KeyError)" in await session.error("broken")
 
 

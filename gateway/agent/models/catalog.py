@@ -15,6 +15,14 @@ class Catalog:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._clients: dict[str, Client] = {}
+        self._retired: list[Client] = []
+
+    def follow(self, config: Config) -> None:
+        """A client whose settings have changed is made anew. Calls in flight finish on the old one."""
+        for name, client in list(self._clients.items()):
+            if (client.endpoint, self._config.models.get(name)) != (resolve(name, config), config.models.get(name)):
+                self._retired.append(self._clients.pop(name))
+        self._config = config
 
     def get(self, name: str) -> Model:
         """Takes an alias or a litellm name. A wrong name fails only when it is called."""
@@ -41,7 +49,7 @@ class Catalog:
                 await client.load_sdk()
 
     async def close(self) -> None:
-        for client in list(self._clients.values()):
+        for client in [*self._clients.values(), *self._retired]:
             await client.close()
 
     def _client(self, name: str) -> Client:

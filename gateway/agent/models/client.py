@@ -87,7 +87,7 @@ class Client(ABC):
 
     async def _get_ready(self) -> None:
         if variable := self.endpoint.missing_key:
-            remedy = f"Add this line to `{self._config.env_path}` and restart Baton:\n`{variable}=your-key`"
+            remedy = f"Add this line to `{self._config.env_path}` and write again:\n`{variable}=your-key`"
             raise ModelError("no_key", f"{self.name} needs a key. {remedy}")
         await self.load_facts()
         await self.load_sdk()

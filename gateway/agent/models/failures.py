@@ -56,7 +56,7 @@ def _sort(status: int | None, detail: str, endpoint: Endpoint) -> tuple[FailureK
         return "auth", "is out of credit", "Check the account's billing."
     if status in (401, 403) or _BAD_KEY.search(detail):
         setting = f"{endpoint.key_variable} in .env" if endpoint.key_variable else "its apiKey or credentials"
-        return "auth", "refused the key", f"Check {setting}, then restart Baton."
+        return "auth", "refused the key", f"Check {setting}."
     if status == 429:
         return "rate_limit", "is rate limited", ""
     if status == 404:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from channels.types import Button, File
+from gateway import skills
 from gateway.agent import tokens
 from gateway.agent.entries import Entry
 from gateway.agent.models.protocol import ModelError
@@ -76,11 +77,13 @@ class _Composer:
             context = caller.tool_context()
             found = await on_disk(context, lambda disk: pointers.check(disk, caller.folders, named, context.redact))
         rules = await caller.services.store.read(pins.in_force, caller.session, caller.run.chat_key)
+        fitting = skills.suggest(await asyncio.to_thread(skills.installed, caller.agent), f"{self.purpose}\n{body}")
         parts = [
             f"# Handoff\n\n## Purpose\n\n{self.purpose}",
             body,
             _section("Standing rules", [pin.text for pin in rules]),
             _section("Where things are", found.lines),
+            _section("Suggested skills", [f"{skill.name}: {skill.description}" for skill in fitting]),
             _section("Open questions", gaps.open),
             remark,
         ]

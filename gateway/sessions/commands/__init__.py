@@ -2,11 +2,12 @@
 
 from channels.commands import parse_command
 from channels.types import MenuItem
-from gateway.sessions.commands import context, control, handoff, report, work
+from gateway.sessions.commands import approve, context, control, cron, handoff, report, work
 from gateway.sessions.commands.command import Answer, Asked, ChatCommand
 from gateway.sessions.commands.control import chosen_model
 from gateway.sessions.services import Services
 from gateway.store import inbox, outbox
+from gateway.store.columns import storable
 from gateway.store.database import Db
 from gateway.store.tables import InboxRow, SessionRow
 
@@ -42,6 +43,10 @@ _LISTED = (
     ChatCommand("usage", "Show tokens and cost", report.spent, "[DAYS]"),
     ChatCommand("agents", "List the agents and their record", work.agents),
     ChatCommand("rate", "Rate the last result of a child", work.rate, "1-5"),
+    ChatCommand("cron", "List this chat's jobs, or act on one", cron.cron, "[ACTION ID]"),
+    ChatCommand("skills", "List the agent's skills", report.list_skills),
+    ChatCommand("approve", "Allow a call that is waiting", approve.approve, "[ID] [session]", who="owner"),
+    ChatCommand("deny", "Refuse a call that is waiting", approve.deny, "[ID]", who="owner"),
     ChatCommand("whoami", "Show your id, your role and this chat's id", report.whoami),
     ChatCommand("tools", "List the agent's tools", report.tools),
     ChatCommand("model", "Show or change this chat's model", control.model, "[NAME]", who="owner", queued=True),
@@ -49,7 +54,10 @@ _LISTED = (
 )
 # Telegram sends /start when a chat is opened.
 COMMANDS = {command.name: command for command in _LISTED} | {"start": _HELP}
-MENU = tuple(MenuItem(command.name, command.description, bool(command.arguments)) for command in _LISTED)
+MENU = tuple(
+    MenuItem(command.name, command.description, bool(command.arguments), takes_file=command.name == "pickup")
+    for command in _LISTED
+)
 
 
 def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name: str) -> None:
@@ -62,7 +70,7 @@ def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name:
 
 
 def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
-    typed = parse_command(row.message.content)
+    typed = parse_command(storable(row.message.content))
     assert typed is not None
     command, asked = COMMANDS[typed.name], Asked(db, services, session, row, typed.arguments.strip())
     if session.agent_id not in services.config.agent_by_id:

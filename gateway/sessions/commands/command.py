@@ -37,7 +37,10 @@ class Asked:
         """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
         envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
         message = UserMessage(content=self.services.redact(argument))
-        inbox.add(self.db, InboxRow(**envelope, source_id=self.row.source_id, message=message))
+        inbox.add(
+            self.db,
+            InboxRow(**envelope, source_id=self.row.source_id, message=message, attachments=self.row.attachments),
+        )
 
     def spell(self, name: str, arguments: str = "") -> str:
         return spell(self.config, self.row.channel, name, arguments)

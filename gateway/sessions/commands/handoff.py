@@ -37,6 +37,9 @@ def handoff(asked: Asked) -> str | None:
 
 
 def pickup(asked: Asked) -> str | Answer | None:
+    if asked.row.attachments:
+        asked.start_chore("pickup", "", _open_side(asked, None))
+        return None
     handoff_id, _, answer = asked.arguments.partition(" ")
     row = _find(asked, handoff_id)
     if row is None:

@@ -1,12 +1,13 @@
 """Commands that only look."""
 
+from gateway import skills
 from gateway.sessions import budgets, spending
+from gateway.sessions.caller import Caller
 from gateway.sessions.commands.command import Asked
 from gateway.sessions.commands.control import chosen_model
 from gateway.store import inbox, usage
-from gateway.store.tables import CallRow
-from gateway.tools.policy import decide
-from gateway.tools.registry import TOOLS
+from gateway.store.tables import CallRow, RunRow
+from gateway.tools.offer import own_tools
 
 _USAGE_ROWS = 10
 
@@ -47,16 +48,20 @@ def whoami(asked: Asked) -> str:
 
 
 def tools(asked: Asked) -> str:
-    row = asked.row
-    verdicts = {name: decide(tool, (asked.agent.tools,), row.role, row.in_group) for name, tool in TOOLS.items()}
-    lines = [
-        f"- `{name}`" + (" (needs approval, which this version can't ask for)" if verdict.action == "ask" else "")
-        for name, verdict in verdicts.items()
-        if verdict.action != "deny"
-    ]
-    return (
-        "\n".join([f"Tools of `{asked.agent.id}`:", "", *lines]) if lines else f"`{asked.agent.id}` has no tools here."
-    )
+    offer = own_tools(Caller(asked.services, asked.session, RunRow(**asked.row.envelope(), session_id="")))
+    actions = {f"`{name}`": offer.verdict(tool).action for name, tool in offer.tools.items()}
+    free, asking = ([name for name, action in actions.items() if action == wanted] for wanted in ("allow", "ask"))
+    lines = [f"Tools of `{asked.agent.id}`: {', '.join(free) or 'none'}"]
+    lines += [f"With the owner's approval: {', '.join(asking)}"] if asking else []
+    lines += [f"Connectors, as far as the tool settings allow: {', '.join(asked.agent.mcp)}"] if asked.agent.mcp else []
+    return "\n\n".join(lines)
+
+
+def list_skills(asked: Asked) -> str:
+    library = skills.installed(asked.agent)
+    lines = [f"- {asked.spell(skill.name)}: {skill.description[:200]}" for skill in library.skills.values()]
+    lines += [f"- Skipped: {problem}" for problem in library.problems]
+    return "\n".join(lines) or f"`{asked.agent.id}` has no skills."
 
 
 def spent(asked: Asked) -> str:

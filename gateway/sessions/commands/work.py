@@ -34,6 +34,9 @@ def stop(asked: Asked) -> str:
         if run and run.state != "ended" and is_mine(run):
             outcomes.cancel_run(db, config, run)
             stopped += 1
+        for row in inbox.in_state(db, key, "pending"):  # what the cancels have just brought home
+            if row.cause == "results" and is_mine(row):
+                outcomes.drop(db, config, row)
         if doomed:
             note = gateway_note(f"The chat stopped these children: {'; '.join(task.label for task in doomed)}")
             inbox.add_note(db, doomed[0], key, f"stopped:{doomed[0].id}", note)

@@ -20,7 +20,7 @@ _OUTCOMES = {
     "cancelled": "cancelled",
 }
 _LATER = {
-    "pending": "Somebody has written to you. End this turn; the rest is delivered when it is ready.",
+    "pending": "A message has come. If you see none yet, end this turn. The rest is delivered when it is ready.",
     "timeout": "The work goes on, and is delivered when it is ready.",
 }
 

@@ -5,7 +5,7 @@
 
 from collections.abc import Sequence
 
-from gateway.agent.prompt import gateway_note
+from gateway.agent.prompt import as_data, gateway_note
 from gateway.clock import now
 from gateway.config import Config
 from gateway.sessions.delegation import reports, turns
@@ -51,7 +51,8 @@ def _start_ready(db: Db, config: Config, parent_key: str, open_tasks: Sequence[T
             turns.end(db, config, task, "cancelled", "")
         elif room > 0 and (before is None or before.state == "ended"):
             room -= 1
-            turns.pass_on(db, config, task, task.text.replace("{previous}", before.result) if before else task.text)
+            previous = as_data(f"agent {before.agent_id}", before.result) if before else "{previous}"
+            turns.pass_on(db, config, task, task.text.replace("{previous}", previous))
 
 
 def _step_before(db: Db, task: TaskRow) -> TaskRow | None:

@@ -18,6 +18,42 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("subject", "scope", "kind"),
     )
     op.create_table(
+        "approval",
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("trigger_id", sa.String(), nullable=False),
+        sa.Column("ceiling", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.String()),
+        sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("run_id", sa.String(), nullable=False),
+        sa.Column("session_id", sa.String(), nullable=False),
+        sa.Column("call", sa.Text(), nullable=False),
+        sa.Column("asked_at", sa.Text(), nullable=False),
+        sa.Column("state", sa.String(), nullable=False),
+        sa.Column("for_session", sa.Boolean(), nullable=False),
+        sa.Column("used", sa.Boolean(), nullable=False),
+        sa.Column("left_behind", sa.Boolean(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_approval_run_id", "approval", ["run_id"])
+    op.create_index("ix_approval_session_id", "approval", ["session_id"])
+    op.create_index("ix_approval_state", "approval", ["state"])
+    op.create_table(
         "arrival",
         sa.Column("channel", sa.String(), nullable=False),
         sa.Column("chat", sa.String(), nullable=False),
@@ -30,6 +66,23 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("source_id"),
     )
     op.create_index("ix_arrival_sender", "arrival", ["sender", "sent_at"])
+    op.create_table(
+        "audit",
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("event", sa.String(), nullable=False),
+        sa.Column("tool", sa.Text(), nullable=False),
+        sa.Column("arguments", sa.Text(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("decided_by", sa.String()),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
     op.create_table(
         "batch",
         sa.Column("channel", sa.String(), nullable=False),
@@ -48,6 +101,7 @@ def upgrade() -> None:
         sa.Column("chat_key", sa.String()),
         sa.Column("origin", sa.Text()),
         sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
         sa.Column("timeout", sa.Float()),
         sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("parent_run_id", sa.String(), nullable=False),
@@ -103,6 +157,23 @@ def upgrade() -> None:
     op.create_index("ix_entry_run_id", "entry", ["run_id"])
     op.create_index("ix_entry_session_key", "entry", ["session_key"])
     op.create_table(
+        "firing",
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("job_id", sa.String(), nullable=False),
+        sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("outcome", sa.String()),
+        sa.Column("count", sa.Integer(), nullable=False),
+        sa.Column("detail", sa.Text(), nullable=False),
+        sa.Column("run_id", sa.String()),
+        sa.Column("trigger_id", sa.String()),
+        sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("number"),
+        sa.UniqueConstraint("id"),
+    )
+    op.create_index("ix_firing_job", "firing", ["job_id", "number"])
+    op.create_index("ix_firing_run_id", "firing", ["run_id"])
+    op.create_table(
         "forget",
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("audience", sa.String(), nullable=False),
@@ -145,6 +216,7 @@ def upgrade() -> None:
         sa.Column("chat_key", sa.String()),
         sa.Column("origin", sa.Text()),
         sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
         sa.Column("timeout", sa.Float()),
         sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("id", sa.Integer(), nullable=False),
@@ -153,6 +225,8 @@ def upgrade() -> None:
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("message", sa.Text(), nullable=False),
         sa.Column("run_id", sa.String()),
+        sa.Column("attachments", sa.Text(), nullable=False),
+        sa.Column("call", sa.Text()),
         sa.Column("footer", sa.Text(), nullable=False),
         sa.Column("fallback", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
@@ -161,6 +235,43 @@ def upgrade() -> None:
     )
     op.create_index("ix_inbox_address", "inbox", ["channel", "chat", "thread"])
     op.create_index("ix_inbox_state", "inbox", ["state", "session_key", "id"])
+    op.create_table(
+        "job",
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("trigger_id", sa.String(), nullable=False),
+        sa.Column("ceiling", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.String()),
+        sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
+        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("source", sa.String(), nullable=False),
+        sa.Column("written", sa.Text(), nullable=False),
+        sa.Column("schedule", sa.Text(), nullable=False),
+        sa.Column("anchor", sa.DateTime(timezone=True), nullable=False),
+        sa.Column("next_due", sa.DateTime(timezone=True)),
+        sa.Column("workspace_of", sa.String()),
+        sa.Column("workspace_access", sa.String(), nullable=False),
+        sa.Column("paused", sa.Boolean(), nullable=False),
+        sa.Column("paused_because", sa.Text(), nullable=False),
+        sa.Column("failures", sa.Integer(), nullable=False),
+        sa.Column("last_output", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id"),
+    )
+    op.create_index("ix_job_audience", "job", ["audience"])
+    op.create_index("ix_job_due", "job", ["paused", "next_due"])
     op.create_table(
         "model_call",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -259,6 +370,7 @@ def upgrade() -> None:
         sa.Column("chat_key", sa.String()),
         sa.Column("origin", sa.Text()),
         sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
         sa.Column("timeout", sa.Float()),
         sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("id", sa.String(), nullable=False),
@@ -292,6 +404,7 @@ def upgrade() -> None:
         sa.Column("depth", sa.Integer(), nullable=False),
         sa.Column("depth_limit", sa.Integer()),
         sa.Column("workspace_of", sa.String()),
+        sa.Column("workspace_access", sa.String(), nullable=False),
         sa.Column("archive_at", sa.DateTime(timezone=True)),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
@@ -324,6 +437,7 @@ def upgrade() -> None:
         sa.Column("chat_key", sa.String()),
         sa.Column("origin", sa.Text()),
         sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
         sa.Column("timeout", sa.Float()),
         sa.Column("hops", sa.Integer(), nullable=False),
         sa.Column("parent_run_id", sa.String(), nullable=False),

@@ -1,0 +1,169 @@
+"""baton cron"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, to_json, transaction
+from gateway.clock import machine_zone, now
+from gateway.config import TERMINAL, Config, ConfigError, load_config
+from gateway.config.problems import unknown
+from gateway.cron.schedule import ScheduleError, parse
+
+if TYPE_CHECKING:
+    from gateway.store.database import Db
+
+app = typer.Typer(help="Schedule work, and see what became of it.", no_args_is_help=True)
+
+
+@contextmanager
+def _jobs(config: Config) -> Iterator["Db"]:
+    """With the file's jobs in the store, whether or not a gateway has started yet."""
+    from gateway.cron.editing import JobError, sync_file
+
+    try:
+        with transaction(config, write=True) as db:
+            sync_file(db, config, now())
+            yield db
+    except JobError as error:
+        fail(str(error))
+
+
+@app.command("list")
+def list_jobs(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the jobs that are still to fire."""
+    from gateway.cron.editing import described
+    from gateway.store import jobs
+
+    config = config_of(ctx, config_path)
+    with _jobs(config) as db:
+        found = jobs.still_to_fire(db)
+    rows = [
+        described(job)
+        | {"nextDue": job.next_due, "source": job.source, "sender": job.sender}
+        | {"channel": job.channel, "chat": job.chat, "thread": job.thread}
+        for job in found
+    ]
+    print_rows(config, rows, ["id", "state", "nextDue", "schedule", "source", "channel", "chat"], as_json, "No jobs.")
+
+
+@app.command()
+def add(
+    ctx: typer.Context,
+    name: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: one is made up.")] = None,
+    job_id: Annotated[str | None, typer.Option("--id", hidden=True)] = None,
+    schedule: Annotated[str | None, typer.Option(help="Five cron fields, or @daily and its kin.")] = None,
+    every: Annotated[str | None, typer.Option(help="An interval such as 30m.")] = None,
+    at: Annotated[str | None, typer.Option(help="An ISO time, or a delay such as 20m.")] = None,
+    timezone: Annotated[str | None, typer.Option(help="Default: the file's.")] = None,
+    message: Annotated[str | None, typer.Option(help="What the agent is asked.")] = None,
+    text: Annotated[str | None, typer.Option(help="Sent as it is, with no model call.")] = None,
+    agent: Annotated[str | None, typer.Option(help="Default: the receiving chat's.")] = None,
+    channel: Annotated[str | None, typer.Option(help="With --chat. Default: the owner's direct chat.")] = None,
+    chat: str | None = None,
+    thread: str | None = None,
+    session: Annotated[str | None, typer.Option(help="isolated, or chat for the receiving chat's own.")] = None,
+    catch_up: Annotated[str | None, typer.Option(help="Default: 1h.")] = None,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Add a job of the owner's."""
+    from gateway.cron import editing
+    from gateway.store.tables import new_id
+
+    config = config_of(ctx, config_path)
+    for what, given, valid in (
+        ("agent", agent, config.agent_by_id),
+        ("channel", channel, [*config.channels, TERMINAL]),
+    ):
+        if given and given not in valid:
+            fail(unknown(what, given, valid))
+    place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
+    if any(place.values()) and not (channel and place["chat"]):
+        fail("Give --channel and --chat together.")
+    fields = {"id": name or job_id or f"job-{new_id()[:4]}", "schedule": schedule, "every": every, "at": at}
+    fields |= {"timezone": timezone, "message": message, "text": text, "agent_id": agent, "session": session}
+    with _jobs(config) as db:
+        settings = editing.checked(fields | {"catch_up": catch_up, "deliver": place if channel else None})
+        job = editing.described(editing.add(db, config, settings, now()))
+    typer.echo(
+        to_json(job, indent=2) if as_json else "\n".join([f"Added {job['id']}: {job['schedule']}", *job["next"]])
+    )
+
+
+def _register(action: str, help_text: str) -> None:
+    @app.command(action, help=help_text)
+    def command(
+        ctx: typer.Context, job_id: Annotated[str, typer.Argument(metavar="ID")], config_path: ConfigOption = None
+    ) -> None:
+        from gateway.cron import editing
+
+        config = config_of(ctx, config_path)
+        with _jobs(config) as db:
+            said = editing.act(db, config, editing.find(db, job_id, action), action, now())
+        typer.echo(said)
+
+
+_register("remove", "Remove a job, and cancel a firing that is under way.")
+_register("pause", "Keep a job from firing.")
+_register("resume", "Let a paused job fire again.")
+_register("run", "Fire a job now. The gateway does the work.")
+
+
+@app.command()
+def history(
+    ctx: typer.Context,
+    job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job, or hook:<id>. Default: all.")] = None,
+    limit: Annotated[int, typer.Option(min=1)] = 50,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """List firings, the newest first."""
+    from gateway.cron import editing
+
+    config = config_of(ctx, config_path)
+    with _jobs(config) as db:
+        rows = editing.history(db, job_id, limit)
+        if job_id and not rows and job_id not in [f"hook:{hook.id}" for hook in config.hooks]:
+            editing.find(db, job_id, "history")
+    columns = ["jobId", "dueAt", "outcome", "count", "cost", "delivered", "detail"]
+    print_rows(config, rows, columns, as_json, "Nothing has fired yet.")
+
+
+@app.command("next")
+def next_times(
+    ctx: typer.Context,
+    expression: str,
+    timezone: Annotated[str | None, typer.Option(help="Default: the file's, or the machine's.")] = None,
+    after: Annotated[str | None, typer.Option(help="An ISO time. Default: now.")] = None,
+    count: Annotated[int, typer.Option(min=1, max=10_000)] = 5,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Print when a cron expression fires. It needs no config."""
+    try:
+        zone = timezone or _usual_zone(config_path or ctx.find_root().obj)
+        schedule = parse(schedule=expression, every=None, at=None, zone=zone, now=now())
+    except ScheduleError as error:
+        fail(str(error))
+    try:
+        start = datetime.fromisoformat(after.upper()) if after else now()
+        due: datetime | None = start if start.tzinfo else start.replace(tzinfo=ZoneInfo(schedule.zone))
+        times: list[str] = []
+        while due and len(times) < count and (due := schedule.next_after(due, due)):
+            times.append(due.astimezone(ZoneInfo(schedule.zone)).isoformat())
+    except (ValueError, OverflowError):
+        fail(f"--after {after} is not a time. Write one like 2027-01-05T09:00.")
+    typer.echo(to_json(times, indent=2) if as_json else "\n".join(times))
+
+
+def _usual_zone(path: Path | None) -> str:
+    try:
+        return str(load_config(path).zone)
+    except ConfigError:
+        return str(machine_zone())

@@ -1,0 +1,84 @@
+"""Applying a saved agents.yaml or .env."""
+
+import asyncio
+import hashlib
+import logging
+import os
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from gateway.clock import now
+from gateway.config import Config, ConfigError
+from gateway.sessions.owner import owners_dm
+from gateway.sessions.pricing import load_priced_config
+from gateway.sessions.services import Services
+from gateway.store import outbox
+from gateway.store.database import Db
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_SETTLE_SECONDS = 0.2
+_PROBLEMS_TOLD = 10
+
+
+def _stamps(config: Config) -> list[object]:
+    """By looking, not by events: those miss network folders, mounted files and swapped links."""
+
+    def stamp(path: Path) -> object:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    instructions = [agent.instructions_file for agent in config.agents.list if agent.instructions_file]
+    return [stamp(path) for path in (config.path, config.env_path, *instructions)]
+
+
+def _needs_restart(old: Config, new: Config) -> list[str]:
+    return [name for name, same in (("stateDir", old.state_dir == new.state_dir),) if not same]
+
+
+class Reloader:
+    def __init__(self, services: Services, apply: Callable[[Config], Awaitable[None]]) -> None:
+        self._services = services
+        self._apply = apply
+        self._seen = _stamps(services.config)
+
+    async def watch(self) -> None:
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            if (stamps := await asyncio.to_thread(_stamps, self._services.config)) == self._seen:
+                continue
+            await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through saving
+            if await asyncio.to_thread(_stamps, self._services.config) == stamps:
+                self._seen = stamps
+                try:
+                    await self._reload()
+                except Exception:
+                    log.exception("Applying the new settings failed")
+
+    async def _reload(self) -> None:
+        old = self._services.config
+        try:
+            new = await asyncio.to_thread(load_priced_config, old.path)
+        except ConfigError as error:
+            return await self._refuse(list(map(str, error.problems)))
+        if not await asyncio.to_thread(lambda: old.path.read_bytes().strip()):
+            return await self._refuse([f"{old.path} is empty"])
+        if fixed := _needs_restart(old, new):
+            return await self._refuse([f"{name} changes only at a restart" for name in fixed])
+        await self._apply(new)
+        log.info("Applied the new settings")
+
+    async def _refuse(self, problems: list[str]) -> None:
+        listed = "\n".join(problems[:_PROBLEMS_TOLD]).replace("```", "")
+        log.error("The new settings have not been applied, and the last good ones stay in force:\n%s", listed)
+        text = f"The saved settings have not been applied, so the last good ones stay in force.\n\n```\n{listed}\n```"
+        about = f"config:{now():%Y-%m-%dT%H}:{hashlib.sha256(listed.encode(errors='replace')).hexdigest()[:16]}"
+
+        def tell(db: Db) -> None:
+            outbox.post(db, about, owners_dm(db, self._services.config), text)
+
+        await self._services.store.write(tell)

@@ -1,0 +1,97 @@
+"""Calls that need the owner's word, and the record of what was allowed and refused."""
+
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from sqlalchemy import String
+from sqlmodel import Field, col, select
+
+from channels.types import Address
+from gateway.agent.entries import ToolCall
+from gateway.clock import now
+from gateway.store import inbox
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.places import columns
+from gateway.store.tables import Addressed, Envelope, SessionRow, json_field
+
+LIFETIME = timedelta(hours=1)
+_ARGUMENTS_KEPT = 2000
+Event = Literal["asked", "approved", "denied", "expired", "withdrawn", "refused"]
+
+
+class ApprovalRow(Envelope, table=True):
+    """The envelope is that of the run which made the call."""
+
+    __tablename__ = "approval"
+
+    id: str = Field(default_factory=lambda: secrets.token_hex(4), primary_key=True)
+    run_id: str = Field(index=True)
+    session_id: str = Field(index=True)
+    call: ToolCall = json_field(ToolCall)
+    asked_at: Address = json_field(Address)
+    state: Event = Field(default="asked", sa_type=String, index=True)
+    for_session: bool = False
+    used: bool = False
+    left_behind: bool = False
+    """Its run has been told "pending", and gone on."""
+    expires_at: datetime = Field(default_factory=lambda: now() + LIFETIME)
+
+
+class AuditRow(Addressed, table=True):
+    __tablename__ = "audit"
+
+    id: int | None = Field(default=None, primary_key=True)
+    event: Event = Field(sa_type=String)
+    tool: str = Field(sa_type=AnyText)
+    arguments: str = Field(sa_type=AnyText)
+    detail: str = Field(sa_type=AnyText)
+    session_key: str
+    audience: str
+    sender: str
+    decided_by: str | None = None
+    created_at: datetime = Field(default_factory=now)
+
+
+def record(db: Db, work: Envelope, call: ToolCall, event: Event, detail: str, by: str | None = None) -> None:
+    who = {"session_key": work.session_key, "audience": work.audience, "sender": work.sender, "decided_by": by}
+    what = {"event": event, "tool": call.name[:100], "arguments": call.arguments[:_ARGUMENTS_KEPT], "detail": detail}
+    db.add(AuditRow.model_validate(columns(work.address) | who | what))
+
+
+def audit(db: Db, limit: int) -> Sequence[AuditRow]:
+    return db.exec(select(AuditRow).order_by(col(AuditRow.id).desc()).limit(limit)).all()
+
+
+def where(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
+    return db.exec(select(ApprovalRow).where(*conditions).order_by(col(ApprovalRow.expires_at))).all()
+
+
+def waiting(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
+    return where(db, ApprovalRow.state == "asked", *conditions)
+
+
+def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
+    given = where(db, ApprovalRow.run_id == run_id, ApprovalRow.state == "approved", col(ApprovalRow.used).is_(False))
+    return next((each for each in given if each.call == call), None)
+
+
+def covers_session(db: Db, session: SessionRow, sender: str, tool: str) -> bool:
+    """An answer for a session holds for its children too, until /new."""
+    lineage = inbox.lineage(db, session.key)
+    own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")
+    given = where(
+        db,
+        col(ApprovalRow.session_id).in_([each.session_id for each in lineage[: own + 1]]),
+        col(ApprovalRow.for_session),
+        ApprovalRow.sender == sender,
+    )
+    return any(each.call.name == tool for each in given)
+
+
+def withdraw(db: Db, run_id: str) -> None:
+    for approval in waiting(db, ApprovalRow.run_id == run_id):
+        approval.state = "withdrawn"
+        record(db, approval, approval.call, "withdrawn", "its run has ended")

@@ -1,0 +1,104 @@
+"""Jobs, and the history of their firings and of hooks'."""
+
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any, Literal
+
+from sqlalchemy import Index, String
+from sqlmodel import Field, SQLModel, col, func, select
+
+from gateway.clock import now
+from gateway.config import CronJob, WorkspaceAccess
+from gateway.cron.schedule import Schedule
+from gateway.store.columns import AnyText
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, json_field
+
+
+class JobRow(Envelope, table=True):
+    """The envelope is its maker's or, for a job from the file or the command line, that of the chat it delivers to."""
+
+    __tablename__ = "job"
+    __table_args__ = (Index("ix_job_due", "paused", "next_due"), Index("ix_job_audience", "audience"))
+
+    id: str = Field(primary_key=True)
+    source: Literal["file", "cli", "chat"] = Field(sa_type=String)
+    written: str = Field(sa_type=AnyText)
+    """Its settings as JSON, which tell cheaply whether the file has changed them."""
+    schedule: Schedule = json_field(Schedule)
+    anchor: datetime
+    next_due: datetime | None
+    """None once a one-off has fired."""
+    workspace_of: str | None = None
+    workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
+    paused: bool = False
+    paused_because: str = Field(default="", sa_type=AnyText)
+    failures: int = 0
+    """In a row."""
+    last_output: str = Field(default="", sa_type=AnyText)
+
+    @property
+    def settings(self) -> CronJob:
+        return CronJob.model_validate_json(self.written)
+
+
+class FiringRow(SQLModel, table=True):
+    __tablename__ = "firing"
+    __table_args__ = (Index("ix_firing_job", "job_id", "number"),)
+
+    number: int | None = Field(default=None, primary_key=True)
+    id: str = Field(unique=True)
+    """The job and the due time; also the id of its inbox row and of its delivery."""
+    job_id: str
+    due_at: datetime
+    outcome: str | None = None
+    """A run's outcome, `gated`, `skipped`, `missed` or `stopped`. None while it runs."""
+    count: int = 1
+    """The firings that a `missed` row stands for."""
+    detail: str = Field(default="", sa_type=AnyText)
+    run_id: str | None = Field(default=None, index=True)
+    trigger_id: str | None = None
+    created_at: datetime = Field(default_factory=now)
+
+
+def where(db: Db, *conditions: Any) -> Sequence[JobRow]:
+    return db.exec(select(JobRow).where(*conditions).order_by(col(JobRow.anchor), col(JobRow.id))).all()
+
+
+def still_to_fire(db: Db, *conditions: Any) -> Sequence[JobRow]:
+    return where(db, col(JobRow.next_due).is_not(None), *conditions)
+
+
+def _active(channel: str | None) -> list[Any]:
+    return [col(JobRow.paused).is_(False), *([JobRow.channel == channel] if channel else [])]
+
+
+def earliest_due(db: Db, channel: str | None = None) -> datetime | None:
+    later = col(JobRow.next_due).is_not(None)
+    return db.exec(
+        select(JobRow.next_due).where(*_active(channel), later).order_by(col(JobRow.next_due)).limit(1)
+    ).first()
+
+
+def due(db: Db, at: datetime, limit: int, channel: str | None = None) -> Sequence[JobRow]:
+    query = select(JobRow).where(*_active(channel), col(JobRow.next_due) <= at)
+    return db.exec(query.order_by(col(JobRow.next_due)).limit(limit)).all()
+
+
+def firings(db: Db, limit: int, *conditions: Any) -> Sequence[FiringRow]:
+    """The newest first."""
+    return db.exec(select(FiringRow).where(*conditions).order_by(col(FiringRow.number).desc()).limit(limit)).all()
+
+
+def firing(db: Db, *conditions: Any) -> FiringRow | None:
+    return next(iter(firings(db, 1, *conditions)), None)
+
+
+def last_run(db: Db, job_id: str) -> FiringRow | None:
+    return firing(db, FiringRow.job_id == job_id, col(FiringRow.trigger_id).is_not(None))
+
+
+def fired_since(db: Db, job_id: str, since: datetime, most: int) -> int:
+    latest = select(FiringRow.created_at).where(FiringRow.job_id == job_id).order_by(col(FiringRow.number).desc())
+    recent = latest.limit(most).subquery()
+    return db.exec(select(func.count()).select_from(recent).where(recent.c.created_at > since)).one()

@@ -1,0 +1,62 @@
+"""The cron tool."""
+
+from typing import Literal
+
+from gateway.clock import now
+from gateway.cron import editing
+from gateway.cron.editing import JobError
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, new_id
+from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
+
+MOST_LISTED = 50
+
+
+@tool(group="automation", repeatable=True)
+async def cron(
+    context: ToolContext,
+    action: Literal["add", "list", "update", "pause", "resume", "remove", "run"],
+    id: str | None = None,
+    schedule: str | None = None,
+    every: str | None = None,
+    at: str | None = None,
+    timezone: str | None = None,
+    message: str | None = None,
+    text: str | None = None,
+) -> Effect:
+    """Jobs that deliver to this chat. Give one of schedule (five cron fields), every (30m) and at (ISO time, or a
+    delay: 20m), and either text (sent as it is: a reminder) or message (a task for you then, in a fresh session)."""
+    caller, run = context.caller, context.caller.run
+    fields = {"schedule": schedule, "every": every, "at": at, "timezone": timezone, "message": message, "text": text}
+    if run.job_id and action not in ("list", "pause", "remove"):
+        raise ToolError("Refused: a fired job can't create or start jobs. Do now what it says.")
+    if not id and action not in ("add", "list"):
+        raise ToolError(f"{action} needs id.")
+
+    def act(db: Db) -> object:
+        if action == "list":
+            return [editing.described(job) for job in editing.visible_to(db, run)[:MOST_LISTED]]
+        if action == "add":
+            settings = editing.checked(
+                fields | {"id": "-".join((id or f"job-{new_id()[:4]}").split()), "agent_id": caller.agent.id}
+            )
+            job = editing.add(db, caller.config, settings, now(), Envelope(**run.envelope(ceiling=caller.layers)))
+            job.workspace_of, job.workspace_access = caller.session.workspace_of, caller.session.workspace_access
+            return editing.described(job)
+        job = editing.find(db, id or "", action, run)
+        if action == "update":
+            editing.update(db, caller.config, job, fields, now())
+            job.ceiling = tuple(dict.fromkeys([*job.ceiling, *caller.layers]))  # its words are now this run's
+            return editing.described(job)
+        if action == "remove":
+            editing.remove(db, caller.config, job, spare_trigger=run.trigger_id)
+            return {"status": f"Removed {job.id}."}
+        return {"status": editing.act(db, caller.config, job, action, now())}
+
+    def effect(db: Db) -> str:
+        try:
+            return as_json(act(db))
+        except JobError as error:
+            raise ToolError(str(error)) from None
+
+    return effect
