@@ -1,5 +1,7 @@
 import logging
 import os
+import shutil
+import subprocess
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -79,3 +81,10 @@ async def gateway(tmp_path, model, caplog):
 
 def _is_crash(record):
     return record.levelno >= logging.ERROR and record.exc_info
+
+
+@pytest.fixture(scope="session")
+def bubblewrap():
+    trial = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/", "true"]
+    if not shutil.which("bwrap") or subprocess.run(trial, check=False).returncode:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap can't run here")

@@ -51,7 +51,8 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending
         cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
     _report(db, config, run, run.id, ending, rows)
     settle.settle(db, config, session.key)
-    log.info("%s: run %s ended %s", session.key, run.id, ending.outcome)
+    ids = {"run_id": run.id, "session_key": session.key, "session_id": run.session_id}
+    log.info("%s: run %s ended %s", session.key, run.id, ending.outcome, extra=ids)
 
 
 def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:

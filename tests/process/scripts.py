@@ -47,7 +47,7 @@ async def next_reply(platform, place, send):
     return platform.texts(place)[before]
 
 
-def call(name, **arguments):
+def call(name, /, **arguments):
     return Say(calls=[Call(name, arguments)])
 
 

@@ -105,13 +105,6 @@ async def gateway(tmp_path):
         gateway.services.store.close()
 
 
-@pytest.fixture(scope="session")
-def bubblewrap():
-    trial = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/", "true"]
-    if not shutil.which("bwrap") or subprocess.run(trial, check=False).returncode:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap can't run here")
-
-
 @pytest.fixture(params=["auto", "off"])
 def mode(request):
     if request.param == "auto":
