@@ -25,6 +25,7 @@ from gateway.store.tables import Cause, InboxRow, RunRow, SessionRow, new_id
 from gateway.tools.offer import own_tools
 
 _SPEAKER = "Sam"
+_TAKEN_OVER = ("timezone", "budget", "path", "env_path", "env", "secrets", "lines", "warnings")
 _TRIGGER = "eval"
 """One for all calls, so that `limits.tokensPerTrigger` holds for the whole."""
 
@@ -44,12 +45,13 @@ def staged(config: Config, agent: AgentSettings, model: str | None, window: int,
         limits=agent.limits,
         tools=ToolSettings(allow=(), deny=agent.tools.deny),
     )
-    changes = {
-        "state_dir": folder,
-        "models": config.models | {name: alias.model_copy(update={"context_window": window})},
-        "agents": Agents(list=(bare,)),
-    }
-    return config.model_copy(update=changes | {"channels": {}, "worlds": (), "cron": (), "mcp_servers": {}})
+    # Built anew and not copied, so that no other setting, and nothing that the config has cached, comes along.
+    return Config(
+        **{field: getattr(config, field) for field in _TAKEN_OVER},
+        state_dir=folder,
+        models=config.models | {name: alias.model_copy(update={"context_window": window})},
+        agents=Agents(list=(bare,)),
+    )
 
 
 def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tuple[SessionRow, RunRow]:

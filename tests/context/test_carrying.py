@@ -1,5 +1,7 @@
 """What has to get through a compaction, however it goes."""
 
+import pytest
+
 from gateway.agent.entries import AssistantMessage, Header, Usage, UserMessage
 from gateway.context.sizes import measure
 from tests.context.test_compaction import compactions, history
@@ -82,3 +84,10 @@ def test_a_few_tokens_that_the_provider_adds_do_not_multiply_a_long_message():
         UserMessage(content=words(80_000)),
     ]
     assert measure(entries).total < 100_000
+
+
+@pytest.mark.parametrize(("stated", "sent"), [(500, 500), (5000, 2000)])
+async def test_side_calls_never_raise_the_output_limit_of_an_alias(gateway, model, stated, sent):
+    gateway.configure(models={"fake": model.settings() | {"contextWindow": 8000, "params": {"max_tokens": stated}}})
+    await with_a_summary_of(gateway, model, 10)
+    assert [seen.body["max_tokens"] for seen in model.requests] == [stated, sent, sent]

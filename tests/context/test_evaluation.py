@@ -55,7 +55,7 @@ async def test_a_model_that_keeps_everything_gets_full_marks_and_nothing_of_the_
     model.context_window = 3000
     note = Say(calls=[Call("memory_write", {"text": "Sam works in an office"})])
     model.script = by_kind(turn=reads, summary=keeps, writer=keeps, flush=note)
-    report = json.loads((await evaluate("--json")).stdout)
+    report = json.loads((await evaluate("--agent", "main", "--json")).stdout)
     assert right(report) == [(4, 1, 1)] * 4 and report["compactions"] == {"summary": 2}
     assert report["calls"] == len(model.requests) and report["cost"] > 0
     assert report["tokens"] > sum(seen.tokens for seen in model.requests)
