@@ -1,6 +1,7 @@
 """Wires the parts together, starts them and stops them."""
 
 import asyncio
+import gc
 import importlib
 import logging
 from collections.abc import AsyncIterator, Coroutine
@@ -118,6 +119,8 @@ class Gateway:
                 log.warning("%s has no key. Add %s=... to %s.", name, variable, config.env_path)
         await models.prepare(config.named_models)
         await models.warm_up(used)
+        if not gc.get_freeze_count():
+            gc.freeze()  # or each full collection would walk the SDKs' objects again, and stall every chat
 
     async def _sweep(self) -> None:
         """Finds the work that no hint announced: after a start, a failure, or a change by another process."""

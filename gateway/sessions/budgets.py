@@ -61,18 +61,17 @@ def reserve(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None
     """Store the call, or return why it must not be made."""
     refusal = _over_tokens(db, config, work, call) or _over_money(db, config, call)
     if refusal is None:
-        db.add(call)
+        usage.add(db, call)
     return refusal
 
 
 def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
     first, own = config.agent_by_id.get(work.trigger_agent or ""), _agent_of(config, call)
-    trigger = CallRow.trigger_id == call.trigger_id
-    limits = [((first or own).limits.tokens_per_trigger, [trigger])]
+    limits: list[tuple[int, str | None]] = [((first or own).limits.tokens_per_trigger, None)]
     if own.limits.tokens_per_trigger < limits[0][0]:
-        limits.append((own.limits.tokens_per_trigger, [trigger, CallRow.agent_id == own.id]))
-    for limit, calls in limits:
-        if usage.committed(db, *calls)[0] + call.input_tokens + call.held_tokens > limit:
+        limits.append((own.limits.tokens_per_trigger, own.id))
+    for limit, agent_id in limits:
+        if usage.tokens_committed(db, call.trigger_id, agent_id) + call.input_tokens + call.held_tokens > limit:
             return (
                 f"I stopped because this request, with all the work it started, would pass {limit:,} tokens, "
                 "the limit in `limits.tokensPerTrigger`. It resets with each new message or job."
@@ -87,7 +86,7 @@ def _over_money(db: Db, config: Config, call: CallRow) -> str | None:
                 f"`{call.model}` has no known price, so `{budget.setting}` could not hold. "
                 "Choose another model, or give it a `price` under `models`."
             )
-        if usage.committed(db, *budget.calls)[1] + call.cost + call.held_cost > budget.usd:
+        if usage.money_committed(db, *budget.calls) + call.cost + call.held_cost > budget.usd:
             reset = f"It resets at midnight ({config.zone}), on {today(config) + timedelta(days=1)}."
             _warn(db, config, budget, "reached", f"has no room left in today's ${budget.usd:g}")
             return f"I stopped because today's budget for {budget.whose} is used up (`{budget.setting}`). {reset}"

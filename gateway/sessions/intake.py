@@ -216,7 +216,7 @@ class Intake:
         is_first_in_thread = address.thread and not inbox.was_asked_at(db, address, session.key)
         if is_first_in_thread and arrival.history is None:
             raise _NeedsHistory
-        chatter = places.take_chatter(db, address)
+        chatter = places.take_chatter(db, address) if arrival.message.kind == "group" else []
         return (is_first_in_thread and arrival.history) or chatter
 
     def _side(self, db: Db, arrival: _Arrival) -> SessionRow | None:

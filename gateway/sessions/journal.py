@@ -9,7 +9,7 @@ from gateway.agent.ending import Ending
 from gateway.agent.entries import Compaction, Entry, ToolCall, ToolResult
 from gateway.sessions import outcomes, runs, waits
 from gateway.sessions.services import Services
-from gateway.store import transcript
+from gateway.store import inbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.tool import Wait
@@ -29,6 +29,7 @@ class StoredJournal:
     run_entries: list[Entry]
     with_ending: Callable[[Db], None] | None = None
     """A chore's effect, which is committed together with its outcome."""
+    left_session_idle: bool = False
     _claimed_at: float = field(default_factory=time.monotonic)
 
     def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
@@ -66,10 +67,11 @@ class StoredJournal:
         await self.commit(step)
 
     async def finish(self, ending: Ending) -> None:
-        def write(db: Db) -> None:
+        def write(db: Db) -> bool:
             session, run = self._hold(db)
             if self.with_ending:
                 self.with_ending(db)
             outcomes.finish(db, self.services.config, session, run, ending)
+            return not inbox.is_busy(db, session.key)
 
-        await self.services.store.write(write)
+        self.left_session_idle = await self.services.store.write(write)

@@ -59,7 +59,8 @@ class SessionManager:
             finally:
                 del self._running[caller.run.id]
         # To the back of the queue for a slot, so that a busy chat can't keep one.
-        self._sessions.wake(key)
+        if not journal.left_session_idle:
+            self._sessions.wake(key)
 
     def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | None:
         if not inbox.is_busy(db, key):
@@ -67,15 +68,18 @@ class SessionManager:
         session = db.get_one(SessionRow, key)
         if run := inbox.live_run(db, key):
             self._resume(db, session, run)
+        run_entries = transcript.of_run(db, run.id) if run and run.state == "running" else []
         if run is None or run.state == "ended":
             run = self._start_next(db, session)
+            if run and inbox.in_state(db, key, "taken"):
+                run_entries = transcript.of_run(db, run.id)
         if run is None or run.state == "parked":
             return None
         session.epoch += 1
         entries = transcript.conversation(db, session)
         return (
             Caller(self._services, session, run, commands.chosen_model(db, session)),
-            StoredJournal(self._services, session, run, entries, transcript.of_run(db, run.id)),
+            StoredJournal(self._services, session, run, entries, run_entries),
         )
 
     def _resume(self, db: Db, session: SessionRow, run: RunRow) -> None:

@@ -82,12 +82,12 @@ def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[Inbo
                 db, session, run, row.message if row.from_person else row.message.model_copy(update={"attached": ""})
             )
         append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome], "ending"))
-    run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
-    for wait in inbox.waits_of(db, run):
+    for wait in () if ending.reply else inbox.waits_of(db, run):
         db.delete(wait)
     if not ending.went_well:
         usage.release(db, run.id)
     rows = [row for row in inbox.in_state(db, session.key, "pending", "claimed", "taken") if row.run_id == run.id]
+    run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
     for row in rows:
         row.state = "done"
     return rows

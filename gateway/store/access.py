@@ -4,7 +4,8 @@ import secrets
 from collections.abc import Collection, Sequence
 from datetime import datetime, timedelta
 
-from sqlmodel import col, delete, func, or_, select
+from sqlalchemy import bindparam
+from sqlmodel import col, delete, or_, select
 
 from gateway.clock import now
 from gateway.routing import Grants
@@ -13,13 +14,12 @@ from gateway.store.tables import ArrivalRow, ChatMoveRow, Fate, GrantRow, Pairin
 
 PAIRING_LIFETIME = timedelta(hours=1)
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # none that look alike
+_GRANTS_OF = select(GrantRow).where(col(GrantRow.subject).in_(bindparam("subjects", expanding=True)))
+_SETTLED = select(PairingRow).where(or_(PairingRow.accepted, col(PairingRow.expires_at) <= bindparam("now")))
 
 
 def grant_rows(db: Db, subjects: Collection[str] | None = None) -> Sequence[GrantRow]:
-    query = select(GrantRow)
-    if subjects is not None:
-        query = query.where(col(GrantRow.subject).in_(subjects))
-    return db.exec(query).all()
+    return db.all(select(GrantRow)) if subjects is None else db.all(_GRANTS_OF, subjects=list(subjects))
 
 
 def with_other_ids(db: Db, subject: str) -> set[str]:
@@ -61,7 +61,7 @@ def waiting_pairings(db: Db) -> Sequence[PairingRow]:
 
 
 def settled_pairings(db: Db) -> Sequence[PairingRow]:
-    return db.exec(select(PairingRow).where(or_(PairingRow.accepted, PairingRow.expires_at <= now()))).all()
+    return db.all(_SETTLED, now=now())
 
 
 def forget_expired_pairings(db: Db) -> None:
@@ -79,11 +79,13 @@ def accept_pairing(db: Db, code: str, *, as_owner: bool) -> PairingRow | None:
     return pairing
 
 
+_FATES = select(ArrivalRow.fate).where(
+    ArrivalRow.sender == bindparam("sender"),
+    col(ArrivalRow.sent_at) > bindparam("since"),
+    col(ArrivalRow.sent_at) <= bindparam("until"),
+)
+
+
 def arrivals_in_minute(db: Db, sender: str, until: datetime, fates: Collection[Fate]) -> int:
-    query = select(func.count()).where(
-        ArrivalRow.sender == sender,
-        ArrivalRow.sent_at > until - timedelta(minutes=1),
-        ArrivalRow.sent_at <= until,
-        col(ArrivalRow.fate).in_(fates),
-    )
-    return db.exec(query).one()
+    found = db.run(_FATES, sender=sender, since=until - timedelta(minutes=1), until=until).scalars()
+    return sum(fate in fates for fate in found)

@@ -2,22 +2,59 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
-from sqlalchemy import URL, Engine, create_engine, event
+from sqlalchemy import URL, CursorResult, Engine, Executable, bindparam, create_engine, event
 from sqlalchemy.exc import DatabaseError, OperationalError
-from sqlmodel import Session
+from sqlalchemy.orm import class_mapper
+from sqlmodel import Session, select
+from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.store.schema import StoreError, bring_up_to_date
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Db = Session
 Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job"]
+
+
+@cache
+def _by_primary_key(table: type[T]) -> SelectOfScalar[T]:
+    return select(table).where(
+        *(column == bindparam(f"k{n}") for n, column in enumerate(class_mapper(table).primary_key))
+    )
+
+
+class Db(Session):
+    """Building a statement costs more than running it, so those of every turn are built once, with `bindparam`."""
+
+    def get(self, entity: type[T], ident: Any, **options: Any) -> T | None:  # type: ignore[override]
+        if options:
+            return super().get(entity, ident, **options)
+        key = ident if isinstance(ident, tuple) else (ident,)
+        known = self.identity_map.get((entity, key, None))
+        if known is not None and known not in self.deleted:
+            return cast(T, known)
+        return self.exec(_by_primary_key(entity), params={f"k{n}": part for n, part in enumerate(key)}).first()
+
+    def get_one(self, entity: type[T], ident: Any) -> T:  # type: ignore[override]
+        if (row := self.get(entity, ident)) is None:
+            raise LookupError(f"no {entity.__name__} {ident!r}")
+        return row
+
+    def all(self, query: SelectOfScalar[T], /, **values: Any) -> Sequence[T]:
+        return self.exec(query, params=values).all()
+
+    def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
+        return self.exec(query, params=values).first()
+
+    def run(self, statement: Executable, /, **values: Any) -> CursorResult[Any]:
+        """Past the ORM: it sees no change that has not been flushed, and loaded rows don't see its changes."""
+        return self.connection().execute(statement, values)
 
 
 def hint(db: Db, topic: Topic, subject: Hashable) -> None:
@@ -47,7 +84,7 @@ class Store:
     @contextmanager
     def transaction(self, *, write: bool = True) -> Iterator[Db]:
         """Blocks: for the command line. The gateway uses `read` and `write`."""
-        with Session(self._engine, expire_on_commit=False) as db, db.begin():
+        with Db(self._engine, expire_on_commit=False) as db, db.begin():
             # Taking the write lock first lets another process wait its turn instead of failing halfway.
             db.connection().exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             yield db

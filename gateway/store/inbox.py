@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from sqlalchemy import bindparam, event, literal
 from sqlmodel import and_, col, or_, select
 
 from channels.types import Address
@@ -14,6 +15,12 @@ from gateway.store.places import at
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
 
 _OPEN = ("pending", "claimed", "taken")
+_IS_OPEN = col(InboxRow.state).in_([literal(state) for state in _OPEN])
+_OPEN_ROWS = select(InboxRow).where(_IS_OPEN, InboxRow.session_key == bindparam("key")).order_by(col(InboxRow.id))
+_WITH_WORK = select(InboxRow.session_key).where(_IS_OPEN).order_by(col(InboxRow.id))
+_IS_LIVE = col(RunRow.state).in_([literal("running"), literal("parked")])
+_LIVE_RUN = select(RunRow).where(_IS_LIVE, RunRow.session_key == bindparam("key"))
+_WAITS = select(WaitRow).where(WaitRow.run_id == bindparam("run"))
 
 
 def open_session(db: Db, key: str, *, agent_id: str, kind: str, audience: str) -> SessionRow:
@@ -51,6 +58,7 @@ def descendants(db: Db, key: str) -> list[str]:
 
 def add(db: Db, row: InboxRow) -> None:
     db.add(row)
+    db.info.pop("open rows", None)
     hint(db, "session", row.session_key)
 
 
@@ -63,17 +71,25 @@ def by_source(db: Db, source_id: str) -> InboxRow | None:
 
 
 def in_state(db: Db, session_key: str, *states: str) -> Sequence[InboxRow]:
-    query = select(InboxRow).where(col(InboxRow.state).in_(states), InboxRow.session_key == session_key)
-    return db.exec(query.order_by(col(InboxRow.id))).all()
+    """Of the states short of done. A transaction asks many times, and reads them once."""
+    known = db.info.setdefault("open rows", {})
+    if session_key not in known:
+        known[session_key] = db.all(_OPEN_ROWS, key=session_key)
+    return [row for row in known[session_key] if row.state in states]
+
+
+@event.listens_for(Db, "after_soft_rollback")
+def _forget_open_rows(db: Db, _transaction: object) -> None:
+    db.info.pop("open rows", None)
 
 
 def live_run(db: Db, session_key: str) -> RunRow | None:
-    live = col(RunRow.state).in_(("running", "parked"))
-    return db.exec(select(RunRow).where(live, RunRow.session_key == session_key)).first()
+    """A live run always has rows of its own."""
+    return db.first(_LIVE_RUN, key=session_key) if in_state(db, session_key, "claimed", "taken") else None
 
 
 def waits_of(db: Db, run: RunRow) -> Sequence[WaitRow]:
-    return db.exec(select(WaitRow).where(WaitRow.run_id == run.id)).all()
+    return db.all(_WAITS, run=run.id)
 
 
 def wake(db: Db, run: RunRow) -> None:
@@ -97,21 +113,23 @@ def state_of(db: Db, session_key: str) -> str:
 
 def sessions_with_work(db: Db, channel: str | None = None, chat: str | None = None) -> list[str]:
     """Sessions with a live run or rows that wait, oldest work first."""
-    query = select(InboxRow.session_key).where(col(InboxRow.state).in_(_OPEN))
+    query = _WITH_WORK
     if channel is not None:
         query = query.where(InboxRow.channel == channel)
     if chat is not None:
         query = query.where(InboxRow.chat == chat)
-    return list(dict.fromkeys(db.exec(query.order_by(col(InboxRow.id)))))
+    return list(dict.fromkeys(db.exec(query)))
 
 
 def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
     """Those with work, short of runs that are parked and have nothing new to look at."""
+    if not (with_work := sessions_with_work(db, channel)):
+        return []
     asleep = and_(RunRow.state == "parked", or_(col(RunRow.wake_at).is_(None), col(RunRow.wake_at) > now()))
     parked = set(db.exec(select(RunRow.session_key).where(asleep)))
     if parked:
         parked -= set(db.exec(select(InboxRow.session_key).where(InboxRow.state == "pending")))
-    return [key for key in sessions_with_work(db, channel) if key not in parked]
+    return [key for key in with_work if key not in parked]
 
 
 def trigger_is_busy(db: Db, trigger_id: str) -> bool:

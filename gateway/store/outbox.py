@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from sqlalchemy import bindparam
 from sqlmodel import col, func, select, update
 
 from channels.types import Address, Button, File
@@ -15,8 +16,24 @@ TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
 
 
+_BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
+_IN_CHAT = (
+    OutboxRow.state == "pending",
+    OutboxRow.channel == bindparam("channel"),
+    OutboxRow.chat == bindparam("chat"),
+)
+_NEXT_IN_CHAT = select(OutboxRow).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(1)
+_CHATS_DUE = (
+    select(OutboxRow.channel, OutboxRow.chat)
+    .where(OutboxRow.state == "pending")
+    .group_by(col(OutboxRow.channel), col(OutboxRow.chat))
+    .having(func.max(OutboxRow.due_at) <= bindparam("now"))
+)
+_CHANGE = update(OutboxRow).where(col(OutboxRow.id) == bindparam("row_id"))
+
+
 def by_delivery_id(db: Db, delivery_id: str) -> OutboxRow | None:
-    return db.exec(select(OutboxRow).where(OutboxRow.delivery_id == delivery_id)).first()
+    return db.first(_BY_DELIVERY_ID, id=delivery_id)
 
 
 def post(
@@ -53,14 +70,11 @@ def readdress(db: Db, channel: str, old: str, new: str) -> None:
 
 
 def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:
-    query = select(OutboxRow).where(OutboxRow.state == "pending", OutboxRow.channel == channel, OutboxRow.chat == chat)
-    return db.exec(query.order_by(col(OutboxRow.id)).limit(1)).first()
+    return db.first(_NEXT_IN_CHAT, channel=channel, chat=chat)
 
 
 def chats_due(db: Db) -> list[tuple[str, str]]:
-    query = select(OutboxRow.channel, OutboxRow.chat).where(OutboxRow.state == "pending")
-    query = query.group_by(col(OutboxRow.channel), col(OutboxRow.chat)).having(func.max(OutboxRow.due_at) <= now())
-    return [(channel, chat) for channel, chat in db.exec(query)]
+    return [(channel, chat) for channel, chat in db.run(_CHATS_DUE, now=now())]
 
 
 def count_pending(db: Db) -> int:
@@ -68,7 +82,7 @@ def count_pending(db: Db) -> int:
 
 
 def change(db: Db, /, row_id: int | None, **values: Any) -> None:
-    db.exec(update(OutboxRow).where(col(OutboxRow.id) == row_id).values(**values))
+    db.run(_CHANGE, row_id=row_id, **values)
 
 
 def has_spoken_at(db: Db, address: Address) -> bool:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sqlalchemy import String
+from sqlalchemy import String, bindparam
 from sqlmodel import Field, SQLModel, col, select
 
 from gateway.agent import tokens
@@ -28,6 +28,11 @@ class PinRow(SQLModel, table=True):
     role: Role = Field(sa_type=String)
 
 
+_OF_SESSIONS = (
+    select(PinRow).where(col(PinRow.session_key).in_(bindparam("keys", expanding=True))).order_by(col(PinRow.id))
+)
+
+
 def group_key(session_key: str) -> str:
     """The key of the group that a thread is in. Any other key stays as it is."""
     return _THREAD_PART.sub("", session_key)
@@ -36,10 +41,9 @@ def group_key(session_key: str) -> str:
 def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequence[PinRow]:
     """Its own, its ancestors', its group's and, for a job, its chat's."""
     keys = [session.key, chat_key or "", *(each.key for each in inbox.lineage(db, session.parent_key))]
-    query = select(PinRow).where(col(PinRow.session_key).in_({*keys, *map(group_key, keys)}))
     # A private thread's readers can all read its group.
     readable = (session.audience, group_key(session.audience))
-    return db.exec(query.where(col(PinRow.audience).in_(readable)).order_by(col(PinRow.id))).all()
+    return [pin for pin in db.all(_OF_SESSIONS, keys=list({*keys, *map(group_key, keys)})) if pin.audience in readable]
 
 
 def add(db: Db, session: SessionRow, asker: Envelope, text: str) -> str | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal
 
-from sqlalchemy import Index, String
+from sqlalchemy import Index, String, bindparam, false
 from sqlmodel import Field, col, select
 
 from gateway.agent.entries import Outcome
@@ -79,6 +79,10 @@ class TaskRow(Handed, table=True):
         return self.outcome in ("ok", "silent")
 
 
+_IS_UNDELIVERED = (TaskRow.session_key == bindparam("key"), col(TaskRow.delivered) == false())
+_UNDELIVERED = select(TaskRow).where(*_IS_UNDELIVERED).order_by(col(TaskRow.number))
+
+
 def where(db: Db, *conditions: Any) -> Sequence[TaskRow]:
     return db.exec(select(TaskRow).where(*conditions).order_by(col(TaskRow.number))).all()
 
@@ -92,7 +96,7 @@ def by_ids(db: Db, ids: Sequence[str]) -> Sequence[TaskRow]:
 
 
 def undelivered(db: Db, parent_key: str) -> Sequence[TaskRow]:
-    return where(db, TaskRow.session_key == parent_key, col(TaskRow.delivered).is_(False))
+    return db.all(_UNDELIVERED, key=parent_key)
 
 
 def unfinished(db: Db, *conditions: Any) -> Sequence[TaskRow]:

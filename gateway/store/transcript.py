@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from sqlalchemy import bindparam, insert
 from sqlmodel import col, func, select
 
 from gateway.agent.entries import AssistantMessage, Compaction, Entry, UserMessage
@@ -10,6 +11,17 @@ from gateway.clock import now
 from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow, SessionRow
+
+_INSERT = insert(EntryRow)
+_COLUMNS = [name for name in EntryRow.model_fields if name != "id"]
+_HERE = EntryRow.session_id == bindparam("session_id")
+_LAST_COMPACTION = (
+    select(func.max(EntryRow.id)).where(_HERE, EntryRow.kind == "compaction").correlate(None).scalar_subquery()
+)
+_IN_VIEW = (_HERE, col(EntryRow.id) >= func.coalesce(_LAST_COMPACTION, 0))
+_VIEW_ROWS = select(EntryRow).where(*_IN_VIEW).order_by(col(EntryRow.id))
+_VIEW = select(col(EntryRow.entry)).where(*_IN_VIEW).order_by(col(EntryRow.id))
+_OF_RUN = select(col(EntryRow.entry)).where(EntryRow.run_id == bindparam("run")).order_by(col(EntryRow.id))
 
 
 class SessionLost(Exception):
@@ -34,10 +46,9 @@ def new_row(session: SessionRow, run_id: str | None, entry: Entry) -> EntryRow:
 
 
 def append_rows(db: Db, session: SessionRow, rows: Sequence[EntryRow]) -> None:
-    db.add_all(rows)
     session.updated_at = now()
-    db.flush()
     for row in rows:
+        [row.id] = db.run(_INSERT, **{name: getattr(row, name) for name in _COLUMNS}).inserted_primary_key or ()
         entry = row.entry
         if isinstance(entry, AssistantMessage):
             session.context_tokens = entry.usage.input_tokens + entry.usage.output_tokens
@@ -61,13 +72,11 @@ def _first_kept(db: Db, row: EntryRow, compaction: Compaction) -> int:
 
 def conversation(db: Db, session: SessionRow) -> list[Entry]:
     """The entries since /new, from the latest compaction on."""
-    return [row.entry for row in conversation_rows(db, session)]
+    return list(db.run(_VIEW, session_id=session.session_id).scalars())
 
 
 def conversation_rows(db: Db, session: SessionRow) -> Sequence[EntryRow]:
-    here = EntryRow.session_id == session.session_id
-    start = db.exec(select(func.max(EntryRow.id)).where(here, EntryRow.kind == "compaction")).one()
-    return db.exec(select(EntryRow).where(here, col(EntryRow.id) >= (start or 0)).order_by(col(EntryRow.id))).all()
+    return db.all(_VIEW_ROWS, session_id=session.session_id)
 
 
 def latest(db: Db, session: SessionRow, kinds: Sequence[str], limit: int) -> list[EntryRow]:
@@ -78,7 +87,7 @@ def latest(db: Db, session: SessionRow, kinds: Sequence[str], limit: int) -> lis
 
 
 def of_run(db: Db, run_id: str) -> list[Entry]:
-    return list(db.exec(select(col(EntryRow.entry)).where(EntryRow.run_id == run_id).order_by(col(EntryRow.id))))
+    return list(db.run(_OF_RUN, run=run_id).scalars())
 
 
 def everything(db: Db, session_key: str) -> Iterator[EntryRow]:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
+from sqlalchemy import bindparam, insert
 from sqlmodel import col, func, select, update
 
 from gateway.store.database import Db
@@ -45,16 +46,28 @@ def spend(db: Db, *conditions: Any) -> Spend:
     return Spend(*db.exec(select(*_totals()).select_from(CallRow).where(*conditions)).one())
 
 
-def committed(db: Db, *conditions: Any) -> tuple[int, float]:
-    """The tokens and money that are spent or set aside."""
-    tokens = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
-    money = func.sum(func.coalesce(CallRow.cost, 0.0) + CallRow.held_cost)
-    spent = db.exec(select(tokens, money).where(*conditions)).one()
-    return spent[0] or 0, spent[1] or 0.0
+_TOKENS = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
+_OF_TRIGGER = select(_TOKENS).where(CallRow.trigger_id == bindparam("trigger"))
+_INSERT = insert(CallRow)
+_CHANGE = update(CallRow).where(col(CallRow.id) == bindparam("call_id"))
+
+
+def tokens_committed(db: Db, trigger_id: str, agent_id: str | None = None) -> int:
+    """Spent or set aside."""
+    query = _OF_TRIGGER.where(CallRow.agent_id == agent_id) if agent_id else _OF_TRIGGER
+    return db.run(query, trigger=trigger_id).scalar() or 0
+
+
+def money_committed(db: Db, *conditions: Any) -> float:
+    return db.exec(select(func.sum(func.coalesce(CallRow.cost, 0.0) + CallRow.held_cost)).where(*conditions)).one() or 0
+
+
+def add(db: Db, call: CallRow) -> None:
+    [call.id] = db.run(_INSERT, **call.model_dump(exclude={"id"})).inserted_primary_key or ()
 
 
 def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
-    db.exec(update(CallRow).where(col(CallRow.id) == call_id).values(held_tokens=0, held_cost=0, **values))
+    db.run(_CHANGE, call_id=call_id, held_tokens=0, held_cost=0, **values)
 
 
 def release(db: Db, run_id: str) -> None:

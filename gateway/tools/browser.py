@@ -3,6 +3,7 @@
 import asyncio
 import base64
 import hashlib
+from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Literal
@@ -13,6 +14,7 @@ from gateway.tools.files import save
 from gateway.tools.tool import Output, ToolContext, ToolError, tool
 
 
+@cache
 def is_installed() -> bool:
     """Whether Playwright is. Chromium is looked for on first use."""
     return find_spec("playwright") is not None

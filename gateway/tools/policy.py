@@ -1,8 +1,9 @@
 """Who may call which tool. Pure functions."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Literal
 
 from gateway.config import ToolSettings
@@ -46,8 +47,13 @@ def without_narrowing(layer: ToolSettings) -> ToolSettings:
     return ToolSettings(ask=layer.ask, owner_only=layer.owner_only)
 
 
-def _covers(patterns: Iterable[str], tool: Tool) -> bool:
+def _covers(patterns: tuple[str, ...], tool: Tool) -> bool:
+    return _matches(patterns, tool.name, tool.group)
+
+
+@lru_cache(maxsize=4096)
+def _matches(patterns: tuple[str, ...], name: str, group: str) -> bool:
     return any(
-        fnmatchcase(f"group:{tool.group}" if pattern.startswith("group:") else tool.name.lower(), pattern)
+        fnmatchcase(f"group:{group}" if pattern.startswith("group:") else name.lower(), pattern)
         for pattern in map(str.lower, patterns)
     )

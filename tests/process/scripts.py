@@ -29,12 +29,15 @@ def hold_until(event, reply):
 
 async def ask(baton, platform, place, person, text, **how):
     """Write a message, wait until the gateway has nothing left to do, and return what the bot has added there."""
-    before, [(arrivals,)] = len(platform.messages(place)), baton.query("select count(*) from arrival")
+    # The root of a thread that was made just before may still be on its way.
+    is_addressed = text.startswith("/") or how.get("mention")
+    count = "select count(*) from arrival" + (" where fate != 'overheard'" if is_addressed else "")
+    before, arrivals = len(platform.messages(place)), baton.query(count)
     if text.startswith("/"):
         await platform.command(place, person, *text[1:].split(" ", 1))
     else:
         await platform.say(place, person, text, **how)
-    await baton.arrived(arrivals + 1)
+    await eventually(lambda: baton.query(count) > arrivals, what="its arrival")
     await baton.settled()
     return "\n".join(platform.texts(place)[before:])
 

@@ -81,4 +81,4 @@ async def test_a_binding_can_turn_off_the_mention_and_a_damaged_file_gets_a_plai
     assert model.requests == []
     assert await ask(gateway, telegram, group, ada, "no mention") == "echo: no mention"
     assert "echo: see this" in await ask(gateway, telegram, group, ada, "see this", attach=("scan.pdf", b"%PDF-1.4\0"))
-    assert "scan.pdf" in model.requests[-1].last_user
+    assert "the PDF is damaged" in model.requests[-1].last_user
