@@ -1,7 +1,14 @@
 """The log, with secrets taken out of messages and tracebacks alike."""
 
+import json
 import logging
 from collections.abc import Callable
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+current_run: ContextVar[tuple[str, str, str] | None] = ContextVar("current_run", default=None)
+"""The run's id, its session's key and its session's id. Where it is not set, pass them as `extra`."""
+_IDS = ("run_id", "session_key", "session_id")
 
 
 class _RedactingFormatter(logging.Formatter):
@@ -13,8 +20,24 @@ class _RedactingFormatter(logging.Formatter):
         return self._redact(super().format(record))
 
 
-def start_logging(handler: logging.Handler, redact: Callable[[str], str]) -> None:
-    handler.setFormatter(_RedactingFormatter(redact))
+class JsonFormatter(_RedactingFormatter):
+    def format(self, record: logging.LogRecord) -> str:
+        # Never a mix: one run may log about another.
+        given = {name: getattr(record, name) for name in _IDS if hasattr(record, name)}
+        fields = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "logger": record.name,
+            "message": record.getMessage(),
+            **(given or dict(zip(_IDS, current_run.get() or (), strict=False))),
+            "exception": self.formatException(record.exc_info) if record.exc_info else None,
+        }
+        # Before escaping, which would hide a secret that holds a quote.
+        return json.dumps({name: self._redact(str(value)) for name, value in fields.items() if value is not None})
+
+
+def start_logging(handler: logging.Handler, redact: Callable[[str], str], as_json: bool = False) -> None:
+    handler.setFormatter(JsonFormatter(redact) if as_json else _RedactingFormatter(redact))
     # Below WARNING, the SDKs log URLs with tokens in them, and people's messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)

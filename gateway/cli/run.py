@@ -7,7 +7,8 @@ import signal
 import sys
 import threading
 from contextlib import closing
-from typing import TYPE_CHECKING
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -24,15 +25,26 @@ log = logging.getLogger(__name__)
 _EXIT_WITHIN = 9
 
 
-def log_to_file(config: Config, redact: Redactor) -> None:
+class LogFormat(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None:
     """For when the terminal is taken up by a chat."""
     from logging.handlers import RotatingFileHandler
 
     handler = RotatingFileHandler(config.state_dir / "chat.log", maxBytes=2**20, backupCount=1, encoding="utf-8")
-    start_logging(handler, redact)
+    start_logging(handler, redact, as_json)
 
 
-def run(ctx: typer.Context, config_path: ConfigOption = None) -> None:
+def run(
+    ctx: typer.Context,
+    config_path: ConfigOption = None,
+    log_format: Annotated[
+        LogFormat, typer.Option(envvar="BATON_LOG_FORMAT", help="json is one object a line.")
+    ] = LogFormat.text,
+) -> None:
     """Start the gateway."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is something to wind down
     from gateway import locks
@@ -48,10 +60,10 @@ def run(ctx: typer.Context, config_path: ConfigOption = None) -> None:
         if not all(held):
             fail(f"Baton is already running on {config.state_dir}. Stop it first, or talk to it with `baton chat`.")
         if in_terminal:
-            log_to_file(config, redact)
+            log_to_file(config, redact, log_format is LogFormat.json)
             typer.echo(f"No bot token is set in {config.env_path}, so this is the terminal chat.")
         else:
-            start_logging(logging.StreamHandler(), redact)
+            start_logging(logging.StreamHandler(), redact, log_format is LogFormat.json)
             log.info("Starting with agents %s and bots %s", ", ".join(config.agent_by_id), ", ".join(bots) or "(none)")
             if not bots:
                 log.warning("No bot token is set. Add one to %s, or use `baton chat`.", config.env_path)

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from gateway.config.values import PLATFORMS, TERMINAL, Id, IdOrTeam, Platform, Section, Url, one_of
+from gateway.config.values import TERMINAL, Id, IdOrTeam, Platform, Section, Url, checked_platform, is_platform, one_of
 
 DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 GroupPolicy = Literal["allowlist", "open", "disabled"]
@@ -18,8 +18,15 @@ PeerKind = Annotated[
 TOKEN_FIELDS = {"telegram": ("token",), "slack": ("bot_token", "app_token"), "discord": ("token",)}
 
 
+def token_fields(platform: str) -> tuple[str, ...]:
+    """A plug-in's channel takes `token`."""
+    return TOKEN_FIELDS.get(platform, ("token",)) if is_platform(platform) else ()
+
+
 class ChannelSettings(Section):
-    type: Annotated[Platform, one_of("type", PLATFORMS)] = Field(description="The platform. Unset, the name.")
+    type: Annotated[Platform | str, BeforeValidator(checked_platform)] = Field(
+        description="The platform. Unset, the name."
+    )
     token: str = Field(default="", repr=False, description="A Telegram or Discord bot's token.")
     bot_token: str = Field(default="", repr=False, description="Slack's xoxb- token.")
     app_token: str = Field(default="", repr=False, description="Slack's xapp- token, for Socket Mode.")
@@ -45,7 +52,7 @@ class ChannelSettings(Section):
 
     @property
     def enabled(self) -> bool:
-        return all(getattr(self, field) for field in TOKEN_FIELDS[self.type])
+        return all(getattr(self, field) for field in token_fields(self.type))
 
 
 class Peer(Section):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 
 from pydantic.alias_generators import to_camel
 
-from gateway.config.chats import TOKEN_FIELDS
+from gateway.config.chats import token_fields
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.shaping import Data
 from gateway.config.values import TERMINAL
@@ -43,7 +43,7 @@ def doubts(data: Data) -> Findings:
     if data.get("hooks") and data.get("web", {}).get("enabled", "true").lower() not in _TRUE:
         yield ("web", "enabled"), "this is off, so the hooks are not served"
     for name, channel in data.get("channels", {}).items():
-        fields = TOKEN_FIELDS.get(channel["type"].lower(), ())
+        fields = token_fields(channel["type"].lower())
         missing = [field for field in fields if not channel.get(field)]
         if 0 < len(missing) < len(fields):
             yield ("channels", name, missing[0]), "this is empty, so the channel is off; Slack needs both tokens"
@@ -67,9 +67,9 @@ def _channels(channels: Data) -> Findings:
     users: dict[tuple[str, str | None], str] = {}
     for name, channel in channels.items():
         platform = channel["type"].lower()
-        wanted = TOKEN_FIELDS.get(platform)
+        wanted = token_fields(platform)
         for field in ("token", "bot_token", "app_token"):
-            if wanted is None or not channel.get(field):
+            if not wanted or not channel.get(field):
                 continue
             if field not in wanted:
                 yield ("channels", name, field), f"a {platform} channel takes {' and '.join(map(to_camel, wanted))}"

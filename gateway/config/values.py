@@ -3,13 +3,17 @@
 import re
 import unicodedata
 from collections.abc import Mapping
-from typing import Annotated, ClassVar, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, get_args
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
+from gateway import plugins
 from gateway.config.problems import nearest, quoted, unknown
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint
 
 Platform = Literal["telegram", "slack", "discord"]
 PLATFORMS: tuple[str, ...] = get_args(Platform)
@@ -44,6 +48,25 @@ def one_of(what: str, choices: tuple[str, ...], synonyms: Mapping[str, str] | No
         return word
 
     return BeforeValidator(check)
+
+
+def plugin_tools() -> dict[str, "EntryPoint"]:
+    return plugins.offered(plugins.TOOLS, TOOL_NAMES)
+
+
+def plugin_channels() -> dict[str, "EntryPoint"]:
+    return plugins.offered(plugins.CHANNELS, (*PLATFORMS, *_RESERVED, "hook"))
+
+
+def is_platform(name: str) -> bool:
+    """Plug-ins are looked for only when a name is not built in."""
+    return name in PLATFORMS or name in plugin_channels()
+
+
+def checked_platform(value: object, what: str = "type") -> str:
+    if not is_platform(str(value).lower()):
+        raise ValueError(unknown(what, str(value), (*PLATFORMS, *plugin_channels())))
+    return str(value).lower()
 
 
 def _name(value: str) -> str:
@@ -88,13 +111,13 @@ def _id_or_team(value: str) -> str:
 
 def _person(value: str) -> str:
     platform, colon, user = value.partition(":")
-    if not colon or not user.strip() or not platform.replace("-", "").replace("_", "").isalpha():
+    is_word = platform.replace("-", "").replace("_", "").isalpha()
+    if not colon or not user.strip() or not (is_word or is_platform(platform.lower())):
         raise ValueError("write this as <platform>:<user id>, such as telegram:111")
-    if platform.lower() not in PLATFORMS:
-        raise ValueError(unknown("platform", platform, PLATFORMS))
+    platform = checked_platform(platform, "platform")
     if user.startswith("role:"):
         raise ValueError("a role is valid only in admins, as discord:role:<id>")
-    return f"{platform.lower()}:{checked_id(user.strip())}"
+    return f"{platform}:{checked_id(user.strip())}"
 
 
 def _person_or_role(value: str) -> str:
@@ -129,8 +152,8 @@ def _tool(value: str) -> str:
         raise ValueError("a tool's name has no spaces or commas; write several as a list, [a, b]")
     if "__" in value and (odd := re.search(r"[^\w*?\[\]!-]", value, re.ASCII)):
         raise ValueError(f"in a connector's tool name, {odd[0]!r} becomes '_'; write it so, or it would match nothing")
-    if not (is_glob or "__" in value or value.lower() in TOOL_NAMES + TOOL_GROUPS):
-        raise ValueError(unknown("tool", value, TOOL_NAMES + TOOL_GROUPS))
+    if not (is_glob or "__" in value or value.lower() in TOOL_NAMES + TOOL_GROUPS or value.lower() in plugin_tools()):
+        raise ValueError(unknown("tool", value, (*TOOL_NAMES, *plugin_tools(), *TOOL_GROUPS)))
     return value
 
 

@@ -1,6 +1,12 @@
 """Every tool there is, in the order that models see them."""
 
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+
+from gateway import plugins
 from gateway.config import ToolSettings
+from gateway.config.values import plugin_channels, plugin_tools
 from gateway.routing import Role
 from gateway.tools import (
     browser,
@@ -19,6 +25,24 @@ from gateway.tools import (
 from gateway.tools.policy import decide
 from gateway.tools.tool import Tool
 
+log = logging.getLogger(__name__)
+
+
+def _from_plugins() -> Iterator[Tool]:
+    plugins.report_skipped(plugins.CHANNELS, plugin_channels())
+    plugins.report_skipped(plugins.TOOLS, plugin_tools())
+    for name, point in plugin_tools().items():
+        try:
+            if not isinstance(found := plugins.load(point), Tool):
+                raise plugins.BrokenPlugin(f"{point.value} is not a function under @tool")
+            found = replace(found, name=name)
+            _ = found.schema  # a signature that has none would otherwise fail every run
+        except Exception as error:
+            log.error("The plug-in %s is skipped: %s", name, error)
+        else:
+            yield found
+
+
 TOOLS: dict[str, Tool] = {
     tool.name: tool
     for tool in (
@@ -28,6 +52,7 @@ TOOLS: dict[str, Tool] = {
         *(memory.memory_write, memory.memory_search, memory.pin, handoff.handoff),
         *(children.sessions_spawn, children.agent_spawn, children.session_manage, children.agents_list),
         *(sessions.sessions_send, sessions.sessions_list, sessions.sessions_history, sessions.session_status),
+        *_from_plugins(),
     )
 }
 

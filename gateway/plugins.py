@@ -1,0 +1,52 @@
+"""Tools and channels that other packages offer through entry points. Their names are known without importing them."""
+
+import logging
+import re
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoint, EntryPoints
+
+log = logging.getLogger(__name__)
+
+TOOLS, CHANNELS = "baton.tools", "baton.channels"
+# What every provider takes for a tool's name. `__` marks a connector's tools.
+_NAME = re.compile(r"(?!.*__)[a-z][a-z0-9_-]{0,63}")
+
+
+class BrokenPlugin(Exception):
+    pass
+
+
+@cache
+def _installed(group: str) -> "EntryPoints":
+    from importlib.metadata import EntryPoints, entry_points
+
+    try:
+        return entry_points(group=group)
+    except Exception as error:  # any package's damaged metadata
+        log.error("No plug-in is loaded, because the installed entry points can't be read: %r", error)
+        return EntryPoints()
+
+
+@cache
+def offered(group: str, built_in: tuple[str, ...]) -> dict[str, "EntryPoint"]:
+    points = sorted(_installed(group), key=lambda point: (point.name, point.value))
+    return {point.name: point for point in points if point.name not in built_in and _NAME.fullmatch(point.name)}
+
+
+def report_skipped(group: str, usable: dict[str, "EntryPoint"]) -> None:
+    """Not part of `offered`, which the config needs before there is a log."""
+    for point in _installed(group):
+        if not _NAME.fullmatch(point.name):
+            log.error("The plug-in %s is skipped: a name is lower-case letters, digits, '-' and single '_'", point.name)
+        elif point not in usable.values():
+            log.error("The plug-in %s (%s) is skipped: its name is taken", point.name, point.value)
+
+
+def load(point: "EntryPoint") -> Any:
+    try:
+        return point.load()
+    except (Exception, SystemExit) as error:
+        raise BrokenPlugin(f"{point.value} can't be imported: {error!r}") from error
