@@ -14,11 +14,14 @@ from channels.discord.rest import BAD_TOKEN, Api, Payload
 from channels.errors import ChannelDown
 
 _INTENTS = discord.Intents(guilds=True, guild_messages=True, dm_messages=True, message_content=True)
+NO_INTENT = (
+    "Discord refused the Message Content intent. Turn on Message Content Intent on the Bot page of "
+    "https://discord.com/developers/applications."
+)
 _ADVICE = {
     4004: BAD_TOKEN,
     4011: "The bot is in more servers than one connection may serve (2,500), and Baton does not shard.",
-    4014: "Discord refused the Message Content intent. Turn on Message Content Intent on the Bot page of "
-    "https://discord.com/developers/applications.",
+    4014: NO_INTENT,
 }
 _RESUME_PAUSES = (0, 1, 2, 4)
 

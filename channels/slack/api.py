@@ -47,7 +47,7 @@ BAD_TOKEN = {
 _PASSING = {"fatal_error", "internal_error", "request_timeout", "service_unavailable", "team_added_to_org"}
 _TOO_FAST = {"ratelimited", "rate_limited"}
 _MESSAGE_GONE = {"message_not_found", "cant_update_message", "edit_window_closed"}
-_ADD_SCOPES = "Add what is missing under OAuth & Permissions at api.slack.com/apps, then reinstall the app."
+ADD_SCOPES = "Add what is missing under OAuth & Permissions at api.slack.com/apps, then reinstall the app."
 _BOT_TOKEN_ADVICE = "Set botToken to the Bot User OAuth Token (xoxb-…) under OAuth & Permissions at api.slack.com/apps."
 
 
@@ -70,7 +70,7 @@ class Failure(Exception):
 
     def as_channel_down(self) -> ChannelDown:
         if self.code == "missing_scope":
-            return ChannelDown(f"The Slack app lacks these scopes: {self.needed}. {_ADD_SCOPES}", needs_owner=True)
+            return ChannelDown(f"The Slack app lacks these scopes: {self.needed}. {ADD_SCOPES}", needs_owner=True)
         if self.code in BAD_TOKEN:
             return ChannelDown(f"Slack refused the bot token ({self}). {_BOT_TOKEN_ADVICE}", needs_owner=True)
         return ChannelDown(f"Slack is not available ({self}).")
@@ -138,7 +138,8 @@ class Api:
             self.client.proxy = None  # The SDK ignores NO_PROXY.
         self.on_bad_token: Callable[[ChannelDown], None] | None = None
         self._identity: Identity | None = None
-        self._warned: set[str] = set()
+        self.lacking: set[str] = set()
+        """The optional scopes that are known to be missing."""
 
     async def call(self, method: str, **arguments: Any) -> Json:
         """Call the SDK's method of this name. Raises only `Failure`."""
@@ -183,6 +184,6 @@ class Api:
             ) from None
 
     def _warn_once(self, scope: str) -> None:
-        if scope not in self._warned:
-            self._warned.add(scope)
-            log.warning("%s: without the scope %s, %s. %s", self.name, scope, OPTIONAL_SCOPES[scope], _ADD_SCOPES)
+        if scope not in self.lacking:
+            self.lacking.add(scope)
+            log.warning("%s: without the scope %s, %s. %s", self.name, scope, OPTIONAL_SCOPES[scope], ADD_SCOPES)

@@ -2,7 +2,9 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import Any
 
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
@@ -125,10 +127,16 @@ class Connection:
                     self._api.name,
                     frame["num_connections"],
                 )
+                self._spawn(self._note_rival())
         elif frame.get("type") == "disconnect":
             self.end(_disconnection(frame.get("reason")))
         elif "envelope_id" in frame:
             self._spawn(self._on_envelope(frame))
+
+    async def _note_rival(self) -> None:
+        """For `baton doctor`, and not worth the connection if it fails."""
+        with suppress(Exception):
+            await self._host.save_state({"rival_seen_at": str(time.time())})
 
     async def _on_envelope(self, envelope: Json) -> None:
         ack = {"envelope_id": envelope["envelope_id"]}

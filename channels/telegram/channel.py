@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from telegram import Bot, User
 from telegram.constants import BotCommandLimit, ChatAction, FileSizeLimit
-from telegram.error import TelegramError
+from telegram.error import Conflict, TelegramError
 
 from channels.download import file_id_of
 from channels.errors import ChannelDown, MessageGone, Refused, SendFailed
@@ -60,6 +60,9 @@ class TelegramChannel:
         except Exception as error:
             down = error if isinstance(error, ChannelDown) else self._api.channel_down(error)
             self._down_because = str(down)
+            if isinstance(error, Conflict) and not down.needs_owner:
+                with suppress(Exception):  # It is only for `baton doctor`.
+                    await host.save_state({"rival_seen_at": str(time.time())})
             raise down from None
         finally:
             self._polled_at = None

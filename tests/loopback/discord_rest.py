@@ -47,6 +47,8 @@ class RestApi:
         self.windows = {}  # (method, channel) -> [when it ends, requests in it]
         self.fail_history_with = None
         self.identifies_left = 1000
+        self.is_invited = True
+        self.interactions_url = None
 
     def app(self):
         app = web.Application(middlewares=[self._guard])
@@ -54,6 +56,8 @@ class RestApi:
         app.add_routes(
             [
                 web.get("/users/@me", self._me),
+                web.get("/users/@me/guilds", self._guilds),
+                web.get("/oauth2/applications/@me", self._application),
                 web.post("/users/@me/channels", self._open_dm),
                 web.get("/gateway/bot", self._gateway),
                 web.get("/applications/{app}/commands", self._commands),
@@ -148,6 +152,13 @@ class RestApi:
         shown.formatted = bool(MARKUP.search(shown.text))
         shown.buttons = {button["label"]: button["custom_id"] for button in buttons_of(message)}
         shown.pings += pings(body)
+
+    async def _guilds(self, request):
+        return [{"id": self.discord.guild, "name": "Team"}] * self.is_invited
+
+    async def _application(self, request):
+        bot, flags = self.discord.bot, self.discord.intent_approved << 19
+        return {"id": bot.id, "name": bot.name, "flags": flags, "interactions_endpoint_url": self.interactions_url}
 
     async def _me(self, request):
         return self.discord.user(self.discord.bot)

@@ -278,6 +278,10 @@ class Telegram(Platform):
     async def _api_getMe(self, form):
         return {**self.me, "can_join_groups": True, "can_read_all_group_messages": not self.privacy_mode}
 
+    async def _api_getWebhookInfo(self, form):
+        url = "https://hooks.example/secret-path" if self.webhook else ""
+        return {"url": url, "has_custom_certificate": False, "pending_update_count": len(self.updates)}
+
     async def _api_setMyCommands(self, form):
         commands = json.loads(form["commands"])
         if len(commands) > 100 or not all(

@@ -1,0 +1,1 @@
+"""What `baton init`, `baton doctor` and `baton schema` do."""

@@ -1,0 +1,127 @@
+"""baton init"""
+
+import logging
+import os
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.shared import fail
+from gateway.config import ConfigError
+from gateway.config.values import Person, Url
+from gateway.logs import start_logging
+
+if TYPE_CHECKING:
+    from gateway.checkup.draft import Draft
+
+ApiUrl = Annotated[str | None, typer.Option(help="The platform's API, if not its own.")]
+
+
+def init(
+    ctx: typer.Context,
+    model: Annotated[str | None, typer.Option(help="A litellm model name. With it, nothing is asked.")] = None,
+    api_base: Annotated[str | None, typer.Option(help="The model's server, such as a local one.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(help="Default: the provider's variable, or with --api-base $MODEL_API_KEY.")
+    ] = None,
+    telegram_token: Annotated[str, typer.Option(envvar="TELEGRAM_BOT_TOKEN")] = "",
+    slack_bot_token: Annotated[str, typer.Option(envvar="SLACK_BOT_TOKEN")] = "",
+    slack_app_token: Annotated[str, typer.Option(envvar="SLACK_APP_TOKEN")] = "",
+    discord_token: Annotated[str, typer.Option(envvar="DISCORD_BOT_TOKEN")] = "",
+    telegram_api_url: ApiUrl = None,
+    slack_api_url: ApiUrl = None,
+    discord_api_url: ApiUrl = None,
+    owner: Annotated[list[str] | None, typer.Option(help="Instead of pairing: PLATFORM:ID, once for each.")] = None,
+    daily_cap: Annotated[str, typer.Option(metavar="USD", help="The most to spend in a day.")] = "",
+    check: Annotated[bool, typer.Option(help="Try each key and token. The model gets one tiny real call.")] = True,
+    config_path: Annotated[
+        Path | None, typer.Option("--config", "-c", help="Default: $BATON_CONFIG, ./agents.yaml.")
+    ] = None,
+) -> None:
+    """Set up a model and bots, and write agents.yaml and .env. Never overwrites."""
+    path = Path(config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or "agents.yaml")
+    path = path.expanduser().absolute()
+    _refuse_to_overwrite(path)
+    from gateway.checkup.draft import Draft
+    from gateway.checkup.questions import ask_all, dollars, valid
+
+    start_logging(logging.NullHandler(), str)  # The findings say the same.
+    tokens = {
+        "TELEGRAM_BOT_TOKEN": telegram_token,
+        "SLACK_BOT_TOKEN": slack_bot_token,
+        "SLACK_APP_TOKEN": slack_app_token,
+        "DISCORD_BOT_TOKEN": discord_token,
+    }
+    urls = {"telegram": telegram_api_url, "slack": slack_api_url, "discord": discord_api_url}
+    draft = Draft(
+        path,
+        model=(model or "").strip(),
+        api_base=valid(Url, api_base) if api_base else None,
+        env={name: token.strip() for name, token in tokens.items() if token.strip()},
+        api_urls={name: valid(Url, url) if url else None for name, url in urls.items()},
+        owners=[valid(Person, each) for each in owner or ()],
+        daily_cap=dollars(daily_cap),
+    )
+    if asking := not draft.model:
+        typer.echo("Each key is tried as you give it; the model's with one tiny real call." if check else "")
+        try:
+            ask_all(draft, api_key, check)
+        except (typer.Abort, KeyboardInterrupt):
+            fail("\nStopped, and nothing was written. With --model, nothing is asked.")
+    else:
+        _take_flags(draft, api_key, check)
+    _finish(draft, pair=asking and check)
+
+
+def _refuse_to_overwrite(path: Path) -> None:
+    env, elsewhere = path.with_name(".env"), "run `baton init --config NEW_FOLDER/agents.yaml`"
+    if path.is_dir() or path == env:
+        fail(f"--config names the file to write, such as {path / 'agents.yaml' if path.is_dir() else 'agents.yaml'}.")
+    if os.path.lexists(path):
+        copy = not env.exists() and path.with_name(".env.example").exists()
+        keys = "run `install -m 600 .env.example .env` and fill in .env" if copy else f"put your keys in {env}"
+        fail(
+            f"{path} exists, and init never overwrites.\nTo use it, {keys}, then run `baton doctor` and `baton run`.\n"
+            f"To start afresh, {elsewhere}."
+        )
+    if os.path.lexists(env):
+        fail(f"{env} exists, and init never overwrites. Move it aside, or {elsewhere}.")
+
+
+def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
+    from gateway.checkup.questions import NO_PRICE, show
+
+    variable = draft.key_variable
+    draft.env[variable] = (key or os.environ.get(variable, "")).strip()
+    if ("SLACK_BOT_TOKEN" in draft.env) != ("SLACK_APP_TOKEN" in draft.env):
+        fail("Slack needs both --slack-bot-token and --slack-app-token.")
+    if draft.daily_cap is not None and not draft.has_price():
+        fail(f"Leave out --daily-cap. {NO_PRICE}")
+    if check and [error for platform in (None, *draft.platforms) for error in show(draft.check(platform))]:
+        fail("Nothing was written. Mend that, or add --no-check.")
+
+
+def _finish(draft: "Draft", pair: bool) -> None:
+    for name, value in draft.env.items():
+        if os.environ.get(name, "").strip() not in ("", value):
+            typer.echo(f"Your shell has another {name}, which wins over .env. Run `unset {name}`.")
+            del os.environ[name]
+    try:
+        config = draft.write()
+    except (OSError, ConfigError) as error:
+        fail(f"{error}\nNothing was written.")
+    typer.echo(f"\nWrote {draft.path} and {draft.env_path}.")
+    has_owner = bool(draft.owners)
+    if pair and draft.platforms and not has_owner:
+        from gateway.checkup.first_message import pair_owner
+
+        try:
+            has_owner = pair_owner(config, draft.platforms)
+        except (typer.Abort, KeyboardInterrupt):
+            typer.echo("\nStopped. The files are complete.")
+    where = "" if draft.path == Path("agents.yaml").absolute() else f" --config {shlex.quote(str(draft.path))}"
+    typer.echo(f"Start Baton with `baton run{where}`.")
+    if draft.platforms and not has_owner:
+        typer.echo(f"To pair, write to the bot and run `baton pair CODE --owner{where}` within the hour.")
