@@ -122,7 +122,7 @@ def everywhere(db: Db, config: Config, asker: Envelope, needle: str) -> None:
     for said in db.exec(select(ChatterRow).where(ChatterRow.channel == asker.channel, ChatterRow.chat == asker.chat)):
         said.text = without(said.text, needle)
     for task in tasks.where(db, TaskRow.audience == audience):
-        task.result = without(task.result, needle)
+        task.text, task.result = without(task.text, needle), without(task.result, needle)
     for session in inbox.all_sessions(db, audience=audience):
         if inbox.is_busy(db, session.key):
             envelope = asker.envelope(session_key=session.key)

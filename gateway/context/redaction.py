@@ -4,8 +4,9 @@ To stay linear, each pattern starts only at the edge of a run of characters, and
 bounded distance ahead.
 """
 
-import re
 from collections.abc import Callable, Iterator
+
+import regex as re  # before 3.11.5, Python's own gets possessive repeats wrong
 
 Span = tuple[int, int, str]
 Finder = Callable[[str], Iterator[Span]]

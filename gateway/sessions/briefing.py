@@ -8,7 +8,7 @@ from gateway.agent import tokens
 from gateway.agent.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
 from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
 from gateway.connectors import MOST_OFFERED
-from gateway.context import recall
+from gateway.context import forget, recall
 from gateway.context.keeper import live_tag
 from gateway.context.sizes import Sizes
 from gateway.sessions import attachments, runs, worlds
@@ -67,6 +67,8 @@ class Briefing:
         if unfetched := [row.id for row in rows if row.attachments]:
             raise _Unfetched(*unfetched)
         caller.run.trigger_id = run.trigger_id
+        for needle in forget.waiting(db, session.key):
+            self._memory = forget.without(self._memory or "", needle)
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
         tools = self._offer.schemas(loaded[-MOST_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)

@@ -54,5 +54,6 @@ def add(db: Db, session: SessionRow, asker: Envelope, text: str) -> str | None:
     used, size = sum(tokens.of_text(each) + 1 for each in pinned), tokens.of_text(text) + 1
     if used + size > MOST_TOKENS:
         return f"Pins may hold {MOST_TOKENS} tokens in all. {used} are used, and this has {size}."
-    db.add(PinRow(session_key=session.key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
+    key = session.parent_key if session.is_side and session.parent_key else session.key  # a side session ends
+    db.add(PinRow(session_key=key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
     return None

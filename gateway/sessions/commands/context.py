@@ -65,7 +65,7 @@ def list_pins(asked: Asked) -> str:
 def unpin(asked: Asked) -> str:
     rules, wanted = pins.in_force(asked.db, asked.session), asked.arguments.casefold()
     chosen = [rule for number, rule in enumerate(rules, 1) if wanted in (str(number), "all", rule.text.casefold())]
-    if not chosen and not wanted.isdigit():
+    if wanted and not chosen and not wanted.isdigit():
         chosen = [rule for rule in rules if wanted in rule.text.casefold()]
     if not chosen or (len(chosen) > 1 and wanted != "all"):
         return (
@@ -99,7 +99,7 @@ def show_memory(asked: Asked) -> str:
 
 
 def forget(asked: Asked) -> str | Answer:
-    db, me, text = asked.db, asked.row, " ".join(asked.arguments.split())
+    db, me, text = asked.db, asked.row, " ".join(asked.arguments.splitlines())
     request = forgotten.unconfirmed(db, me.audience, me.sender)
     if text.split()[:1] == ["confirm"] and len(text.split()) <= 2:
         if (
