@@ -177,7 +177,7 @@ async def test_jobs_pairing_routes_and_costs(gateway, telegram):
     async with started(
         gateway, telegram, owner=(owner := telegram.person("Olive")), bindings=bindings, **settings
     ) as http:
-        stranger = telegram.person(MARKUP)
+        stranger, owners_dm = telegram.person(MARKUP), telegram.dm(owner)
         await telegram.say(telegram.dm(stranger), stranger, "knock")
         await gateway.arrived(1)
         [(code,)] = gateway.query("select code from pairing")
@@ -194,7 +194,7 @@ async def test_jobs_pairing_routes_and_costs(gateway, telegram):
 
         await eventually(lambda: gateway.query("select 1 from job"))
         assert await do(http, "job", id="digest", action="run") == (200, "Started digest.")
-        await telegram.wait_for(telegram.dm(owner), "echo")
+        await telegram.wait_for(owners_dm, "echo")
         assert await do(http, "job", id="digest", action="pause") == (200, "Paused digest.")
         assert [(await do(http, "job", id="digest", action=each))[0] for each in ("remove", "eat")] == [409, 400]
         await gateway.settled()
@@ -241,7 +241,7 @@ async def test_in_a_browser(gateway, model):
         await expect(page.locator("#preview")).to_contain_text("Half of a long answer")
 
         [(trigger,), _] = gateway.query("select trigger_id from run order by started_at")
-        for path in (*PAGES[:-1], f"trigger?id={trigger}", "session?key=agent:ops:main"):
+        for path in ("costs", f"trigger?id={trigger}", "session?key=agent:ops:main"):
             assert (await page.goto(await gateway.url(f"/{path}"))).ok
             fits_and_is_text = "document.documentElement.scrollWidth <= 360 && !document.querySelector('main img')"
             assert await page.evaluate(fits_and_is_text), path

@@ -21,9 +21,13 @@ def page(db: Db, visit: Visit) -> Values:
         return {"count": count, "rows": db.exec(select(table).where(*conditions).order_by(order).limit(_SHOWN)).all()}
 
     today = CallRow.day == budgets.today(visit.config).isoformat()
+    at_work = select(TaskRow.child_key, TaskRow.agent_id, TaskRow.label).where(
+        col(TaskRow.state).in_(("held", "queued", "running")), TaskRow.kind == "spawn"
+    )
     return {
         "running": oldest(RunRow, RunRow.started_at, RunRow.state == "running"),
         "parked": oldest(RunRow, RunRow.started_at, RunRow.state == "parked"),
+        "children": {child: f"{agent}: {label}" for child, agent, label in db.exec(at_work)},
         "waits": dict(db.exec(select(WaitRow.run_id, WaitRow.kind)).all()),
         "queued": oldest(InboxRow, InboxRow.id, InboxRow.state == "pending", InboxRow.kind == "message"),
         "unstarted": oldest(TaskRow, TaskRow.number, col(TaskRow.state).in_(("held", "queued"))),

@@ -19,6 +19,10 @@ def money(amount: Spend | float | None) -> str:
     return "unknown" if amount is None else f"${amount:.4f}" if 0 < amount < 0.1 else f"${amount:,.2f}"
 
 
+def number(count: int) -> str:
+    return f"{count:,}" if count < 10**7 else f"{count / 10**6:,.1f} M"
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s"
@@ -53,5 +57,5 @@ def environment(services: Services) -> Environment:
         lstrip_blocks=True,
     )
     templates.filters |= {"money": money, "duration": duration, "share": share, "when": when, "brief": brief}
-    templates.filters |= {"number": "{:,}".format, "json": partial(json.dumps, indent=2, ensure_ascii=False)}
+    templates.filters |= {"number": number, "json": partial(json.dumps, indent=2, ensure_ascii=False)}
     return templates
