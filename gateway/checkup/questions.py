@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import typer
 from pydantic import TypeAdapter, ValidationError
@@ -27,14 +27,16 @@ _WHERE = {
 }
 
 
-def show(findings: Sequence[Finding]) -> list[Finding]:
-    """Print them all, and return the errors."""
+def errors_of(draft: Draft, platform: str | None) -> list[Finding]:
+    """Check that platform, or else the model, and print all that is found."""
+    typer.echo(f"Checking {platform or draft.model}…")
+    findings = draft.check(platform)
     for finding in findings:
         typer.echo(printable(str(finding)))
     return [finding for finding in findings if finding.level == "error"]
 
 
-def valid(kind: object, value: str) -> str:
+def valid(kind: Any, value: str) -> str:
     try:
         return str(TypeAdapter(kind).validate_python(value))
     except ValidationError as error:
@@ -128,7 +130,7 @@ def _ask_secret(draft: Draft, variable: str, value: str, platform: str | None, c
         value = draft.env[variable] = (value or typer.prompt(question, "", hide_input=True, show_default=False)).strip()
         if not check or not (value or variable == OWN_KEY):
             return True
-        while errors := show(draft.check(platform)):
+        while errors := errors_of(draft, platform):
             if any(error.wrong_key for error in errors):
                 break
             choice = _choose("Check again, change it, or keep it as it is?", ["again", "change", "keep"], "again")

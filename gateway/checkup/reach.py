@@ -29,7 +29,8 @@ async def model(config: Config, name: str) -> Check:
             await catalog.get(name).complete(request, lambda _: None)
             yield Finding("ok", "It answered one tiny real call.")
     except ModelError as error:
-        yield failure(str(error), "Check the network, and try again.", key=error.kind == "auth")
+        advice = "It" + str(error).removeprefix(name)
+        yield failure(advice, "Check the network, and try again.", key=advice.startswith("It refused the key"))
     finally:
         await catalog.close()
 

@@ -91,7 +91,7 @@ def _refuse_to_overwrite(path: Path) -> None:
 
 
 def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
-    from gateway.checkup.questions import NO_PRICE, show
+    from gateway.checkup.questions import NO_PRICE, errors_of
 
     variable = draft.key_variable
     draft.env[variable] = (key or os.environ.get(variable, "")).strip()
@@ -99,7 +99,7 @@ def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
         fail("Slack needs both --slack-bot-token and --slack-app-token.")
     if draft.daily_cap is not None and not draft.has_price():
         fail(f"Leave out --daily-cap. {NO_PRICE}")
-    if check and [error for platform in (None, *draft.platforms) for error in show(draft.check(platform))]:
+    if check and [error for platform in (None, *draft.platforms) for error in errors_of(draft, platform)]:
         fail("Nothing was written. Mend that, or add --no-check.")
 
 

@@ -66,7 +66,7 @@ async def test_each_fault_is_named_with_its_fix_and_no_secret(doctor, gateway, m
     for words in (
         *("Privacy mode is on", "webhook at hooks.example", "scope files:read", "refused the app token"),
         *("Message Content Intent", "in no server", "Only 50", "Interactions Endpoint", "There is no owner"),
-        *("error model other: other refused the key", "error MCP server broken", "warning skills of main"),
+        *("error model other: It refused the key", "error MCP server broken", "warning skills of main"),
         "error disk",
     ):
         assert words in said
