@@ -1,0 +1,164 @@
+"""Baton beside nanobot, each with its default tools, prompt and settings: python -m benchmarks.compare"""
+
+import argparse
+import asyncio
+import json
+import sys
+import time
+from dataclasses import dataclass
+from statistics import median
+
+from benchmarks import isolation, nanobot
+from benchmarks.report import Table, positive, progress
+from benchmarks.rig import CHAT_GAP, Baton, answer, idle_cpu, rigged
+
+PRODUCTS = {"direct": "Baton direct", "litellm": "Baton through litellm", "nanobot": f"nanobot {nanobot.VERSION}"}
+SENDS_A_SECOND = 30
+MODEL_SECONDS = 1
+NEAR_FLOOR = 0.5
+MOST_IDLE_CPU = 1
+TURN_CHATS = 10
+TURN_GAP = 0.1
+SETTLE_SECONDS = 3
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    form: str
+    most_ratio: float | None
+
+
+ROWS = {
+    "turn": Row("One turn with an instant model, median", "{:.0f} ms", 0.2),
+    "cpu": Row("CPU per turn", "{:.0f} ms", 0.3),
+    "chats": Row("{chats} chats at once, 1 s model", "{:.2f} s", 0.6),
+    "tokens": Row('Tokens in the request for "hi"', "{:,.0f}", 0.45),
+    "restart": Row("Restart to first reply, median", "{:.2f} s", 0.8),
+    "memory": Row("Idle memory", "{:.0f} MB", 0.9),
+    "idle": Row("Idle CPU", "{:.2f}%", None),
+}
+
+
+async def measure(product, options):
+    """Every figure that was asked for, by row."""
+    wanted, figures = set(options.rows), {}
+    async with rigged(TURN_CHATS + options.chats, nanobot.Nanobot if product == "nanobot" else Baton) as rig:
+        if product == "nanobot":
+            rig.gateway.configure(rig.telegram)
+        else:
+            rig.configure_baton("anthropic" if product == "litellm" else "openai")
+        await rig.start()
+        await rig.exchange(rig.owner, "hi", "Hello")
+        body = rig.model.requests[0].body
+        figures["tokens"] = len(json.dumps(body, ensure_ascii=False, separators=(",", ":"))) / 4
+        await asyncio.sleep(SETTLE_SECONDS)
+        if "idle" in wanted:
+            [figures["idle"]] = await idle_cpu([rig], options.idle_seconds)
+        figures["memory"] = rig.use().megabytes
+        if wanted & {"turn", "cpu"}:
+            figures["turn"], figures["cpu"] = await one_at_a_time(rig, rig.people[:TURN_CHATS], options.turns)
+        if "chats" in wanted:
+            figures["chats"] = await all_at_once(rig, rig.people[TURN_CHATS:])
+        if "restart" in wanted:
+            figures["restart"] = median([await rig.restart() for _ in range(options.restarts)])
+        figures["refusals"] = len(rig.telegram.refusals)
+    return figures
+
+
+async def one_at_a_time(rig, people, turns):
+    """The median time and the mean CPU, in ms. The gap lets a turn finish what it does after its reply."""
+    times, before = [], rig.use().cpu_seconds
+    for number in range(turns):
+        times.append(await rig.turn(people[number % len(people)]))
+        await asyncio.sleep(TURN_GAP)
+    return 1000 * median(times), 1000 * (rig.use().cpu_seconds - before) / turns
+
+
+async def all_at_once(rig, people):
+    async def slowly(seen):
+        await asyncio.sleep(MODEL_SECONDS)
+        return answer(seen)
+
+    await asyncio.sleep(CHAT_GAP)
+    rig.model.script, started = slowly, time.monotonic()
+    await asyncio.gather(*map(rig.turn, people))
+    rig.model.script = answer
+    return time.monotonic() - started
+
+
+def rate_floor(chats):
+    """The first 30 replies can go as the model answers, and 30 more each second after."""
+    return MODEL_SECONDS + (chats - 1) // SENDS_A_SECOND
+
+
+def judged(name, figures, floor):
+    """The ratio, the target, and whether it is met, which is None where there is nothing to go by."""
+    ours, theirs = (figures.get(product, {}).get(name) for product in ("direct", "nanobot"))
+    ratio, most = ours / theirs if ours and theirs else None, ROWS[name].most_ratio
+    if name == "idle":
+        return ratio, f"under {MOST_IDLE_CPU}% of a core", None if ours is None else ours < MOST_IDLE_CPU
+    met = None if ratio is None else ratio <= most
+    if name == "chats":
+        near_floor = ours is not None and ours <= floor + NEAR_FLOOR
+        return ratio, f"≤ {most}, or ≤ {floor + NEAR_FLOOR} s", near_floor or met
+    return ratio, f"≤ {most}", met
+
+
+def report(figures, options):
+    table, floor = Table("", *PRODUCTS.values(), "Direct ÷ nanobot", "Target", ""), rate_floor(options.chats)
+    for name in options.rows:
+        row, (ratio, target, met) = ROWS[name], judged(name, figures, floor)
+        cells = [row.form.format(figures[product][name]) if product in figures else "–" for product in PRODUCTS]
+        verdict = "not judged" if met is None else table.verdict(met)
+        table.add(row.title.format(chats=options.chats), *cells, f"{ratio:.2f}" if ratio else "–", target, verdict)
+    notes = {
+        "turn": f"{options.turns} turns go round {TURN_CHATS} chats, so Telegram's limit for a chat holds none up. "
+        "A turn ends when the whole answer first shows. nanobot's time includes its wait for further messages.",
+        "cpu": "CPU is that of the whole process tree, from the first message to after the last reply.",
+        "chats": f"Telegram's {SENDS_A_SECOND} sends a second put the floor for {options.chats} chats at {floor} s.",
+        "tokens": "Tokens are the characters of the owner's first request, as compact JSON, divided by 4.",
+        "restart": "A restart is timed from the start of the process. The message is sent as soon as it polls.",
+        "memory": "Memory is the resident size of the whole process tree, after one turn.",
+    }
+    refusals = ", ".join(f"{PRODUCTS[product]} {each['refusals']}" for product, each in figures.items())
+    table.show(
+        *(note for name, note in notes.items() if name in options.rows),
+        f"Requests that Telegram refused as too fast or malformed: {refusals}.",
+    )
+    return table.missed
+
+
+def runnable(products):
+    """nanobot runs only where it can reach nothing but loopback."""
+    if isolation.is_inside():
+        isolation.start_loopback()
+        return products
+    if "nanobot" not in products:
+        return products
+    if not isolation.is_possible():
+        progress("nanobot is skipped: `unshare --user --map-root-user --net` can't make a network namespace here.")
+    elif not nanobot.install():
+        progress("nanobot is skipped: it could not be installed.")
+    else:
+        isolation.run_again_inside()
+    return [product for product in products if product != "nanobot"]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
+    parser.add_argument("--products", nargs="+", choices=PRODUCTS, default=list(PRODUCTS))
+    parser.add_argument("--turns", type=positive, default=40)
+    parser.add_argument("--chats", type=positive, default=100)
+    parser.add_argument("--restarts", type=positive, default=3)
+    parser.add_argument("--idle-seconds", type=positive, default=10)
+    options, figures = parser.parse_args(), {}
+    for product in runnable(options.products):
+        progress(f"Measuring {PRODUCTS[product]}")
+        figures[product] = asyncio.run(measure(product, options))
+    sys.exit(report(figures, options) if figures else "Nothing was measured.")
+
+
+if __name__ == "__main__":
+    main()
