@@ -25,6 +25,7 @@ from gateway.store.terms import terms
 
 ShelfKind = Literal["transcripts", "session", "memory"]
 FIRST_MEMORY_ID = 1 << 48
+_REMOVED_AT_ONCE = 2000
 
 _PASSAGE_BREAK = re.compile(r"\n[ \t\r]*\n|\n(?=(?:[-*+]|\d+[.)]|#+)[ \t])")
 _DATED_NAME = re.compile(r"(?:^|/)(\d{4}-\d\d-\d\d)\.md$")
@@ -112,6 +113,30 @@ def forget(db: Db, audience: str, text: str) -> int:
             passage_id,
         )
     return len(doomed)
+
+
+def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
+    """For entries that are deleted or blanked. A later entry may be given the same id."""
+    chosen = "FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
+    for start in range(0, len(entry_ids), _REMOVED_AT_ONCE):
+        ids = json.dumps(entry_ids[start : start + _REMOVED_AT_ONCE])
+        _unindex(db, sql(db, f"SELECT id {chosen} AND NOT forgotten", ids).scalars().all())
+        sql(db, f"DELETE {chosen}", ids)
+    used = "SELECT session_shelf FROM search_passage WHERE session_shelf IS NOT NULL"
+    sql(db, f"DELETE FROM search_shelf WHERE kind = 'session' AND id NOT IN ({used})")
+
+
+def remove_audience(db: Db, audience: str) -> None:
+    """Its transcripts and its memory."""
+    shelved = "WHERE shelf IN (SELECT id FROM search_shelf WHERE audience = ?)"
+    remove_entries(db, sql(db, f"SELECT id FROM search_passage {shelved}", audience).scalars().all())
+    sql(db, f"DELETE FROM search_file {shelved}", audience)
+    sql(db, "DELETE FROM search_shelf WHERE audience = ?", audience)
+
+
+def merge(db: Db) -> None:
+    """Until its segments are merged, FTS5 still holds the words of what was removed."""
+    sql(db, "INSERT INTO search_text (search_text) VALUES ('optimize')")
 
 
 def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:

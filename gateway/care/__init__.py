@@ -1,0 +1,1 @@
+"""Looking after the state: explaining it, copying it, bringing it back and deleting from it."""

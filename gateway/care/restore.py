@@ -1,0 +1,124 @@
+"""Bringing a backup back. All is checked and prepared in a folder of its own before anything is moved."""
+
+import filecmp
+import os
+import shutil
+import sqlite3
+from collections import Counter
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy.exc import DatabaseError
+
+from gateway.care import rewind
+from gateway.care.archive import DATABASE, WORKSPACES, CareError
+from gateway.clock import now
+from gateway.config import ConfigError, load_config
+from gateway.config.document import parse
+from gateway.config.environment import read_environment
+from gateway.config.problems import Report
+from gateway.config.schema import Settings
+from gateway.config.shaping import Shaper
+from gateway.cron import editing
+from gateway.store.database import Store
+from gateway.store.schema import known_revisions
+from gateway.tools.folders import AUDIENCES
+
+STATE = (f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, AUDIENCES)
+
+
+@dataclass(frozen=True)
+class Layout:
+    state_dir: Path
+    workspaces: dict[str, Path]
+
+
+def layout_of(settings: Path, place: Path) -> Layout:
+    """Where `settings` would keep things if it stood at `place`. Its tokens and keys need not be set yet."""
+    root, (env, _) = parse(settings), read_environment(place.with_name(".env"))
+    report = Report(place)
+    data = Shaper(report, env).section(root, Settings, ()) if root else {}
+    if report.is_faulty(("state_dir",)):
+        raise ConfigError(*report.problems)
+    agents = data.get("agents", {})
+    default = agents.get("defaults", {}).get("workspace")
+    named = {agent.get("id"): agent.get("workspace", default) for agent in agents.get("list") or [{"id": "main"}]}
+    state_dir = data.get("state_dir") or (place.parent / Settings().state_dir).resolve()
+    return Layout(state_dir, {agent_id: folder for agent_id, folder in named.items() if folder})
+
+
+def prepare(unpacked: Path, settings: Path, state_dir: Path) -> Counter[str]:
+    """Check the store, bring it up to date and take the old work out. Returns what was set aside."""
+    try:
+        with closing(sqlite3.connect(unpacked / DATABASE)) as raw:
+            if (verdict := raw.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict)
+            if (
+                revision := raw.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
+            ) not in known_revisions():
+                raise CareError(f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first.")
+        with closing(Store(unpacked)) as store, store.transaction() as db:
+            at = now()
+            done = rewind.stop_work(db, at)
+            with suppress(ConfigError):  # a one-off that was added to the file since may have fired too
+                editing.sync_file(db, load_config(settings), at)
+            done += rewind.skip_due_jobs(db, at)
+            rewind.skip_history(db, at)
+    except (sqlite3.DatabaseError, DatabaseError) as error:
+        raise CareError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
+    _keep_arrivals(unpacked / DATABASE, state_dir / DATABASE)
+    return done
+
+
+def _keep_arrivals(restored: Path, replaced: Path) -> None:
+    """Telegram offers again what was answered but not yet acknowledged. The store that is replaced may be broken."""
+    if replaced.exists():
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(restored)) as db, db:
+            db.execute("ATTACH ? AS replaced", (str(replaced),))
+            db.execute("INSERT OR IGNORE INTO arrival SELECT * FROM replaced.arrival")
+
+
+def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:
+    """Where each named workspace goes; None if its agent has none now."""
+    return {folder: layout.workspaces.get(folder.name) for folder in sorted(unpacked.glob(f"{WORKSPACES}/*"))}
+
+
+def would_replace(unpacked: Path, layout: Layout) -> bool:
+    moves = workspace_moves(unpacked, layout).items()
+    named = (target / child.name for source, target in moves if target for child in source.iterdir())
+    return any(map(os.path.lexists, [*(layout.state_dir / name for name in STATE), *named]))
+
+
+def install(unpacked: Path, layout: Layout, aside: Path) -> None:
+    """Whatever is in the way is moved to `aside`."""
+    for source, target in workspace_moves(unpacked, layout).items():
+        if target:
+            _merge(source, target, aside / WORKSPACES / source.name)
+        else:
+            _move(source, aside / "unplaced" / source.name)
+    for name in STATE:
+        if os.path.lexists(layout.state_dir / name):
+            _move(layout.state_dir / name, aside / name)
+    for name in reversed(STATE):
+        if (unpacked / name).exists():
+            _move(unpacked / name, layout.state_dir / name)
+
+
+def _merge(source: Path, target: Path, aside: Path) -> None:
+    """A named workspace may hold the owner's own files, so those that the backup lacks stay where they are."""
+    if not (source.is_symlink() or target.is_symlink()):
+        if source.is_dir() and target.is_dir():
+            for child in list(source.iterdir()):
+                _merge(child, target / child.name, aside / child.name)
+            return
+        if source.is_file() and target.is_file() and filecmp.cmp(source, target, shallow=False):
+            return
+    if os.path.lexists(target):
+        _move(target, aside)
+    _move(source, target)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -1,0 +1,115 @@
+"""baton backup and baton restore"""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.shared import ConfigOption, config_of, fail, printable
+from gateway.config import ConfigError
+
+YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    from sqlalchemy.exc import OperationalError
+
+    from gateway.care.archive import CareError
+    from gateway.store.schema import StoreError
+
+    try:
+        yield
+    except (CareError, ConfigError, StoreError, OSError) as error:
+        fail(printable(str(error)))
+    except OperationalError as error:
+        fail(f"The store could not be changed: {error.orig}")
+
+
+def print_counts(counts: Mapping[str, int]) -> None:
+    for what, count in counts.items():
+        if count:
+            typer.echo(f"{count:>8}  {what}")
+
+
+def backup(
+    ctx: typer.Context,
+    file: Annotated[Path | None, typer.Argument(help="Default: a new file in stateDir/backups.")] = None,
+    config_path: ConfigOption = None,
+) -> None:
+    """Copy the store, memory and workspaces into one file. The gateway may be running."""
+    from gateway.care import archive
+    from gateway.store.schema import backup_path
+
+    config = config_of(ctx, config_path)
+    with plain_errors():
+        if not (config.state_dir / archive.DATABASE).is_file():
+            fail(f"There is no store in {config.state_dir} yet, so there is nothing to back up.")
+        file = file or backup_path(config.state_dir, "baton", ".tar.gz")
+        unread = archive.write(config, file)
+    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB): the store, memory, workspaces and agents.yaml.")
+    typer.echo("It does not hold .env or scratch folders. It is not encrypted; keep a copy on another disk.")
+    shared = (agent.workspace for agent in config.agents.list if agent.workspace)
+    if not file.resolve().is_relative_to(config.state_dir) and any(map(file.resolve().is_relative_to, shared)):
+        typer.echo("It lies in an agent's workspace, where that agent can read every conversation. Move it.")
+    if unread:
+        fail(printable("\n  ".join(["These could not be read, and are not in it:", *unread])))
+
+
+def restore(
+    ctx: typer.Context,
+    file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="What `baton backup` wrote.")],
+    yes: YesOption = False,
+    config_path: ConfigOption = None,
+) -> None:
+    """Bring a backup back, here or in an empty folder. No old reply is sent again."""
+    from gateway import locks
+    from gateway.care import archive
+    from gateway.care.restore import install, layout_of, prepare, workspace_moves, would_replace
+    from gateway.store.schema import backup_path
+
+    # Not ~/.baton/agents.yaml: a restore in an empty folder is meant for that folder.
+    named = config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or archive.SETTINGS
+    settings = Path(named).expanduser().absolute()
+    is_new = not os.path.lexists(settings)
+    with plain_errors(), ExitStack() as stack:
+        known = None if is_new else layout_of(settings, settings)
+        beside = known.state_dir if known and known.state_dir.is_dir() else settings.parent
+        unpacked = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".restore-", dir=beside)))
+        made_at = archive.unpack(file, unpacked)
+        layout = known or layout_of(unpacked / archive.SETTINGS, settings)
+        moves = workspace_moves(unpacked, layout)
+        targets = [layout.state_dir, *filter(None, moves.values())]
+        typer.echo(printable("\n  ".join([f"The backup of {made_at:%Y-%m-%d %H:%M} UTC goes to:", *map(str, targets)])))
+        in_the_way = would_replace(unpacked, layout)
+        elsewhere = is_new and not all(target.is_relative_to(settings.parent.resolve()) for target in targets)
+        if layout.state_dir.is_dir() and locks.gateway_is_running(layout.state_dir):
+            fail(f"Baton is running on {layout.state_dir}. Stop it first.")
+        if (in_the_way or elsewhere) and not yes:
+            typer.confirm("What is there now will be moved aside and kept. Go on?", abort=True)
+        for take in (locks.take_gateway_lock, locks.take_worker_lock):
+            lock = take(layout.state_dir, 1) or fail(f"Baton is running on {layout.state_dir}. Stop it first.")
+            stack.callback(lock.release)
+        set_aside = prepare(unpacked, settings, layout.state_dir)
+        aside = backup_path(layout.state_dir, "before-restore")
+        install(unpacked, layout, aside)
+        if is_new:
+            shutil.move(unpacked / archive.SETTINGS, settings)
+        elif (unpacked / archive.SETTINGS).read_bytes() != settings.read_bytes():
+            aside.mkdir(exist_ok=True)
+            kept = shutil.move(unpacked / archive.SETTINGS, aside / "agents.from-backup.yaml")
+            typer.echo(f"{settings} stays in force. The backup's differs, and is now {kept}.")
+    typer.echo("Restored." + (" Set aside, since they may have been dealt with after the backup:" if set_aside else ""))
+    print_counts(set_aside)
+    typer.echo("What was written on Slack or Discord between the backup and now will not be answered.")
+    for source in (source for source, target in moves.items() if target is None):
+        typer.echo(printable(f"{source.name} has no workspace now. Its files are in {aside / 'unplaced'}."))
+    if in_the_way and aside.exists():
+        typer.echo(f"What was replaced is in {aside}.")
+    if not settings.with_name(".env").exists():
+        typer.echo(f"A backup holds no .env. Put your keys and tokens in {settings.with_name('.env')}.")

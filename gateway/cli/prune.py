@@ -1,0 +1,115 @@
+"""baton prune and baton erase"""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.backup import YesOption, plain_errors, print_counts
+from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
+from gateway.config import Config
+
+if TYPE_CHECKING:
+    from gateway.care.removal import Removal
+    from gateway.store.database import Store
+
+DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]
+
+_TWO_SWEEPS = 2.2
+_REMAINS = """What remains:
+  - In groups: the agents' replies, summaries, memory and files, which may repeat what they said, and their
+    attachments. Overheard or quoted lines remain if they never addressed the bot, or somebody there has their name.
+  - What they had agents write to a named workspace or a world, and the text of their /forget in a group.
+  - Chat and message ids, so that nothing is delivered twice. On Telegram a direct chat's id is the person's.
+  - Their id in agents.yaml and in the log, and all that the platform and the model's provider keep."""
+
+
+def prune(
+    ctx: typer.Context,
+    older_than: Annotated[str, typer.Option(help="Such as 90d or 12w.")],
+    yes: YesOption = False,
+    dry_run: DryRunOption = False,
+    config_path: ConfigOption = None,
+) -> None:
+    """Delete old conversations, records and scratch folders. Memory and workspaces stay."""
+    from gateway.care import prune as pruning
+    from gateway.clock import now
+    from gateway.cron.durations import ScheduleError, parse_duration
+
+    config = config_of(ctx, config_path)
+    try:
+        cutoff = now() - parse_duration(older_than)
+    except ScheduleError as error:
+        fail(f"--older-than: {error}")
+
+    def work(removal: "Removal") -> None:
+        pruning.prune(removal, config, cutoff)
+
+    with plain_errors(), closing(open_store(config)) as store:
+        typer.echo(f"From before {cutoff.astimezone(config.zone):%Y-%m-%d %H:%M}, this deletes:")
+        if _agreed(store, work, yes, dry_run):
+            _carry_out(config, store, work)
+
+
+def erase(
+    ctx: typer.Context,
+    person: Annotated[str, typer.Argument(help="Such as telegram:123, or api:USER.")],
+    yes: YesOption = False,
+    dry_run: DryRunOption = False,
+    config_path: ConfigOption = None,
+) -> None:
+    """Delete what is stored about one person, and stop their work."""
+    from gateway import locks
+    from gateway.care import erase as erasing
+    from gateway.care.removal import Removal
+
+    config = config_of(ctx, config_path)
+    with plain_errors(), closing(open_store(config)) as store:
+        with store.transaction(write=False) as db:
+            found = erasing.find(db, config, person)
+
+        def work(removal: Removal) -> None:
+            erasing.erase(removal, config, found)
+
+        typer.echo(f"{_REMAINS}\nOf {printable(person)}, this deletes:")
+        if not _agreed(store, work, yes, dry_run):
+            return
+        if idle := locks.take_worker_lock(config.state_dir):
+            idle.release()
+        else:  # a run that is still going would write its files again
+            with store.transaction() as db:
+                erasing.stop(Removal(db, is_trial=False), config, found)
+            time.sleep(_TWO_SWEEPS)
+        _carry_out(config, store, work)
+
+
+def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:
+    from gateway.care.removal import Removal
+
+    with store.transaction() as db:
+        work(trial := Removal(db, is_trial=True))
+        db.rollback()
+    counts = trial.counts + Counter({"folders": len(trial.paths)})
+    print_counts(counts)
+    for path in trial.paths[:10]:
+        typer.echo(f"{'':>10}{printable(str(path))}")
+    if not counts:
+        typer.echo("  nothing")
+    # With --yes it goes on even with nothing to delete, to finish a wipe that was cut short.
+    return not dry_run and (yes or (bool(counts) and typer.confirm("This can't be undone. Go on?", abort=True)))
+
+
+def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
+    from gateway.care.removal import Removal, remove_tree, wipe
+    from gateway.store.schema import BACKUPS
+
+    with store.transaction() as db:
+        work(removal := Removal(db, is_trial=False))
+    for path in removal.paths:
+        remove_tree(path)
+    wipe(store, config.state_dir)
+    here = f", such as those in {config.state_dir / BACKUPS}," if any(config.state_dir.glob(f"{BACKUPS}/*")) else ""
+    typer.echo(f"Done. Earlier backups{here} are not changed.")

@@ -1,0 +1,47 @@
+import asyncio
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+from gateway import locks
+from gateway.cli.main import app
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """A command in this process, in a thread so that the gateway and the platforms go on."""
+
+    async def run(*arguments, status=0, answer=None, folder=tmp_path):
+        words = [*map(str, arguments), "--config", str(folder / "agents.yaml")]
+        result = await asyncio.to_thread(CliRunner().invoke, app, words, input=answer, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
+
+    return run
+
+
+@pytest.fixture
+def holders(tmp_path):
+    """The files of the state that hold these bytes."""
+
+    def search(words):
+        files = (path for path in (tmp_path / ".baton").rglob("*") if path.is_file())
+        # Closing one of SQLite's files in this process would drop the gateway's locks on it.
+        found = subprocess.run(["grep", "-laF", "--", words, *files], capture_output=True, text=True, check=False)
+        return found.stdout.split()
+
+    return search
+
+
+@pytest.fixture
+def as_running(tmp_path):
+    """Hold the locks that `baton run` does."""
+    held = [take(tmp_path / ".baton") for take in (locks.take_gateway_lock, locks.take_worker_lock)]
+
+    def release():
+        for lock in held:
+            lock.release()
+
+    yield release
+    release()
