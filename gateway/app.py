@@ -2,118 +2,113 @@
 
 import asyncio
 import gc
-import importlib
 import logging
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
-from pathlib import Path
-from typing import Any
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 
-from channels import terminal
-from channels.mailbox import Mailbox
 from channels.protocol import Channel
-from gateway.config import API, WEB, Config
-from gateway.connections import Connections
-from gateway.cron.scheduler import Scheduler
-from gateway.delivery.courier import Courier
+from gateway.adapters import build_channel
+from gateway.cluster import folder
+from gateway.cluster.leadership import lead_when_free
+from gateway.config import Config
+from gateway.delivery.signs import SentSigns
+from gateway.front import Front, terminal_door
 from gateway.reloading import Reloader
 from gateway.secrets import Redactor
-from gateway.sessions.approvals import Expiry
-from gateway.sessions.delegation.progress import Progress
-from gateway.sessions.intake import Intake
 from gateway.sessions.manager import SessionManager
 from gateway.sessions.services import Services
-from gateway.store import outbox
 from gateway.store.database import Store
-from gateway.web.parts import Parts
+from gateway.tasks import Tasks, sweep
+
+__all__ = ["Gateway", "terminal_door"]
 
 log = logging.getLogger(__name__)
 
-SWEEP_SECONDS = 1
 _GRACE_SECONDS = 2.5
 
 
-def terminal_door(config: Config) -> Path:
-    return config.state_dir / "terminal.json"
-
-
 class Gateway:
-    """The caller holds the worker's lock. With `terminal_only`, no bot connects and no port is served."""
+    """On SQLite, the caller holds the worker's lock. On PostgreSQL any number run, and one at a time has the front."""
 
     def __init__(
-        self, config: Config, store: Store, redact: Redactor | None = None, *, terminal_only: bool = False
+        self,
+        config: Config,
+        store: Store,
+        redact: Redactor | None = None,
+        *,
+        terminal_only: bool = False,
+        worker_only: bool = False,
     ) -> None:
         self.services = Services.of(config, store, redact)
-        self._terminal_only = terminal_only
-        only_channel = terminal.NAME if terminal_only else None
-        channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
-        self.services.channels = channels
-        self._terminal = terminal.TerminalChannel(
-            terminal_door(config), lambda: store.write(outbox.hurry, terminal.NAME)
-        )
-        self._courier = Courier(store, channels, self.services.redact)
-        self._sessions = SessionManager(self.services, self._courier, only_channel)
-        self._progress = Progress(self._courier)
-        self._scheduler = Scheduler(self.services, only_channel)
-        self._intake = Intake(self.services, channels)
-        self._connections = Connections(channels, store, self._intake)
-        self._tasks: dict[str, asyncio.Task[None]] = {}
-        self._nudge = asyncio.Event()
-        store.listen("pairing", lambda _: self._nudge.set())
+        self._may_lead = not worker_only
+        is_alone = terminal_only or store.url is None
+        self._front = Front(self.services, terminal_only=terminal_only) if is_alone else None
+        self._sessions = SessionManager(self.services, self._front.signs if self._front else SentSigns(store))
+        self._tasks = Tasks()
 
     @asynccontextmanager
     async def running(self, grace: float = _GRACE_SECONDS) -> AsyncIterator[None]:
         """`grace` is how long runs, and then sends, get to finish at the end."""
-        reloader = Reloader(self.services, self._apply)
-        self._connections.open(self._terminal)
-        try:
-            await self._follow_config(None)
-            await self._start("sweep", self._sweep())
-            await self._start("reload", reloader.watch())
-            yield
-        finally:
-            # Channels stay up while work ends, since its replies go out through them. What arrives is stored.
-            await asyncio.gather(self._stop("reload"), self._scheduler.close(grace), self._sessions.close(grace))
-            await asyncio.gather(
-                self._courier.close(grace), self._progress.close(grace), self.services.resources.close()
+        services, tasks, reloader = self.services, self._tasks, Reloader(self.services, self._apply)
+        # They end in the reverse order. Channels stay up while work ends, since its replies go out through them.
+        async with AsyncExitStack() as stack:
+            stack.push_async_callback(services.models.close)
+            stack.push_async_callback(
+                lambda: asyncio.gather(tasks.stop(within=2 * grace + 1), services.resources.close())
             )
-            await asyncio.gather(self._connections.close(), *map(self._stop, list(self._tasks)))
-            self._terminal.hang_up()
-            await self.services.models.close()
+            if services.store.url:
+                await tasks.start("hints", services.store.hear_other_processes())
+                if problem := await services.store.write(folder.problem, services.config.state_dir, claim=True):
+                    log.error("%s Give every process the same shared stateDir.", problem)
+            await self._find_channels()
+            await self._sessions.start(grace)
+            if self._front:
+                await stack.enter_async_context(self._front.running(self._sessions.wake_waiting, grace))
+            elif self._may_lead:
+                await tasks.start(
+                    "lead", lead_when_free(services.store, services.config.state_dir, lambda: self._leading(grace))
+                )
+            stack.push_async_callback(self._sessions.close, grace)
+            await tasks.start("sweep", sweep([self._sessions.sweep, services.resources.sweep], asyncio.Event()))
+            await tasks.start("reload", reloader.watch())
+            stack.push_async_callback(tasks.stop, "reload")
+            await tasks.start("warm up", self._warm_up())
+            yield
 
-    async def _start(self, name: str, job: Coroutine[Any, Any, None]) -> None:
-        await self._stop(name)
-        self._tasks[name] = asyncio.create_task(job)
-        self._tasks[name].add_done_callback(_report_failure)
-
-    async def _stop(self, name: str) -> None:
-        if task := self._tasks.pop(name, None):
-            task.cancel()
-            await asyncio.wait([task], timeout=_GRACE_SECONDS)
+    @asynccontextmanager
+    async def _leading(self, grace: float) -> AsyncIterator[None]:
+        self._front = Front(self.services)
+        await self._find_channels()
+        try:
+            async with self._front.running(self._sessions.wake_waiting, grace):
+                yield
+        finally:
+            self._front = None
+        await self._find_channels()
 
     async def _apply(self, config: Config) -> None:
-        services, old = self.services, self.services.config
+        services = self.services
         services.redact.add(config.secrets)
         services.models.follow(config)
         services.config = config
-        self._nudge.set()
-        await asyncio.gather(self._follow_config(old), services.resources.follow(config))
+        await self._find_channels()
+        await asyncio.gather(services.resources.follow(config), *([self._front.follow_config()] if self._front else []))
+        await self._tasks.start("warm up", self._warm_up())
 
-    async def _follow_config(self, old: Config | None) -> None:
-        config = self.services.config
-        for warning in config.warnings:
-            log.warning("%s", warning)
-        if not self._terminal_only:
-            await self._connections.follow(config)
-        await self._start("warm up", self._warm_up())
-        if not config.web.enabled or self._terminal_only:
-            await self._stop("web")
-        elif old is None or (old.web.enabled, old.web.host, old.web.port) != (True, config.web.host, config.web.port):
-            await self._start("web", self._serve_web())
+    async def _find_channels(self) -> None:
+        """Without a front, the adapters are still needed to fetch attachments, which takes no connection."""
+
+        def unconnected() -> dict[str, Channel]:
+            bots = self.services.config.channels.items()
+            return {name: build_channel(name, settings) for name, settings in bots if settings.enabled}
+
+        self.services.channels = self._front.channels if self._front else await asyncio.to_thread(unconnected)
 
     async def _warm_up(self) -> None:
         config, models = self.services.config, self.services.models
         used = list(dict.fromkeys(agent.model for agent in config.agents.list))
+        for warning in config.warnings:
+            log.warning("%s", warning)
         for name in used:
             if variable := models.missing_key(name):
                 log.warning("%s has no key. Add %s=... to %s.", name, variable, config.env_path)
@@ -121,27 +116,3 @@ class Gateway:
         await models.warm_up(used)
         if not gc.get_freeze_count():
             gc.freeze()  # or each full collection would walk the SDKs' objects again, and stall every chat
-
-    async def _sweep(self) -> None:
-        """Finds the work that no hint announced: after a start, a failure, or a change by another process."""
-        expiry, resources = Expiry(self.services.store), self.services.resources
-        parts = (self._intake, self._sessions, self._courier, self._scheduler, self._progress, expiry, resources)
-        while True:
-            self._nudge.clear()
-            for part in parts:
-                try:
-                    await part.sweep()
-                except Exception:
-                    log.exception("Looking for waiting work failed")
-            timer = asyncio.get_running_loop().call_later(SWEEP_SECONDS, self._nudge.set)
-            await self._nudge.wait()
-            timer.cancel()
-
-    async def _serve_web(self) -> None:
-        server = await asyncio.to_thread(importlib.import_module, "gateway.web.server")
-        await server.serve(Parts(self.services, self._intake.receive, self._connections.health))
-
-
-def _report_failure(task: asyncio.Task[None]) -> None:
-    if not task.cancelled() and task.exception():
-        log.error("A part of the gateway stopped", exc_info=task.exception())

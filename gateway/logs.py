@@ -2,6 +2,7 @@
 
 import json
 import logging
+import time
 from collections.abc import Callable
 from contextvars import ContextVar
 from datetime import UTC, datetime
@@ -36,8 +37,37 @@ class JsonFormatter(_RedactingFormatter):
         return json.dumps({name: self._redact(str(value)) for name, value in fields.items() if value is not None})
 
 
+def _outage_in(error: object) -> BaseException | None:
+    """The database driver's own error, however it has been wrapped."""
+    if not isinstance(error, BaseException):
+        return None
+    wrapped = (*getattr(error, "exceptions", ()), error.__cause__)
+    is_outage = any(
+        kind.__name__ in ("OperationalError", "IdleInTransactionSessionTimeout") for kind in type(error).__mro__
+    )
+    return next(filter(None, map(_outage_in, wrapped)), error if is_outage else None)
+
+
+class _StoreTrouble(logging.Filter):
+    """With a full disk or a server that is away, every part fails every second. One line a minute says it."""
+
+    _quiet_until = 0.0
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        cause = next(filter(None, map(_outage_in, (*(record.exc_info or ()), *(record.args or ())))), None)
+        if cause is None:
+            return True
+        if time.monotonic() < self._quiet_until:
+            return False
+        self._quiet_until = time.monotonic() + 60
+        record.msg = "The store can't be written (%s). Is the disk full, or the server away? Work goes on once it can."
+        record.args, record.exc_info = (str(cause).partition("\n")[0],), None
+        return True
+
+
 def start_logging(handler: logging.Handler, redact: Callable[[str], str], as_json: bool = False) -> None:
     handler.setFormatter(JsonFormatter(redact) if as_json else _RedactingFormatter(redact))
+    handler.addFilter(_StoreTrouble())
     # Below WARNING, the SDKs log URLs with tokens in them, and people's messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)

@@ -1,24 +1,25 @@
 """Applying a saved agents.yaml or .env."""
 
 import asyncio
-import hashlib
 import logging
 import os
+import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
 
-from gateway.clock import now
 from gateway.config import Config, ConfigError
 from gateway.sessions.owner import owners_dm
 from gateway.sessions.pricing import load_priced_config
 from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.store.database import Db
+from gateway.store.tables import new_id
 
 log = logging.getLogger(__name__)
 
 _LOOK_SECONDS = 0.5
 _SETTLE_SECONDS = 0.2
+_RETRY_SECONDS = 3
 _PROBLEMS_TOLD = 10
 
 
@@ -37,7 +38,11 @@ def _stamps(config: Config) -> list[object]:
 
 
 def _needs_restart(old: Config, new: Config) -> list[str]:
-    return [name for name, same in (("stateDir", old.state_dir == new.state_dir),) if not same]
+    return [
+        name
+        for name, same in (("stateDir", old.state_dir == new.state_dir), ("database", old.database == new.database))
+        if not same
+    ]
 
 
 class Reloader:
@@ -45,12 +50,17 @@ class Reloader:
         self._services = services
         self._apply = apply
         self._seen = _stamps(services.config)
+        self._refused = ""
+        self._retry_at = 0.0
 
     async def watch(self) -> None:
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            if (stamps := await asyncio.to_thread(_stamps, self._services.config)) == self._seen:
+            stamps = await asyncio.to_thread(_stamps, self._services.config)
+            # What was wrong may lie in another file, such as instructions that did not exist yet.
+            if stamps == self._seen and not (self._refused and time.monotonic() > self._retry_at):
                 continue
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
             await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through saving
             if await asyncio.to_thread(_stamps, self._services.config) == stamps:
                 self._seen = stamps
@@ -69,14 +79,18 @@ class Reloader:
             return await self._refuse([f"{old.path} is empty"])
         if fixed := _needs_restart(old, new):
             return await self._refuse([f"{name} changes only at a restart" for name in fixed])
+        self._refused = ""
         await self._apply(new)
         log.info("Applied the new settings")
 
     async def _refuse(self, problems: list[str]) -> None:
         listed = "\n".join(problems[:_PROBLEMS_TOLD]).replace("```", "")
+        if listed == self._refused:
+            return
+        self._refused = listed
         log.error("The new settings have not been applied, and the last good ones stay in force:\n%s", listed)
         text = f"The saved settings have not been applied, so the last good ones stay in force.\n\n```\n{listed}\n```"
-        about = f"config:{now():%Y-%m-%dT%H}:{hashlib.sha256(listed.encode(errors='replace')).hexdigest()[:16]}"
+        about = f"config:{new_id()}"
 
         def tell(db: Db) -> None:
             outbox.post(db, about, owners_dm(db, self._services.config), text)

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Hashable
+from collections.abc import Awaitable, Callable, Hashable, Iterable
 from typing import Generic, TypeVar
 
 log = logging.getLogger(__name__)
@@ -25,6 +25,11 @@ class Workers(Generic[K]):
         self._hinted.add(key)
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._serve(key))
+
+    async def wake_idle(self, keys: Iterable[K]) -> None:
+        for key in keys:
+            if key not in self._tasks:
+                self.wake(key)
 
     async def _serve(self, key: K) -> None:
         try:

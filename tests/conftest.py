@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 from tests.loopback.discord import Discord
 from tests.loopback.embedded import Embedded
 from tests.loopback.model import ScriptedModel
+from tests.loopback.postgres import Postgres, programs
 from tests.loopback.process import Baton
 from tests.loopback.slack import Slack
 from tests.loopback.telegram import Telegram
@@ -71,9 +72,11 @@ def owner(telegram):
 
 
 @pytest.fixture
-async def gateway(tmp_path, model, caplog):
-    """The same gateway inside the test's process."""
+async def gateway(tmp_path, model, caplog, request):
+    """The same gateway inside the test's process. With BATON_TEST_STORE=postgres, every such test uses PostgreSQL."""
     gateway = Embedded(tmp_path, model)
+    if os.environ.get("BATON_TEST_STORE") == "postgres":
+        gateway.database = request.getfixturevalue("postgres").new_database()
     yield gateway
     await gateway.kill()
     assert [record.getMessage() for record in caplog.get_records("call") if _is_crash(record)] == []
@@ -88,3 +91,11 @@ def bubblewrap():
     trial = ["bwrap", "--unshare-all", "--unshare-user", "--disable-userns", "--ro-bind", "/", "/", "true"]
     if not shutil.which("bwrap") or subprocess.run(trial, check=False).returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)("bubblewrap can't run here")
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    if programs() is None:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
+    with Postgres() as server:
+        yield server

@@ -51,3 +51,18 @@ async def test_a_key_in_dotenv_applies_and_a_broken_file_leaves_the_last_good_on
     (gateway.folder / "agents.yaml").write_text("agentz: {}")
     assert "did you mean 'agents'" in await gateway.sees("last good ones stay")
     assert await gateway.ask("still here?") == "echo: still here?"
+
+
+async def test_a_tool_newly_denied_to_a_parent_is_denied_to_its_running_child(gateway, model):
+    gateway.configure(agents=[{"id": "main"}, {"id": "other"}])
+    released = asyncio.Event()
+    child = steps(hold_until(released, call("write", path="a", content="x")), lambda seen: seen.results[0])
+    parent = steps(call("sessions_spawn", task="write", agentId="other"), "NO_REPLY")
+    model.script = lambda seen: (child if agent_of(seen) == "other" else parent)(seen)
+    await gateway.start()
+    await gateway.say("go")
+    await eventually(lambda: len(model.requests) == 3)
+    gateway.settings["agents"]["list"][0]["tools"] = {"deny": "write"}
+    await applied(gateway, gateway.save)
+    released.set()
+    await gateway.sees("tools.deny")

@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, JsonValue
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
-from gateway.config.schema import NOT_YET, Settings
+from gateway.config.schema import Settings
 from gateway.config.shaping import bare_type, is_section
 from gateway.config.values import Platform, Section, plugin_channels
 
@@ -34,7 +34,6 @@ def json_schema() -> Schema:
 
 def _section(model: type[Section], sections: Schema) -> Schema:
     properties: Schema = {"<<": {"doNotSuggest": True}}
-    properties |= {name: {"type": "null", "doNotSuggest": True} for name in NOT_YET.get(model, ())}
     required = []
     for name, field in model.model_fields.items():
         value = _value(field.annotation, field, sections)

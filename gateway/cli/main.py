@@ -9,6 +9,7 @@ from gateway.cli.shared import ConfigOption
 COMMANDS = {
     "init": "init:init",
     "run": "run:run",
+    "worker": "run:worker",
     "chat": "chat:chat",
     "check": "check:check",
     "doctor": "doctor:doctor",
@@ -25,6 +26,7 @@ COMMANDS = {
     "agents": "usage:agents",
     "audit": "audit:audit",
     "eval": "evaluate:app",
+    "db": "db:app",
     "backup": "backup:backup",
     "restore": "backup:restore",
     "prune": "prune:prune",

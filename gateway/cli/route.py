@@ -52,7 +52,7 @@ def route(
         thread=None if thread is None else _id("thread", thread),
         space=_id("guild", guild) if guild is not None else _id("team", team) if team is not None else None,
     )
-    facts = _facts(config, *_with_stored(config, origin))
+    facts = explained(config, *_with_stored(config, origin))
     typer.echo(to_json(facts, indent=2) if as_json else printable(_in_words(config, facts)))
 
 
@@ -65,7 +65,7 @@ def _id(option: str, value: str) -> str:
 
 def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
     """Asking a question must not create the store."""
-    if not (config.state_dir / "baton.db").exists():
+    if not (config.database or (config.state_dir / "baton.db").exists()):
         return origin, Grants()
     from gateway.store import access, places
 
@@ -74,7 +74,7 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
         return replace(origin, former_chats=former), access.grants(db)
 
 
-def _facts(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
+def explained(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
     from gateway.tools.registry import permitted_names
 
     role = routing.role_of(config, grants, origin)

@@ -30,6 +30,9 @@ class LogFormat(StrEnum):
     json = "json"
 
 
+LogOption = Annotated[LogFormat, typer.Option(envvar="BATON_LOG_FORMAT", help="json is one object a line.")]
+
+
 def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None:
     """For when the terminal is taken up by a chat."""
     from logging.handlers import RotatingFileHandler
@@ -38,13 +41,7 @@ def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None
     start_logging(handler, redact, as_json)
 
 
-def run(
-    ctx: typer.Context,
-    config_path: ConfigOption = None,
-    log_format: Annotated[
-        LogFormat, typer.Option(envvar="BATON_LOG_FORMAT", help="json is one object a line.")
-    ] = LogFormat.text,
-) -> None:
+def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Start the gateway."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is something to wind down
     from gateway import locks
@@ -55,8 +52,8 @@ def run(
     in_terminal = not bots and sys.stdin.isatty() and sys.stdout.isatty()
     with closing(open_store(config)) as store:
         # A chat looks at the first lock for an instant now and then, and gives up the second when it finds it taken.
-        held = [locks.take_gateway_lock(config.state_dir, wait=1)]
-        held.append(held[0] and locks.take_worker_lock(config.state_dir, wait=15))
+        held = [] if config.database else [locks.take_gateway_lock(config.state_dir, wait=1)]
+        held += [each and locks.take_worker_lock(config.state_dir, wait=15) for each in held]
         if not all(held):
             fail(f"Baton is already running on {config.state_dir}. Stop it first, or talk to it with `baton chat`.")
         if in_terminal:
@@ -71,13 +68,28 @@ def run(
         log.info("Stopped")
 
 
-async def _serve(config: Config, store: "Store", redact: Redactor, in_terminal: bool) -> None:
+def worker(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
+    """Run sessions for the gateways on a PostgreSQL store. It connects no bot."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    config = config_of(ctx, config_path)
+    if not config.database:
+        fail("A worker needs PostgreSQL. Set `database`, and move your data there with `baton db copy`.")
+    start_logging(logging.StreamHandler(), redact := Redactor(config.secrets), log_format is LogFormat.json)
+    with closing(open_store(config)) as store:
+        log.info("Starting as a worker with agents %s", ", ".join(config.agent_by_id))
+        asyncio.run(_serve(config, store, redact, worker_only=True))
+        log.info("Stopped")
+
+
+async def _serve(
+    config: Config, store: "Store", redact: Redactor, in_terminal: bool = False, *, worker_only: bool = False
+) -> None:
     from gateway.app import Gateway
 
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Gateway(config, store, redact).running():
+    async with Gateway(config, store, redact, worker_only=worker_only).running():
         if in_terminal:
             from gateway.cli.chat_screen import converse
 

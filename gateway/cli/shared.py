@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from gateway.config import Config, ConfigError
+from gateway.secrets import Redactor
 
 if TYPE_CHECKING:
     from gateway.routing import Grants
@@ -50,9 +51,9 @@ def open_store(config: Config) -> "Store":
     from gateway.store.schema import StoreError
 
     try:
-        return Store(config.state_dir)
+        return Store(config.state_dir, config.database)
     except StoreError as error:
-        fail(str(error))
+        fail(Redactor(config.secrets)(str(error)))
 
 
 @contextmanager

@@ -1,11 +1,12 @@
-"""The top of `agents.yaml`. To add a section: write its model, give it a field here, and take it out of NOT_YET."""
+"""The top of `agents.yaml`."""
 
 from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from gateway.clock import machine_zone
 from gateway.config.agents import Agents, AgentSettings, CompactionSettings, ModelSettings, Sandbox
@@ -15,6 +16,13 @@ from gateway.config.problems import Key
 from gateway.config.scripts import scripts_in, shell_words
 from gateway.config.services import McpServer, ServerName, ToolServices
 from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, Url, ZoneName
+
+
+def _database(url: str) -> str:
+    scheme, colon, rest = url.partition("://")
+    if not colon or scheme.partition("+")[0] not in ("postgresql", "postgres"):
+        raise ValueError("this must be a URL such as postgresql://baton@db/baton; leave it out for SQLite")
+    return f"postgresql://{rest}"
 
 
 class Budget(Section):
@@ -59,6 +67,9 @@ class Settings(Section):
     """What the file may say."""
 
     state_dir: Path = Field(default=Path(".baton"), description="The folder of the database and private workspaces.")
+    database: Annotated[str, AfterValidator(_database)] | None = Field(
+        default=None, repr=False, description="A PostgreSQL URL. Unset, SQLite in stateDir."
+    )
     timezone: ZoneName | None = Field(default=None, description="Unset, the machine's.")
     owner: tuple[Person, ...] = Field(default=(), description="One person's id on each platform.")
     admins: tuple[PersonOrRole, ...] = Field(default=(), description="Who else may do what the owner may.")
@@ -79,12 +90,6 @@ class Settings(Section):
     mcp_servers: dict[ServerName, McpServer] = Field(default={}, description="Connectors, by name.")
     tools: ToolServices = Field(default=ToolServices(), description="What the web and voice tools use.")
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
-
-
-NOT_YET: dict[type[Section], tuple[str, ...]] = {
-    Settings: ("database",),
-}
-"""Reserved names. They are refused, because a setting that is accepted must do something."""
 
 
 class Config(Settings):

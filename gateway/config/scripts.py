@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 _SCRIPT = re.compile(r".+\.(sh|bash|py|[mc]?[jt]s|rb|pl|php|awk|jar)")
-_RUNS_THE_NEXT_WORD = re.compile(r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl|source|\.)")
+_RUNS_THE_NEXT_WORD = re.compile(r"(.*/)?((ba|z|da)?sh|python[\d.]*|node|ruby|perl)")
 
 
 def shell_words(command: str) -> list[str]:
@@ -20,9 +20,13 @@ def shell_words(command: str) -> list[str]:
 
 def scripts_in(words: Sequence[str], folder: Path) -> Iterator[Path]:
     """Data files stay writable: a heartbeat has to be able to empty the list that its gate looks at."""
-    for before, word in zip([";", *words], words, strict=False):
-        is_program = "/" in word and not before.strip(";&|(")
-        if not word.startswith("-") and (
-            is_program or _SCRIPT.fullmatch(word) or _RUNS_THE_NEXT_WORD.fullmatch(before)
-        ):
+    padded = [";", ";", *words]
+    for two_before, before, word in zip(padded, padded[1:], words, strict=False):
+        is_program = "/" in word and _ends_a_command(before)
+        is_run = _RUNS_THE_NEXT_WORD.fullmatch(before) or (before in (".", "source") and _ends_a_command(two_before))
+        if not word.startswith("-") and (is_program or is_run or _SCRIPT.fullmatch(word)):
             yield folder / (Path(word).expanduser() if word.startswith("~/") else word)
+
+
+def _ends_a_command(word: str) -> bool:
+    return bool(word) and not word.strip(";&|(")

@@ -15,7 +15,6 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
 from gateway.config.document import is_null, line_of, substitute, text_of
 from gateway.config.problems import Key, Report, quoted, unknown
-from gateway.config.schema import NOT_YET
 from gateway.config.values import Section
 
 Data = dict[str, Any]
@@ -42,17 +41,15 @@ class Shaper:
         self._env = env
 
     def section(self, node: Node, model: type[Section], key: Key) -> Data:
-        spellings = {form: name for name in (*model.model_fields, *NOT_YET.get(model, ())) for form in _forms(name)}
+        spellings = {form: name for name in model.model_fields for form in _forms(name)}
         data: Data = {}
         for name, (name_node, value_node) in self._entries(node, key, spellings).items():
             if name in model.model_fields:
                 self._report.lines[*key, name] = line_of(name_node)
                 self._set(data, model, name, value_node, (*key, name))
-            elif name not in spellings:
+            else:
                 complaint = unknown("setting", name, map(to_camel, model.model_fields))
                 self._report.remark(key, complaint, line_of(name_node))
-            elif value_node.value and not is_null(value_node):
-                self._report.add((*key, name), "not available in this version; remove it", line_of(name_node))
         return data
 
     def _set(self, data: Data, model: type[Section], name: str, node: Node, key: Key) -> None:

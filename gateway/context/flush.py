@@ -23,7 +23,7 @@ _PROMPT = prompt_beside(__file__, "flush")
 
 def is_wanted(caller: Caller) -> bool:
     """It needs no place in `tools.allow`, but whoever restricts `memory_write` by name means it."""
-    restricted = is_restricted(memory_write, caller.layers, caller.run.role, caller.run.in_group)
+    restricted = is_restricted(memory_write, caller.layers, caller.run.role, caller.run.among_others)
     return caller.agent.compaction.memory_flush.enabled and not restricted
 
 

@@ -92,6 +92,7 @@ def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -
         )
     else:
         same_times = all(getattr(job.settings, name) == getattr(settings, name) for name in _TIMES)
+        same_times |= job.next_due is None and settings.at == job.settings.at  # it has fired, in whatever zone
         job.sqlmodel_update({"written": _written(settings), "failures": 0} | ({} if same_times else timing))
         firing.move_to(job, destinations.named(db, config, settings.deliver))
     hint(db, "job", None)
@@ -114,7 +115,7 @@ def _free_id(db: Db, config: Config, wish: str) -> str:
 
 def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelope | None = None) -> JobRow:
     """Without a maker, it is the owner's, from the command line. Its id may differ from the one asked for."""
-    if (same := db.get(JobRow, settings.id)) and same.next_due and (maker is None or is_visible(same, maker)):
+    if (same := db.get(JobRow, settings.id)) and same.next_due and (maker is None or same.audience == maker.audience):
         raise JobError(f"There is a job {settings.id} already. Change it, or choose another id.")
     job = JobRow(
         **maker.envelope(streaming=False, message_id=None, task_id=None, timeout=None, hops=0)
@@ -142,6 +143,12 @@ def _check_guest(db: Db, job: JobRow, now: datetime) -> None:
         raise JobError(f"A guest may have {GUEST_JOBS} jobs. Remove one first.")
 
 
+def _check_pace(db: Db, job: JobRow, due: datetime) -> None:
+    last = jobs.last_run(db, job.id)
+    if job.role == "guest" and last and due - last.created_at < GUEST_GAP:
+        raise JobError("A guest's job may fire at most every 5 minutes, and this one has just fired.")
+
+
 def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: datetime) -> None:
     changes, fields = {name: value for name, value in changes.items() if value}, job.settings.model_dump()
     if not changes:
@@ -155,20 +162,18 @@ def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: da
     if changes.keys() & _TIMES:
         job.sqlmodel_update(_timing(_parsed(config, settings, now), now))
         _check_guest(db, job, now)
+        _check_pace(db, job, job.next_due or now)
     hint(db, "job", None)
 
 
-def is_visible(job: JobRow, asker: Envelope) -> bool:
-    return asker.audience in ("owner", job.audience)
+def visible_to(db: Db, audience: str | None) -> Sequence[JobRow]:
+    """None sees every audience's."""
+    return jobs.still_to_fire(db, *([JobRow.audience == audience] if audience else []))
 
 
-def visible_to(db: Db, asker: Envelope) -> Sequence[JobRow]:
-    return jobs.still_to_fire(db, *([] if asker.audience == "owner" else [JobRow.audience == asker.audience]))
-
-
-def find(db: Db, job_id: str, action: str, asker: Envelope | None = None) -> JobRow:
+def find(db: Db, job_id: str, action: str, asker: Envelope | None = None, audience: str | None = None) -> JobRow:
     job = db.get(JobRow, job_id)
-    if job is None or (asker and not is_visible(job, asker)):
+    if job is None or audience not in (None, job.audience):
         raise JobError(f"There is no job {job_id!r}{' here' if asker else ''}.")
     if asker and not asker.may_change(job):
         raise JobError("Somebody else made that job, and a guest may change only their own.")
@@ -187,10 +192,11 @@ def act(db: Db, config: Config, job: JobRow, action: str, now: datetime) -> str:
         job.paused, job.paused_because = True, ""
         return f"Paused {job.id}."
     if firing.destination_of(db, config, job) is None:
-        raise JobError(f"The maker of {job.id} no longer has access there.")
+        raise JobError(f"The maker of {job.id} no longer has access there, or its channel is gone.")
     if action == "run":
         if firing.is_running(db, job):
             raise JobError(f"{job.id} is still at work on its last firing.")
+        _check_pace(db, job, now)
         firing.fire(db, config, job, f"job:{job.id}:asked:{new_id()}", now, now)
         return f"Started {job.id}."
     if job.paused and job.schedule.kind != "at":

@@ -12,7 +12,7 @@ from gateway.agent import tokens
 from gateway.agent.ending import Ending
 from gateway.agent.entries import UserMessage
 from gateway.agent.prompt import as_data, gateway_note, stamp
-from gateway.config import Config
+from gateway.config import TERMINAL, Config
 from gateway.cron import destinations
 from gateway.cron.destinations import Destination
 from gateway.cron.schedule import duration_words, parse_duration
@@ -82,7 +82,9 @@ def is_running(db: Db, job: JobRow) -> bool:
 def destination_of(db: Db, config: Config, job: JobRow) -> Destination | None:
     if job.source == "chat":
         return destinations.of_maker(db, config, job)
-    return destinations.named(db, config, job.settings.deliver)
+    deliver = job.settings.deliver
+    is_gone = deliver is not None and deliver.channel not in (TERMINAL, *config.channels)
+    return None if is_gone else destinations.named(db, config, deliver)
 
 
 def move_to(job: JobRow, place: Destination) -> None:
@@ -95,7 +97,7 @@ def move_to(job: JobRow, place: Destination) -> None:
 def fire(db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now: datetime) -> FiringRow | None:
     place, settings = destination_of(db, config, job), job.settings
     if place is None:
-        job.paused, job.paused_because = True, LOST_ACCESS
+        job.paused, job.paused_because = True, LOST_ACCESS if job.source == "chat" else "its channel is gone"
         return _record(db, job, firing_id, due, outcome="stopped", detail=job.paused_because)
     if is_running(db, job) and not (job.schedule.kind == "at" and job.next_due is None):
         return _record(db, job, firing_id, due, outcome="skipped", detail="the firing before had not finished")

@@ -43,7 +43,7 @@ def read_body(content_type: str, body: bytes) -> Any:
         return {str(part.get_param("name", "", "content-disposition")): _part(part) for part in message.iter_parts()}
     try:
         text = body.decode(message.get_content_charset() or json.detect_encoding(body), errors="replace")
-    except LookupError:
+    except (LookupError, UnicodeError):
         text = body.decode(errors="replace")
     with suppress(ValueError, RecursionError):  # whatever it is said to be: curl -d calls everything a form
         return json.loads(text)

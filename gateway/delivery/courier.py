@@ -13,8 +13,8 @@ from channels.protocol import Channel
 from channels.types import File, Outgoing, Part
 from gateway.clock import now
 from gateway.delivery.pacer import Pacer
-from gateway.store import outbox, places
-from gateway.store.database import Store
+from gateway.store import leases, outbox, places
+from gateway.store.database import Db, Store, is_outage
 from gateway.store.tables import OutboxRow
 from gateway.workers import Workers
 
@@ -34,7 +34,11 @@ def part_key(row: OutboxRow, index: int) -> str:
 
 
 class Courier:
-    def __init__(self, store: Store, channels: Mapping[str, Channel], redact: Callable[[str], str]) -> None:
+    def __init__(
+        self, store: Store, channels: Mapping[str, Channel], redact: Callable[[str], str], *, leased: bool = False
+    ) -> None:
+        """With `leased`, nothing is sent or recorded once another process leads."""
+        self._leased = leased
         self.store = store
         self.channels = channels
         self.pacer = Pacer()
@@ -76,7 +80,11 @@ class Courier:
                     await self.store.write(places.move_chat, row.channel, row.chat, moved.new_chat)
                 except SendFailed as failure:
                     await self._postpone(row, failure)
+                except leases.NotLeading:
+                    return
                 except Exception as error:
+                    if is_outage(error):
+                        raise
                     log.exception("%s: sending outbox row %s failed unexpectedly", row.channel, row.id)
                     await self._postpone(row, TryAgain(type(error).__name__))
 
@@ -148,7 +156,12 @@ class Courier:
                 raise
 
     async def record(self, row: OutboxRow, **values: Any) -> None:
-        await self.store.write(outbox.change, row.id, **values)
+        def change(db: Db) -> None:
+            if self._leased:
+                leases.check(db, self.store.name)
+            outbox.change(db, row.id, **values)
+
+        await self.store.write(change)
         row.sqlmodel_update(values)
 
     async def _postpone(self, row: OutboxRow, failure: SendFailed) -> None:

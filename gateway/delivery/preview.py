@@ -11,6 +11,7 @@ from channels.types import Address, Outgoing
 from gateway.agent.silence import may_become_silence
 from gateway.delivery.courier import Courier, part_key
 from gateway.store import outbox
+from gateway.store.leases import NotLeading
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class Preview:
             return
         try:
             async with lock:
-                with suppress(SendFailed):
+                with suppress(SendFailed, NotLeading):
                     await self._write(text)
         except Exception:
             log.exception("%s: a preview failed", self._address.channel)

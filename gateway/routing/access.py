@@ -29,6 +29,7 @@ class Admission:
     """Names the setting that decided."""
     group_not_listed: bool = False
     """Listing the group is all it would take to let this message in."""
+    dms_are_off: bool = False
 
 
 def role_of(config: Config, grants: Grants, origin: Origin) -> Role:
@@ -66,7 +67,7 @@ def _names(author: Author) -> tuple[str, ...]:
 
 def _admit_person(channel: ChannelSettings, grants: Grants, origin: Origin, role: Role) -> Admission:
     if channel.dm_policy == "disabled":
-        return Admission("refuse", "dmPolicy is disabled")
+        return Admission("refuse", "dmPolicy is disabled", dms_are_off=True)
     if role != "guest":
         return Admission("allow", "the sender is the owner" if role == "owner" else "the sender is in admins")
     if origin.author.is_bot:

@@ -37,7 +37,7 @@ class Approvals:
         def use(db: Db) -> bool:
             if once := approvals.unused(db, caller.run.id, call):
                 once.used = True
-            elif approvals.covers_session(db, caller.session, caller.run.sender, call.name):
+            elif approvals.covers_session(db, caller.session, caller.run, call.name):
                 approvals.record(db, caller.run, call, "approved", "by an earlier answer for this session")
             else:
                 return False
@@ -62,7 +62,7 @@ class Approvals:
         source = f"job `{run.job_id}`" if run.job_id else f"{plain_name(name)} (`{run.sender}`)"
         text = (
             f"`{caller.agent.id}` wants to call `{call.name}`{'' if here else f' for {source} in `{run.session_key}`'}:"
-            f"\n\n{_exactly(arguments)}\n\nIt needs approval, as {reason}. "
+            f"\n\n{shown_exactly(arguments)}\n\nIt needs approval, as {reason}. "
             f"This is request `{approval.id}`; it lasts an hour."
         )
         buttons = [
@@ -78,7 +78,7 @@ class Approvals:
         return Wait("approval", (approval.id,), approvals.LIFETIME.total_seconds())
 
 
-def _exactly(arguments: dict[str, Any]) -> str:
+def shown_exactly(arguments: dict[str, Any]) -> str:
     """In a code block that nothing inside can close, with characters that would hide or reorder text spelled out."""
     lines = []
     for name, value in arguments.items():

@@ -63,7 +63,8 @@ class Caller:
 
     @property
     def layers(self) -> tuple[ToolSettings, ...]:
-        return (*self.run.ceiling, self.agent.tools)
+        above = (agent.tools for agent in self.config.agents.list if agent.id in self.session.narrowed_by)
+        return tuple(dict.fromkeys([*self.run.ceiling, *above, self.agent.tools]))
 
     @cached_property
     def folders(self) -> Folders:
@@ -79,4 +80,4 @@ class Caller:
 
     def may_use(self, tool: Tool) -> bool:
         """For a tool that does another's work on the side, which must not be a way round the gate."""
-        return decide(tool, self.layers, self.run.role, self.run.in_group).action == "allow"
+        return decide(tool, self.layers, self.run.role, self.run.among_others).action == "allow"

@@ -8,7 +8,7 @@ from channels.protocol import Channel
 from channels.types import Address, Incoming, Quote
 from gateway import skills
 from gateway.agent.entries import UserMessage
-from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
+from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.sessions import commands, pairing
 from gateway.sessions.services import Services
 from gateway.sessions.spelling import spell
@@ -109,7 +109,7 @@ class Intake:
             message, origin, platform_of(config, origin.channel), role, route(config, origin, role), history
         )
         admission = admit(config, grants, origin, role, arrival.route)
-        if admission.verdict == "allow" or (admission.group_not_listed and self._opens_group(arrival)):
+        if admission.verdict == "allow" or self._is_let_in_anyway(arrival, admission):
             fate, reason = self._let_in(db, arrival)
         elif admission.verdict == "pair":
             fate, reason = pairing.hold(db, config, message, arrival.platform, source_id(message)), admission.reason
@@ -129,9 +129,14 @@ class Intake:
         )
 
     @staticmethod
-    def _opens_group(arrival: _Arrival) -> bool:
+    def _is_let_in_anyway(arrival: _Arrival, admission: Admission) -> bool:
+        """The owner opens a group with /allow, and answers requests for approval even where DMs are off."""
         command = arrival.message.command
-        return arrival.role != "guest" and command is not None and (command.name, command.arguments) == ("allow", "")
+        if arrival.role == "guest" or command is None:
+            return False
+        if admission.group_not_listed:
+            return (command.name, command.arguments) == ("allow", "")
+        return admission.dms_are_off and command.name in ("approve", "deny")
 
     def _let_in(self, db: Db, arrival: _Arrival) -> Verdict:
         message, agent = arrival.message, self._services.config.agent_by_id[arrival.route.agent_id]

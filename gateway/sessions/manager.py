@@ -1,10 +1,13 @@
 """Gives each session with work a task, and each run a slot."""
 
 import asyncio
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Protocol
 
 from gateway.agent.ending import Ending
 from gateway.context import forget
-from gateway.delivery.courier import Courier
+from gateway.delivery.signs import Signs
 from gateway.sessions import commands, outcomes, runs, waits
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
@@ -18,21 +21,41 @@ from gateway.workers import Slots, Workers
 MAX_RESUMES = 5
 
 
+class Dispatcher(Protocol):
+    """Calls the manager for each session that is woken, and for no session twice at once."""
+
+    closing: bool
+
+    def wake(self, key: str) -> None: ...
+
+    async def wake_idle(self, keys: Iterable[str]) -> None:
+        """Those that nobody is working on."""
+
+    async def close(self, grace: float) -> None: ...
+
+
 class SessionManager:
-    def __init__(self, services: Services, courier: Courier, only_channel: str | None = None) -> None:
+    def __init__(self, services: Services, signs: Signs) -> None:
         self._services = services
-        self._courier = courier
-        self._only_channel = only_channel
+        self._signs = signs
         self._slots = Slots(services.config.max_concurrent_runs)
-        self._sessions: Workers[str] = Workers(self._work)
+        self._sessions: Dispatcher = Workers(self._work)
         self._running: dict[str, asyncio.Task[None]] = {}
-        services.store.listen("session", self._sessions.wake)
-        services.store.listen("interrupt", self._interrupt)
+
+    async def start(self, grace: float) -> None:
+        store = self._services.store
+        if store.url:
+            module = await asyncio.to_thread(import_module, "gateway.cluster.queue")
+            self._sessions = queue = module.Queue(store, self._work, self._services.config.max_concurrent_runs)
+            await queue.start(grace)
+        store.listen("session", self._sessions.wake)
+        store.listen("interrupt", self._interrupt)
+
+    async def wake_waiting(self, only_channel: str | None) -> None:
+        await self._sessions.wake_idle(await self._services.store.read(inbox.sessions_to_wake, only_channel))
 
     async def sweep(self) -> None:
         self._slots.resize(self._services.config.max_concurrent_runs)
-        for key in await self._services.store.read(inbox.sessions_to_wake, self._only_channel):
-            self._sessions.wake(key)
         if self._running:
             for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
                 self._interrupt(run_id)
@@ -50,14 +73,16 @@ class SessionManager:
             if self._sessions.closing or not (claim := await self._services.store.write(self._claim, key)):
                 return
             caller, journal = claim
-            task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._courier, caller, journal))
+            self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
+            task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._signs, caller, journal))
             try:
                 await task
             except asyncio.CancelledError:
-                if self._sessions.closing:
+                if (own := asyncio.current_task()) and own.cancelling():
                     raise
             finally:
-                del self._running[caller.run.id]
+                if self._running.get(caller.run.id) is task:
+                    del self._running[caller.run.id]
         # To the back of the queue for a slot, so that a busy chat can't keep one.
         if not journal.left_session_idle:
             self._sessions.wake(key)

@@ -11,6 +11,7 @@ from gateway.cron import firing
 from gateway.sessions import runs, worlds
 from gateway.sessions.delegation import reports, settle, turns
 from gateway.store import approvals, inbox, jobs, outbox, tasks, transcript
+from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, hint
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
@@ -32,7 +33,8 @@ def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: End
 def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
     rows = runs.close(db, session, run, ending)
     if not ending.went_well:
-        approvals.withdraw(db, run.id)
+        asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
+        approvals.withdraw(db, [each for each in asked if ending.outcome == "cancelled" or not each.left_behind])
     if ending.outcome in ("error", "limit", "timeout"):
         partial = runs.last_remark(transcript.of_run(db, run.id))
         if partial and (ending.outcome != "error" or not run.answers_chat):

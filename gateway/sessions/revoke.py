@@ -5,7 +5,7 @@ from gateway.config import Config
 from gateway.cron import destinations, firing
 from gateway.routing import Grants, Origin, admit, role_of, route
 from gateway.sessions import outcomes
-from gateway.store import access, inbox, jobs, tasks
+from gateway.store import access, approvals, inbox, jobs, tasks
 from gateway.store.database import Db
 from gateway.store.jobs import JobRow
 from gateway.store.tables import Envelope, GrantRow
@@ -36,6 +36,7 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
             outcomes.drop(db, config, waiting)
         if (run := inbox.live_run(db, key)) and is_revoked(run):
             outcomes.cancel_run(db, config, run)
+    approvals.withdraw(db, filter(is_revoked, approvals.waiting(db)))
     for job in jobs.still_to_fire(db, JobRow.source == "chat"):
         if is_revoked(job) and destinations.of_maker(db, config, job) is None:
             job.paused, job.paused_because = True, firing.LOST_ACCESS

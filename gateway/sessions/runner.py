@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import nullcontext
 from dataclasses import replace
 
 from gateway.agent.ending import Ending
@@ -13,14 +13,15 @@ from gateway.agent.models.protocol import ModelError, OnText
 from gateway.context import chores
 from gateway.context.keeper import Keeper
 from gateway.cron import gates
-from gateway.delivery.courier import Courier
-from gateway.delivery.preview import Preview
+from gateway.delivery.signs import Signs, Work
+from gateway.logs import current_run
 from gateway.sessions import fold, runs
 from gateway.sessions.approvals import Approvals
 from gateway.sessions.briefing import Briefing, NothingToAnswer
 from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
+from gateway.store.database import is_outage
 from gateway.store.transcript import SessionLost
 from gateway.tools.offer import all_tools
 from gateway.tools.toolbox import Toolbox
@@ -37,16 +38,17 @@ _CHORES: dict[str, Callable[[Caller, StoredJournal], Awaitable[Ending]]] = {
 _GO_ON = " Say “continue” and I will go on."
 
 
-async def carry_out(courier: Courier, caller: Caller, journal: StoredJournal) -> None:
+def _unseen(_text: str) -> None:
+    """Nobody watches this run."""
+
+
+async def carry_out(signs: Signs, caller: Caller, journal: StoredJournal) -> None:
     run = journal.run
+    current_run.set((run.id, run.session_key, run.session_id))
+    work = Work(runs.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
     try:
-        async with AsyncExitStack() as signs:
-            preview = Preview(courier, runs.reply_id(run.id), run.address)
-            if run.streaming:
-                await signs.enter_async_context(preview)
-            if (run.answers_chat or run.from_person) and (channel := courier.channels.get(run.channel)):
-                await signs.enter_async_context(channel.working(run.address, run.message_id))
-            if ending := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, preview.update)):
+        async with signs.showing(work) if run.answers_chat or run.from_person else nullcontext(_unseen) as on_text:
+            if ending := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, on_text)):
                 await journal.finish(ending)
     except* SessionLost:
         log.info("%s: run %s was taken over", run.session_key, run.id)
@@ -76,6 +78,8 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
     except Exception as error:
         if clock.expired():
             return Ending("timeout", f"I stopped after {allowed:g} seconds, the limit in `{setting}`.{go_on}")
+        if is_outage(error):  # the run goes on from its last entry once the store is back
+            raise
         if isinstance(error, SessionLost) or (isinstance(error, ExceptionGroup) and error.subgroup(SessionLost)):
             raise
         log.exception("%s: run %s failed", run.session_key, run.id)

@@ -1,7 +1,7 @@
 """Calls that need the owner's word, and the record of what was allowed and refused."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
@@ -78,20 +78,21 @@ def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
     return next((each for each in given if each.call == call), None)
 
 
-def covers_session(db: Db, session: SessionRow, sender: str, tool: str) -> bool:
-    """An answer for a session holds for its children too, until /new."""
+def covers_session(db: Db, session: SessionRow, work: Envelope, tool: str) -> bool:
+    """An answer for a session holds for its children too, until /new. For a job, it holds for one firing."""
     lineage = inbox.lineage(db, session.key)
     own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")
     given = where(
         db,
         col(ApprovalRow.session_id).in_([each.session_id for each in lineage[: own + 1]]),
         col(ApprovalRow.for_session),
-        ApprovalRow.sender == sender,
+        ApprovalRow.sender == work.sender,
     )
-    return any(each.call.name == tool for each in given)
+    same_work = (each for each in given if not (each.job_id or work.job_id) or each.trigger_id == work.trigger_id)
+    return any(each.call.name == tool for each in same_work)
 
 
-def withdraw(db: Db, run_id: str) -> None:
-    for approval in waiting(db, ApprovalRow.run_id == run_id):
+def withdraw(db: Db, requests: Iterable[ApprovalRow]) -> None:
+    for approval in requests:
         approval.state = "withdrawn"
-        record(db, approval, approval.call, "withdrawn", "its run has ended")
+        record(db, approval, approval.call, "withdrawn", "its work was stopped")

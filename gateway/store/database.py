@@ -1,6 +1,7 @@
 """Opening the store and running transactions off the event loop."""
 
 import asyncio
+import secrets
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,20 +11,21 @@ from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
 
 from sqlalchemy import URL, CursorResult, Engine, Executable, bindparam, create_engine, event
-from sqlalchemy.exc import DatabaseError, OperationalError
+from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.store.schema import StoreError, bring_up_to_date
+from gateway.store import postgres
+from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job"]
+Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "signs"]
 
 
 @cache
-def _by_primary_key(table: type[T]) -> SelectOfScalar[T]:
+def _by_primary_key(table: Any) -> SelectOfScalar[Any]:
     return select(table).where(
         *(column == bindparam(f"k{n}") for n, column in enumerate(class_mapper(table).primary_key))
     )
@@ -38,13 +40,18 @@ class Db(Session):
         key = ident if isinstance(ident, tuple) else (ident,)
         known = self.identity_map.get((entity, key, None))
         if known is not None and known not in self.deleted:
-            return cast(T, known)
-        return self.exec(_by_primary_key(entity), params={f"k{n}": part for n, part in enumerate(key)}).first()
+            return known
+        query: SelectOfScalar[T] = _by_primary_key(cast(Hashable, entity))
+        return self.exec(query, params={f"k{n}": part for n, part in enumerate(key)}).first()
 
     def get_one(self, entity: type[T], ident: Any) -> T:  # type: ignore[override]
         if (row := self.get(entity, ident)) is None:
             raise LookupError(f"no {entity.__name__} {ident!r}")
         return row
+
+    @property
+    def is_postgres(self) -> bool:
+        return self.get_bind().dialect.name == "postgresql"
 
     def all(self, query: SelectOfScalar[T], /, **values: Any) -> Sequence[T]:
         return self.exec(query, params=values).all()
@@ -52,28 +59,42 @@ class Db(Session):
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
         return self.exec(query, params=values).first()
 
-    def run(self, statement: Executable, /, **values: Any) -> CursorResult[Any]:
+    def insert(self, statement: Executable, /, **values: Any) -> int:
+        """Returns the new row's id."""
+        return int((self.run(statement, **values).inserted_primary_key or [0])[0])
+
+    def run(self, statement: Executable, /, **values: Any) -> CursorResult[*tuple[Any, ...]]:
         """Past the ORM: it sees no change that has not been flushed, and loaded rows don't see its changes."""
         return self.connection().execute(statement, values)
 
 
 def hint(db: Db, topic: Topic, subject: Hashable) -> None:
-    """Tell this process after the commit that there is work. A sweep finds it anyway, only later."""
+    """Say after the commit that there is work. A sweep finds it anyway, only later."""
     db.info.setdefault("hints", {})[topic, subject] = None
+
+
+def is_outage(error: BaseException) -> bool:
+    """The store is full, locked or out of reach. What failed is to be tried again, not given up."""
+    if isinstance(error, BaseExceptionGroup):
+        return any(map(is_outage, error.exceptions))
+    return isinstance(error, OperationalError) or (isinstance(error, DBAPIError) and error.connection_invalidated)
 
 
 class Store:
     """One thread does all of a process's database work: on SQLite that is faster than many, and keeps order."""
 
-    def __init__(self, state_dir: Path) -> None:
-        path = state_dir / "baton.db"
+    def __init__(self, state_dir: Path, url: str | None = None) -> None:
+        """`url` is a PostgreSQL server's. Without it, the store is a file in `state_dir`."""
+        path, self.url, self.name = state_dir / "baton.db", url, secrets.token_hex(8)
         try:
             make_private_folder(state_dir)
-            path.touch(mode=0o600)
-            self._engine = _sqlite_engine(path)
-            bring_up_to_date(self._engine)
+            if url is None:
+                path.touch(mode=0o600)
+            self._engine = postgres.engine_for(url) if url else _sqlite_engine(path)
+            bring_up_to_date(self._engine, state_dir)
         except (OSError, DatabaseError) as error:
-            raise StoreError(f"Can't open the store {path}: {getattr(error, 'orig', error)}") from error
+            where = "in PostgreSQL" if url else path
+            raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._listeners: dict[Topic, list[Callable[[Any], None]]] = defaultdict(list)
         self.write_failure: str | None = None
@@ -81,13 +102,30 @@ class Store:
     def listen(self, topic: Topic, listener: Callable[[Any], None]) -> None:
         self._listeners[topic].append(listener)
 
+    def _tell(self, topic: Topic, subject: Any) -> None:
+        for listener in self._listeners[topic]:
+            listener(subject)
+
+    async def hear_other_processes(self) -> None:
+        if self.url:
+            await postgres.listen(self.url, self.name, self._tell)
+
     @contextmanager
-    def transaction(self, *, write: bool = True) -> Iterator[Db]:
+    def transaction(self, *, write: bool = True, patient: bool = True) -> Iterator[Db]:
         """Blocks: for the command line. The gateway uses `read` and `write`."""
         with Db(self._engine, expire_on_commit=False) as db, db.begin():
             # Taking the write lock first lets another process wait its turn instead of failing halfway.
-            db.connection().exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            if self.url is None:
+                begin = "BEGIN IMMEDIATE" if write else "BEGIN"
+            elif write:
+                begin = WRITE_LOCK if patient else f"{postgres.STUCK_WRITER}; {WRITE_LOCK}"
+            else:
+                begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+            db.connection().exec_driver_sql(begin)
             yield db
+            # A session is woken through the queue, by whoever has made the work.
+            if self.url and (hints := [each for each in db.info.get("hints", ()) if each[0] != "session"]):
+                postgres.announce(db.connection(), self.name, hints)
 
     async def read(self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda db: query(db, *args, **kwargs), write=False)
@@ -100,7 +138,7 @@ class Store:
 
         def transact() -> T:
             try:
-                with self.transaction(write=write) as db:
+                with self.transaction(write=write, patient=False) as db:
                     result = work(db)
             except OperationalError as error:
                 self.write_failure = str(error.orig)
@@ -108,8 +146,7 @@ class Store:
             if write:
                 self.write_failure = None
             for topic, subject in db.info.get("hints", ()):
-                for listener in self._listeners[topic]:
-                    loop.call_soon_threadsafe(listener, subject)
+                loop.call_soon_threadsafe(self._tell, topic, subject)
             return result
 
         # A write that was asked for happens, even if its caller is cancelled while it waits its turn.

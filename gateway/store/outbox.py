@@ -10,7 +10,7 @@ from channels.types import Address, Button, File
 from gateway.clock import now
 from gateway.store.database import Db, hint
 from gateway.store.places import at, columns
-from gateway.store.tables import OutboxRow
+from gateway.store.tables import OutboxRow, RunRow
 
 TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
@@ -56,7 +56,9 @@ def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
     """The row for a preview, or None while earlier messages wait, which a preview must not overtake."""
     if next_in_chat(db, address.channel, address.chat):
         return None
-    row = by_delivery_id(db, delivery_id)
+    row, run = by_delivery_id(db, delivery_id), db.get(RunRow, delivery_id.removeprefix("run:"))
+    if run and run.state == "ended":  # nothing would ever replace it
+        return None
     if row is None:
         row = OutboxRow(delivery_id=delivery_id, state="draft", **columns(address))
         db.add(row)

@@ -1,14 +1,23 @@
 """Creating and migrating the tables."""
 
+import sqlite3
+from contextlib import closing
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Engine, inspect
 
+from gateway.clock import now
+
 if TYPE_CHECKING:
     from alembic.config import Config
 
 MIGRATIONS = Path(__file__).with_name("migrations")
+WRITE_LOCK = "SELECT pg_advisory_xact_lock(1650553967)"
+"""PostgreSQL's counterpart of BEGIN IMMEDIATE."""
+BACKUPS = "backups"
+"""The folder in stateDir for copies of the state. No agent can read it."""
 
 
 class StoreError(Exception):
@@ -28,7 +37,7 @@ def alembic_config(connection: Connection) -> "Config":
     return config
 
 
-def bring_up_to_date(engine: Engine) -> None:
+def bring_up_to_date(engine: Engine, state_dir: Path) -> None:
     known = known_revisions()
     with engine.begin() as connection:
         revision = _revision(connection)
@@ -38,8 +47,30 @@ def bring_up_to_date(engine: Engine) -> None:
             raise StoreError(f"The store was written by a newer Baton (format {revision}). Upgrade Baton to open it.")
         from alembic import command
 
-        connection.exec_driver_sql("BEGIN IMMEDIATE")
+        is_sqlite = engine.dialect.name == "sqlite"
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else WRITE_LOCK)
+        # Under the write lock, so that the copy is exactly what is migrated.
+        if is_sqlite and revision is not None and _revision(connection) == revision:
+            copy_database(Path(engine.url.database or ""), backup_path(state_dir, f"format-{revision}", ".db"))
         command.upgrade(alembic_config(connection), "head")
+
+
+def backup_path(state_dir: Path, name: str, suffix: str = "") -> Path:
+    (state_dir / BACKUPS).mkdir(mode=0o700, exist_ok=True)
+    stem = state_dir / BACKUPS / f"{name}-{now():%Y%m%d-%H%M%S}"
+    paths = (Path(f"{stem}{f'-{number}' if number else ''}{suffix}") for number in count())
+    return next(path for path in paths if not path.exists())
+
+
+def copy_database(source: Path, target: Path) -> None:
+    """A consistent copy in one file, while others go on writing. Half a copy is not left behind."""
+    target.touch(mode=0o600, exist_ok=False)
+    try:
+        with closing(sqlite3.connect(source, timeout=30)) as live, closing(sqlite3.connect(target)) as copy:
+            live.backup(copy)
+    except sqlite3.Error as error:
+        target.unlink()
+        raise StoreError(f"Can't copy the store {source} to {target}: {error}") from error
 
 
 def _revision(connection: Connection) -> str | None:

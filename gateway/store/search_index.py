@@ -17,7 +17,7 @@ from sqlalchemy import CursorResult
 
 from gateway.agent.entries import AssistantMessage, UserMessage
 from gateway.agent.silence import is_silence
-from gateway.store import search_dates
+from gateway.store import search_dates, search_postgres
 from gateway.store.columns import storable
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow
@@ -54,6 +54,9 @@ _INDEXED = ", ".join(_Indexed._fields)
 
 
 def sql(db: Db, statement: str, *values: object) -> CursorResult[*tuple[Any, ...]]:
+    if db.is_postgres:
+        named = {f"v{number}": value for number, value in enumerate(values, 1)}
+        return db.connection().exec_driver_sql(search_postgres.translated(statement), named)
     return db.connection().exec_driver_sql(statement, values)
 
 
@@ -86,7 +89,8 @@ def sync_memory(db: Db, audience: str, agent_id: str, files: Mapping[str, str]) 
     for name, text in sorted(texts.items()):
         if (digest := _digest(text)) != known.get(name):
             _replace_file(db, shelf, name, storable(text))
-            sql(db, "INSERT OR REPLACE INTO search_file VALUES (?, ?, ?)", shelf, name, digest)
+            upsert = "INSERT INTO search_file VALUES (?, ?, ?) ON CONFLICT (shelf, name) DO UPDATE SET digest = ?3"
+            sql(db, upsert, shelf, name, digest)
 
 
 def split_passages(text: str) -> list[str]:
@@ -107,7 +111,7 @@ def forget(db: Db, audience: str, text: str) -> int:
     for passage_id, content in doomed.items():
         sql(
             db,
-            "UPDATE search_passage SET forgotten = 1, terms = '', stop_words = '', labels = '', memory_text = ? "
+            "UPDATE search_passage SET forgotten = TRUE, terms = '', stop_words = '', labels = '', memory_text = ? "
             "WHERE id = ?",
             _digest(content) if passage_id >= FIRST_MEMORY_ID else None,
             passage_id,
@@ -136,7 +140,8 @@ def remove_audience(db: Db, audience: str) -> None:
 
 def merge(db: Db) -> None:
     """Until its segments are merged, FTS5 still holds the words of what was removed."""
-    sql(db, "INSERT INTO search_text (search_text) VALUES ('optimize')")
+    if not db.is_postgres:
+        sql(db, "INSERT INTO search_text (search_text) VALUES ('optimize')")
 
 
 def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
@@ -217,15 +222,36 @@ def _insert(
         content if passage_id >= FIRST_MEMORY_ID else None,
     )
     if not forgotten:
-        sql(db, "INSERT INTO search_text (rowid, tokens) VALUES (?, ?)", passage.id, passage.tokens())
+        _index(db, passage)
         _count(db, passage, 1)
+
+
+def _index(db: Db, passage: _Indexed) -> None:
+    if db.is_postgres:
+        search_postgres.index(db, passage.id, passage.tokens())
+    else:
+        sql(db, "INSERT INTO search_text (rowid, tokens) VALUES (?, ?)", passage.id, passage.tokens())
+
+
+def index_all(db: Db) -> None:
+    """For a store into which the other tables have been copied."""
+    last = -1
+    while rows := sql(
+        db, f"SELECT {_INDEXED} FROM search_passage WHERE id > ? AND NOT forgotten ORDER BY id LIMIT 1000", last
+    ).all():
+        for passage in map(_Indexed._make, rows):
+            _index(db, passage)
+        last = rows[-1].id
 
 
 def _unindex(db: Db, ids: Sequence[int]) -> None:
     chosen = f"SELECT {_INDEXED} FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
     for passage in map(_Indexed._make, sql(db, chosen, json.dumps(ids)).all()):
-        removal = "INSERT INTO search_text (search_text, rowid, tokens) VALUES ('delete', ?, ?)"
-        sql(db, removal, passage.id, passage.tokens())
+        if db.is_postgres:
+            search_postgres.unindex(db, passage.id, passage.tokens())
+        else:
+            removal = "INSERT INTO search_text (search_text, rowid, tokens) VALUES ('delete', ?, ?)"
+            sql(db, removal, passage.id, passage.tokens())
         _count(db, passage, -1)
 
 
@@ -237,8 +263,11 @@ def _count(db: Db, passage: _Indexed, change: int) -> None:
 
 def _shelf(db: Db, audience: str, kind: ShelfKind, name: str) -> int:
     key = (audience, kind, name)
-    known = sql(db, "SELECT id FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?", *key).scalar()
-    return int(known or sql(db, "INSERT INTO search_shelf (audience, kind, name) VALUES (?, ?, ?)", *key).lastrowid)
+    while not (
+        known := sql(db, "SELECT id FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?", *key).scalar()
+    ):
+        sql(db, "INSERT INTO search_shelf (audience, kind, name) VALUES (?, ?, ?)", *key)
+    return int(known)
 
 
 def _digest(text: str) -> str:

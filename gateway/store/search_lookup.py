@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import combinations, islice
 from math import log, sqrt
 
+from gateway.store import search_postgres
 from gateway.store.database import Db
 from gateway.store.search_index import sql
 from gateway.store.search_query import Query
@@ -111,6 +112,10 @@ def _newest(db: Db, scope: Scope, searches: Sequence[Sequence[tuple[str, ...]]],
     """For each search, the ids of the newest passages that have all of its phrases: up to `cap` from each shelf."""
     found: list[list[int]] = [[] for _ in searches]
     for shelf in scope.shelves:
+        if db.is_postgres:
+            for place, newest in enumerate(search_postgres.newest(db, shelf, searches, scope.hidden, cap)):
+                found[place] += newest
+            continue
         # The "+" keeps the filter out of FTS5, whose NOT would read on to the end of a long list.
         for index, ids in sql(
             db,

@@ -90,6 +90,7 @@ def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int)
     chosen: list[Passage] = []
     characters = 0
     in_order = f"SELECT {columns}, {text} FROM json_each(?) c CROSS JOIN search_passage p ON p.id = c.value"
+    in_order += " ORDER BY c.key" if db.is_postgres else ""  # SQLite keeps the order, and reads only what is taken
     with sql(db, in_order, json.dumps(candidates)) as rows:
         for row in rows:
             chosen.append(Passage(*row))

@@ -51,7 +51,7 @@ class Envelope(Addressed):
     sender: str
     """`<platform>:<user id>`"""
     role: Role = Field(sa_type=String)
-    trigger_id: str = Field(default_factory=new_id)
+    trigger_id: str = Field(default_factory=new_id, index=True)
     ceiling: tuple[ToolSettings, ...] = json_field(tuple[ToolSettings, ...], default=())
     """Tool policies inherited from whoever started the work."""
     message_id: str | None = None
@@ -85,6 +85,11 @@ class Envelope(Addressed):
     def in_group(self) -> bool:
         return self.audience.startswith("group:")
 
+    @property
+    def among_others(self) -> bool:
+        """Other people's words are in the context: it is a group's, or somebody else's direct chat."""
+        return self.in_group or (self.role == "owner" and self.audience != "owner")
+
     def envelope(self, **changes: Any) -> dict[str, Any]:
         return {name: getattr(self, name) for name in Envelope.model_fields} | changes
 
@@ -117,6 +122,8 @@ class SessionRow(SQLModel, table=True):
     depth: int = 0
     depth_limit: int | None = None
     """The least `maxDepth` of its ancestors."""
+    narrowed_by: tuple[str, ...] = json_field(tuple[str, ...], default=())
+    """The ancestors' agents whose tool settings hold for it, as they are now."""
     workspace_of: str | None = None
     """The agent in whose workspace a child works."""
     workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)

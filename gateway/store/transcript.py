@@ -48,7 +48,7 @@ def new_row(session: SessionRow, run_id: str | None, entry: Entry) -> EntryRow:
 def append_rows(db: Db, session: SessionRow, rows: Sequence[EntryRow]) -> None:
     session.updated_at = now()
     for row in rows:
-        [row.id] = db.run(_INSERT, **{name: getattr(row, name) for name in _COLUMNS}).inserted_primary_key or ()
+        row.id = db.insert(_INSERT, **{name: getattr(row, name) for name in _COLUMNS})
         entry = row.entry
         if isinstance(entry, AssistantMessage):
             session.context_tokens = entry.usage.input_tokens + entry.usage.output_tokens

@@ -63,7 +63,7 @@ def money_committed(db: Db, *conditions: Any) -> float:
 
 
 def add(db: Db, call: CallRow) -> None:
-    [call.id] = db.run(_INSERT, **call.model_dump(exclude={"id"})).inserted_primary_key or ()
+    call.id = db.insert(_INSERT, **call.model_dump(exclude={"id"}))
 
 
 def settle(db: Db, /, call_id: int | None, **values: Any) -> None:

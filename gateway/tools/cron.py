@@ -5,6 +5,7 @@ from typing import Literal
 from gateway.clock import now
 from gateway.cron import editing
 from gateway.cron.editing import JobError
+from gateway.sessions.delegation.visibility import sees_all
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, new_id
 from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
@@ -33,9 +34,11 @@ async def cron(
     if not id and action not in ("add", "list"):
         raise ToolError(f"{action} needs id.")
 
+    audience = None if sees_all(caller) else run.audience
+
     def act(db: Db) -> object:
         if action == "list":
-            return [editing.described(job) for job in editing.visible_to(db, run)[:MOST_LISTED]]
+            return [editing.described(job) for job in editing.visible_to(db, audience)[:MOST_LISTED]]
         if action == "add":
             settings = editing.checked(
                 fields | {"id": "-".join((id or f"job-{new_id()[:4]}").split()), "agent_id": caller.agent.id}
@@ -43,7 +46,7 @@ async def cron(
             job = editing.add(db, caller.config, settings, now(), Envelope(**run.envelope(ceiling=caller.layers)))
             job.workspace_of, job.workspace_access = caller.session.workspace_of, caller.session.workspace_access
             return editing.described(job)
-        job = editing.find(db, id or "", action, run)
+        job = editing.find(db, id or "", action, run, audience)
         if action == "update":
             editing.update(db, caller.config, job, fields, now())
             job.ceiling = tuple(dict.fromkeys([*job.ceiling, *caller.layers]))  # its words are now this run's

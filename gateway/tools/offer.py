@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gateway.agent.entries import ToolSchema
-from gateway.config import ToolSettings
+from gateway.config import API, WEB, ToolSettings
 from gateway.connectors import MOST_OFFERED, Connectors, search_tool
 from gateway.routing import Role
 from gateway.sessions.caller import Caller
@@ -61,12 +61,13 @@ def own_tools(caller: Caller) -> Offer:
         (spawning, not agent.subagents.allow_agents, "subagents.allowAgents is empty"),
         ("pin", session.kind not in CHAT_KINDS, "rules are pinned in a chat"),
         ("cron", session.audience.startswith(("hook:", "api:")), "jobs belong to a chat"),
+        ("send_file", caller.run.channel in (WEB, API), "files can't be sent here"),
         ("skill", not agent.skills, "this agent has no skills"),
         ("web_search", not caller.config.tools.web_search.provider, "tools.webSearch has no provider"),
         ("browser", not browser.is_installed(), "Baton's browser extra is not installed"),
     )
     withheld = {name: reason for names, holds, reason in cases if holds for name in names.split()}
-    return Offer(lambda: caller.layers, caller.run.role, caller.run.in_group, withheld)
+    return Offer(lambda: caller.layers, caller.run.role, caller.run.among_others, withheld)
 
 
 async def all_tools(caller: Caller) -> Offer:

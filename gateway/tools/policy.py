@@ -29,7 +29,7 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
         if role not in ("owner", "admin"):
             return Verdict("deny", "it is in tools.ownerOnly, and a guest started this run")
         if in_group:
-            return Verdict("ask", "it is in tools.ownerOnly, and this is a group")
+            return Verdict("ask", "it is in tools.ownerOnly, and other people write in this chat")
     if any(_covers(layer.ask, tool) for layer in layers):
         return Verdict("ask", "it is in tools.ask", may_be_waived=True)
     return Verdict("allow", "it is in tools.allow")

@@ -78,10 +78,7 @@ def _check(db: Db, caller: Caller, target: SessionRow) -> None:
 def _ceiling(caller: Caller, target: SessionRow) -> tuple[ToolSettings, ...]:
     if target.parent_key == caller.session.key:
         return spawn.ceiling_for(caller, target.agent_id)
-    if target.audience == caller.session.audience:
-        return caller.layers
-    # Somebody else's words are in that context, as in a group.
-    return (*caller.layers, ToolSettings(ask=caller.config.agent_by_id[target.agent_id].tools.owner_only))
+    return caller.layers
 
 
 def _shown(row: EntryRow, include_tools: bool, to_forget: Sequence[ForgetRow]) -> dict[str, Any] | None:

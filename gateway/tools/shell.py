@@ -129,7 +129,7 @@ def _write(context: ToolContext, command: Command, text: str, eof: bool) -> None
 
 def _verdict_on_exec(context: ToolContext) -> Verdict:
     caller = context.caller
-    return decide(exec_command, caller.layers, caller.run.role, caller.run.in_group)
+    return decide(exec_command, caller.layers, caller.run.role, caller.run.among_others)
 
 
 def _is_guest(context: ToolContext) -> bool:

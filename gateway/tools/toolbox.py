@@ -30,6 +30,7 @@ class Toolbox:
         self._offer = offer
         self._context = context
         self._approvals = approvals
+        self._approved: dict[str, bool] = {}
 
     async def may_run_again(self, call: ToolCall) -> bool:
         """For a call that was left without a result."""
@@ -37,7 +38,8 @@ class Toolbox:
         # A tool that is unknown has done nothing, unless it is a connector's, which may be down just now.
         if tool.repeatable if tool else "__" not in call.name:
             return True
-        return self._approvals is not None and await self._approvals.is_waiting_to_run(call)
+        self._approved[call.id] = self._approvals is not None and await self._approvals.is_waiting_to_run(call)
+        return self._approved[call.id]
 
     async def call(self, call: ToolCall) -> ToolResult | Deferred:
         """Raises nothing but cancellation: whatever goes wrong is a result that the model can act on."""
@@ -56,6 +58,7 @@ class Toolbox:
 
     async def _run(self, call: ToolCall) -> str | Output | Effect:
         tool, approvals = self._offer.tools.get(call.name), self._approvals
+        was_approved = self._approved.pop(call.id, False)
         if tool is None:
             offered = ", ".join(schema.name for schema in self._offer.schemas()) or "none"
             raise ToolError(f"Unknown tool {call.name!r}. Available tools: {offered}.")
@@ -73,6 +76,8 @@ class Toolbox:
             if not await approvals.is_given(call):
                 written = json.loads(call.arguments.strip() or "{}") or {}
                 return lambda db: approvals.ask(db, call, written, reason)
+        elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
+            await approvals.is_given(call)
         return await tool.function(self._context, **arguments)
 
     def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:

@@ -50,7 +50,7 @@ web:
         ('{\n "web": {\n  "prot": 1\n }\n}', 3, "did you mean 'port'?"),
         ("session:\n  zzz: 1", 2, "choose from mainKey"),
         ("web: {}\ndatabase: postgresql://db/baton", 2, "not available in this version"),
-        ("database: postgresql://db/baton", 1, "not available in this version"),
+        ("database: mysql://db/baton", 1, "postgresql://"),
         ("web:\n  port: 70000", 2, "65535"),
         ("web:\n  enabled: maybe", 2, "must be true or false"),
         ("web:\n  port: [1, 2]", 2, "one value, not a list"),

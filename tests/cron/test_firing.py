@@ -114,7 +114,7 @@ def test_a_slow_job_never_overlaps_and_is_told_its_last_output(clock):
 
 def test_a_one_off_in_the_past_fires_once_says_how_late_and_outlasts_an_edit(clock):
     clock.set_up(at("12:05"), at="2027-01-04T10:00", text="Call Ada")
-    clock.set_up(at("13:00"), at="2027-01-04T10:00", text="Call Bob")
+    clock.set_up(at("13:00"), at="2027-01-04T10:00", text="Call Bob", timezone="Asia/Tokyo")
     [text] = clock.sent
     assert text.startswith("Call Ada\n\n(This is 1 day 2 hours 5 minutes late.")
 

@@ -85,6 +85,14 @@ async def test_a_guests_jobs_are_limited_private_and_stop_with_their_access(gate
         1,
     ]
     assert "owners" not in await ask(gateway, telegram, dm, guest, "/cron")
+    model.script = steps(call("cron", action="run", id="j1"), call("cron", action="run", id="j1"), "NO_REPLY")
+    await ask(gateway, telegram, dm, guest, "again")
+    assert gateway.query("select count(*) from firing") == [(1,)] and "just fired" in await ask(
+        gateway, telegram, dm, guest, "/cron run j1"
+    )
+    model.script = cron("list")
+    assert [job["id"] for job in json.loads(await gateway.ask("list them"))] == ["owners"]
+    await ask(gateway, telegram, dm, guest, "/cron")
     assert await next_reply(telegram, dm, telegram.press(telegram.messages(dm)[-1], guest, "Pause j0")) == "Paused j0."
     await gateway.store.write(revoke, gateway.config, "telegram", guest.id)
     assert (await gateway.ask("/cron")).count("its maker has lost access") == 10
@@ -114,7 +122,7 @@ async def test_a_heartbeat_runs_in_the_chat_behind_a_gate_that_no_tool_can_chang
     (gateway.folder / "gate.sh").write_text('test -s todo.txt && cat todo.txt && echo "token:$SOME_TOKEN."')
     job = {"every": "1h", "message": "Anything to do?"}
     jobs = [
-        job | {"id": "beat", "session": "chat", "gate": "sh gate.sh"},
+        job | {"id": "beat", "session": "chat", "gate": "sh gate.sh && grep -q . todo.txt"},
         job | {"id": "hung", "gate": "sleep 30"},
         job | {"id": "typo", "gate": "./missing.sh"},
     ]

@@ -19,7 +19,7 @@ class Embedded(Baton):
     async def start(self, *wait_for):
         self.config = load_config(self.folder / "agents.yaml")
         self._running = AsyncExitStack()
-        self.store = self._running.enter_context(closing(Store(self.config.state_dir)))
+        self.store = self._running.enter_context(closing(Store(self.config.state_dir, self.config.database)))
         terminal_door(self.config).unlink(missing_ok=True)
         self.app = Gateway(self.config, self.store)
         self.services = self.app.services

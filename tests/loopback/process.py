@@ -29,6 +29,7 @@ class Baton:
         self.model = model
         self.process = None
         self.settings = {}
+        self.database = None
         # Nothing of the developer's own: no real key or token can reach a test.
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
 
@@ -36,6 +37,7 @@ class Baton:
         """`channel` is added to each platform's settings; `owner` is a Person of the first, or a list of ids."""
         self.settings = {
             "timezone": "Europe/Berlin",
+            "database": self.database,
             "channels": {platform.name: platform.settings() | (channel or {}) for platform in platforms},
             "models": {"fake": self.model.settings()} | more.pop("models", {}),
             "agents": {"defaults": {"model": "fake"} | (defaults or {}), "list": deepcopy(agents or [{"id": "main"}])},
@@ -111,6 +113,12 @@ class Baton:
         return path.read_text() if path.exists() else ""
 
     def query(self, sql, *values):
+        if self.database:
+            import psycopg
+
+            with psycopg.connect(self.database) as db:
+                cursor = db.execute(sql.replace("%", "%%").replace("?", "%s"), values)
+                return cursor.fetchall() if cursor.description else []
         with closing(sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30)) as db, db:
             return db.execute(sql, values).fetchall()
 

@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.sessions.approvals import _exactly
-from tests.loopback.model import Call, Say
+from gateway.sessions.approvals import shown_exactly
+from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, next_reply, steps
 
@@ -89,7 +89,9 @@ async def test_allow_commands_lift_ask_but_never_owner_only(gateway, model, tele
     await asked(gateway, "echo hi; echo more")
     group, guest = telegram.group(), telegram.person("Gus")
     assert "Refused" in await next_reply(telegram, group, telegram.say(group, guest, "echo hi", mention=True))
-    assert "this is a group" in await next_reply(telegram, group, telegram.say(group, owner, "echo hi", mention=True))
+    assert "other people write" in await next_reply(
+        telegram, group, telegram.say(group, owner, "echo hi", mention=True)
+    )
     assert gateway.query("select sender from audit where event = 'refused'") == [(f"telegram:{guest.id}",)]
 
 
@@ -106,4 +108,41 @@ async def test_without_bubblewrap_each_command_needs_approval(gateway, model, mo
     ("command", "shown"), [("a\n```\nb", "````\ncommand: a\n  ```\n  b\n````"), ("a\u202e\rb", "a\\u202e\\rb")]
 )
 def test_a_request_shows_exactly_what_will_run(command, shown):
-    assert shown in _exactly({"command": command})
+    assert shown in shown_exactly({"command": command})
+
+
+async def test_a_request_left_behind_outlasts_its_runs_failure_but_not_a_stop(gateway, model):
+    gateway.configure(defaults=ASKING)
+    model.script = by_words({"go": writing("a"), "approved": lambda seen: seen.results[0], "": Fail(400)})
+    await gateway.start()
+    for count, command, answer in ((1, "/stop", "Stopped."), (2, "/approve", "Wrote")):
+        await asked(gateway, "go", count)
+        await gateway.ask("move on")
+        assert not (gateway.folder / "a").exists() and answer in await gateway.ask(command)
+
+
+async def test_a_call_allowed_once_is_not_made_again_when_it_no_longer_needs_approval(gateway, model):
+    gateway.configure(defaults=ASKING, sandbox={"mode": "off"})
+    model.script = steps(call("exec", command="echo ran >> count; sleep 30"), lambda seen: seen.results[0])
+    await gateway.start()
+    await asked(gateway, "go")
+    gateway.configure(defaults={"workspace": "."}, sandbox={"mode": "off"})
+    await gateway.restart()
+    await gateway.say("/approve")
+    await eventually((gateway.folder / "count").exists)
+    await gateway.restart()
+    await gateway.sees("outcome is unknown")
+    assert (gateway.folder / "count").read_text() == "ran\n"
+
+
+async def test_the_owners_job_in_a_guests_chat_asks_each_time_even_with_dms_off(gateway, model, telegram, owner):
+    dm, guest = telegram.dm(owner), telegram.person("Gus")
+    deliver = {"channel": "telegram", "chat": telegram.dm(guest).chat}
+    job = {"id": "beat", "every": "1h", "message": "go", "session": "chat", "deliver": deliver}
+    gateway.configure(telegram, owner=owner, channel={"dmPolicy": "disabled"}, cron=[job], sandbox={"mode": "off"})
+    model.script = steps(call("exec", command="true"), "NO_REPLY")
+    await gateway.start(telegram)
+    await eventually(lambda: gateway.query("select id from job"))
+    for _ in range(2):
+        assert "other people write" in await next_reply(telegram, dm, gateway.say("/cron run beat"))
+        assert "for this session" in await ask(gateway, telegram, dm, owner, "/approve session")

@@ -1,5 +1,7 @@
 """Chat commands. They cost no model call, and are answered in the transaction that stores them."""
 
+import logging
+
 from channels.commands import parse_command
 from channels.types import MenuItem
 from gateway.sessions.commands import approve, context, control, cron, handoff, report, work
@@ -8,10 +10,12 @@ from gateway.sessions.commands.control import chosen_model
 from gateway.sessions.services import Services
 from gateway.store import inbox, outbox
 from gateway.store.columns import storable
-from gateway.store.database import Db
+from gateway.store.database import Db, is_outage
 from gateway.store.tables import InboxRow, SessionRow
 
 __all__ = ["COMMANDS", "MENU", "answer", "chosen_model", "submit"]
+
+log = logging.getLogger(__name__)
 
 
 def _help(asked: Asked) -> str:
@@ -69,6 +73,18 @@ def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name:
         answer(db, services, session, row)
 
 
+def _tried(command: ChatCommand, asked: Asked) -> str | Answer | None:
+    """A command that raised would be offered again for ever, and hold up its channel."""
+    try:
+        with asked.db.begin_nested():
+            return command.handler(asked)
+    except Exception as error:
+        if is_outage(error):
+            raise
+        log.exception("The command %s failed", command.name)
+        return "That command failed. The gateway's log says why."
+
+
 def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
     typed = parse_command(storable(row.message.content))
     assert typed is not None
@@ -76,7 +92,7 @@ def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> No
     if session.agent_id not in services.config.agent_by_id:
         reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
     elif command.permits(row):
-        reply = command.handler(asked)
+        reply = _tried(command, asked)
     else:
         reply = f"Only the owner can use {asked.spell(command.name)} here."
     if reply := Answer(reply) if isinstance(reply, str) else reply:

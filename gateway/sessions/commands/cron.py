@@ -24,14 +24,14 @@ def cron(asked: Asked) -> str | Answer:
     if action not in (*_ACTIONS, "history") or not job_id:
         return f"Use {asked.spell('cron', 'pause|resume|run|remove|history ID')}. To add a job, just ask me."
     try:
-        job = editing.find(asked.db, job_id, action, asked.row)
+        job = editing.find(asked.db, job_id, action, asked.row, asked.audience_shown)
         return _history(asked, job) if action == "history" else editing.act(asked.db, asked.config, job, action, now())
     except JobError as error:
         return str(error)
 
 
 def _listing(asked: Asked) -> str | Answer:
-    found = editing.visible_to(asked.db, asked.row)
+    found = editing.visible_to(asked.db, asked.audience_shown)
     lines, buttons = [], []
     for job in found[:_LISTED]:
         about = editing.described(job)

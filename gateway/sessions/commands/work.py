@@ -9,7 +9,8 @@ from gateway.sessions import outcomes
 from gateway.sessions.commands.command import Asked
 from gateway.sessions.delegation import choice, reports
 from gateway.sessions.spelling import counted
-from gateway.store import inbox, tasks
+from gateway.store import approvals, inbox, tasks
+from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, hint
 from gateway.store.tables import Envelope, InboxRow, SessionRow
 from gateway.store.tasks import TaskRow
@@ -37,6 +38,9 @@ def stop(asked: Asked) -> str:
         for row in inbox.in_state(db, key, "pending"):  # what the cancels have just brought home
             if row.cause == "results" and is_mine(row):
                 outcomes.drop(db, config, row)
+        if requests := list(filter(is_mine, approvals.waiting(db, ApprovalRow.session_key == key))):
+            approvals.withdraw(db, requests)
+            stopped += 1
         if doomed:
             note = gateway_note(f"The chat stopped these children: {'; '.join(task.label for task in doomed)}")
             inbox.add_note(db, doomed[0], key, f"stopped:{doomed[0].id}", note)

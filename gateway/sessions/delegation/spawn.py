@@ -86,8 +86,9 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
         depth_limit=caller.depth_limit,
         workspace_of=parent.agent_id if caller.agent.workspace else parent.workspace_of or parent.agent_id,
     )
+    granted = agent.id in caller.agent.subagents.grant
+    child.narrowed_by = parent.narrowed_by if granted else (*parent.narrowed_by, parent.agent_id)
     if agent.workspace in (None, caller.folders.workspace):
-        granted = agent.id in caller.agent.subagents.grant
         child.workspace_access = parent.workspace_access if granted else caller.folders.workspace_access
     task = new_task(
         caller,

@@ -4,7 +4,7 @@ import json
 
 from gateway.clock import now
 from gateway.config import WEB
-from gateway.sessions.approvals import _exactly, settle
+from gateway.sessions.approvals import settle, shown_exactly
 from gateway.store import access, approvals
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, hint
@@ -23,7 +23,7 @@ def _arguments(approval: ApprovalRow) -> str:
         arguments = dict(json.loads(approval.call.arguments))
     except (ValueError, TypeError):
         arguments = {"arguments": approval.call.arguments}
-    return "\n".join(_exactly(arguments).split("\n")[1:-1])
+    return "\n".join(shown_exactly(arguments).split("\n")[1:-1])
 
 
 def page(db: Db, visit: Visit) -> Values:

@@ -1,7 +1,7 @@
 """The route tester: what `baton route` says, in a form."""
 
 from channels.types import Author
-from gateway.cli.route import _facts
+from gateway.cli.route import explained
 from gateway.config import TERMINAL
 from gateway.config.problems import unknown
 from gateway.config.values import checked_id
@@ -18,7 +18,7 @@ def page(db: Db, visit: Visit) -> Values:
     if channel not in values["channels"]:
         return values | {"mistake": unknown("channel", channel, values["channels"])}
     try:
-        return values | {"facts": _facts(visit.config, _origin(db, visit, channel), access.grants(db))}
+        return values | {"facts": explained(visit.config, _origin(db, visit, channel), access.grants(db))}
     except Problem as problem:
         return values | {"mistake": str(problem)}
 

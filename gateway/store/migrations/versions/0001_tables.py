@@ -53,6 +53,7 @@ def upgrade() -> None:
     op.create_index("ix_approval_run_id", "approval", ["run_id"])
     op.create_index("ix_approval_session_id", "approval", ["session_id"])
     op.create_index("ix_approval_state", "approval", ["state"])
+    op.create_index("ix_approval_trigger_id", "approval", ["trigger_id"])
     op.create_table(
         "arrival",
         sa.Column("channel", sa.String(), nullable=False),
@@ -115,6 +116,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_batch_open", "batch", ["delivered", "session_key"])
     op.create_index("ix_batch_parent_run_id", "batch", ["parent_run_id"])
+    op.create_index("ix_batch_trigger_id", "batch", ["trigger_id"])
     op.create_table(
         "channel_state",
         sa.Column("channel", sa.String(), nullable=False),
@@ -235,6 +237,7 @@ def upgrade() -> None:
     )
     op.create_index("ix_inbox_address", "inbox", ["channel", "chat", "thread"])
     op.create_index("ix_inbox_state", "inbox", ["state", "session_key", "id"])
+    op.create_index("ix_inbox_trigger_id", "inbox", ["trigger_id"])
     op.create_table(
         "job",
         sa.Column("channel", sa.String(), nullable=False),
@@ -272,6 +275,14 @@ def upgrade() -> None:
     )
     op.create_index("ix_job_audience", "job", ["audience"])
     op.create_index("ix_job_due", "job", ["paused", "next_due"])
+    op.create_index("ix_job_trigger_id", "job", ["trigger_id"])
+    op.create_table(
+        "lease",
+        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("holder", sa.String(), nullable=False),
+        sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
+        sa.PrimaryKeyConstraint("name"),
+    )
     op.create_table(
         "model_call",
         sa.Column("id", sa.Integer(), nullable=False),
@@ -386,6 +397,7 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_run_state", "run", ["state", "session_key"])
+    op.create_index("ix_run_trigger_id", "run", ["trigger_id"])
     op.create_table(
         "session",
         sa.Column("key", sa.String(), nullable=False),
@@ -403,6 +415,7 @@ def upgrade() -> None:
         sa.Column("parent_key", sa.String()),
         sa.Column("depth", sa.Integer(), nullable=False),
         sa.Column("depth_limit", sa.Integer()),
+        sa.Column("narrowed_by", sa.Text(), nullable=False),
         sa.Column("workspace_of", sa.String()),
         sa.Column("workspace_access", sa.String(), nullable=False),
         sa.Column("archive_at", sa.DateTime(timezone=True)),
@@ -474,6 +487,7 @@ def upgrade() -> None:
     op.create_index("ix_task_parent", "task", ["session_key", "delivered"])
     op.create_index("ix_task_parent_run_id", "task", ["parent_run_id"])
     op.create_index("ix_task_state", "task", ["state"])
+    op.create_index("ix_task_trigger_id", "task", ["trigger_id"])
     op.create_index("ix_task_type", "task", ["task_type", "ended_at"])
     op.create_table(
         "wait",

@@ -1,0 +1,23 @@
+"""Workspaces and memory are files, so every process needs the same stateDir."""
+
+import secrets
+from pathlib import Path
+
+from gateway.store import places
+from gateway.store.database import Db
+
+_FILE = "folder-id"
+_KEY = "stateDir"
+
+
+def problem(db: Db, state_dir: Path, *, claim: bool = False) -> str | None:
+    """The first process marks its folder, and the store remembers the mark. This blocks."""
+    path, expected = state_dir / _FILE, places.load_state(db, "").get(_KEY)
+    found = path.read_text().strip() if path.is_file() else None
+    if expected is None and claim:
+        if found is None:
+            path.write_text(found := secrets.token_hex(8))
+        places.save_state(db, "", {_KEY: found})
+    if expected in (None, found):
+        return None
+    return f"{state_dir} is not the folder that this database's other processes use, so agents would see other files."

@@ -1,0 +1,116 @@
+"""Handing sessions to processes, through Procrastinate.
+
+A job says only "look at this session". Its lock gives each session one process at a time, and the session's epoch
+stops one that carries on after its job was given away.
+"""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+
+import procrastinate
+from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
+from procrastinate.jobs import Status
+from procrastinate.schema import SchemaManager
+
+from gateway.store import postgres
+from gateway.store.database import Db, Store
+from gateway.workers import Workers
+
+log = logging.getLogger(__name__)
+
+_HEARTBEAT_SECONDS = 2
+_DEAD_AFTER_SECONDS = 10
+# Finishing a job wakes nobody, so a session's next job waits for this.
+_POLL_SECONDS = 0.1
+
+
+def _install(db: Db) -> None:
+    if db.connection().exec_driver_sql("SELECT to_regclass('procrastinate_jobs')").scalar() is None:
+        db.connection().exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"), {})
+
+
+def _queued(db: Db) -> set[str]:
+    return set(
+        db.connection()
+        .exec_driver_sql("SELECT lock FROM procrastinate_jobs WHERE status IN ('todo', 'doing')")
+        .scalars()
+    )
+
+
+class Queue:
+    def __init__(self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int) -> None:
+        logging.getLogger("procrastinate").setLevel(logging.CRITICAL)  # its failures are reported here, in one line
+        logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+        self._store = store
+        self._work = work
+        self._concurrency = concurrency
+        self._deferring: Workers[str] = Workers(self._defer)
+        connector = procrastinate.PsycopgConnector(
+            conninfo=store.url, kwargs=postgres.CONNECTION, min_size=1, max_size=4, timeout=5, reconnect_timeout=5
+        )
+        self._app = procrastinate.App(connector=connector)
+        self._task = self._app.task(name="session")(self._look_at)
+        self._is_open = False
+        self._grace = 0.0
+        self._serving: asyncio.Task[None] | None = None
+        self.closing = False
+
+    async def start(self, grace: float) -> None:
+        await self._store.write(_install)
+        await self._app.open_async()
+        self._is_open, self._grace = True, grace
+        self._serving = asyncio.create_task(self._serve())
+
+    def wake(self, key: str) -> None:
+        self._deferring.wake(key)
+
+    async def wake_idle(self, keys: Iterable[str]) -> None:
+        """Take their jobs from processes that have died, and queue one for each of these sessions that has none."""
+        manager = self._app.job_manager
+        for job in await manager.get_stalled_jobs(seconds_since_heartbeat=_DEAD_AFTER_SECONDS):
+            # Retrying it would collide with a job that already waits for the same session.
+            with suppress(ConnectorException):
+                await manager.finish_job(job, Status.FAILED, delete_job=True)
+                log.warning("%s: its worker is gone, so another takes over", job.lock)
+        for key in set(keys) - await self._store.read(_queued) if keys else ():
+            self.wake(key)
+
+    async def _defer(self, key: str) -> None:
+        with suppress(AlreadyEnqueued, ConnectorException):  # a sweep makes up for one that fails
+            await self._task.configure(lock=key, queueing_lock=key).defer_async(key=key)
+
+    async def _look_at(self, key: str) -> None:
+        try:
+            await self._work(key)
+        except Exception:
+            log.exception("Work on %s failed and will be tried again", key)
+
+    async def _serve(self) -> None:
+        """A worker ends after an outage, and when it was taken for dead while it was paused."""
+        while True:
+            try:
+                await self._app.run_worker_async(
+                    concurrency=self._concurrency,
+                    install_signal_handlers=False,
+                    delete_jobs="always",
+                    fetch_job_polling_interval=_POLL_SECONDS,
+                    update_heartbeat_interval=_HEARTBEAT_SECONDS,
+                    stalled_worker_timeout=_DEAD_AFTER_SECONDS,
+                    shutdown_graceful_timeout=self._grace,
+                )
+            except Exception as error:
+                log.warning("The worker has stopped, and starts again: %s", error.__cause__ or error)
+            if self.closing:
+                return
+            await asyncio.sleep(1)
+
+    async def close(self, grace: float) -> None:
+        self.closing = True
+        await self._deferring.close(0.5)
+        if self._serving:
+            self._serving.cancel()
+            await asyncio.wait([self._serving], timeout=grace + 1.5)
+        if self._is_open:
+            await self._app.close_async()

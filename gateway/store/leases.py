@@ -1,0 +1,51 @@
+"""Which process leads. A lease runs out by the server's clock, so a paused process loses it too."""
+
+from datetime import datetime, timedelta
+
+from sqlmodel import Field, SQLModel, func, select
+
+from gateway.store.database import Db
+
+LEADER = "leader"
+
+
+class LeaseRow(SQLModel, table=True):
+    __tablename__ = "lease"
+
+    name: str = Field(primary_key=True)
+    holder: str
+    expires_at: datetime
+
+
+class NotLeading(Exception):
+    """Another process has taken over."""
+
+
+def _server_time(db: Db) -> datetime:
+    moment: datetime = db.exec(select(func.clock_timestamp())).one()
+    return moment
+
+
+def is_free(db: Db) -> bool:
+    lease = db.get(LeaseRow, LEADER)
+    return lease is None or lease.expires_at <= _server_time(db)
+
+
+def take(db: Db, holder: str, lasting: timedelta) -> bool:
+    """Or renew it."""
+    lease = db.get(LeaseRow, LEADER)
+    if lease is not None and lease.holder != holder and not is_free(db):
+        return False
+    db.merge(LeaseRow(name=LEADER, holder=holder, expires_at=_server_time(db) + lasting))
+    return True
+
+
+def check(db: Db, holder: str) -> None:
+    lease = db.get(LeaseRow, LEADER)
+    if lease is None or lease.holder != holder:
+        raise NotLeading
+
+
+def give_up(db: Db, holder: str) -> None:
+    if (lease := db.get(LeaseRow, LEADER)) and lease.holder == holder:
+        db.delete(lease)

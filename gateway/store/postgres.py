@@ -1,0 +1,78 @@
+"""What is peculiar to PostgreSQL.
+
+Writes take turns under one lock, as they do on SQLite, so that no query has to think about another transaction.
+"""
+
+import asyncio
+import json
+import logging
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+from sqlalchemy import Connection, Engine, create_engine, event, make_url
+
+from gateway.store.schema import StoreError
+
+log = logging.getLogger(__name__)
+
+# Without these, a process that is paused in a transaction, or a server that has vanished, would hold up everybody.
+STUCK_WRITER = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+CONNECTION: dict[str, Any] = {
+    "connect_timeout": 5,
+    "tcp_user_timeout": 15_000,
+    "keepalives_idle": 5,
+    "keepalives_interval": 2,
+}
+LONGEST_HINT = 7900
+_HINTS = "baton"
+
+
+def engine_for(url: str) -> Engine:
+    try:
+        engine = create_engine(
+            make_url(url).set(drivername="postgresql+psycopg"),
+            connect_args=CONNECTION | {"client_encoding": "utf8"},
+            pool_pre_ping=True,
+            hide_parameters=True,
+        )
+    except ImportError:
+        raise StoreError("PostgreSQL needs Baton's postgres extra: .venv/bin/pip install '.[postgres]'") from None
+    event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
+    return engine
+
+
+def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:
+    """Its text can't hold one. Messages are stored as JSON, which spells it out, so they lose nothing."""
+
+    def cleaned(row: Any) -> Any:
+        if not isinstance(row, dict):
+            return row
+        return {name: each.replace("\0", "\ufffd") if isinstance(each, str) else each for name, each in row.items()}
+
+    return statement, [cleaned(row) for row in values] if isinstance(values, list) else cleaned(values)
+
+
+def announce(connection: Connection, sender: str, hints: Iterable[tuple[str, Hashable]]) -> None:
+    """The other processes hear of them when the transaction commits."""
+    payloads = [json.dumps([sender, *hint], ensure_ascii=False).encode(errors="replace") for hint in hints]
+    if fitting := [payload.decode() for payload in payloads if len(payload) < LONGEST_HINT]:
+        connection.exec_driver_sql(
+            f"SELECT pg_notify('{_HINTS}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting}
+        )
+
+
+async def listen(url: str, own_name: str, heard: Callable[[Any, Any], None]) -> None:
+    """Until cancelled. What is missed while the server is away, a sweep finds."""
+    import psycopg
+
+    while True:
+        try:
+            async with await psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION) as connection:
+                await connection.execute(f"LISTEN {_HINTS}")
+                async for notice in connection.notifies():
+                    sender, topic, subject = json.loads(notice.payload)
+                    if sender != own_name:
+                        heard(topic, tuple(subject) if isinstance(subject, list) else subject)
+        except psycopg.Error as error:
+            log.debug("Not listening for hints: %s", error)
+        await asyncio.sleep(1)
