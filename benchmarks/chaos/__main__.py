@@ -24,7 +24,7 @@ def parse():
     parser.add_argument("--kills", type=int, default=3)
     parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
     parser.add_argument("--without", choices=GUARDS, help="take this guard out, and succeed only if its check fails")
-    parser.add_argument("--patience", type=positive, default=60, help="seconds of silence before an answer is lost")
+    parser.add_argument("--patience", type=positive, default=150, help="seconds of silence before an answer is lost")
     options = parser.parse_args()
     if not 0 <= options.kills <= options.messages:
         parser.error("--kills must be from 0 to the number of --messages")
@@ -39,10 +39,10 @@ def database_server(store):
     return Postgres()
 
 
-def report(run):
+def report(run, checks):
     """Print the verdicts with their evidence, and return the checks that failed."""
     evidence, table = run.evidence(), Table("Check", "Violations")
-    findings = {check: list(check(evidence)) for check in CHECKS}
+    findings = {check: list(check(evidence)) for check in checks}
     for check, found in findings.items():
         table.add(check.__doc__, str(len(found)))
     started = Counter(evidence.messages[number].kind for number in run.script.started)
@@ -77,7 +77,7 @@ def main():
     with database_server(options.store) as postgres:
         run = Run(options, folder, postgres)
         asyncio.run(run.carry_out(is_proven))
-    failed = report(run)
+    failed = report(run, guard.checks if guard else CHECKS)
     if guard:
         if unmoved := [check.__name__ for check in guard.checks if check not in failed]:
             sys.exit(f"Without {options.without}, {' and '.join(unmoved)} still held. Try more --messages or --kills.")

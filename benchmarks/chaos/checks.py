@@ -87,7 +87,7 @@ def answered(evidence):
         if number not in evidence.answer_to and number not in evidence.notice_to:
             yield f"{message} got nothing; the model {'saw' if number in evidence.script.run_of else 'never saw'} it"
         is_owed = number in evidence.script.started or (message.kind in _FOLLOW_UPS and number in evidence.answer_to)
-        if is_owed and all(post.is_preview for post in evidence.follow_ups[number]):
+        if is_owed and all(post.is_preview for post in evidence.follow_ups.get(number, ())):
             yield f"the {message.kind} of {message} never reported"
 
 

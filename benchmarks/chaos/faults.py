@@ -8,6 +8,7 @@ from contextlib import suppress
 MOMENTS = ("after a tool call", "before a receipt", "at random")
 _AIM_SECONDS = 3
 _TAKEOVER_SECONDS = 25
+"""A pause so long that others have taken over the work when the process wakes."""
 
 
 class Faults:
@@ -41,14 +42,13 @@ class Faults:
     async def round(self, index, seconds, kill):
         """One fault of each kind, each at some time in the next seconds."""
         random = self._random
-        faults = [self._pause(random.uniform(0.5, 2)), self._lose_receipts()]
+        pause = _TAKEOVER_SECONDS if self._postgres and index % 10 == 1 else random.uniform(0.5, 2)
+        faults = [self._pause(pause), self._lose_receipts()]
         for platform in self._platforms:
             status = random.choice([429, 429, 500, 502, 503, 504])
             faults += [self._drop(platform), self._fail_sends(platform, status, random.uniform(0.5, 2))]
         if self._postgres and index % 3 == 0:
             faults.append(self._restart_postgres())
-        if self._postgres and index % 10 == 1:
-            faults.append(self._pause(_TAKEOVER_SECONDS))
         timed = [_after(random.uniform(0, seconds), fault) for fault in faults]
         if kill:
             timed.append(_after(random.uniform(0.3, 0.7) * seconds, self._kill(MOMENTS[index % len(MOMENTS)])))
