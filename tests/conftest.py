@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 import shutil
@@ -16,6 +17,7 @@ from tests.loopback.process import Baton
 from tests.loopback.slack import Slack
 from tests.loopback.telegram import Telegram
 
+gc.set_threshold(50_000)  # as the command does
 settings.register_profile(
     "baton", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

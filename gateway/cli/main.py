@@ -1,3 +1,4 @@
+import gc
 from importlib import import_module
 from typing import Any
 
@@ -64,4 +65,5 @@ def root(ctx: typer.Context, config: ConfigOption = None) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(50_000)  # at the usual 700, collecting takes a quarter of the start
     app()

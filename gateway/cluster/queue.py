@@ -13,9 +13,11 @@ import procrastinate
 from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
 from procrastinate.jobs import Status
 from procrastinate.schema import SchemaManager
+from sqlalchemy.exc import DBAPIError
 
 from gateway.store import postgres
 from gateway.store.database import Db, Store
+from gateway.tasks import Tasks
 from gateway.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -39,10 +41,20 @@ def _queued(db: Db) -> set[str]:
     )
 
 
+def _delete(db: Db, job_ids: list[int | None]) -> None:
+    db.connection().exec_driver_sql("DELETE FROM procrastinate_jobs WHERE id = ANY(%(ids)s)", {"ids": job_ids})
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """Finishing a job that was given away fails, in a task that nobody awaits."""
+    return not (record.exc_info and isinstance(record.exc_info[1], ConnectorException))
+
+
 class Queue:
     def __init__(self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int) -> None:
         logging.getLogger("procrastinate").setLevel(logging.CRITICAL)  # its failures are reported here, in one line
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
+        logging.getLogger("asyncio").addFilter(_is_news)
         self._store = store
         self._work = work
         self._concurrency = concurrency
@@ -51,17 +63,19 @@ class Queue:
             conninfo=store.url, kwargs=postgres.CONNECTION, min_size=1, max_size=4, timeout=5, reconnect_timeout=5
         )
         self._app = procrastinate.App(connector=connector)
-        self._task = self._app.task(name="session")(self._look_at)
+        self._task = self._app.task(name="session", pass_context=True)(self._look_at)
         self._is_open = False
         self._grace = 0.0
-        self._serving: asyncio.Task[None] | None = None
+        self._finished: list[int | None] = []
+        self._tasks = Tasks()
         self.closing = False
 
     async def start(self, grace: float) -> None:
         await self._store.write(_install)
         await self._app.open_async()
         self._is_open, self._grace = True, grace
-        self._serving = asyncio.create_task(self._serve())
+        await self._tasks.start("worker", self._serve())
+        await self._tasks.start("clearing", self._clear_finished())
 
     def wake(self, key: str) -> None:
         self._deferring.wake(key)
@@ -81,11 +95,23 @@ class Queue:
         with suppress(AlreadyEnqueued, ConnectorException):  # a sweep makes up for one that fails
             await self._task.configure(lock=key, queueing_lock=key).defer_async(key=key)
 
-    async def _look_at(self, key: str) -> None:
+    async def _look_at(self, context: procrastinate.JobContext, key: str) -> None:
         try:
             await self._work(key)
         except Exception:
             log.exception("Work on %s failed and will be tried again", key)
+        finally:
+            self._finished.append(context.job.id)
+
+    async def _clear_finished(self) -> None:
+        """If the server was away when a job ended, it would hold its session's lock for as long as this worker lives."""
+        while True:
+            count = len(self._finished)
+            await asyncio.sleep(_HEARTBEAT_SECONDS)
+            with suppress(DBAPIError):
+                if count:
+                    await self._store.read(_delete, self._finished[:count])
+                del self._finished[:count]
 
     async def _serve(self) -> None:
         """A worker ends after an outage, and when it was taken for dead while it was paused."""
@@ -109,8 +135,6 @@ class Queue:
     async def close(self, grace: float) -> None:
         self.closing = True
         await self._deferring.close(0.5)
-        if self._serving:
-            self._serving.cancel()
-            await asyncio.wait([self._serving], timeout=grace + 1.5)
+        await self._tasks.stop(within=grace + 1.5)
         if self._is_open:
             await self._app.close_async()

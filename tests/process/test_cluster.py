@@ -1,0 +1,101 @@
+"""Several real processes on one PostgreSQL store."""
+
+import asyncio
+import signal
+
+import pytest
+
+from channels.types import REPEAT_MARK
+from tests.loopback.model import Say
+from tests.loopback.platform import eventually
+from tests.process.scripts import OPEN, by_words, call, echo, hold_until, never, next_reply, steps
+
+
+@pytest.fixture
+async def start(baton, postgres):
+    baton.database, processes = postgres.new_database(), []
+
+    async def start(command):
+        with open(baton.folder / "baton.log", "ab") as log:
+            processes.append(await baton.spawn(command, stdout=log, stderr=log))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        if process.returncode is None:
+            process.kill()
+            await process.wait()
+
+
+async def workers(baton, count):
+    await eventually(lambda: len(baton.query("select id from procrastinate_workers")) >= count, 60, lambda: baton.log)
+
+
+async def test_thirty_turns_are_answered_once_when_the_gateway_and_the_worker_are_killed(baton, model, telegram, start):
+    baton.configure(telegram, channel=OPEN, maxConcurrentRuns=10)
+    released = asyncio.Event()
+    model.script = hold_until(released, echo)
+    gateway = await start("run")
+    await eventually(lambda: telegram.connected, 60)
+    standby, worker = await start("run"), await start("worker")
+    await workers(baton, 3)
+    people = [telegram.person(f"Person {number}") for number in range(30)]
+    for person in people:
+        await telegram.say(telegram.dm(person), person, f"I am {person.name}")
+    await eventually(lambda: model.open_requests == 30, 60)
+    assert baton.log.count("Leading") == 1 and "Standing by" in baton.log
+    gateway.kill()
+    worker.kill()
+    released.set()
+    await baton.settled(60)
+    for person in people:
+        assert [text.removeprefix(REPEAT_MARK) for text in telegram.texts(telegram.dm(person))] == [
+            f"echo: I am {person.name}"
+        ]
+    assert len(model.requests) == 50
+    standby.send_signal(signal.SIGTERM)
+    assert await asyncio.wait_for(standby.wait(), 10) == 0 and baton.query("select * from lease") == []
+
+
+async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_pause(
+    baton, model, telegram, owner, start
+):
+    # The gateway's one slot is taken, so all else runs in the worker.
+    baton.configure(telegram, owner=owner, channel=OPEN, maxConcurrentRuns=1, defaults={"tools": {"ask": "write"}})
+    stale = asyncio.Event()
+    answers = iter([hold_until(stale, "the stale answer"), lambda seen: "the fresh answer"])
+    model.script = by_words(
+        {
+            "block": never,
+            "slowly": Say("one word after another " * 100, chunk_size=20, chunk_delay=0.3),
+            "save": steps(call("write", path="a", content="x"), lambda seen: seen.results[0]),
+            "pause": lambda seen: next(answers)(seen),
+            "": lambda seen: seen.last_user,
+        }
+    )
+    await start("run")
+    ada, dm = telegram.person("Ada"), telegram.dm(owner)
+    await telegram.say(telegram.dm(ada), ada, "block")
+    await eventually(lambda: model.requests, 60)
+    worker = await start("worker")
+    await telegram.say(dm, owner, "slowly")
+    await telegram.wait_for(dm, "one word after", timeout=60)
+    await telegram.command(dm, owner, "stop")
+    await eventually(lambda: model.open_requests == 1 and telegram.texts(dm) == ["Stopped."])
+    assert "wants to call" in await next_reply(telegram, dm, telegram.say(dm, owner, "save"))
+    await telegram.command(dm, owner, "approve")
+    await telegram.wait_for(dm, "Wrote")
+    assert "THE NOTES" in await next_reply(
+        telegram, dm, telegram.say(dm, owner, "read", attach=("a.txt", b"THE NOTES"))
+    )
+
+    await telegram.say(dm, owner, "pause")
+    await eventually(lambda: model.open_requests == 2)
+    worker.send_signal(signal.SIGSTOP)
+    await telegram.command(telegram.dm(ada), ada, "stop")
+    await eventually(lambda: "its worker is gone" in baton.log, 40)
+    await telegram.wait_for(dm, "the fresh answer")
+    stale.set()
+    worker.send_signal(signal.SIGCONT)
+    await eventually(lambda: "was taken over" in baton.log, what=lambda: baton.log)
+    assert baton.query("select id from entry where entry like '%stale%'") == [] and "stale" not in str(telegram.texts())
