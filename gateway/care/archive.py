@@ -12,6 +12,7 @@ from collections.abc import Callable
 from datetime import datetime
 from pathlib import Path, PurePosixPath
 
+from gateway.care import server
 from gateway.clock import now
 from gateway.config import Config
 from gateway.store.schema import copy_database
@@ -34,7 +35,7 @@ def write(config: Config, target: Path) -> list[str]:
     with tempfile.TemporaryDirectory(prefix=".baton-", dir=target.parent) as folder:
         work = Path(folder).resolve()
         (work / MANIFEST).write_text(json.dumps({"format": FORMAT, "madeAt": now().isoformat()}))
-        copy_database(config.state_dir / DATABASE, work / DATABASE)
+        unread = _copy_store(config, work / DATABASE)
         shutil.copyfile(config.path, work / SETTINGS)
         left_out = {path.resolve() for path in (config.state_dir, config.path, config.env_path, work)}
         (work / "archive").touch(mode=0o600)
@@ -42,7 +43,7 @@ def write(config: Config, target: Path) -> list[str]:
             for name in (MANIFEST, DATABASE, SETTINGS):
                 tar.add(work / name, name)
             private = (config.state_dir / AUDIENCES).resolve()
-            unread = _add_tree(
+            unread += _add_tree(
                 tar, private, AUDIENCES, lambda path: path.name == "scratch" and path.parents[2] == private
             )
             for workspace, agent_id in named.items():
@@ -51,6 +52,19 @@ def write(config: Config, target: Path) -> list[str]:
             os.fsync(whole.fileno())
         (work / "archive").rename(target)
     return unread
+
+
+def _copy_store(config: Config, target: Path) -> list[str]:
+    """Either store becomes a SQLite file, so that a backup can be restored into either."""
+    if not config.database:
+        copy_database(config.state_dir / DATABASE, target)
+        return []
+    from gateway.care.tables import snapshot
+
+    with server.reading(config.database) as connection:
+        snapshot(connection, target)
+        problem = server.folder_problem(connection, config.state_dir)
+    return [f"Memory and private workspaces: {problem}"] if problem else []
 
 
 def _add_tree(tar: tarfile.TarFile, root: Path, name: str, skip: Callable[[Path], bool]) -> list[str]:

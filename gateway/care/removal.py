@@ -10,8 +10,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from sqlalchemy.exc import DBAPIError
 from sqlmodel import col, delete, func, select
 
+from gateway.care import server
 from gateway.care.archive import DATABASE, CareError
 from gateway.store import search_index
 from gateway.store.database import Db, Store
@@ -77,11 +79,14 @@ def wipe(store: Store, state_dir: Path) -> None:
     with store.transaction() as db:
         search_index.merge(db)
     try:
+        if store.url:
+            return server.rewrite(store.url)
         with closing(sqlite3.connect(state_dir / DATABASE, timeout=30, isolation_level=None)) as raw:
             raw.execute("VACUUM")
             if raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise sqlite3.OperationalError("another program is reading it")
-    except sqlite3.Error as error:
+    except (sqlite3.Error, DBAPIError) as error:
+        cause = getattr(error, "orig", error)
         raise CareError(
-            f"The rows are deleted, but their text is still in the file: {error}. Run this again with --yes."
+            f"The rows are deleted, but their text is still in the file: {cause}. Run this again with --yes."
         ) from error

@@ -5,14 +5,16 @@ import os
 import shutil
 import sqlite3
 from collections import Counter
-from contextlib import closing, suppress
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from sqlalchemy.exc import DatabaseError
 
-from gateway.care import rewind
+from gateway.care import rewind, server
 from gateway.care.archive import DATABASE, WORKSPACES, CareError
+from gateway.care.tables import snapshot
 from gateway.clock import now
 from gateway.config import ConfigError, load_config
 from gateway.config.document import parse
@@ -22,16 +24,20 @@ from gateway.config.schema import Settings
 from gateway.config.shaping import Shaper
 from gateway.cron import editing
 from gateway.store.database import Store
-from gateway.store.schema import known_revisions
+from gateway.store.schema import known_revisions, revision_of
 from gateway.tools.folders import AUDIENCES
-
-STATE = (f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, AUDIENCES)
 
 
 @dataclass(frozen=True)
 class Layout:
     state_dir: Path
     workspaces: dict[str, Path]
+    database: str | None = field(repr=False)
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """What a restore replaces in `state_dir`."""
+        return (AUDIENCES,) if self.database else (f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, AUDIENCES)
 
 
 def layout_of(settings: Path, place: Path) -> Layout:
@@ -39,16 +45,16 @@ def layout_of(settings: Path, place: Path) -> Layout:
     root, (env, _) = parse(settings), read_environment(place.with_name(".env"))
     report = Report(place)
     data = Shaper(report, env).section(root, Settings, ()) if root else {}
-    if report.is_faulty(("state_dir",)):
+    if report.is_faulty(("state_dir",)) or report.is_faulty(("database",)):
         raise ConfigError(*report.problems)
     agents = data.get("agents", {})
     default = agents.get("defaults", {}).get("workspace")
     named = {agent.get("id"): agent.get("workspace", default) for agent in agents.get("list") or [{"id": "main"}]}
     state_dir = data.get("state_dir") or (place.parent / Settings().state_dir).resolve()
-    return Layout(state_dir, {agent_id: folder for agent_id, folder in named.items() if folder})
+    return Layout(state_dir, {agent_id: folder for agent_id, folder in named.items() if folder}, data.get("database"))
 
 
-def prepare(unpacked: Path, settings: Path, state_dir: Path) -> Counter[str]:
+def prepare(unpacked: Path, settings: Path) -> Counter[str]:
     """Check the store, bring it up to date and take the old work out. Returns what was set aside."""
     try:
         with closing(sqlite3.connect(unpacked / DATABASE)) as raw:
@@ -67,7 +73,6 @@ def prepare(unpacked: Path, settings: Path, state_dir: Path) -> Counter[str]:
             rewind.skip_history(db, at)
     except (sqlite3.DatabaseError, DatabaseError) as error:
         raise CareError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
-    _keep_arrivals(unpacked / DATABASE, state_dir / DATABASE)
     return done
 
 
@@ -87,20 +92,53 @@ def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:
 def would_replace(unpacked: Path, layout: Layout) -> bool:
     moves = workspace_moves(unpacked, layout).items()
     named = (target / child.name for source, target in moves if target for child in source.iterdir())
-    return any(map(os.path.lexists, [*(layout.state_dir / name for name in STATE), *named]))
+    if layout.database:
+        with server.reading(layout.database) as connection:
+            if server.is_running(connection):
+                raise CareError(server.RUNNING)
+            if revision_of(connection):
+                return True
+    return any(map(os.path.lexists, [*(layout.state_dir / name for name in layout.state), *named]))
 
 
 def install(unpacked: Path, layout: Layout, aside: Path) -> None:
     """Whatever is in the way is moved to `aside`."""
+    if layout.database:
+        with _replacing_rows(unpacked, layout, aside):
+            _install_files(unpacked, layout, aside)
+    else:
+        _keep_arrivals(unpacked / DATABASE, layout.state_dir / DATABASE)
+        _install_files(unpacked, layout, aside)
+
+
+@contextmanager
+def _replacing_rows(unpacked: Path, layout: Layout, aside: Path) -> Iterator[None]:
+    """The commit comes last, so a gateway that starts meanwhile waits until the files are there too."""
+    with closing(Store(layout.state_dir, layout.database)) as store, store.transaction() as db:
+        if server.is_running(db.connection()):
+            raise CareError(server.RUNNING)
+        with closing(Store(unpacked)) as source:
+            with source.transaction(write=False) as sqlite:
+                holds_data = server.holds_data(db, sqlite)
+            if holds_data:
+                aside.mkdir(exist_ok=True)
+                snapshot(db.connection(), aside / DATABASE)
+                _keep_arrivals(unpacked / DATABASE, aside / DATABASE)
+            with source.transaction(write=False) as sqlite:
+                server.fill(db, sqlite, layout.state_dir)
+        yield
+
+
+def _install_files(unpacked: Path, layout: Layout, aside: Path) -> None:
     for source, target in workspace_moves(unpacked, layout).items():
         if target:
             _merge(source, target, aside / WORKSPACES / source.name)
         else:
             _move(source, aside / "unplaced" / source.name)
-    for name in STATE:
+    for name in layout.state:
         if os.path.lexists(layout.state_dir / name):
             _move(layout.state_dir / name, aside / name)
-    for name in reversed(STATE):
+    for name in reversed(layout.state):
         if (unpacked / name).exists():
             _move(unpacked / name, layout.state_dir / name)
 

@@ -33,7 +33,10 @@ def examine(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
 def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
     stored, agents = store.read(config), config.agents.list
     running = os.access(config.state_dir / "gateway.lock", os.W_OK) and locks.gateway_is_running(config.state_dir)
+    running = running or stored.is_running
     checks = {"config": _config(config), "store": store.check(config, seconds), "disk": machine.disk(config)}
+    if config.database:
+        checks["shared folder"] = store.shared_folder(config, stored)
     for agent in agents:
         tools = permitted_names(agent.tools, "owner", False)
         if "exec" in tools and agent.sandbox.mode == "auto":

@@ -18,7 +18,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 
 @contextmanager
 def plain_errors() -> Iterator[None]:
-    from sqlalchemy.exc import OperationalError
+    from sqlalchemy.exc import DBAPIError
 
     from gateway.care.archive import CareError
     from gateway.store.schema import StoreError
@@ -27,8 +27,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except (CareError, ConfigError, StoreError, OSError) as error:
         fail(printable(str(error)))
-    except OperationalError as error:
-        fail(f"The store could not be changed: {error.orig}")
+    except DBAPIError as error:
+        fail(printable(f"The store could not be used: {error.orig}"))
 
 
 def print_counts(counts: Mapping[str, int]) -> None:
@@ -44,12 +44,14 @@ def backup(
 ) -> None:
     """Copy the store, memory and workspaces into one file. The gateway may be running."""
     from gateway.care import archive
+    from gateway.store.database import make_private_folder
     from gateway.store.schema import backup_path
 
     config = config_of(ctx, config_path)
     with plain_errors():
-        if not (config.state_dir / archive.DATABASE).is_file():
+        if not config.database and not (config.state_dir / archive.DATABASE).is_file():
             fail(f"There is no store in {config.state_dir} yet, so there is nothing to back up.")
+        make_private_folder(config.state_dir)
         file = file or backup_path(config.state_dir, "baton", ".tar.gz")
         unread = archive.write(config, file)
     typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB): the store, memory, workspaces and agents.yaml.")
@@ -69,7 +71,7 @@ def restore(
 ) -> None:
     """Bring a backup back, here or in an empty folder. No old reply is sent again."""
     from gateway import locks
-    from gateway.care import archive
+    from gateway.care import archive, server
     from gateway.care.restore import install, layout_of, prepare, workspace_moves, would_replace
     from gateway.store.schema import backup_path
 
@@ -85,9 +87,11 @@ def restore(
         layout = known or layout_of(unpacked / archive.SETTINGS, settings)
         moves = workspace_moves(unpacked, layout)
         targets = [layout.state_dir, *filter(None, moves.values())]
-        typer.echo(printable("\n  ".join([f"The backup of {made_at:%Y-%m-%d %H:%M} UTC goes to:", *map(str, targets)])))
+        places = [*map(str, targets), *([server.name_of(layout.database)] if layout.database else [])]
+        typer.echo(printable("\n  ".join([f"The backup of {made_at:%Y-%m-%d %H:%M} UTC goes to:", *places])))
         in_the_way = would_replace(unpacked, layout)
-        elsewhere = is_new and not all(target.is_relative_to(settings.parent.resolve()) for target in targets)
+        is_here = not layout.database and all(target.is_relative_to(settings.parent.resolve()) for target in targets)
+        elsewhere = is_new and not is_here
         if layout.state_dir.is_dir() and locks.gateway_is_running(layout.state_dir):
             fail(f"Baton is running on {layout.state_dir}. Stop it first.")
         if (in_the_way or elsewhere) and not yes:
@@ -95,7 +99,7 @@ def restore(
         for take in (locks.take_gateway_lock, locks.take_worker_lock):
             lock = take(layout.state_dir, 1) or fail(f"Baton is running on {layout.state_dir}. Stop it first.")
             stack.callback(lock.release)
-        set_aside = prepare(unpacked, settings, layout.state_dir)
+        set_aside = prepare(unpacked, settings)
         aside = backup_path(layout.state_dir, "before-restore")
         install(unpacked, layout, aside)
         if is_new:

@@ -2,8 +2,8 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from contextlib import closing
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -48,7 +48,7 @@ def prune(
     def work(removal: "Removal") -> None:
         pruning.prune(removal, config, cutoff)
 
-    with plain_errors(), closing(open_store(config)) as store:
+    with _opened(config) as store:
         typer.echo(f"From before {cutoff.astimezone(config.zone):%Y-%m-%d %H:%M}, this deletes:")
         if _agreed(store, work, yes, dry_run):
             _carry_out(config, store, work)
@@ -62,12 +62,11 @@ def erase(
     config_path: ConfigOption = None,
 ) -> None:
     """Delete what is stored about one person, and stop their work."""
-    from gateway import locks
     from gateway.care import erase as erasing
     from gateway.care.removal import Removal
 
     config = config_of(ctx, config_path)
-    with plain_errors(), closing(open_store(config)) as store:
+    with _opened(config) as store:
         with store.transaction(write=False) as db:
             found = erasing.find(db, config, person)
 
@@ -77,13 +76,33 @@ def erase(
         typer.echo(f"{_REMAINS}\nOf {printable(person)}, this deletes:")
         if not _agreed(store, work, yes, dry_run):
             return
-        if idle := locks.take_worker_lock(config.state_dir):
-            idle.release()
-        else:  # a run that is still going would write its files again
+        if _is_at_work(config, store):  # a run that is still going would write its files again
             with store.transaction() as db:
                 erasing.stop(Removal(db, is_trial=False), config, found)
             time.sleep(_TWO_SWEEPS)
         _carry_out(config, store, work)
+
+
+@contextmanager
+def _opened(config: Config) -> Iterator["Store"]:
+    from gateway.cluster import folder
+
+    with plain_errors(), closing(open_store(config)) as store:
+        with store.transaction(write=False) as db:
+            if store.url and (problem := folder.problem(db, config.state_dir)):
+                fail(f"{problem} Run this where that folder is, or its files would be left.")
+        yield store
+
+
+def _is_at_work(config: Config, store: "Store") -> bool:
+    from gateway import locks
+    from gateway.care import server
+
+    if not (idle := locks.take_worker_lock(config.state_dir)):
+        return True
+    idle.release()
+    with store.transaction(write=False) as db:
+        return db.is_postgres and server.is_running(db.connection())
 
 
 def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:
@@ -92,6 +111,7 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
     with store.transaction() as db:
         work(trial := Removal(db, is_trial=True))
         db.rollback()
+        db.info.pop("hints", None)  # or other processes would be told of what has not happened
     counts = trial.counts + Counter({"folders": len(trial.paths)})
     print_counts(counts)
     for path in trial.paths[:10]:
@@ -103,6 +123,7 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
 
 
 def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
+    from gateway.care.archive import DATABASE
     from gateway.care.removal import Removal, remove_tree, wipe
     from gateway.store.schema import BACKUPS
 
@@ -113,3 +134,7 @@ def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]
     wipe(store, config.state_dir)
     here = f", such as those in {config.state_dir / BACKUPS}," if any(config.state_dir.glob(f"{BACKUPS}/*")) else ""
     typer.echo(f"Done. Earlier backups{here} are not changed.")
+    if store.url:
+        typer.echo("PostgreSQL keeps the text in its write-ahead log until that is reused, and in any archive of it.")
+        if (left := config.state_dir / DATABASE).exists():
+            typer.echo(f"{left}, the store from before PostgreSQL, is not changed either.")

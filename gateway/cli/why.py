@@ -25,11 +25,12 @@ def why(
 ) -> None:
     """Explain what became of recent messages."""
     from gateway import locks
+    from gateway.care import server
     from gateway.care.why import Inquiry, arrivals
 
     config = config_of(ctx, config_path)
-    running = locks.gateway_is_running(config.state_dir)
     with transaction(config) as db:
+        running = server.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
         found = arrivals(db, limit, place, user, channel=channel, chat=chat, thread=thread)
         rows = list(map(Inquiry(db, running).explain, found))
     if as_json:

@@ -40,7 +40,7 @@ def alembic_config(connection: Connection) -> "Config":
 def bring_up_to_date(engine: Engine, state_dir: Path) -> None:
     known = known_revisions()
     with engine.begin() as connection:
-        revision = _revision(connection)
+        revision = revision_of(connection)
         if revision == known[-1]:
             return
         if revision is not None and revision not in known:
@@ -50,8 +50,14 @@ def bring_up_to_date(engine: Engine, state_dir: Path) -> None:
         is_sqlite = engine.dialect.name == "sqlite"
         connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else WRITE_LOCK)
         # Under the write lock, so that the copy is exactly what is migrated.
-        if is_sqlite and revision is not None and _revision(connection) == revision:
-            copy_database(Path(engine.url.database or ""), backup_path(state_dir, f"format-{revision}", ".db"))
+        if revision is not None and revision_of(connection) == revision:
+            copy = backup_path(state_dir, f"format-{revision}", ".db")
+            if is_sqlite:
+                copy_database(Path(engine.url.database or ""), copy)
+            else:
+                from gateway.care.tables import snapshot
+
+                snapshot(connection, copy)
         command.upgrade(alembic_config(connection), "head")
 
 
@@ -73,7 +79,7 @@ def copy_database(source: Path, target: Path) -> None:
         raise StoreError(f"Can't copy the store {source} to {target}: {error}") from error
 
 
-def _revision(connection: Connection) -> str | None:
+def revision_of(connection: Connection) -> str | None:
     if not inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()

@@ -22,6 +22,15 @@ _AGREEMENT = 0.1
 _CHARACTERS_PER_SEARCH = 400_000
 _CHARACTERS_OF_A_NEIGHBOUR = 1_000
 
+_NEXT_TO = "n.shelf = c.shelf AND n.thread = c.thread AND n.position BETWEEN c.position - 2 AND c.position + 2"
+_IS_NEIGHBOUR = f"""p.id IN (
+    SELECT n.id FROM json_each(?2) j CROSS JOIN search_passage c ON c.id = j.value CROSS JOIN search_passage n
+    ON {_NEXT_TO} EXCEPT SELECT value FROM json_each(?2))"""
+# Given joins, PostgreSQL expects far too many neighbours, and reads the whole table. Arrays keep it to the indexes.
+_IS_NEIGHBOUR_ON_POSTGRES = f"""p.id = ANY(ARRAY(
+    SELECT unnest(ARRAY(SELECT n.id FROM search_passage n WHERE {_NEXT_TO})) FROM search_passage c
+    WHERE c.id = ANY(ARRAY(SELECT value FROM json_each(?2))) EXCEPT SELECT value FROM json_each(?2)))"""
+
 _Place = tuple[int, str, int]
 
 
@@ -99,11 +108,9 @@ def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int)
                 break
     neighbours = sql(
         db,
-        f"SELECT {columns}, substr({text}, 1, ?1) FROM search_passage p WHERE p.id IN ("
-        "  SELECT n.id FROM json_each(?2) j CROSS JOIN search_passage c ON c.id = j.value CROSS JOIN search_passage n"
-        "  ON n.shelf = c.shelf AND n.thread = c.thread AND n.position BETWEEN c.position - 2 AND c.position + 2"
-        "  EXCEPT SELECT value FROM json_each(?2)"
-        ") AND NOT p.forgotten AND NOT (p.thread IS ?3 AND p.id >= ?4)",
+        f"SELECT {columns}, substr({text}, 1, ?1) FROM search_passage p "
+        f"WHERE {_IS_NEIGHBOUR_ON_POSTGRES if db.is_postgres else _IS_NEIGHBOUR} "
+        "AND NOT p.forgotten AND NOT (p.thread IS ?3 AND p.id >= ?4)",
         _CHARACTERS_OF_A_NEIGHBOUR,
         json.dumps([passage.id for passage in chosen]),
         *scope.hidden,

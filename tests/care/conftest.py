@@ -22,11 +22,17 @@ def cli(tmp_path):
 
 
 @pytest.fixture
-def holders(tmp_path):
+def holders(tmp_path, gateway):
     """The files of the state that hold these bytes."""
 
     def search(words):
-        files = (path for path in (tmp_path / ".baton").rglob("*") if path.is_file())
+        files = [path for path in (tmp_path / ".baton").rglob("*") if path.is_file()]
+        if gateway.database:  # its tables and indexes, but not its catalogue or write-ahead log
+            gateway.query("checkpoint")
+            where = "current_setting('data_directory') || '/' || pg_relation_filepath(oid)"
+            files += [
+                path for (path,) in gateway.query(f"select {where} from pg_class where oid > 16383 and relfilenode > 0")
+            ]
         # Closing one of SQLite's files in this process would drop the gateway's locks on it.
         found = subprocess.run(["grep", "-laF", "--", words, *files], capture_output=True, text=True, check=False)
         return found.stdout.split()

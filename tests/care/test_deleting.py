@@ -2,9 +2,13 @@ import json
 import os
 import sqlite3
 from contextlib import closing
+from datetime import timedelta
 from pathlib import Path
 
+from sqlmodel import SQLModel
+
 from gateway.agent.entries import UserMessage
+from gateway.clock import now
 from gateway.context import forget
 from gateway.store import search
 from gateway.store.database import Store
@@ -97,10 +101,15 @@ async def test_erase_leaves_no_byte_of_them_and_spares_the_others(gateway, model
 
 def age(gateway, days):
     """Move every time in the store back."""
-    for (table,) in gateway.query("select name from sqlite_master where type = 'table' and name not like 'search%'"):
-        for (column,) in gateway.query("select name from pragma_table_info(?) where type = 'DATETIME'", table):
-            gateway.query(f"update {table} set {column} = datetime({column}, '-{days} days') || '.000000'")
-    gateway.query(f"update model_call set day = date(day, '-{days} days')")
+    with gateway.store.transaction() as db:
+        earlier = f"{{}} - interval '{days} days'" if db.is_postgres else f"datetime({{}}, '-{days} days') || '.000000'"
+        for table in SQLModel.metadata.tables.values():
+            for column in table.c:
+                if table.name != "lease" and str(column.type) == "DATETIME":
+                    db.connection().exec_driver_sql(
+                        f"update {table.name} set {column.name} = {earlier.format(column.name)}"
+                    )
+    gateway.query("update model_call set day = '2000-01-01'")
     for path in (gateway.folder / ".baton/audiences").rglob("*"):
         os.utime(path, (0, 0))
 
@@ -149,9 +158,8 @@ async def test_prune_deletes_the_old_and_leaves_live_conversations_whole(gateway
 
     await slack.say(slack.dm(ada), ada, "hang")
     await eventually(lambda: model.open_requests)
-    kept = (
-        "select (select count(*) from model_call), (select count(*) from arrival where sent_at > date('now', '-1 day'))"
-    )
+    recent = (now() - timedelta(days=2)).date()
+    kept = f"select (select count(*) from model_call), (select count(*) from arrival where sent_at > '{recent}')"
     before = gateway.query(kept)
     await cli("prune", "--older-than", "0", "--yes")
     assert gateway.query(kept) == before

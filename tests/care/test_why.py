@@ -75,4 +75,6 @@ async def test_each_fate_is_explained_and_no_refused_text_is_kept(
     await becomes("rate-limited", "--user", bob.id)
     assert "behind run" in (await why("--user", bob.id))[0]["reason"]
     as_running()
+    if gateway.database:
+        await gateway.kill()
     assert "queued: the gateway is not running\n  Start it with `baton run`." in await cli("why", "--user", bob.id)

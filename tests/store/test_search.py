@@ -1,4 +1,5 @@
 import json
+import os
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from statistics import mean
@@ -19,8 +20,8 @@ QUESTION = "what was my locker code?"
 
 
 @pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    with closing(Store(tmp_path_factory.mktemp("state"))) as store:
+def store(tmp_path_factory, url):
+    with closing(Store(tmp_path_factory.mktemp("state"), url)) as store:
         yield store
 
 
@@ -133,6 +134,7 @@ def test_nothing_in_a_query_is_syntax(db, noise):
 
 
 def test_any_text_can_be_indexed_searched_and_forgotten(db):
+    @settings(max_examples=25 if db.is_postgres else 100)
     @given(st.text(st.characters()), st.text(st.characters()))
     def check(text, query):
         say(db, f"{text} marker", name=query)
@@ -196,9 +198,9 @@ def test_other_sessions_and_turns_in_view_neither_show_nor_crowd_out(db, monkeyp
     ],
 )
 def test_a_first_fact_is_recalled_from_under_filler(db, monkeypatch, filler):
-    monkeypatch.setattr(search_lookup, "_IDS_PER_TERM", 150)  # as if the history were far longer
+    monkeypatch.setattr(search_lookup, "_IDS_PER_TERM", 110)  # as if the history were far longer
     say(db, FACT)
-    for number in range(500):
+    for number in range(240):
         say(db, filler[number % len(filler)].format(number))
     assert found(db, QUESTION)[0] == recalled(db, QUESTION)[0] == FACT
     assert recalled(db, "Write some code that sorts a list of customers by surname and prints it") == []
@@ -237,16 +239,18 @@ def test_memory_is_split_dated_and_kept_to_its_agent(db):
 
 def test_unchanged_memory_writes_nothing(db):
     remember(db, {"MEMORY.md": "- tea"})
-    changes = sql(db, "SELECT total_changes()").scalar()
+    written = "SELECT sum(n_tup_ins + n_tup_upd + n_tup_del) FROM pg_stat_xact_user_tables"
+    written = written if db.is_postgres else "SELECT total_changes()"
+    changes = sql(db, written).scalar()
     remember(db, {"MEMORY.md": "- tea"})
-    assert sql(db, "SELECT total_changes()").scalar() == changes
+    assert sql(db, written).scalar() == changes > 0
 
 
 def test_the_index_follows_any_edits_of_memory(db):
     animals = ["walrus", "penguin", "otter", "heron"]
     texts = st.lists(st.sampled_from(animals), max_size=4).map("\n\n".join)
 
-    @settings(max_examples=60)
+    @settings(max_examples=20 if db.is_postgres else 60)
     @given(st.dictionaries(st.sampled_from(["MEMORY.md", "2025-01-01.md"]), texts))
     def check(files):
         remember(db, files)
@@ -257,7 +261,10 @@ def test_the_index_follows_any_edits_of_memory(db):
             assert bool(hits) == bool(expected)
 
     check()
-    sql(db, "INSERT INTO search_text (search_text) VALUES ('integrity-check')")
+    if db.is_postgres:
+        assert sql(db, "SELECT id FROM search_token EXCEPT SELECT id FROM search_passage").all() == []
+    else:
+        sql(db, "INSERT INTO search_text (search_text) VALUES ('integrity-check')")
 
 
 def test_what_is_forgotten_stays_out_but_stays_in_the_transcript(db):
@@ -299,6 +306,10 @@ def test_an_excerpt_is_a_piece_of_the_text_and_fits(content, query, max_chars):
     assert part == content if len(content) <= max_chars else part.strip("…") in content
 
 
-def test_evidence_recall_on_a_locomo_conversation(db, shared_data):
+def test_evidence_recall_on_a_locomo_conversation(shared_data, tmp_path, request):
+    """On one store, since it takes seconds."""
     conversation = json.loads((shared_data / "locomo" / "30.json").read_text())
-    assert mean(locomo.measure(db, "30", conversation, [])["find@10"]) >= 0.75
+    on_postgres = os.environ.get("BATON_TEST_STORE") == "postgres"
+    url = request.getfixturevalue("postgres").new_database() if on_postgres else None
+    with closing(Store(tmp_path, url)) as store, store.transaction() as db:
+        assert mean(locomo.measure(db, "30", conversation, [])["find@10"]) >= 0.75

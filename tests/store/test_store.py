@@ -9,7 +9,7 @@ from sqlmodel import SQLModel
 import gateway.app  # noqa: F401 - it imports every table
 from channels.types import Address
 from gateway.agent.entries import UserMessage
-from gateway.store import inbox, outbox, transcript
+from gateway.store import inbox, outbox, search_index, transcript
 from gateway.store.database import Store
 from gateway.store.schema import StoreError, alembic_config, known_revisions
 
@@ -17,9 +17,14 @@ HERE = Address("telegram", "1")
 
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(Store(tmp_path / "state")) as store:
+def store(tmp_path, url):
+    with closing(Store(tmp_path / "state", url)) as store:
         yield store
+        with store.transaction() as db:
+            for table in SQLModel.metadata.tables.values():
+                db.run(table.delete())
+            search_index.remove_audience(db, "owner")
+            db.connection().exec_driver_sql(f"update alembic_version set version_num = '{known_revisions()[-1]}'")
 
 
 def session_in(db):
@@ -34,14 +39,15 @@ def test_the_migrations_build_exactly_the_tables(store):
 
 
 def test_the_state_is_private(store, tmp_path):
-    assert [path.stat().st_mode & 0o077 for path in [tmp_path / "state", *tmp_path.glob("state/*")]] == [0] * 4
+    modes = [path.stat().st_mode & 0o077 for path in [tmp_path / "state", *tmp_path.glob("state/*")]]
+    assert modes == [0] * (1 if store.url else 4)
 
 
 def test_a_newer_or_damaged_store_is_refused_with_the_cause(store, tmp_path):
     with store.transaction() as db:
         db.connection().exec_driver_sql("update alembic_version set version_num = '9999'")
     with pytest.raises(StoreError, match="newer Baton"):
-        Store(tmp_path / "state")
+        Store(tmp_path / "state", store.url)
     (tmp_path / "baton.db").write_text("not a database at all" * 50)
     with pytest.raises(StoreError, match="not a database"):
         Store(tmp_path)

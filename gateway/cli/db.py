@@ -1,0 +1,54 @@
+"""baton db"""
+
+import tempfile
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gateway.cli.backup import plain_errors, print_counts
+from gateway.cli.shared import ConfigOption, config_of, fail
+
+app = typer.Typer(no_args_is_help=True, help="Move the store.")
+
+
+@app.command()
+def copy(
+    ctx: typer.Context,
+    url: Annotated[str | None, typer.Argument(help="An empty PostgreSQL database. Default: `database`.")] = None,
+    config_path: ConfigOption = None,
+) -> None:
+    """Copy the SQLite store in stateDir to PostgreSQL, and verify every row."""
+    from gateway import locks
+    from gateway.care import server
+    from gateway.care.archive import DATABASE
+    from gateway.store.database import Store
+    from gateway.store.schema import copy_database
+
+    config = config_of(ctx, config_path)
+    url = url or config.database or fail("Name the database: give its URL, or set `database` in agents.yaml.")
+    if not (file := config.state_dir / DATABASE).is_file():
+        fail(f"There is no SQLite store in {config.state_dir}, so there is nothing to copy.")
+    with plain_errors(), ExitStack() as stack:
+        name = server.name_of(url)
+        for take in (locks.take_gateway_lock, locks.take_worker_lock):
+            lock = take(config.state_dir, 1) or fail(f"Baton is running on {config.state_dir}. Stop it first.")
+            stack.callback(lock.release)
+        with server.reading(url) as connection:
+            if server.is_running(connection):
+                fail(server.RUNNING)
+        # Opening a store migrates it, and the original is to stay as it is.
+        work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".copy-", dir=config.state_dir)))
+        copy_database(file, work / DATABASE)
+        source = stack.enter_context(closing(Store(work)))
+        target = stack.enter_context(closing(Store(config.state_dir, url)))
+        with source.transaction(write=False) as sqlite, target.transaction() as db:
+            if server.holds_data(db, sqlite):
+                fail(f"{name} holds data already. Name an empty database.")
+            counts = server.fill(db, sqlite, config.state_dir)
+    print_counts(counts)
+    typer.echo(f"Copied to {name}, and every row verified.")
+    if url != config.database:
+        typer.echo(f"To use it, set `database` in {config.path}.")
+    typer.echo(f"{file} is unchanged. Delete it once all is well: `prune` and `erase` won't reach it.")
