@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run test lint lock docs
+.PHONY: run test lint lock docs bench chaos
 
 run: .venv/installed
 	@$(BIN)/baton run
@@ -17,6 +17,19 @@ lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/installed-dev
+	$(BIN)/python -m benchmarks.compare
+
+# For example: make chaos SEED=7 STORE=postgres MESSAGES=500 KILLS=10
+SEED ?= 1
+STORE ?= sqlite postgres
+MESSAGES ?= 60
+KILLS ?= 3
+chaos: .venv/installed-dev
+	for store in $(STORE); do \
+	  $(BIN)/python -m benchmarks.chaos --seed $(SEED) --store $$store --messages $(MESSAGES) --kills $(KILLS) || exit; \
+	done
 
 docs: .venv/installed
 	$(BIN)/python -m gateway.config.reference > docs/settings.md

@@ -6,6 +6,7 @@ import subprocess
 from contextlib import AsyncExitStack
 from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -101,3 +102,22 @@ def postgres():
         (pytest.fail if os.environ.get("CI") else pytest.skip)("PostgreSQL is not installed")
     with Postgres() as server:
         yield server
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_certificate(tmp_path_factory):
+    """Every HTTP client loads the trusted certificates, and these tests reach nothing that needs them."""
+    path, end = tmp_path_factory.mktemp("trust") / "one.pem", "-----END CERTIFICATE-----"
+    path.write_text(Path(certifi.where()).read_text().partition(end)[0] + end)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SSL_CERT_FILE", str(path))
+        yield
+
+
+def pytest_collection_modifyitems(items):
+    """Each worker starts at its own part of the list. Spread out like this, those that mostly wait overlap the rest."""
+    slow = [item for item in items if item.path.parent.name == "process" or item.get_closest_marker("timeout")]
+    rest = sorted(set(items) - set(slow), key={item: place for place, item in enumerate(items)}.get)
+    workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
+    share = -(-len(rest) // workers)
+    items[:] = [item for n in range(workers) for item in (*slow[n::workers], *rest[n * share : (n + 1) * share])]

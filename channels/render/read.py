@@ -42,6 +42,7 @@ class _Reader:
         self._quotes = 0
         self._item: Token | None = None  # a list item whose marker is not placed yet
         self._gap = True
+        self._html_ends_at: int | None = None
 
     def blocks(self) -> list[Block]:
         for token in self._tokens:
@@ -52,7 +53,9 @@ class _Reader:
     def _take(self, token: Token) -> None:
         match token.type:
             case "paragraph_open":
-                self._add(Block(self._inline.read(next(self._tokens).children), gap=not token.hidden))
+                inline = next(self._tokens)
+                self._html_ends_at = token.map[1] if token.map and inline.content.startswith("<") else None
+                self._add(Block(self._inline.read(inline.children), gap=not token.hidden))
             case "heading_open":
                 runs = self._inline.read(next(self._tokens).children)
                 one_line = tuple(Run(run.text.replace("\n", " "), run.styles) for run in runs)
@@ -86,7 +89,8 @@ class _Reader:
         language = next(iter(info.split()), "")
         if not _LANGUAGE.fullmatch(language):
             language = ""
-        if info != language:  # a file name or a title, which no platform shows
+        # No platform shows a file name or a title. Right under HTML, CommonMark counts even the language as text.
+        if info != language or (info and token.map and token.map[0] == self._html_ends_at):
             self._add(Block((Run(info),)))
         self._add(Block((Run(token.content),), code=True, language=language))
 

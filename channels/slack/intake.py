@@ -18,7 +18,8 @@ from channels.types import Incoming
 log = logging.getLogger(__name__)
 
 # How long a live message waits to learn whether older ones were missed. Slack wants its ack within 3 s.
-LIVE_PATIENCE = 2.0
+LIVE_PATIENCE = 120.0  # longer than any pause that Slack's rate limit asks for
+COMMAND_PATIENCE = 1.0
 # How long one slow chat or thread may keep the others waiting.
 READ_PATIENCE = 5.0
 
@@ -77,7 +78,7 @@ class Intake:
     async def live_command(self, command: Incoming) -> None:
         """Slack never repeats a slash command or a press, so it waits less, and not for a backlog."""
         chat = self._chat(command.address.chat)
-        await self._wait_for_gap(chat, command.address.thread, asyncio.get_running_loop().time() + LIVE_PATIENCE / 2)
+        await self._wait_for_gap(chat, command.address.thread, asyncio.get_running_loop().time() + COMMAND_PATIENCE)
         async with chat.offering:
             await self._commit(command)
 

@@ -26,6 +26,7 @@ _HEARTBEAT_SECONDS = 2
 _DEAD_AFTER_SECONDS = 10
 # Finishing a job wakes nobody, so a session's next job waits for this.
 _POLL_SECONDS = 0.1
+_CONNECTION = postgres.CONNECTION | {"autocommit": True}  # so that a paused process holds no row lock
 
 
 def _install(db: Db) -> None:
@@ -60,7 +61,7 @@ class Queue:
         self._concurrency = concurrency
         self._deferring: Workers[str] = Workers(self._defer)
         connector = procrastinate.PsycopgConnector(
-            conninfo=store.url, kwargs=postgres.CONNECTION, min_size=1, max_size=4, timeout=5, reconnect_timeout=5
+            conninfo=store.url, kwargs=_CONNECTION, min_size=1, max_size=4, timeout=5, reconnect_timeout=5
         )
         self._app = procrastinate.App(connector=connector)
         self._task = self._app.task(name="session", pass_context=True)(self._look_at)
@@ -82,6 +83,8 @@ class Queue:
 
     async def wake_idle(self, keys: Iterable[str]) -> None:
         """Take their jobs from processes that have died, and queue one for each of these sessions that has none."""
+        if self.closing:
+            return
         manager = self._app.job_manager
         for job in await manager.get_stalled_jobs(seconds_since_heartbeat=_DEAD_AFTER_SECONDS):
             # Retrying it would collide with a job that already waits for the same session.

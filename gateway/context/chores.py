@@ -10,7 +10,6 @@ from gateway.agent.prompt import as_data, gateway_note, messages_of
 from gateway.context import history, memory
 from gateway.context.handoff import document, writer
 from gateway.context.keeper import Keeper
-from gateway.context.redaction import scrub
 from gateway.context.side_calls import SideCalls
 from gateway.context.sizes import measure
 from gateway.media.attachments import text_of
@@ -107,7 +106,7 @@ async def handback(caller: Caller, journal: StoredJournal) -> Ending:
         learned = await writer.write(calls, _HANDBACK_PURPOSE, summary, messages, _HANDBACK_TOKENS)
     except (ModelError, BudgetReached):
         learned = history.digest(summary, messages, _HANDBACK_TOKENS)
-    learned = await asyncio.to_thread(scrub, learned)
+    learned = await document.scrubbed(learned)
     note = gateway_note(f"A side session has handed back what it learned:\n{as_data('a side session', learned)}")
     target = caller.session.returns_to or ""
     journal.with_ending = lambda db: inbox.add_note(db, caller.run, target, f"handback:{caller.run.id}", note)

@@ -70,7 +70,7 @@ class Keeper:
     async def request(self) -> Request:
         """The next one, after whatever flush and compaction it needs."""
         entries = self._journal.entries
-        for needle in await self._caller.services.store.read(forget.waiting, self._caller.session.key):
+        for needle in self._journal.to_forget:
             await self._forget(needle)
         now = measure(entries)
         sizes = self._sizes(now)

@@ -67,7 +67,8 @@ class Briefing:
         if unfetched := [row.id for row in rows if row.attachments]:
             raise _Unfetched(*unfetched)
         caller.run.trigger_id = run.trigger_id
-        for needle in forget.waiting(db, session.key):
+        self._journal.to_forget = forget.waiting(db, session.key)
+        for needle in self._journal.to_forget:
             self._memory = forget.without(self._memory or "", needle)
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
         tools = self._offer.schemas(loaded[-MOST_OFFERED:])

@@ -29,6 +29,8 @@ class StoredJournal:
     run_entries: list[Entry]
     with_ending: Callable[[Db], None] | None = None
     """A chore's effect, which is committed together with its outcome."""
+    to_forget: Sequence[str] = ()
+    """What /forget has asked for while this run is at work."""
     left_session_idle: bool = False
     _claimed_at: float = field(default_factory=time.monotonic)
 

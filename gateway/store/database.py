@@ -150,7 +150,9 @@ class Store:
             return result
 
         # A write that was asked for happens, even if its caller is cancelled while it waits its turn.
-        return await asyncio.shield(loop.run_in_executor(self._thread, transact))
+        outcome = loop.run_in_executor(self._thread, transact)
+        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())  # its caller may be gone
+        return await asyncio.shield(outcome)
 
     def close(self) -> None:
         self._thread.shutdown()

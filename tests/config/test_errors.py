@@ -49,7 +49,6 @@ web:
         ("channels:\n  slack:\n  slack:", 3, "duplicate 'slack'"),
         ('{\n "web": {\n  "prot": 1\n }\n}', 3, "did you mean 'port'?"),
         ("session:\n  zzz: 1", 2, "choose from mainKey"),
-        ("web: {}\ndatabase: postgresql://db/baton", 2, "not available in this version"),
         ("database: mysql://db/baton", 1, "postgresql://"),
         ("web:\n  port: 70000", 2, "65535"),
         ("web:\n  enabled: maybe", 2, "must be true or false"),

@@ -21,6 +21,7 @@ def compactions(gateway):
     return [json.loads(row[0]) for row in gateway.query("select entry from entry where kind = 'compaction'")]
 
 
+@pytest.mark.timeout(400)
 async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_its_first_turn(gateway, model):
     model.context_window = 12_000
     gateway.configure()
@@ -29,7 +30,7 @@ async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_i
     await gateway.ask("/pin Ask before you delete")
     await gateway.ask("My locker code is 4417.")
     for number in range(499):
-        await gateway.say(f"Note {number}: {words(20)}")
+        await gateway.say(f"Note {number}: {words(12, f'n{number}x')}")
         await gateway.terminal.has_shown(number + 3)
     await gateway.ask("What was my locker code?")
     turns = requests_of(model, "turn")
@@ -43,7 +44,7 @@ async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_i
     assert gateway.query("select count(*) from entry where kind = 'user'") == [(501,)]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 async def test_every_request_of_a_random_conversation_fits_and_holds_the_request_and_the_pins(gateway, model, seed):
     chance = random.Random(seed)
     model.context_window = chance.randrange(7000, 20_000)

@@ -224,7 +224,11 @@ async def test_without_chromium_or_playwright_it_says_how_to_get_them(agent, sit
     monkeypatch.setenv("PLAYWRIGHT_BROWSERS_PATH", str(tmp_path))
     assert "playwright install chromium" in await agent.error(browser, action="open", url=site.url)
     monkeypatch.setitem(sys.modules, "playwright", None)
-    assert "pip install '.[browser]'" in await agent.error(browser, action="open", url=site.url)
+    is_installed.cache_clear()
+    try:
+        assert "pip install '.[browser]'" in await agent.error(browser, action="open", url=site.url)
+    finally:
+        is_installed.cache_clear()
 
 
 async def test_a_missing_argument_is_named(agent, site):

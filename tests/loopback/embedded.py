@@ -5,8 +5,11 @@ import json
 import uuid
 from contextlib import AsyncExitStack, closing
 
+from typer.testing import CliRunner
+
 from channels import terminal
 from gateway.app import Gateway, terminal_door
+from gateway.cli.main import app
 from gateway.config import load_config
 from gateway.store.database import Store
 from tests.loopback.platform import eventually
@@ -17,6 +20,7 @@ class Embedded(Baton):
     _running = None
 
     async def start(self, *wait_for):
+        self.disconnect()
         self.config = load_config(self.folder / "agents.yaml")
         self._running = AsyncExitStack()
         self.store = self._running.enter_context(closing(Store(self.config.state_dir, self.config.database)))
@@ -30,9 +34,16 @@ class Embedded(Baton):
             await eventually(lambda: platform.connected, 60)  # noqa: B023
 
     async def kill(self):
+        self.disconnect()
         if self._running:
             running, self._running = self._running, None
             await running.aclose()
+
+    async def cli(self, *arguments, status=0, stdin=b""):
+        command = ["--config", str(self.folder / "agents.yaml"), *arguments]
+        result = await asyncio.to_thread(CliRunner().invoke, app, command, stdin, catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result.output
 
     async def say(self, text):
         """As the owner in the terminal, which has no rate limit. Returns once the message is stored."""

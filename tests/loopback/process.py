@@ -7,7 +7,6 @@ import signal
 import socket
 import sqlite3
 import sys
-from contextlib import closing
 from copy import deepcopy
 from pathlib import Path
 
@@ -29,9 +28,10 @@ class Baton:
         self.model = model
         self.process = None
         self.settings = {}
-        self.database = None
+        self.database = self._connection = None
         # Nothing of the developer's own: no real key or token can reach a test.
         self.env = {"PATH": os.environ["PATH"], "HOME": str(folder), "LANG": "C.UTF-8"}
+        self.env |= {name: os.environ[name] for name in ("SSL_CERT_FILE",) if name in os.environ}
 
     def configure(self, *platforms, owner=None, channel=None, defaults=None, agents=None, **more):
         """`channel` is added to each platform's settings; `owner` is a Person of the first, or a list of ids."""
@@ -51,6 +51,7 @@ class Baton:
         (self.folder / "agents.yaml").write_text(json.dumps(self.settings, indent=1))
 
     async def start(self, *wait_for):
+        self.disconnect()
         with open(self.folder / "baton.log", "ab") as log:
             self.process = await self.spawn("run", stdout=log, stderr=log)
         for platform in wait_for:
@@ -61,11 +62,13 @@ class Baton:
         return await asyncio.create_subprocess_exec(PROGRAM, *arguments, cwd=self.folder, env=self.env, **streams)
 
     async def kill(self):
+        self.disconnect()
         if self.process and self.process.returncode is None:
             self.process.kill()
             await self.process.wait()
 
     async def stop(self):
+        self.disconnect()
         self.process.send_signal(signal.SIGTERM)
         return await asyncio.wait_for(self.process.wait(), 10)
 
@@ -113,14 +116,20 @@ class Baton:
         return path.read_text() if path.exists() else ""
 
     def query(self, sql, *values):
-        if self.database:
+        """Tests poll with this, so the connection is kept."""
+        if self._connection is None and self.database:
             import psycopg
 
-            with psycopg.connect(self.database) as db:
-                cursor = db.execute(sql.replace("%", "%%").replace("?", "%s"), values)
-                return cursor.fetchall() if cursor.description else []
-        with closing(sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30)) as db, db:
-            return db.execute(sql, values).fetchall()
+            self._connection = psycopg.connect(self.database, autocommit=True)
+        elif self._connection is None:
+            self._connection = sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30, isolation_level=None)
+        cursor = self._connection.execute(sql.replace("%", "%%").replace("?", "%s") if self.database else sql, values)
+        return cursor.fetchall() if cursor.description else []
+
+    def disconnect(self):
+        if self._connection:
+            self._connection.close()
+            self._connection = None
 
     async def settled(self, timeout=40, outbox_only=False):
         """Wait until no work and no message is left, so that a test can say what did not happen."""

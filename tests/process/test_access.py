@@ -55,33 +55,33 @@ async def test_pairing_from_the_first_owner_to_revoking_a_guest(baton, model, te
     assert (baton.folder / "agents.yaml").read_bytes() == written
 
 
-async def test_a_group_is_closed_until_the_owner_allows_it(baton, model, telegram, owner):
+async def test_a_group_is_closed_until_the_owner_allows_it(gateway, model, telegram, owner):
     telegram.enforce_rates = False
-    baton.configure(telegram, owner=owner)
-    await baton.start(telegram)
+    gateway.configure(telegram, owner=owner)
+    await gateway.start(telegram)
     group, guest = telegram.group(), telegram.person("Gus")
-    assert await ask(baton, telegram, group, guest, "anyone?", mention=True) == ""
-    assert await ask(baton, telegram, group, guest, "/allow") == ""
-    assert "Everyone in this group" in await ask(baton, telegram, group, owner, "/allow")
-    assert await ask(baton, telegram, group, guest, "and now?", mention=True) == "echo: and now?"
+    assert await ask(gateway, telegram, group, guest, "anyone?", mention=True) == ""
+    assert await ask(gateway, telegram, group, guest, "/allow") == ""
+    assert "Everyone in this group" in await ask(gateway, telegram, group, owner, "/allow")
+    assert await ask(gateway, telegram, group, guest, "and now?", mention=True) == "echo: and now?"
     assert "anyone?" not in model.requests[0].text
     for command in ("/new", "/model fake"):
-        assert "Only the owner" in await ask(baton, telegram, group, guest, command)
-    await baton.cli("unpair", f"telegram:{group.chat}")
-    assert await ask(baton, telegram, group, guest, "still?", mention=True) == ""
-    assert "lets telegram:" in await baton.cli("unpair", f"telegram:{owner.id}", status=1)
+        assert "Only the owner" in await ask(gateway, telegram, group, guest, command)
+    await gateway.cli("unpair", f"telegram:{group.chat}")
+    assert await ask(gateway, telegram, group, guest, "still?", mention=True) == ""
+    assert "lets telegram:" in await gateway.cli("unpair", f"telegram:{owner.id}", status=1)
 
 
-async def test_a_guest_is_limited_by_the_messages_own_times_and_told_once(baton, model, telegram):
-    baton.configure(telegram, channel=OPEN)
+async def test_a_guest_is_limited_by_the_messages_own_times_and_told_once(gateway, model, telegram):
+    gateway.configure(telegram, channel=OPEN)
     patient, flooder, start = telegram.person("Pat"), telegram.person("Flo"), time.time() - 3600
     for number in range(25):
         await telegram.say(telegram.dm(patient), patient, f"patient {number}.", at=start + 10 * number)
         await telegram.say(telegram.dm(flooder), flooder, f"flood {number}.", at=start + number)
     await telegram.say(telegram.dm(flooder), flooder, "calm again", at=start + 200)
-    await baton.start(telegram)
-    await baton.arrived(51)
-    await baton.settled()
+    await gateway.start(telegram)
+    await gateway.arrived(51)
+    await gateway.settled()
     heard = "".join(seen.text for seen in model.requests)
     assert [f"patient {number}." in heard for number in range(25)] == [True] * 25
     assert [f"flood {number}." in heard for number in range(25)] == [True] * 20 + [False] * 5
@@ -89,24 +89,27 @@ async def test_a_guest_is_limited_by_the_messages_own_times_and_told_once(baton,
     assert sum("more than 20 messages" in text for text in telegram.texts()) == 1
 
 
-async def test_files_stay_in_their_audience_and_the_gate_knows_the_sender(baton, model, telegram, owner):
-    baton.configure(telegram, owner=owner, channel=OPEN, defaults={"tools": {"ownerOnly": ["write"], "deny": ["edit"]}})
+async def test_files_stay_in_their_audience_and_the_gate_knows_the_sender(gateway, model, telegram, owner):
+    gateway.configure(
+        telegram, owner=owner, channel=OPEN, defaults={"tools": {"ownerOnly": ["write"], "deny": ["edit"]}}
+    )
     calls = {
         "save": Call("write", {"path": "plan.txt", "content": "the surprise party"}),
         "show": Call("read", {"path": "plan.txt"}),
         "change": Call("edit", {"path": "plan.txt", "old": "party", "new": "exam"}),
     }
     model.script = lambda seen: "result: " + seen.results[0] if seen.results else Say(calls=[calls[said(seen)]])
-    await baton.start(telegram)
+    await gateway.start(telegram)
     guest, group = telegram.person("Gus"), telegram.group()
-    await ask(baton, telegram, telegram.dm(owner), owner, "save")
-    assert "deny" in await ask(baton, telegram, telegram.dm(owner), owner, "change")
-    assert "surprise party" in await ask(baton, telegram, telegram.dm(owner), owner, "show")
-    assert "surprise" not in await ask(baton, telegram, telegram.dm(guest), guest, "show")
-    assert "surprise" not in await ask(baton, telegram, group, owner, "show", mention=True)
-    assert "ownerOnly" in await ask(baton, telegram, group, guest, "save", mention=True)
-    assert "approval" in await ask(baton, telegram, group, owner, "save", mention=True)
-    assert len(list(baton.folder.rglob("plan.txt"))) == 1
+    await ask(gateway, telegram, telegram.dm(owner), owner, "save")
+    assert "deny" in await ask(gateway, telegram, telegram.dm(owner), owner, "change")
+    assert "surprise party" in await ask(gateway, telegram, telegram.dm(owner), owner, "show")
+    assert "surprise" not in await ask(gateway, telegram, telegram.dm(guest), guest, "show")
+    assert "surprise" not in await ask(gateway, telegram, group, owner, "show", mention=True)
+    assert "ownerOnly" in await ask(gateway, telegram, group, guest, "save", mention=True)
+    await telegram.say(group, owner, "save", mention=True)
+    await telegram.wait_for(group, "needs approval")
+    assert len(list(gateway.folder.rglob("plan.txt"))) == 1
     assert not any("edit" in seen.tools for seen in model.requests)
 
 

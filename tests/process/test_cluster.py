@@ -94,7 +94,7 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
     worker.send_signal(signal.SIGSTOP)
     await telegram.command(telegram.dm(ada), ada, "stop")
     await eventually(lambda: "its worker is gone" in baton.log, 40)
-    await telegram.wait_for(dm, "the fresh answer")
+    await telegram.wait_for(dm, "the fresh answer", timeout=40)
     stale.set()
     worker.send_signal(signal.SIGCONT)
     await eventually(lambda: "was taken over" in baton.log, what=lambda: baton.log)

@@ -73,15 +73,15 @@ async def test_replies_due_in_a_send_outage_arrive_after_it_once_and_in_order(ba
         assert platform.texts(platform.dm(person)) == ["echo: first", "echo: second"]
 
 
-async def test_a_send_whose_receipt_is_lost_shows_once_or_is_marked(baton, platforms):
-    baton.configure(*platforms, channel=OPEN)
-    await baton.start(*platforms)
+async def test_a_send_whose_receipt_is_lost_shows_once_or_is_marked(gateway, platforms):
+    gateway.configure(*platforms, channel=OPEN)
+    await gateway.start(*platforms)
     chats = [(platform, platform.person("Ada")) for platform in platforms]
     for platform, person in chats:
         platform.lose_receipts = 1
         await platform.say(platform.dm(person), person, "hello")
-    await baton.arrived(3)
-    await baton.settled()
+    await gateway.arrived(3)
+    await gateway.settled()
     assert [platform.texts(platform.dm(person)) for platform, person in chats] == [
         ["echo: hello", REPEAT_MARK + "echo: hello"],
         ["echo: hello"],
@@ -142,14 +142,14 @@ async def test_a_finished_tool_call_does_not_run_again_and_a_cut_off_one_only_if
     assert [sum(words in result for result in results) for words in ("outcome is unknown", "on disk")] == [1, 1]
 
 
-async def test_a_run_that_never_gets_further_fails_and_says_so(baton, model, telegram, owner):
-    baton.configure(telegram, owner=owner)
+async def test_a_run_that_never_gets_further_fails_and_says_so(gateway, model, telegram, owner):
+    gateway.configure(telegram, owner=owner)
     model.script = hold_until(asyncio.Event(), echo)
-    await baton.start()
+    await gateway.start()
     await telegram.say(telegram.dm(owner), owner, "poison")
     for attempt in range(1, 7):
         await eventually(lambda: len(model.requests) == attempt, 40)  # noqa: B023
-        await baton.restart()
+        await gateway.restart()
     await telegram.wait_for(telegram.dm(owner), "restarted 5 times", timeout=40)
     model.script = echo
     await telegram.say(telegram.dm(owner), owner, "still there?")

@@ -38,18 +38,18 @@ async def test_a_bad_token_stops_its_channel_only_and_two_bots_keep_apart(baton,
     assert "Token" in health["channels"]["slack"]["detail"]
 
 
-async def test_a_reply_that_was_given_up_can_be_retried(baton, telegram, owner):
-    baton.configure(telegram, owner=owner)
-    await baton.start(telegram)
+async def test_a_reply_that_was_given_up_can_be_retried(gateway, telegram, owner):
+    gateway.configure(telegram, owner=owner)
+    await gateway.start(telegram)
     telegram.fail_sends_with = 403
-    assert await ask(baton, telegram, telegram.dm(owner), owner, "hello") == ""
-    [row] = await baton.json("outbox", "list")
+    assert await ask(gateway, telegram, telegram.dm(owner), owner, "hello") == ""
+    [row] = await gateway.json("outbox", "list")
     assert (row["state"], row["text"]) == ("failed", "echo: hello")
     telegram.fail_sends_with = None
-    await baton.cli("outbox", "retry", str(row["id"]))
-    await baton.settled()
+    await gateway.cli("outbox", "retry", str(row["id"]))
+    await gateway.settled()
     assert telegram.texts() == ["echo: hello"]
-    await baton.cli("outbox", "retry", str(row["id"]), status=1)
+    await gateway.cli("outbox", "retry", str(row["id"]), status=1)
 
 
 async def test_chat_for_scripts_works_with_and_without_a_gateway(baton, model):

@@ -6,6 +6,7 @@ import secrets
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
 
 from channels.types import Button, File
@@ -16,7 +17,6 @@ from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import messages_of, spoken_lines
 from gateway.context import history, recall
 from gateway.context.handoff import pointers, writer
-from gateway.context.redaction import scrub
 from gateway.context.side_calls import SideCalls
 from gateway.context.sizes import measure
 from gateway.sessions.budgets import BudgetReached
@@ -37,6 +37,11 @@ MOST_TOKENS = 2500
 class Document:
     text: str
     copies: dict[str, str]
+
+
+async def scrubbed(text: str) -> str:
+    """Its patterns take a while to compile, so they are loaded on first use."""
+    return str(await asyncio.to_thread(lambda: import_module("gateway.context.redaction").scrub(text)))
 
 
 def _section(title: str, items: Sequence[str]) -> str:
@@ -87,7 +92,7 @@ class _Composer:
             _section("Open questions", gaps.open),
             remark,
         ]
-        text = await asyncio.to_thread(scrub, caller.services.redact("\n\n".join(filter(None, parts))))
+        text = await scrubbed(caller.services.redact("\n\n".join(filter(None, parts))))
         return Document(f"{text}\n", found.copies)
 
     def searched(self, db: Db, questions: Sequence[str]) -> str:

@@ -38,4 +38,5 @@ async def test_every_example_is_accepted_with_all_its_words(name, shared_data):
                 assert not platform.refusals, example
                 shown = platform.shown[-1]
                 assert (shown.text.strip(), shown.pings) == (part.text.strip(), []), example
-                assert shown.formatted or (name == "telegram" and not part.entities), example
+                # Discord has no switch for formatting, so there the text says it all.
+                assert shown.formatted or name == "discord" or (name == "telegram" and not part.entities), example
