@@ -84,7 +84,8 @@ def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
 
 def rewrite(url: str) -> None:
     """Deleted rows stay in the tables' files until then, and samples of them in the planner's statistics."""
-    names = ", ".join(f'"{name}"' for name in (*SQLModel.metadata.tables, *_SEARCH) if name != "lease")
+    ours = {*SQLModel.metadata.tables, *_SEARCH, "procrastinate_jobs"} - {"lease"}  # a job names its session
     with _connected(url, "AUTOCOMMIT") as connection:
+        names = ", ".join(f'"{name}"' for name in inspect(connection).get_table_names() if name in ours)
         connection.exec_driver_sql("SET lock_timeout = '30s'")
         connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")

@@ -1,11 +1,20 @@
 import asyncio
 import subprocess
+from dataclasses import replace
 
 import pytest
 from typer.testing import CliRunner
 
 from gateway import locks
 from gateway.cli.main import app
+from gateway.delivery import pacer
+
+
+@pytest.fixture(autouse=True)
+def short_rate_windows(monkeypatch):
+    """A reply a second for each chat would be most of these tests' time. Their platforms enforce no rates."""
+    window = pacer._Window
+    monkeypatch.setattr(pacer, "_Window", lambda rate: window(replace(rate, seconds=rate.seconds / 50)))
 
 
 @pytest.fixture

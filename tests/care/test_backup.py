@@ -20,6 +20,8 @@ from tests.process.scripts import OPEN, ask, by_words, call, echo, is_child, nev
 
 async def test_a_backup_restored_elsewhere_answers_nothing_again(gateway, model, platforms, cli, tmp_path_factory):
     telegram, *keeping_history = platforms
+    for platform in platforms:
+        platform.enforce_rates = False
     people = {platform: platform.person("Ada") for platform in platforms}
     agents = [{"id": "main", "tools": {"ask": ["write"]}}, {"id": "coder", "workspace": "."}]
     gateway.configure(*platforms, channel=OPEN, agents=agents)
@@ -87,6 +89,7 @@ async def test_a_backup_restored_elsewhere_answers_nothing_again(gateway, model,
 
 
 async def test_restoring_over_state_asks_and_keeps_what_was_there(gateway, model, telegram, owner, cli, as_running):
+    telegram.enforce_rates = False
     gateway.configure(telegram, owner=owner, defaults={"workspace": "work"})
     work, state = gateway.folder / "work", gateway.folder / ".baton"
     work.mkdir()
