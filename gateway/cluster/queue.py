@@ -13,6 +13,7 @@ import procrastinate
 from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
 from procrastinate.jobs import Status
 from procrastinate.schema import SchemaManager
+from psycopg import AsyncConnection
 from sqlalchemy.exc import DBAPIError
 
 from gateway.store import postgres
@@ -26,7 +27,11 @@ _HEARTBEAT_SECONDS = 2
 _DEAD_AFTER_SECONDS = 10
 # Finishing a job wakes nobody, so a session's next job waits for this.
 _POLL_SECONDS = 0.1
-_CONNECTION = postgres.CONNECTION | {"autocommit": True}  # so that a paused process holds no row lock
+
+
+async def _commit_at_once(connection: AsyncConnection) -> None:
+    """So that a process which is paused holds no row lock."""
+    await connection.set_autocommit(True)
 
 
 def _install(db: Db) -> None:
@@ -61,7 +66,13 @@ class Queue:
         self._concurrency = concurrency
         self._deferring: Workers[str] = Workers(self._defer)
         connector = procrastinate.PsycopgConnector(
-            conninfo=store.url, kwargs=_CONNECTION, min_size=1, max_size=4, timeout=5, reconnect_timeout=5
+            conninfo=store.url,
+            kwargs=postgres.CONNECTION,
+            configure=_commit_at_once,
+            min_size=1,
+            max_size=4,
+            timeout=5,
+            reconnect_timeout=5,
         )
         self._app = procrastinate.App(connector=connector)
         self._task = self._app.task(name="session", pass_context=True)(self._look_at)
@@ -129,10 +140,12 @@ class Queue:
                     stalled_worker_timeout=_DEAD_AFTER_SECONDS,
                     shutdown_graceful_timeout=self._grace,
                 )
+                cause: object = "it has lost touch with the queue"
             except Exception as error:
-                log.warning("The worker has stopped, and starts again: %s", error.__cause__ or error)
+                cause = error.__cause__ or error
             if self.closing:
                 return
+            log.warning("The worker has stopped, and starts again: %s", cause)
             await asyncio.sleep(1)
 
     async def close(self, grace: float) -> None:
