@@ -78,8 +78,8 @@ class Gateway:
     @asynccontextmanager
     async def _leading(self, grace: float) -> AsyncIterator[None]:
         self._front = Front(self.services)
-        await self._find_channels()
         try:
+            await self._find_channels()
             async with self._front.running(self._sessions.wake_waiting, grace):
                 yield
         finally:

@@ -35,6 +35,9 @@ async def lead_when_free(
             try:
                 async with leading():
                     await asyncio.shield(renewing)
+            except Exception:
+                log.exception("Leading failed")
+                await asyncio.sleep(_LOOK_SECONDS)
             finally:
                 renewing.cancel()
             log.warning("No longer leading")
@@ -54,8 +57,9 @@ async def _keep(store: Store, state_dir: Path) -> None:
     renewed, file_lock = time.monotonic(), None
     with ExitStack() as held:
         while time.monotonic() - renewed < LEASE.total_seconds():
-            if file_lock is None and (file_lock := await asyncio.to_thread(locks.take_gateway_lock, state_dir)):
-                held.callback(file_lock.release)
+            with suppress(OSError):
+                if file_lock is None and (file_lock := await asyncio.to_thread(locks.take_gateway_lock, state_dir)):
+                    held.callback(file_lock.release)
             await asyncio.sleep(_LOOK_SECONDS)
             with suppress(DBAPIError):
                 if not await store.write(leases.take, store.name, LEASE):

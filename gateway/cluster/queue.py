@@ -12,6 +12,7 @@ from contextlib import suppress
 import procrastinate
 from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
 from procrastinate.jobs import Status
+from procrastinate.manager import JobManager
 from procrastinate.schema import SchemaManager
 from psycopg import AsyncConnection
 from sqlalchemy.exc import DBAPIError
@@ -56,6 +57,13 @@ def _is_news(record: logging.LogRecord) -> bool:
     return not (record.exc_info and isinstance(record.exc_info[1], ConnectorException))
 
 
+class _Manager(JobManager):
+    async def update_heartbeat(self, worker_id: int) -> None:
+        """After one that raised there would be no more, and a live worker would count as dead."""
+        with suppress(ConnectorException):
+            await super().update_heartbeat(worker_id)
+
+
 class Queue:
     def __init__(self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int) -> None:
         logging.getLogger("procrastinate").setLevel(logging.CRITICAL)  # its failures are reported here, in one line
@@ -75,6 +83,7 @@ class Queue:
             reconnect_timeout=5,
         )
         self._app = procrastinate.App(connector=connector)
+        self._app.job_manager = _Manager(connector)
         self._task = self._app.task(name="session", pass_context=True)(self._look_at)
         self._is_open = False
         self._grace = 0.0
@@ -118,7 +127,7 @@ class Queue:
             self._finished.append(context.job.id)
 
     async def _clear_finished(self) -> None:
-        """If the server was away when a job ended, it would hold its session's lock for as long as this worker lives."""
+        """A job that ended while the server was away would keep its session's lock while this worker lives."""
         while True:
             count = len(self._finished)
             await asyncio.sleep(_HEARTBEAT_SECONDS)

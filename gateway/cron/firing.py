@@ -43,7 +43,7 @@ def fire_due(db: Db, config: Config, now: datetime, channel: str | None = None) 
     """Some at a time, so that chats get their turn in the store."""
     for job in jobs.due(db, now, AT_ONCE, channel):
         try:
-            with db.begin_nested():
+            with db.attempt():
                 _catch_up(db, config, job, now)
         except (ValueError, LookupError) as error:  # one job must not hold up the rest
             log.exception("The job %s can't fire, and is paused", job.id)

@@ -142,6 +142,8 @@ class Courier:
 
     async def edit(self, channel: Channel, message_id: str, message: Outgoing) -> None:
         async with self._turn(channel, message, edit=True):
+            if self._leased:  # a late preview must not overwrite what the next leader has put there
+                await self.store.read(leases.check, self.store.name)
             await channel.edit(message_id, message)
 
     @asynccontextmanager

@@ -53,6 +53,17 @@ class Db(Session):
     def is_postgres(self) -> bool:
         return self.get_bind().dialect.name == "postgresql"
 
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If the block raises, its changes and its hints are undone, and the transaction goes on."""
+        hints = dict(self.info.get("hints", {}))
+        try:
+            with self.begin_nested():
+                yield
+        except BaseException:
+            self.info["hints"] = hints
+            raise
+
     def all(self, query: SelectOfScalar[T], /, **values: Any) -> Sequence[T]:
         return self.exec(query, params=values).all()
 
@@ -118,7 +129,7 @@ class Store:
             if self.url is None:
                 begin = "BEGIN IMMEDIATE" if write else "BEGIN"
             elif write:
-                begin = WRITE_LOCK if patient else f"{postgres.STUCK_WRITER}; {WRITE_LOCK}"
+                begin = f"{postgres.STUCK_WRITER.format(60 if patient else 5)}; {WRITE_LOCK}"
             else:
                 begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             db.connection().exec_driver_sql(begin)

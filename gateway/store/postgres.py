@@ -16,7 +16,7 @@ from gateway.store.schema import StoreError
 log = logging.getLogger(__name__)
 
 # Without these, a process that is paused in a transaction, or a server that has vanished, would hold up everybody.
-STUCK_WRITER = "SET LOCAL idle_in_transaction_session_timeout = '5s'"
+STUCK_WRITER = "SET LOCAL idle_in_transaction_session_timeout = '{}s'"
 CONNECTION: dict[str, Any] = {
     "connect_timeout": 5,
     "tcp_user_timeout": 15_000,

@@ -9,7 +9,7 @@ from functools import partial
 from gateway.agent.entries import ToolCall, ToolResult
 from gateway.sessions.approvals import Approvals
 from gateway.sessions.budgets import BudgetReached
-from gateway.store.database import Db
+from gateway.store.database import Db, is_outage
 from gateway.tools.files import save
 from gateway.tools.offer import Offer
 from gateway.tools.tool import Effect, Output, Scrutiny, ToolContext, ToolError, Wait
@@ -82,9 +82,11 @@ class Toolbox:
 
     def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:
         try:
-            with db.begin_nested():
+            with db.attempt():
                 output = effect(db)
         except Exception as error:
+            if is_outage(error):
+                raise
             return self._failure(call, error)
         return output if isinstance(output, Wait) else self._result(call, output)
 

@@ -46,6 +46,21 @@ class _Dashboard:
         await self._app(scope, receive, send)
 
 
+async def _listen(host: str, port: int) -> socket.socket:
+    """Keeps trying, since a leader that was paused may still hold the port."""
+    family, is_told = socket.AF_INET6 if ":" in host else socket.AF_INET, False
+    while True:
+        try:
+            return await asyncio.to_thread(socket.create_server, (host, port), family=family)
+        except OSError as error:
+            if not is_told:
+                log.error(
+                    "Can't listen on %s port %s (%s). Change web.host or web.port; chats go on.", host, port, error
+                )
+            is_told = True
+        await asyncio.sleep(2)
+
+
 async def serve(parts: Parts) -> None:
     services = parts.services
     host, port = services.config.web.host, services.config.web.port
@@ -57,12 +72,7 @@ async def serve(parts: Parts) -> None:
     app.router.default = _Dashboard(parts)
     guard = Guard(app, services)
     await guard.token()  # so that it is redacted from the start
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = await asyncio.to_thread(socket.create_server, (host, port), family=family)
-    except OSError as error:
-        log.error("Can't listen on %s port %s (%s). Change web.host or web.port; chats go on.", host, port, error)
-        return
+    listener = await _listen(host, port)
     served = HooksOnly(guard, services)
     server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
     log.info("Health: http://%s:%s/healthz", f"[{host}]" if ":" in host else host, listener.getsockname()[1])

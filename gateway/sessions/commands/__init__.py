@@ -76,7 +76,7 @@ def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name:
 def _tried(command: ChatCommand, asked: Asked) -> str | Answer | None:
     """A command that raised would be offered again for ever, and hold up its channel."""
     try:
-        with asked.db.begin_nested():
+        with asked.db.attempt():
             return command.handler(asked)
     except Exception as error:
         if is_outage(error):
