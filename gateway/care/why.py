@@ -85,7 +85,9 @@ class Inquiry:
             return self._in_progress("queued", f"behind run {behind.id}" if behind else "it waits for a free slot")
         if arrival.fate == "answered":
             reply = outbox.by_delivery_id(self.db, f"reply:{arrival.source_id}")
-            return self._undelivered(reply) or Finding("command", arrival.reason)
+            return self._undelivered(reply) or Finding(
+                "command", "the gateway answered it" if arrival.reason == "a command" else arrival.reason
+            )
         if row and row.message.content:
             return Finding("stopped", "it was dropped before its turn", "Send it again.")
         return Finding("accepted", "the rest of its record was pruned, erased or left behind by a restore")

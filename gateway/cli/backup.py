@@ -54,7 +54,7 @@ def backup(
         make_private_folder(config.state_dir)
         file = file or backup_path(config.state_dir, "baton", ".tar.gz")
         unread = archive.write(config, file)
-    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e6:.1f} MB): the store, memory, workspaces and agents.yaml.")
+    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e3:,.0f} kB): the store, memory, workspaces and agents.yaml.")
     typer.echo("It does not hold .env or scratch folders. It is not encrypted; keep a copy on another disk.")
     shared = (agent.workspace for agent in config.agents.list if agent.workspace)
     if not file.resolve().is_relative_to(config.state_dir) and any(map(file.resolve().is_relative_to, shared)):

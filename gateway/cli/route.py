@@ -75,18 +75,20 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
 
 
 def explained(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
+    from gateway.tools.offer import not_set_up
     from gateway.tools.registry import permitted_names
 
     role = routing.role_of(config, grants, origin)
     chosen = routing.route(config, origin, role)
     admission = routing.admit(config, grants, origin, role, chosen)
-    in_group = origin.kind == "group"
+    in_group, agent = origin.kind == "group", config.agent_by_id[chosen.agent_id]
+    missing = not_set_up(config, agent)
     return {
         "agent": chosen.agent_id,
         "sessionKey": chosen.session_key,
         "audience": chosen.audience,
         "role": role,
-        "tools": permitted_names(config.agent_by_id[chosen.agent_id].tools, role, in_group),
+        "tools": [name for name in permitted_names(agent.tools, role, in_group) if name not in missing],
         "access": {"verdict": admission.verdict, "reason": admission.reason},
         "channelEnabled": origin.channel == TERMINAL or config.channels[origin.channel].enabled,
         "requireMention": in_group and chosen.require_mention,

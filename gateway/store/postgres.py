@@ -36,7 +36,9 @@ def engine_for(url: str) -> Engine:
             hide_parameters=True,
         )
     except ImportError:
-        raise StoreError("PostgreSQL needs Baton's postgres extra: .venv/bin/pip install '.[postgres]'") from None
+        raise StoreError(
+            "PostgreSQL needs Baton's postgres extra: pip install '/path/to/the/clone[postgres]'"
+        ) from None
     event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
     return engine
 

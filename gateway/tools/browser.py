@@ -41,7 +41,7 @@ async def browser(
         raise ToolError("type needs text.")
     if not await asyncio.to_thread(is_installed):
         raise ToolError(
-            "The browser needs Playwright. The owner can run `pip install '.[browser]'` in Baton's folder, "
+            "The browser needs Playwright. The owner can run `pip install '/path/to/the/clone[browser]'`, "
             "with the pip of its virtual environment."
         )
     for module in ("urls", "browsers"):

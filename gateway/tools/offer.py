@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gateway.agent.entries import ToolSchema
-from gateway.config import API, WEB, ToolSettings
+from gateway.config import API, WEB, AgentSettings, Config, ToolSettings
 from gateway.connectors import MOST_OFFERED, Connectors, search_tool
 from gateway.routing import Role
 from gateway.sessions.caller import Caller
@@ -15,6 +15,7 @@ from gateway.tools.registry import TOOLS
 from gateway.tools.tool import Tool
 
 _SEARCH = "tool_search"
+_SPAWNING = "sessions_spawn agent_spawn session_manage agents_list"
 
 
 @dataclass
@@ -53,20 +54,28 @@ class Offer:
         return tuple(tool.schema for tool in self.tools.values() if self._is_shown(tool) and not is_on_demand(tool))
 
 
+def _by_name(*cases: tuple[str, bool, str]) -> dict[str, str]:
+    return {name: reason for names, holds, reason in cases if holds for name in names.split()}
+
+
+def not_set_up(config: Config, agent: AgentSettings) -> dict[str, str]:
+    return _by_name(
+        (_SPAWNING, not agent.subagents.allow_agents, "subagents.allowAgents is empty"),
+        ("skill", not agent.skills, "this agent has no skills"),
+        ("web_search", not config.tools.web_search.provider, "tools.webSearch has no provider"),
+        ("browser", not browser.is_installed(), "Baton's browser extra is not installed"),
+    )
+
+
 def own_tools(caller: Caller) -> Offer:
     """Short of the connectors'."""
-    agent, session, spawning = caller.agent, caller.session, "sessions_spawn agent_spawn session_manage agents_list"
-    cases = (
-        (spawning, session.depth >= caller.depth_limit, "this session is at subagents.maxDepth"),
-        (spawning, not agent.subagents.allow_agents, "subagents.allowAgents is empty"),
+    session = caller.session
+    withheld = not_set_up(caller.config, caller.agent) | _by_name(
+        (_SPAWNING, session.depth >= caller.depth_limit, "this session is at subagents.maxDepth"),
         ("pin", session.kind not in CHAT_KINDS, "rules are pinned in a chat"),
         ("cron", session.audience.startswith(("hook:", "api:")), "jobs belong to a chat"),
         ("send_file", caller.run.channel in (WEB, API), "files can't be sent here"),
-        ("skill", not agent.skills, "this agent has no skills"),
-        ("web_search", not caller.config.tools.web_search.provider, "tools.webSearch has no provider"),
-        ("browser", not browser.is_installed(), "Baton's browser extra is not installed"),
     )
-    withheld = {name: reason for names, holds, reason in cases if holds for name in names.split()}
     return Offer(lambda: caller.layers, caller.run.role, caller.run.among_others, withheld)
 
 

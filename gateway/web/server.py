@@ -75,7 +75,11 @@ async def serve(parts: Parts) -> None:
     listener = await _listen(host, port)
     served = HooksOnly(guard, services)
     server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
-    log.info("Health: http://%s:%s/healthz", f"[{host}]" if ":" in host else host, listener.getsockname()[1])
+    log.info(
+        "Serving http://%s:%s; `baton dashboard` prints a link that signs in",
+        f"[{host}]" if ":" in host else host,
+        listener.getsockname()[1],
+    )
     try:
         await server.serve([listener])
     finally:

@@ -226,7 +226,7 @@ async def test_without_chromium_or_playwright_it_says_how_to_get_them(agent, sit
     monkeypatch.setitem(sys.modules, "playwright", None)
     is_installed.cache_clear()
     try:
-        assert "pip install '.[browser]'" in await agent.error(browser, action="open", url=site.url)
+        assert "clone[browser]" in await agent.error(browser, action="open", url=site.url)
     finally:
         is_installed.cache_clear()
 
