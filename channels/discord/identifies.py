@@ -6,8 +6,8 @@ from channels.discord.rest import Payload
 from channels.errors import ChannelDown
 from channels.protocol import Host
 
-# These allow 750 a day.
-_BURST = 30
+# These allow 920 a day.
+_BURST = 200
 _SECONDS_EACH = 120
 _RESERVE = 10
 _KEY = "identifies_repaid_at"

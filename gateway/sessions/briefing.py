@@ -22,6 +22,8 @@ from gateway.tools.offer import Offer
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
 MEMORY_TOKENS = 2000
+_RECALLED_FOR = 3
+"""Of messages that come together, the last ones."""
 
 
 class NothingToAnswer(Exception):
@@ -74,8 +76,9 @@ class Briefing:
         tools = self._offer.schemas(loaded[-MOST_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
         messages: list[UserMessage] = []
-        for row in rows:
-            known = recall.recalled_before(header.system, [*view, *messages])
+        for place, row in enumerate(rows, 1 - len(rows)):
+            is_recent = place > -_RECALLED_FOR
+            known = recall.recalled_before(header.system, [*view, *messages]) if is_recent else None
             messages.append(self._message(db, session, row, known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
         states = worlds.notes(
@@ -83,11 +86,11 @@ class Briefing:
         )
         return [*([] if header == latest_header(self._journal.entries) else [header]), *states, *notes, *messages]
 
-    def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str) -> UserMessage:
+    def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str | None) -> UserMessage:
         if row.message.note:
             return row.message
         message = row.message.model_copy(update={"tag": live_tag(self._caller.run.id)})
-        if self._is_chat and row.cause == "person":
+        if self._is_chat and row.cause == "person" and known is not None:
             most = self._sizes.extra(recall.MOST_TOKENS)
             return recall.with_recalled(db, self._caller.config, session, message, known, most)
         return message

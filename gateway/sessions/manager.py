@@ -13,7 +13,7 @@ from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
 from gateway.sessions.runner import carry_out
 from gateway.sessions.services import Services
-from gateway.store import inbox, transcript, usage
+from gateway.store import inbox, outbox, transcript, usage
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.workers import Slots, Workers
@@ -124,7 +124,9 @@ class SessionManager:
     def _start_next(self, db: Db, session: SessionRow) -> RunRow | None:
         for row in inbox.in_state(db, session.key, "pending"):
             if row.kind == "message":
-                return runs.start(db, session, row)
+                # More replies could only queue. Meanwhile a flood's messages gather, to be answered in one run.
+                is_held = row.cause == "person" and outbox.is_backed_up(db, row.address)
+                return None if is_held else runs.start(db, session, row)
             row.state = "done"
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)

@@ -16,6 +16,7 @@ TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
 
 
+_BACKLOG = 3
 _BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
 _IN_CHAT = (
     OutboxRow.state == "pending",
@@ -23,6 +24,7 @@ _IN_CHAT = (
     OutboxRow.chat == bindparam("chat"),
 )
 _NEXT_IN_CHAT = select(OutboxRow).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(1)
+_FIRST_ATTEMPTS = select(OutboxRow.attempts).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(_BACKLOG)
 _CHATS_DUE = (
     select(OutboxRow.channel, OutboxRow.chat)
     .where(OutboxRow.state == "pending")
@@ -73,6 +75,12 @@ def readdress(db: Db, channel: str, old: str, new: str) -> None:
 
 def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:
     return db.first(_NEXT_IN_CHAT, channel=channel, chat=chat)
+
+
+def is_backed_up(db: Db, address: Address) -> bool:
+    """Replies are queuing for the platform's rate limit, and not because of an outage."""
+    attempts = db.run(_FIRST_ATTEMPTS, channel=address.channel, chat=address.chat).scalars().all()
+    return len(attempts) == _BACKLOG and not any(attempts)
 
 
 def chats_due(db: Db) -> list[tuple[str, str]]:

@@ -64,7 +64,7 @@ def recall(
     if limit <= 0 or wanted.only_stop_words:
         return []
     scope = scope_of(db, audience, agent_id, None, hidden)
-    lookup = look_up(db, scope, wanted, max(_CANDIDATES, limit))
+    lookup = look_up(db, scope, wanted, max(_CANDIDATES // 2, limit))  # it runs for every message
     ranked = rank(db, scope, wanted, lookup, limit)
     return _hits(db, audience, islice(relevant(ranked, scope, wanted, lookup), limit))
 

@@ -14,7 +14,7 @@ from gateway.store.search_index import sql
 from gateway.store.search_query import Query
 
 _IDS_PER_SEARCH = 16_000
-_IDS_PER_TERM = 2_000
+_IDS_PER_TERM = 1_000
 _IDS_PER_COMBINATION = 200
 _MOST_TERMS = 24
 _MOST_COMBINATIONS = 6

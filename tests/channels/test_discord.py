@@ -118,6 +118,7 @@ async def test_a_session_that_cannot_be_resumed_is_caught_up(discord, host, chan
 
 
 async def test_a_restart_loop_is_held_back_until_time_has_passed(discord, host):
+    host.state["identifies_repaid_at"] = str(time.time() + 170 * 120)  # as after 170 sessions
     discord.intent_approved = False
     reasons = [str(await why_down(discord, host)) for _ in range(35)]
     assert discord.gateway.identifies == 30
