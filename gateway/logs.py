@@ -71,7 +71,5 @@ def start_logging(handler: logging.Handler, redact: Callable[[str], str], as_jso
     # Below WARNING, the SDKs log URLs with tokens in them, and people's messages.
     logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
     logging.captureWarnings(True)
-    # It prints a traceback for every error page of a proxy, which the adapter reports in words.
-    logging.getLogger("telegram.request").setLevel(logging.CRITICAL)
     for ours in ("gateway", "channels"):
         logging.getLogger(ours).setLevel(logging.INFO)

@@ -34,6 +34,8 @@ def _hide_token(record: logging.LogRecord) -> bool:
 # These log whole URLs, and the token is part of every URL.
 for _logger in ("httpx", "telegram.Bot", "telegram.request.BaseRequest"):
     logging.getLogger(_logger).addFilter(_hide_token)
+# It prints a traceback for every error page of a proxy, which the adapter reports in words.
+logging.getLogger("telegram.request").setLevel(logging.CRITICAL)
 
 
 class _StatusError(TelegramError):
