@@ -4,14 +4,17 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run test lint lock docs bench chaos
+.PHONY: run test test-long lint lock docs bench chaos
 
 run: .venv/installed
 	@$(BIN)/baton run
 
 # The tests mostly wait for sockets and subprocesses, so there are more workers than cores.
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 4 --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal -m 'not long'
+
+test-long: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m long
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -116,7 +116,7 @@ def one_certificate(tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """Each worker starts at its own part of the list. Spread out like this, those that mostly wait overlap the rest."""
-    slow = [item for item in items if item.path.parent.name == "process" or item.get_closest_marker("timeout")]
+    slow = [item for item in items if item.path.parent.name == "process"]
     rest = sorted(set(items) - set(slow), key={item: place for place, item in enumerate(items)}.get)
     workers = int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1))
     share = -(-len(rest) // workers)

@@ -1,3 +1,4 @@
+import os
 import plistlib
 import shutil
 import subprocess
@@ -41,7 +42,7 @@ def test_service_files_keep_an_awkward_path_whole(tmp_path):
     assert (refused.exit_code, refused.stdout) == (1, "") and "Rename it" in refused.stderr
 
 
-@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+@pytest.mark.skipif(not shutil.which("systemd-analyze") and not os.environ.get("CI"), reason="systemd is not installed")
 @pytest.mark.parametrize("name", ["my 100% folder", AWKWARD])
 def test_systemd_accepts_the_unit(tmp_path, name):
     (folder := tmp_path / name).mkdir()

@@ -192,10 +192,18 @@ class TelegramChannel:
         topic = address.thread or (_GENERAL_TOPIC if address.chat in self._forums else None)
         await asyncio.sleep(_TYPING_AFTER)
         while True:
-            with suppress(SendFailed):
-                async with self._typing_slots, self._api.sending() as bot:
-                    await bot.send_chat_action(address.chat, ChatAction.TYPING, int(topic) if topic else None)
+            await self._typing_slots.acquire()
+            # Shielded: a request that is cancelled while it connects can leave its socket open.
+            await asyncio.shield(self._type(address.chat, int(topic) if topic else None))
             await asyncio.sleep(_TYPING_EVERY)
+
+    async def _type(self, chat: str, topic: int | None) -> None:
+        try:
+            with suppress(SendFailed):
+                async with self._api.sending() as bot:
+                    await bot.send_chat_action(chat, ChatAction.TYPING, topic)
+        finally:
+            self._typing_slots.release()
 
     async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
         return None

@@ -21,6 +21,7 @@ def compactions(gateway):
     return [json.loads(row[0]) for row in gateway.query("select entry from entry where kind = 'compaction'")]
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_its_first_turn(gateway, model):
     model.context_window = 12_000

@@ -8,7 +8,9 @@ import pytest
 from channels.types import REPEAT_MARK
 from tests.loopback.model import Say
 from tests.loopback.platform import eventually
-from tests.process.scripts import OPEN, by_words, call, echo, hold_until, never, next_reply, steps
+from tests.process.scripts import OPEN, by_words, call, echo, hold_until, never, next_reply, said, steps
+
+pytestmark = pytest.mark.long
 
 
 @pytest.fixture
@@ -90,7 +92,7 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
     )
 
     await telegram.say(dm, owner, "pause")
-    await eventually(lambda: model.open_requests == 2)
+    await eventually(lambda: said(model.requests[-1]) == "pause")
     worker.send_signal(signal.SIGSTOP)
     await telegram.command(telegram.dm(ada), ada, "stop")
     await eventually(lambda: "its worker is gone" in baton.log, 40)
