@@ -50,6 +50,11 @@ class Cursors:
         marks = sorted({*earlier, *done}, key=Decimal)
         new_floor = max(Decimal(floor), min(Decimal(marks[-1]), Decimal(int(time.time()))) - OVERLAP)
         self._set(f"chat:{chat}", " ".join([str(new_floor), *(ts for ts in marks if Decimal(ts) > new_floor)]))
+        # Only now: a thread that was let go during a gap would take its unread replies with it.
+        for pool, most in MAX_THREADS.items():
+            for key in self._newest_first(f"{pool}:")[most:]:
+                if key.startswith(f"{pool}:{chat}:"):
+                    self._set(key, None)
 
     def threads(self, chat: str) -> list[str]:
         """The bot's own threads first, and among them the most recently active."""
@@ -62,8 +67,6 @@ class Cursors:
             self._set(f"seen:{chat}:{thread}", None)
         key = f"{pool}:{chat}:{thread}"
         self._set(key, max(ts, self._state.get(key, ts), key=Decimal))
-        for oldest in self._newest_first(f"{pool}:")[MAX_THREADS[pool] :]:
-            self._set(oldest, None)
 
     async def save(self) -> None:
         """A save that fails only means repeats after a restart; its changes go with the next one."""
