@@ -180,9 +180,8 @@ async def test_a_path_is_not_a_command(bot):
     assert (await bot.hear(bot.dm, "/etc/hosts is empty")).command is None
 
 
+@pytest.mark.parametrize("platform_class", ["telegram", "discord"], indirect=True)  # Slack's is in its manifest
 async def test_the_menu_is_published(bot, platform):
-    if platform.name == "slack":
-        pytest.skip("Slack's menu is in the app manifest")
     await eventually(lambda: sorted(platform.menu) == ["help", "model"])
 
 
@@ -430,9 +429,8 @@ async def test_what_was_written_while_off_arrives_in_order(stopped, platform):
     assert all(m.mentions_bot for m in bot.host.messages if m.text in missed)
 
 
+@pytest.mark.parametrize("platform_class", ["slack", "discord"], indirect=True)  # Telegram has no history
 async def test_history_from_before_the_first_start_is_left_alone(stopped, platform):
-    if platform.name == "telegram":
-        pytest.skip("Telegram has no history, only a queue of what was sent to the bot")
     await platform.say(stopped.group, stopped.ada, "last week", mention=True, at=time.time() - 7 * 86400)
     for text in ("first start", "second start"):
         async with stopped.started():
