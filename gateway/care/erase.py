@@ -15,6 +15,7 @@ from gateway.clock import now
 from gateway.config import API, Config
 from gateway.cron import editing
 from gateway.routing import Origin, platform_of, route
+from gateway.routing.routes import escaped
 from gateway.sessions import outcomes
 from gateway.store import access, inbox, jobs, outbox, search_index, tasks
 from gateway.store.approvals import ApprovalRow, AuditRow
@@ -60,7 +61,7 @@ class Person:
 def find(db: Db, config: Config, sender: str) -> Person:
     platform, _, user = sender.partition(":")
     if platform == API and user:
-        name = f"{API}:{user.replace('%', '%25').replace(':', '%3A')}"
+        name = f"{API}:{escaped(user)}"
         return Person(name, user, [API], [name])
     channels = {name for name in config.channels if platform_of(config, name) == platform}
     for table in (ArrivalRow, InboxRow):  # a bot may have left the file since

@@ -14,7 +14,6 @@ from gateway.config import Config, ConfigError
 from gateway.secrets import Redactor
 
 if TYPE_CHECKING:
-    from gateway.routing import Grants
     from gateway.store.database import Db, Store
 
 ConfigOption = Annotated[
@@ -60,13 +59,6 @@ def open_store(config: Config) -> "Store":
 def transaction(config: Config, *, write: bool = False) -> Iterator["Db"]:
     with closing(open_store(config)) as store, store.transaction(write=write) as db:
         yield db
-
-
-def stored_grants(config: Config) -> "Grants":
-    from gateway.store import access
-
-    with transaction(config) as db:
-        return access.grants(db)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:

@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
-from pydantic_core import from_json
-
 from gateway.agent.entries import ToolSchema
 from gateway.connectors.names import safe_names
 from gateway.connectors.schemas import portable
@@ -35,13 +33,7 @@ class McpTool(Tool):
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """The values go to the server as they are, for it to judge."""
-        try:
-            given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
-        except ValueError as error:
-            raise self._malformed(f"the arguments are not valid JSON ({error})") from None
-        if not isinstance(given, dict | None):
-            raise self._malformed("the arguments must be a JSON object")
-        given = given or {}
+        given = self._decoded(arguments)
         if missing := [name for name in self._required if name not in given]:
             raise self._malformed("; ".join(f"missing argument {name}" for name in missing))
         return given

@@ -54,18 +54,18 @@ def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, s
     if origin.kind == "direct":
         if role == "owner":
             return "main", config.session.main_key, "owner"
-        user = _escaped(origin.author.id)
+        user = escaped(origin.author.id)
         return "direct", f"{origin.channel}:direct:{user}", f"direct:{origin.channel}:{user}"
-    chat = _escaped(origin.chat_ids[0])
+    chat = escaped(origin.chat_ids[0])
     place, audience = f"{origin.channel}:group:{chat}", f"group:{origin.channel}:{chat}"
     if origin.thread:
         word = "topic" if platform_of(config, origin.channel) == "telegram" else "thread"
-        place += f":{word}:{_escaped(origin.thread)}"
+        place += f":{word}:{escaped(origin.thread)}"
         if origin.private_thread:
-            audience += f":thread:{_escaped(origin.thread)}"
+            audience += f":thread:{escaped(origin.thread)}"
     return "group", place, audience
 
 
-def _escaped(id: str) -> str:
+def escaped(id: str) -> str:
     """Ids are opaque, and one with a colon must not pass for several parts of a key."""
     return id.replace("%", "%25").replace(":", "%3A")

@@ -124,15 +124,18 @@ class Tool:
     def parse(self, arguments: str) -> dict[str, Any]:
         """The function's keyword arguments, from the JSON that a model wrote."""
         try:
+            return dict(self._arguments.model_validate(self._decoded(arguments)))
+        except ValidationError as error:
+            raise self._malformed("; ".join(map(_describe, error.errors()))) from None
+
+    def _decoded(self, arguments: str) -> dict[str, Any]:
+        try:
             given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
         except ValueError as error:
             raise self._malformed(f"the arguments are not valid JSON ({error})") from None
         if not isinstance(given, dict | None):
             raise self._malformed("the arguments must be a JSON object")
-        try:
-            return dict(self._arguments.model_validate(given or {}))
-        except ValidationError as error:
-            raise self._malformed("; ".join(map(_describe, error.errors()))) from None
+        return given or {}
 
     @cached_property
     def _arguments(self) -> type[BaseModel]:

@@ -10,6 +10,7 @@ from channels.types import Address
 from gateway.agent.entries import AssistantMessage, Outcome, Usage, UserMessage
 from gateway.clock import now
 from gateway.config import API, Config
+from gateway.routing.routes import escaped
 from gateway.sessions import outcomes, runs
 from gateway.store import inbox, places, tasks, transcript
 from gateway.store.database import Db
@@ -37,7 +38,7 @@ class Exchange:
 
     @property
     def audience(self) -> str:
-        return f"{API}:{self.user.replace('%', '%25').replace(':', '%3A')}" if self.user else f"{_NOBODY}-{self.id}"
+        return f"{API}:{escaped(self.user)}" if self.user else f"{_NOBODY}-{self.id}"
 
     @property
     def key(self) -> str:

@@ -14,19 +14,12 @@ from gateway.store.tables import RunRow, SessionRow
 from tests.loopback.host import RecordingHost, running
 from tests.loopback.model import ScriptedModel
 from tests.loopback.platform import eventually
-from tests.loopback.telegram import Telegram
 
 
 @pytest.fixture
 async def server():
     async with ScriptedModel() as server:
         yield server
-
-
-@pytest.fixture
-async def telegram():
-    async with Telegram() as telegram:
-        yield telegram
 
 
 @pytest.fixture
