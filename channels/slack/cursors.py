@@ -1,7 +1,8 @@
 """How far each chat has been read, and which threads to look into after a gap.
 
 Saved as `since` (the first start), `chat:<id>` (a floor, then the timestamps above it that are done),
-and `thread:<chat>:<ts>` or `seen:<chat>:<ts>` (a tracked thread's last message).
+`thread:<chat>:<ts>` or `seen:<chat>:<ts>` (a tracked thread's last message),
+and `read:<chat>:<ts>` (how far a thread's history was read while it was above the chat's floor, and when).
 """
 
 import asyncio
@@ -50,6 +51,9 @@ class Cursors:
         marks = sorted({*earlier, *done}, key=Decimal)
         new_floor = max(Decimal(floor), min(Decimal(marks[-1]), Decimal(int(time.time()))) - OVERLAP)
         self._set(f"chat:{chat}", " ".join([str(new_floor), *(ts for ts in marks if Decimal(ts) > new_floor)]))
+        for key in [key for key in self._state if key.startswith(f"read:{chat}:")]:
+            if Decimal(self._state[key].split()[0]) <= new_floor:
+                self._set(key, None)
         # Only now: a thread that was let go during a gap would take its unread replies with it.
         for pool, most in MAX_THREADS.items():
             for key in self._newest_first(f"{pool}:")[most:]:
@@ -59,6 +63,16 @@ class Cursors:
     def threads(self, chat: str) -> list[str]:
         """The bot's own threads first, and among them the most recently active."""
         return [key.rpartition(":")[2] for pool in MAX_THREADS for key in self._newest_first(f"{pool}:{chat}:")]
+
+    def read_up_to(self, chat: str, thread: str) -> Decimal:
+        return Decimal(self._reading(chat, thread)[0])
+
+    def read_at(self, chat: str, thread: str) -> float:
+        return float(self._reading(chat, thread)[1])
+
+    def note_read(self, chat: str, thread: str, up_to: Decimal) -> None:
+        """Lets a catch-up that is cut short go on where it was, although the chat's floor can't move yet."""
+        self._set(f"read:{chat}:{thread}", f"{up_to} {time.time():.3f}")
 
     def track(self, chat: str, thread: str, ts: str, *, ours: bool) -> None:
         """Two pools, so that other people's busy threads cannot push out those that the bot is part of."""
@@ -82,6 +96,9 @@ class Cursors:
 
     def _marks(self, chat: str) -> list[str]:
         return self._state.get(f"chat:{chat}", self._state["since"]).split()
+
+    def _reading(self, chat: str, thread: str) -> list[str]:
+        return self._state.get(f"read:{chat}:{thread}", "0 0").split()
 
     def _newest_first(self, prefix: str) -> list[str]:
         keys = [key for key in self._state if key.startswith(prefix)]

@@ -2,10 +2,11 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from channels.protocol import Host
@@ -100,19 +101,29 @@ class Intake:
 
     async def _read_chat(self, chat: _Chat) -> None:
         messages, chat.floor = await self._history.top_level(chat.id, chat.floor, self._me.user)
-        active = [root["ts"] for root in messages if Decimal(root.get("latest_reply", 0)) > chat.floor]
+        active = self._in_turn(chat, (root["ts"] for root in messages if self._has_news(chat, root)))
         listed = {message["ts"] for message in messages}
-        threads = active + [thread for thread in self._cursors.threads(chat.id) if thread not in listed]
-        found = self._note_missed(chat, messages)
-        read: set[str | None] = {None}
+        threads = active + self._in_turn(chat, (each for each in self._cursors.threads(chat.id) if each not in listed))
+        read: dict[str | None, list[Json]] = {None: self._note_missed(chat, messages)}
         with suppress(TimeoutError):
             async with asyncio.timeout(READ_PATIENCE):
                 for thread in active:
-                    found += self._note_missed(chat, await self._history.replies(chat.id, thread, chat.floor))
-                    read.add(thread)
+                    read[thread] = await self._missed_replies(chat, thread)
         chat.unread.update(threads)
-        await self._close_gap(chat, found, read)
+        await self._close_gap(chat, read)
         self._spawn(self._read_other_threads(chat, threads))
+
+    def _thread_floor(self, chat: _Chat, thread: str) -> Decimal:
+        return max(chat.floor, self._cursors.read_up_to(chat.id, thread))
+
+    def _has_news(self, chat: _Chat, root: Json) -> bool:
+        """Most threads are a question and the bot's answer, and are not worth one of Slack's few reads."""
+        is_only_ours = root.get("reply_users") in ([self._me.user], [self._me.bot])
+        return not is_only_ours and Decimal(root.get("latest_reply", 0)) > self._thread_floor(chat, root["ts"])
+
+    def _in_turn(self, chat: _Chat, threads: Iterable[str]) -> list[str]:
+        """Those that have waited longest first, or with frequent restarts the last ones would never be reached."""
+        return sorted(threads, key=lambda thread: self._cursors.read_at(chat.id, thread))
 
     async def _read_other_threads(self, chat: _Chat, threads: list[str]) -> None:
         for thread in threads:
@@ -121,19 +132,24 @@ class Intake:
                 await asyncio.wait([self._reading(chat, thread)], timeout=READ_PATIENCE)
 
     async def _read_thread(self, chat: _Chat, thread: str) -> None:
-        replies = await self._history.replies(chat.id, thread, chat.floor)
-        await self._close_gap(chat, self._note_missed(chat, replies), {thread})
+        await self._close_gap(chat, {thread: await self._missed_replies(chat, thread)})
+
+    async def _missed_replies(self, chat: _Chat, thread: str) -> list[Json]:
+        return self._note_missed(chat, await self._history.replies(chat.id, thread, self._thread_floor(chat, thread)))
 
     def _note_missed(self, chat: _Chat, messages: list[Json]) -> list[Json]:
-        missed = [item for item in messages if Decimal(item["ts"]) > chat.floor and not self._is_done(chat, item["ts"])]
-        chat.missed.update(message["ts"] for message in missed)
-        return missed
+        above = [message for message in messages if Decimal(message["ts"]) > chat.floor]
+        chat.missed.update(message["ts"] for message in above if not self._is_done(chat, message["ts"]))
+        return above
 
-    async def _close_gap(self, chat: _Chat, missed: list[Json], read: set[str | None]) -> None:
-        for message in sorted(missed, key=lambda message: Decimal(message["ts"])):
+    async def _close_gap(self, chat: _Chat, read: dict[str | None, list[Json]]) -> None:
+        for message in sorted(chain(*read.values()), key=lambda message: Decimal(message["ts"])):
             await self._offer(chat, message)
             chat.missed.discard(message["ts"])
-        chat.unread -= read
+        for thread in filter(None, read):
+            reached = max([self._thread_floor(chat, thread), *(Decimal(reply["ts"]) for reply in read[thread])])
+            self._cursors.note_read(chat.id, thread, reached)
+        chat.unread -= read.keys()
         await self._save(chat)
 
     def _is_done(self, chat: _Chat, ts: str) -> bool:

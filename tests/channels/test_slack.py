@@ -306,6 +306,39 @@ async def test_threads_with_old_roots_are_read_if_tracked_or_near_the_top(slack,
     assert sorted(texts(host)) == ["in the other", "in the tracked one", "traffic"]
 
 
+@pytest.mark.parametrize("age", [600, 86400], ids=["roots in the gap", "roots below the first page"])
+async def test_restarts_that_each_read_two_threads_reach_them_all(slack, host, ada, started, monkeypatch, age):
+    monkeypatch.setattr(intake, "READ_PATIENCE", 0.3)
+    slack.api.page_size, group, allowed = 2, slack.group(), []
+    roots = [await slack.say(group, ada, "root", at=time.time() - age + number) for number in range(7)]
+    host.state |= {f"thread:{group.chat}:{root}": root for root in roots}
+    await slack.say(Place(group.chat, roots[0]), ada, "in the oldest")
+    for root in roots[1:]:
+        await slack.say(Place(group.chat, root), ada, "talk")
+
+    def two_reads(method, _arguments):
+        if method == "conversations.replies" and not allowed.pop():
+            raise ApiError("ratelimited", after=60)
+
+    slack.api.intercept = two_reads
+    for lives in range(1, 5):
+        allowed[:] = [False, True, True]
+        async with started():
+            await eventually(lambda n=2 * lives: sum(key.startswith("read:") for key in host.state) >= min(n, 7))
+    assert sorted(text for text in texts(host) if text != "root") == ["in the oldest", *["talk"] * 6]
+
+
+async def test_a_thread_in_which_only_the_bot_has_replied_is_not_read(slack, host, ada, started):
+    group = slack.group()
+    answered, followed = [Place(group.chat, await slack.say(group, ada, "ask", mention=True)) for _ in range(2)]
+    for thread in (answered, followed):
+        await slack.write(thread, slack.bot, text="answer")
+    await slack.say(followed, ada, "and another thing")
+    async with started():
+        await host.wait_for("and another thing")
+    assert [arguments["ts"] for arguments in calls(slack, "conversations.replies")] == [followed.thread]
+
+
 async def test_nothing_is_read_from_before_the_bot_joined(slack, host, ada, started):
     group = slack.group()
     await slack.say(group, ada, "before", mention=True)
@@ -375,7 +408,7 @@ async def test_other_peoples_threads_do_not_push_out_the_bots(slack, host, chann
         await slack.say(thread, ada, "talk")
     await eventually(lambda: not slack.unacked)
     kept += [thread.thread for thread in threads[-2:]]
-    assert sorted(key.split(":")[2] for key in host.state if key.count(":") == 2) == kept
+    assert sorted(key.split(":")[2] for key in host.state if key.startswith(("thread:", "seen:"))) == kept
 
 
 # Sending, which needs no connection

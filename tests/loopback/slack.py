@@ -188,14 +188,17 @@ class Slack(Platform):
         return next((message for message in self.history[chat] if message["ts"] == ts), None)
 
     def as_read(self, chat, message):
-        """A root says how many replies it has, and when the last one came."""
-        replies = [item["ts"] for item in self.history[chat] if item.get("thread_ts") == message["ts"]]
-        summary = {
+        """A root says how many replies it has, when the last one came, and up to five of their authors."""
+        if not (replies := [item for item in self.history[chat] if item.get("thread_ts") == message["ts"]]):
+            return dict(message)
+        authors = list(dict.fromkeys(item.get("user") or item["bot_id"] for item in replies))
+        return message | {
             "thread_ts": message["ts"],
             "reply_count": len(replies),
-            "latest_reply": replies[-1:] and replies[-1],
+            "latest_reply": replies[-1]["ts"],
+            "reply_users": authors[:5],
+            "reply_users_count": len(authors),
         }
-        return message | summary if replies else dict(message)
 
     def socket_url(self):
         self._tickets.add(ticket := new_id("ticket"))
