@@ -31,8 +31,8 @@ GUARDS = {
     "reply-address": Guard(
         (checks.right_chat,),
         "gateway/sessions/outcomes.py",
-        "runs.reply_id(run_id), work.address,",
-        "runs.reply_id(run_id), replace(work.address, thread=None),",
+        "outbox.reply_id(run_id), work.address,",
+        "outbox.reply_id(run_id), replace(work.address, thread=None),",
     ),
     "tool-journal": Guard(
         (checks.tools_once,),

@@ -1,6 +1,7 @@
 """The typed entries that a transcript is made of. They are stored as JSON, so fields are only ever added."""
 
 from datetime import datetime
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter
@@ -16,6 +17,10 @@ class ToolSchema(_Frozen):
     name: str
     description: str
     parameters: dict[str, Any]
+
+    @cached_property
+    def as_json(self) -> str:
+        return self.model_dump_json()
 
 
 class ToolCall(_Frozen):

@@ -26,7 +26,7 @@ def of_message(message: Message) -> int:
 
 
 def of_header(header: Header | Request) -> int:
-    return of_text(header.system) + sum(10 + of_text(tool.model_dump_json()) for tool in header.tools)
+    return of_text(header.system) + sum(10 + of_text(tool.as_json) for tool in header.tools)
 
 
 def of_request(request: Request) -> int:

@@ -66,7 +66,10 @@ def folder_problem(connection: Connection, state_dir: Path) -> str | None:
 def holds_data(db: Db, sqlite: Db) -> bool:
     from gateway.care.tables import contents, tables_of
 
-    return any(db.run(contents(table).limit(1)).first() for table in tables_of(db.connection(), sqlite.connection()))
+    return any(
+        db.connection().execute(contents(table).limit(1)).first()
+        for table in tables_of(db.connection(), sqlite.connection())
+    )
 
 
 def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:

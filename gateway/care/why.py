@@ -7,7 +7,6 @@ from sqlmodel import and_, col, func, or_, select
 
 from gateway.care.rewind import SET_ASIDE
 from gateway.clock import now
-from gateway.sessions import runs
 from gateway.store import approvals, inbox, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
@@ -113,7 +112,7 @@ class Inquiry:
         return [task for task in started if task.state != "held"]
 
     def _ended(self, run: RunRow) -> Finding:
-        reply = outbox.by_delivery_id(self.db, runs.reply_id(run.id))
+        reply = outbox.by_delivery_id(self.db, outbox.reply_id(run.id))
         stuck = self._undelivered(reply)
         if run.outcome == "cancelled":
             return Finding("stopped", "by /stop, loss of access or a restore", "Send it again.")

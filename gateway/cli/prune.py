@@ -111,7 +111,6 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
     with store.transaction() as db:
         work(trial := Removal(db, is_trial=True))
         db.rollback()
-        db.info.pop("hints", None)  # or other processes would be told of what has not happened
     counts = trial.counts + Counter({"folders": len(trial.paths)})
     print_counts(counts)
     for path in trial.paths[:10]:

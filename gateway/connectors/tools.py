@@ -33,7 +33,7 @@ class McpTool(Tool):
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """The values go to the server as they are, for it to judge."""
-        given = self._decoded(arguments)
+        given = self.decoded(arguments)
         if missing := [name for name in self._required if name not in given]:
             raise self._malformed("; ".join(f"missing argument {name}" for name in missing))
         return given

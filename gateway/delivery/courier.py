@@ -71,11 +71,14 @@ class Courier:
 
     async def _drain(self, chat: tuple[str, str]) -> None:
         async with self.lock(*chat):
-            while (row := await self.store.read(outbox.next_in_chat, *chat)) and row.due_at <= now():
-                if (channel := self.channels.get(row.channel)) is None:
+            while True:
+                row, has_more = await self.store.read(outbox.head_of_chat, *chat)
+                if row is None or row.due_at > now() or (channel := self.channels.get(row.channel)) is None:
                     return
                 try:
                     await self._deliver(channel, row)
+                    if not has_more:  # whatever has come since has brought its own hint
+                        return
                 except ChatMoved as moved:
                     await self.store.write(places.move_chat, row.channel, row.chat, moved.new_chat)
                 except SendFailed as failure:

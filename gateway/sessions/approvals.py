@@ -9,7 +9,6 @@ from typing import Any, Literal
 from channels.types import Button
 from gateway.agent.entries import ToolCall
 from gateway.agent.prompt import gateway_note, plain_name
-from gateway.clock import now
 from gateway.sessions.caller import Caller
 from gateway.sessions.owner import owners_dm
 from gateway.store import approvals, inbox, outbox
@@ -125,7 +124,7 @@ def settle(
 
 
 def _expire(db: Db) -> None:
-    for approval in approvals.waiting(db, ApprovalRow.expires_at <= now()):
+    for approval in approvals.overdue(db):
         settle(db, approval, "expired")
 
 
@@ -134,5 +133,5 @@ class Expiry:
     store: Store
 
     async def sweep(self) -> None:
-        if await self.store.read(approvals.waiting, ApprovalRow.expires_at <= now()):
+        if await self.store.read(approvals.overdue):
             await self.store.write(_expire)

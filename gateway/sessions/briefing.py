@@ -43,28 +43,28 @@ class Briefing:
         self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
         self._memory: str | None = None
         self._skills = ""
-        self._has_just_woken = True
 
     async def bring_up_to_date(self) -> None:
         caller, journal = self._caller, self._journal
-        if self._memory is None:  # once, since a change would cost the provider's cache
+        if has_just_woken := self._memory is None:  # once, since a change would cost the provider's cache
             self._memory = await recall.look_at_memory(caller) if self._is_chat or caller.session.kind == "cron" else ""
             if caller.agent.skills:
                 self._skills = skills.prompt_section(await asyncio.to_thread(skills.installed, caller.agent))
         notes = [] if journal.run_entries else await named_files.notes(caller)
         while True:
             try:
-                await journal.commit(lambda db, session, run: self._news(db, session, run, notes))
+                await journal.commit(lambda db, session, run: self._news(db, session, run, notes, has_just_woken))
                 break
             except _Unfetched as unfetched:
                 for row_id in unfetched.args:
                     await attachments.fetch(caller, row_id)
-        self._has_just_woken = False
         is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
         if caller.run.cause == "person" and not is_asked:
             raise NothingToAnswer
 
-    def _news(self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage]) -> list[Entry]:
+    def _news(
+        self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage], has_just_woken: bool
+    ) -> list[Entry]:
         caller, view, rows = self._caller, messages_of(self._journal.entries), runs.take(db, run)
         if unfetched := [row.id for row in rows if row.attachments]:
             raise _Unfetched(*unfetched)
@@ -81,9 +81,7 @@ class Briefing:
             known = recall.recalled_before(header.system, [*view, *messages]) if is_recent else None
             messages.append(self._message(db, session, row, known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
-        states = worlds.notes(
-            db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or self._has_just_woken
-        )
+        states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or has_just_woken)
         return [*([] if header == latest_header(self._journal.entries) else [header]), *states, *notes, *messages]
 
     def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str | None) -> UserMessage:

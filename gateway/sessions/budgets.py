@@ -33,17 +33,20 @@ def today(config: Config) -> date:
 
 
 def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: bool) -> Iterator[Daily]:
-    budget, day, guests = config.budget, CallRow.day == today(config).isoformat(), CallRow.role == "guest"
+    budget = config.budget
+
+    def daily(setting: str, whose: str, usd: float, **columns: str) -> Daily:
+        wanted = {"day": today(config).isoformat(), **columns}
+        return Daily(setting, whose, usd, tuple(getattr(CallRow, name) == value for name, value in wanted.items()))
+
     if budget.usd_per_day is not None:
-        yield Daily("budget.usdPerDay", "the gateway", budget.usd_per_day, (day,))
+        yield daily("budget.usdPerDay", "the gateway", budget.usd_per_day)
     if agent.limits.usd_per_day is not None:
-        yield Daily(
-            "limits.usdPerDay", f"agent {agent.id}", agent.limits.usd_per_day, (day, CallRow.agent_id == agent.id)
-        )
+        yield daily("limits.usdPerDay", f"agent {agent.id}", agent.limits.usd_per_day, agent_id=agent.id)
     if is_guest and budget.guests_usd_per_day is not None:
-        yield Daily("budget.guestsUsdPerDay", "all guests", budget.guests_usd_per_day, (day, guests))
+        yield daily("budget.guestsUsdPerDay", "all guests", budget.guests_usd_per_day, role="guest")
     if is_guest and budget.per_guest_usd_per_day is not None:
-        yield Daily("budget.perGuestUsdPerDay", sender, budget.per_guest_usd_per_day, (day, CallRow.sender == sender))
+        yield daily("budget.perGuestUsdPerDay", sender, budget.per_guest_usd_per_day, sender=sender)
 
 
 def _agent_of(config: Config, call: CallRow) -> AgentSettings:

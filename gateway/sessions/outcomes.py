@@ -73,7 +73,7 @@ def _report(db: Db, config: Config, work: Envelope, run_id: str, ending: Ending,
         worlds.folded(db, config, work, ending)
     else:
         extras = [row.footer if ending.went_well else row.fallback for row in rows] if ending.text else []
-        outbox.post(db, runs.reply_id(run_id), work.address, "\n\n".join(filter(None, [ending.text, *extras])))
+        outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [ending.text, *extras])))
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:

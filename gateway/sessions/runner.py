@@ -15,12 +15,13 @@ from gateway.context.keeper import Keeper
 from gateway.cron import gates
 from gateway.delivery.signs import Signs, Work
 from gateway.logs import current_run
-from gateway.sessions import fold, runs
+from gateway.sessions import fold
 from gateway.sessions.approvals import Approvals
 from gateway.sessions.briefing import Briefing, NothingToAnswer
 from gateway.sessions.budgets import BudgetReached
 from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
+from gateway.store import outbox
 from gateway.store.database import is_outage
 from gateway.store.transcript import SessionLost
 from gateway.tools.offer import all_tools
@@ -45,7 +46,7 @@ def _unseen(_text: str) -> None:
 async def carry_out(signs: Signs, caller: Caller, journal: StoredJournal) -> None:
     run = journal.run
     current_run.set((run.id, run.session_key, run.session_id))
-    work = Work(runs.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
+    work = Work(outbox.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
     try:
         async with signs.showing(work) if run.answers_chat or run.from_person else nullcontext(_unseen) as on_text:
             if ending := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, on_text)):

@@ -20,10 +20,6 @@ _WHY_NO_ANSWER = {
 }
 
 
-def reply_id(run_id: str) -> str:
-    return f"run:{run_id}"
-
-
 def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
     if first.cause in ("job", "hook") and session.kind in ("cron", "hook"):
         session.start_afresh()

@@ -19,7 +19,7 @@ _SETTLED = select(PairingRow).where(or_(PairingRow.accepted, col(PairingRow.expi
 
 
 def grant_rows(db: Db, subjects: Collection[str] | None = None) -> Sequence[GrantRow]:
-    return db.all(select(GrantRow)) if subjects is None else db.all(_GRANTS_OF, subjects=list(subjects))
+    return db.exec(select(GrantRow)).all() if subjects is None else db.all(_GRANTS_OF, subjects=list(subjects))
 
 
 def with_other_ids(db: Db, subject: str) -> set[str]:
@@ -87,5 +87,5 @@ _FATES = select(ArrivalRow.fate).where(
 
 
 def arrivals_in_minute(db: Db, sender: str, until: datetime, fates: Collection[Fate]) -> int:
-    found = db.run(_FATES, sender=sender, since=until - timedelta(minutes=1), until=until).scalars()
+    found = db.all(_FATES, sender=sender, since=until - timedelta(minutes=1), until=until)
     return sum(fate in fates for fate in found)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
-from sqlalchemy import String
+from sqlalchemy import String, bindparam
 from sqlmodel import Field, col, select
 
 from channels.types import Address
@@ -71,6 +71,17 @@ def where(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
 
 def waiting(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
     return where(db, ApprovalRow.state == "asked", *conditions)
+
+
+_OVERDUE = (
+    select(ApprovalRow)
+    .where(ApprovalRow.state == "asked", col(ApprovalRow.expires_at) <= bindparam("now"))
+    .order_by(col(ApprovalRow.expires_at))
+)
+
+
+def overdue(db: Db) -> Sequence[ApprovalRow]:
+    return db.all(_OVERDUE, now=now())
 
 
 def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:

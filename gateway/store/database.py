@@ -3,24 +3,26 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, CursorResult, Engine, Executable, bindparam, create_engine, event
+from sqlalchemy import URL, ClauseElement, Engine, Insert, Update, bindparam, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, select
-from sqlmodel.sql.expression import SelectOfScalar
+from sqlmodel.sql.expression import Select, SelectOfScalar
 
 from gateway.store import postgres
+from gateway.store.prepared import Prepared, prepared
 from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 
 P = ParamSpec("P")
 T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "signs"]
 
 
@@ -32,7 +34,7 @@ def _by_primary_key(table: Any) -> SelectOfScalar[Any]:
 
 
 class Db(Session):
-    """Building a statement costs more than running it, so those of every turn are built once, with `bindparam`."""
+    """`all`, `first`, `insert` and `run` take statements that are built once, with `bindparam`. Others use `exec`."""
 
     def get(self, entity: type[T], ident: Any, **options: Any) -> T | None:  # type: ignore[override]
         if options:
@@ -42,7 +44,7 @@ class Db(Session):
         if known is not None and known not in self.deleted:
             return known
         query: SelectOfScalar[T] = _by_primary_key(cast(Hashable, entity))
-        return self.exec(query, params={f"k{n}": part for n, part in enumerate(key)}).first()
+        return self.first(query, **{f"k{n}": part for n, part in enumerate(key)})
 
     def get_one(self, entity: type[T], ident: Any) -> T:  # type: ignore[override]
         if (row := self.get(entity, ident)) is None:
@@ -52,6 +54,10 @@ class Db(Session):
     @property
     def is_postgres(self) -> bool:
         return self.get_bind().dialect.name == "postgresql"
+
+    def rollback(self) -> None:
+        super().rollback()
+        self.info.pop("hints", None)  # or others would be told of what has not happened
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -64,19 +70,33 @@ class Db(Session):
             self.info["hints"] = hints
             raise
 
-    def all(self, query: SelectOfScalar[T], /, **values: Any) -> Sequence[T]:
-        return self.exec(query, params=values).all()
+    @overload
+    def all(self, query: SelectOfScalar[T], /, **values: Any) -> list[T]: ...
+
+    @overload
+    def all(self, query: Select[*Ts], /, **values: Any) -> list[tuple[*Ts]]: ...
+
+    def all(self, query: ClauseElement, /, **values: Any) -> list[Any]:
+        return self._ready(query, values).fetch(self, values)
 
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
-        return self.exec(query, params=values).first()
+        return next(iter(self.all(query, **values)), None)
 
-    def insert(self, statement: Executable, /, **values: Any) -> int:
-        """Returns the new row's id."""
-        return int((self.run(statement, **values).inserted_primary_key or [0])[0])
+    def insert(self, statement: Insert, /, **values: Any) -> int:
+        """Takes every column but the id, which it returns."""
+        result = self._ready(statement, values).run(self.connection(), values)
+        return int(result.scalar_one() if result.returns_rows else result.lastrowid)
 
-    def run(self, statement: Executable, /, **values: Any) -> CursorResult[*tuple[Any, ...]]:
-        """Past the ORM: it sees no change that has not been flushed, and loaded rows don't see its changes."""
-        return self.connection().execute(statement, values)
+    def run(self, statement: Update, /, **values: Any) -> None:
+        """Rows that are loaded don't see its changes."""
+        self._ready(statement, values).run(self.connection(), values)
+
+    def _ready(self, statement: ClauseElement, names: Iterable[str]) -> Prepared:
+        """Changes to other tables wait, so that a row which changes several times is written once."""
+        ready = prepared(statement, self.get_bind().dialect, tuple(names))
+        if self.new or self.deleted or any(row.__tablename__ in ready.tables for row in self.dirty):
+            self.flush()
+        return ready
 
 
 def hint(db: Db, topic: Topic, subject: Hashable) -> None:
@@ -145,25 +165,35 @@ class Store:
         return await self._submit(lambda db: change(db, *args, **kwargs), write=True)
 
     async def _submit(self, work: Callable[[Db], T], *, write: bool) -> T:
+        """A write that was asked for happens, and its hints are told, even if its caller is cancelled meanwhile."""
         loop = asyncio.get_running_loop()
+        outcome: asyncio.Future[T] = loop.create_future()
 
-        def transact() -> T:
+        def succeed(result: T, hints: Iterable[tuple[Topic, Any]]) -> None:
+            for topic, subject in hints:
+                loop.call_soon(self._tell, topic, subject)
+            if not outcome.done():
+                outcome.set_result(result)
+
+        def fail(error: BaseException) -> None:
+            if not outcome.done():
+                outcome.set_exception(RuntimeError(error) if isinstance(error, StopIteration) else error)
+
+        def transact() -> None:
             try:
                 with self.transaction(write=write, patient=False) as db:
                     result = work(db)
-            except OperationalError as error:
-                self.write_failure = str(error.orig)
-                raise
+            except BaseException as error:
+                if isinstance(error, OperationalError):
+                    self.write_failure = str(error.orig)
+                loop.call_soon_threadsafe(fail, error)
+                return
             if write:
                 self.write_failure = None
-            for topic, subject in db.info.get("hints", ()):
-                loop.call_soon_threadsafe(self._tell, topic, subject)
-            return result
+            loop.call_soon_threadsafe(succeed, result, db.info.get("hints", ()))
 
-        # A write that was asked for happens, even if its caller is cancelled while it waits its turn.
-        outcome = loop.run_in_executor(self._thread, transact)
-        outcome.add_done_callback(lambda done: done.cancelled() or done.exception())  # its caller may be gone
-        return await asyncio.shield(outcome)
+        self._thread.submit(transact)
+        return await outcome
 
     def close(self) -> None:
         self._thread.shutdown()

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy import bindparam, event, literal
-from sqlmodel import and_, col, or_, select
+from sqlmodel import col, or_, select
 
 from channels.types import Address
 from gateway.agent.entries import UserMessage
@@ -20,6 +20,12 @@ _OPEN_ROWS = select(InboxRow).where(_IS_OPEN, InboxRow.session_key == bindparam(
 _WITH_WORK = select(InboxRow.session_key).where(_IS_OPEN).order_by(col(InboxRow.id))
 _IS_LIVE = col(RunRow.state).in_([literal("running"), literal("parked")])
 _LIVE_RUN = select(RunRow).where(_IS_LIVE, RunRow.session_key == bindparam("key"))
+_ASLEEP = select(RunRow.session_key).where(
+    RunRow.state == "parked", or_(col(RunRow.wake_at).is_(None), col(RunRow.wake_at) > bindparam("now"))
+)
+_CANCELLED = select(RunRow.id).where(
+    col(RunRow.id).in_(bindparam("ids", expanding=True)), RunRow.outcome == "cancelled"
+)
 _WAITS = select(WaitRow).where(WaitRow.run_id == bindparam("run"))
 
 
@@ -98,7 +104,7 @@ def wake(db: Db, run: RunRow) -> None:
 
 
 def cancelled_among(db: Db, run_ids: Sequence[str]) -> Sequence[str]:
-    return db.exec(select(RunRow.id).where(col(RunRow.id).in_(run_ids), RunRow.outcome == "cancelled")).all()
+    return db.all(_CANCELLED, ids=list(run_ids))
 
 
 def is_busy(db: Db, session_key: str) -> bool:
@@ -113,9 +119,9 @@ def state_of(db: Db, session_key: str) -> str:
 
 def sessions_with_work(db: Db, channel: str | None = None, chat: str | None = None) -> list[str]:
     """Sessions with a live run or rows that wait, oldest work first."""
-    query = _WITH_WORK
-    if channel is not None:
-        query = query.where(InboxRow.channel == channel)
+    if channel is None and chat is None:
+        return list(dict.fromkeys(db.all(_WITH_WORK)))
+    query = _WITH_WORK if channel is None else _WITH_WORK.where(InboxRow.channel == channel)
     if chat is not None:
         query = query.where(InboxRow.chat == chat)
     return list(dict.fromkeys(db.exec(query)))
@@ -125,8 +131,7 @@ def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
     """Those with work, short of runs that are parked and have nothing new to look at."""
     if not (with_work := sessions_with_work(db, channel)):
         return []
-    asleep = and_(RunRow.state == "parked", or_(col(RunRow.wake_at).is_(None), col(RunRow.wake_at) > now()))
-    parked = set(db.exec(select(RunRow.session_key).where(asleep)))
+    parked = set(db.all(_ASLEEP, now=now()))
     if parked:
         parked -= set(db.exec(select(InboxRow.session_key).where(InboxRow.state == "pending")))
     return [key for key in with_work if key not in parked]

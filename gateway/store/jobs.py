@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal
 
 from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel, col, func, select
+from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.clock import now
 from gateway.config import CronJob, WorkspaceAccess
@@ -73,11 +75,14 @@ def _active(channel: str | None) -> list[Any]:
     return [col(JobRow.paused).is_(False), *([JobRow.channel == channel] if channel else [])]
 
 
-def earliest_due(db: Db, channel: str | None = None) -> datetime | None:
+@cache
+def _earliest(channel: str | None) -> SelectOfScalar[datetime | None]:
     later = col(JobRow.next_due).is_not(None)
-    return db.exec(
-        select(JobRow.next_due).where(*_active(channel), later).order_by(col(JobRow.next_due)).limit(1)
-    ).first()
+    return select(col(JobRow.next_due)).where(*_active(channel), later).order_by(col(JobRow.next_due)).limit(1)
+
+
+def earliest_due(db: Db, channel: str | None = None) -> datetime | None:
+    return db.first(_earliest(channel))
 
 
 def due(db: Db, at: datetime, limit: int, channel: str | None = None) -> Sequence[JobRow]:

@@ -16,6 +16,7 @@ TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
 
 
+OF_RUN = "run:"
 _BACKLOG = 3
 _BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
 _IN_CHAT = (
@@ -32,6 +33,11 @@ _CHATS_DUE = (
     .having(func.max(OutboxRow.due_at) <= bindparam("now"))
 )
 _CHANGE = update(OutboxRow).where(col(OutboxRow.id) == bindparam("row_id"))
+
+
+def reply_id(run_id: str) -> str:
+    """The delivery id of a run's reply."""
+    return OF_RUN + run_id
 
 
 def by_delivery_id(db: Db, delivery_id: str) -> OutboxRow | None:
@@ -58,7 +64,7 @@ def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
     """The row for a preview, or None while earlier messages wait, which a preview must not overtake."""
     if next_in_chat(db, address.channel, address.chat):
         return None
-    row, run = by_delivery_id(db, delivery_id), db.get(RunRow, delivery_id.removeprefix("run:"))
+    row, run = by_delivery_id(db, delivery_id), db.get(RunRow, delivery_id.removeprefix(OF_RUN))
     if run and run.state == "ended":  # nothing would ever replace it
         return None
     if row is None:
@@ -77,14 +83,19 @@ def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:
     return db.first(_NEXT_IN_CHAT, channel=channel, chat=chat)
 
 
+def head_of_chat(db: Db, channel: str, chat: str) -> tuple[OutboxRow | None, bool]:
+    """The next row, and whether more wait behind it."""
+    return next_in_chat(db, channel, chat), len(db.all(_FIRST_ATTEMPTS, channel=channel, chat=chat)) > 1
+
+
 def is_backed_up(db: Db, address: Address) -> bool:
     """Replies are queuing for the platform's rate limit, and not because of an outage."""
-    attempts = db.run(_FIRST_ATTEMPTS, channel=address.channel, chat=address.chat).scalars().all()
+    attempts = db.all(_FIRST_ATTEMPTS, channel=address.channel, chat=address.chat)
     return len(attempts) == _BACKLOG and not any(attempts)
 
 
 def chats_due(db: Db) -> list[tuple[str, str]]:
-    return [(channel, chat) for channel, chat in db.run(_CHATS_DUE, now=now())]
+    return db.all(_CHATS_DUE, now=now())
 
 
 def count_pending(db: Db) -> int:

@@ -65,12 +65,15 @@ def recall(
         return []
     scope = scope_of(db, audience, agent_id, None, hidden)
     lookup = look_up(db, scope, wanted, max(_CANDIDATES // 2, limit))  # it runs for every message
+    if not lookup.candidates:
+        return []
     ranked = rank(db, scope, wanted, lookup, limit)
     return _hits(db, audience, islice(relevant(ranked, scope, wanted, lookup), limit))
 
 
 def _hits(db: Db, audience: str, passages: Iterable[Passage]) -> list[Hit]:
-    by_id = {passage.id: passage for passage in passages}
+    if not (by_id := {passage.id: passage for passage in passages}):
+        return []
     rows = sql(
         db,
         "SELECT p.id, p.memory_text, e.session_key, e.entry FROM json_each(?1) c "

@@ -256,9 +256,8 @@ def _unindex(db: Db, ids: Sequence[int]) -> None:
 
 
 def _count(db: Db, passage: _Indexed, change: int) -> None:
-    for shelf in filter(None, (passage.shelf, passage.session_shelf)):
-        update = "UPDATE search_shelf SET passages = passages + ?, length = length + ? WHERE id = ?"
-        sql(db, update, change, change * passage.length, shelf)
+    update = "UPDATE search_shelf SET passages = passages + ?, length = length + ? WHERE id IN (?, ?)"
+    sql(db, update, change, change * passage.length, passage.shelf, passage.session_shelf or passage.shelf)
 
 
 def _shelf(db: Db, audience: str, kind: ShelfKind, name: str) -> int:

@@ -112,6 +112,17 @@ def open_batches(db: Db, *conditions: Any) -> Sequence[BatchRow]:
     return db.exec(query.order_by(col(BatchRow.created_at))).all()
 
 
+_OPEN_SINCE = (
+    select(BatchRow)
+    .where(col(BatchRow.delivered).is_(False), col(BatchRow.started_at) <= bindparam("since"))
+    .order_by(col(BatchRow.created_at))
+)
+
+
+def batches_open_since(db: Db, since: datetime) -> Sequence[BatchRow]:
+    return db.all(_OPEN_SINCE, since=since)
+
+
 def latest_finished(db: Db, limit: int, *conditions: Any) -> Sequence[TaskRow]:
     """Spawned tasks that ran to an outcome of their own, the newest first."""
     ran = (TaskRow.kind == "spawn", TaskRow.state == "ended", TaskRow.outcome != "cancelled")

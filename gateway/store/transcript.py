@@ -72,7 +72,7 @@ def _first_kept(db: Db, row: EntryRow, compaction: Compaction) -> int:
 
 def conversation(db: Db, session: SessionRow) -> list[Entry]:
     """The entries since /new, from the latest compaction on."""
-    return list(db.run(_VIEW, session_id=session.session_id).scalars())
+    return db.all(_VIEW, session_id=session.session_id)
 
 
 def conversation_rows(db: Db, session: SessionRow) -> Sequence[EntryRow]:
@@ -87,7 +87,7 @@ def latest(db: Db, session: SessionRow, kinds: Sequence[str], limit: int) -> lis
 
 
 def of_run(db: Db, run_id: str) -> list[Entry]:
-    return list(db.run(_OF_RUN, run=run_id).scalars())
+    return db.all(_OF_RUN, run=run_id)
 
 
 def everything(db: Db, session_key: str) -> Iterator[EntryRow]:

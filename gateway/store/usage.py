@@ -48,14 +48,14 @@ def spend(db: Db, *conditions: Any) -> Spend:
 
 _TOKENS = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
 _OF_TRIGGER = select(_TOKENS).where(CallRow.trigger_id == bindparam("trigger"))
+_OF_AGENT = _OF_TRIGGER.where(CallRow.agent_id == bindparam("agent"))
 _INSERT = insert(CallRow)
 _CHANGE = update(CallRow).where(col(CallRow.id) == bindparam("call_id"))
 
 
 def tokens_committed(db: Db, trigger_id: str, agent_id: str | None = None) -> int:
     """Spent or set aside."""
-    query = _OF_TRIGGER.where(CallRow.agent_id == agent_id) if agent_id else _OF_TRIGGER
-    return db.run(query, trigger=trigger_id).scalar() or 0
+    return db.first(_OF_AGENT if agent_id else _OF_TRIGGER, trigger=trigger_id, agent=agent_id) or 0
 
 
 def money_committed(db: Db, *conditions: Any) -> float:

@@ -124,11 +124,11 @@ class Tool:
     def parse(self, arguments: str) -> dict[str, Any]:
         """The function's keyword arguments, from the JSON that a model wrote."""
         try:
-            return dict(self._arguments.model_validate(self._decoded(arguments)))
+            return dict(self._arguments.model_validate(self.decoded(arguments)))
         except ValidationError as error:
             raise self._malformed("; ".join(map(_describe, error.errors()))) from None
 
-    def _decoded(self, arguments: str) -> dict[str, Any]:
+    def decoded(self, arguments: str) -> dict[str, Any]:
         try:
             given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
         except ValueError as error:

@@ -1,7 +1,6 @@
 """The one gate that every call passes, and what happens to its output."""
 
 import hashlib
-import json
 import logging
 from collections.abc import Callable
 from functools import partial
@@ -74,7 +73,7 @@ class Toolbox:
             if approvals is None:
                 raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
             if not await approvals.is_given(call):
-                written = json.loads(call.arguments.strip() or "{}") or {}
+                written = tool.decoded(call.arguments)
                 return lambda db: approvals.ask(db, call, written, reason)
         elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
             await approvals.is_given(call)

@@ -12,7 +12,7 @@ from gateway.clock import now
 from gateway.config import API, Config
 from gateway.routing.routes import escaped
 from gateway.sessions import outcomes, runs
-from gateway.store import inbox, places, tasks, transcript
+from gateway.store import inbox, outbox, places, tasks, transcript
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, EntryRow, InboxRow, OutboxRow, RunRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
@@ -76,7 +76,7 @@ class Exchange:
             is_over,
             runs.replies(db.exec(said.order_by(col(EntryRow.id))).all()),
             # Not progress reports, nor requests for approval.
-            [text for delivery_id, text in rows if text and delivery_id.startswith(("run:", "result:"))],
+            [text for delivery_id, text in rows if text and delivery_id.startswith((outbox.OF_RUN, "result:"))],
         )
 
     def usage(self, db: Db) -> Usage:

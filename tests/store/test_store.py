@@ -22,7 +22,7 @@ def store(tmp_path, url):
         yield store
         with store.transaction() as db:
             for table in SQLModel.metadata.tables.values():
-                db.run(table.delete())
+                db.exec(table.delete())
             search_index.remove_audience(db, "owner")
             db.connection().exec_driver_sql(f"update alembic_version set version_num = '{known_revisions()[-1]}'")
 

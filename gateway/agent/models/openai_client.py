@@ -1,9 +1,11 @@
-"""Servers that speak OpenAI's chat completions, through the OpenAI SDK alone: it is far lighter than litellm."""
+"""Servers that speak OpenAI's chat completions, over plain HTTP: importing OpenAI's SDK takes a quarter of a start."""
 
+import asyncio
 import json
 import re
-from collections.abc import AsyncGenerator
-from typing import TYPE_CHECKING
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import TYPE_CHECKING, Any, cast
 
 from gateway.agent.models.client import Client
 from gateway.agent.models.failures import CallFailed
@@ -11,46 +13,43 @@ from gateway.agent.models.messages import Json
 from gateway.agent.models.speech import Recording
 
 if TYPE_CHECKING:
-    from openai import AsyncOpenAI
+    from httpx2 import AsyncClient, Response, ServerSentEvent
 
 _CONNECT_SECONDS = 10
+_DRAIN_SECONDS = 0.1
 _REFUSES_MAX_TOKENS = re.compile(r"gpt-[5-9]|o\d")
+_ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
 
 
 class OpenAIClient(Client):
-    _sdk: "AsyncOpenAI"
+    _http: "AsyncClient"
 
     def _load_sdk(self) -> None:
-        from openai import AsyncOpenAI, Timeout
+        from httpx2 import AsyncClient, Limits, Timeout
 
-        self._sdk = AsyncOpenAI(
-            api_key=self.endpoint.api_key,
-            organization=self.endpoint.variables.get("OPENAI_ORG_ID"),
-            project=self.endpoint.variables.get("OPENAI_PROJECT_ID"),
-            max_retries=0,
+        self._http = AsyncClient(
             timeout=Timeout(None, connect=_CONNECT_SECONDS),
-            base_url=self.endpoint.api_base or "https://api.openai.com/v1",
+            limits=Limits(max_connections=None, max_keepalive_connections=100),
+            follow_redirects=True,
         )
 
     async def _stream(self, prompt: Json, params: Json, max_output_tokens: int | None) -> AsyncGenerator[Json]:
-        from openai import AsyncStream
+        from httpx2 import EventSource, HTTPError
 
-        headers = params.pop("extra_headers", None) or {}
-        try:
-            # Plain dicts in and out: the SDK's typed models cost more CPU than all the rest of a call.
-            stream = await self._sdk.post(
-                "/chat/completions",
-                body=self._body(prompt, params, max_output_tokens),
-                options={"headers": headers},
-                cast_to=object,
-                stream=True,
-                stream_cls=AsyncStream[object],
-            )
-            async with stream:
-                async for chunk in stream:
-                    yield chunk  # type: ignore[misc]
-        except Exception as error:
-            raise _failure(error) from None
+        headers, body = self._headers(params), self._body(prompt, params, max_output_tokens)
+        async with self._post("chat/completions", headers, json=body) as response:
+            response.headers["content-type"] = "text/event-stream"  # small servers often leave it out
+            events = cast("AsyncGenerator[ServerSentEvent]", aiter(EventSource(response, max_event_size=None)))
+            async with aclosing(events):
+                async for event in events:
+                    if event.data.startswith("[DONE]"):
+                        break
+                    if event.data:
+                        yield _chunk(event.data)
+                # Only a connection that was read to its end is used again.
+                with suppress(TimeoutError, HTTPError):
+                    async with asyncio.timeout(_DRAIN_SECONDS):
+                        await anext(events, None)
 
     def _body(self, prompt: Json, params: Json, max_output_tokens: int | None) -> Json:
         extra = params.pop("extra_body", None) or {}
@@ -65,31 +64,71 @@ class OpenAIClient(Client):
         return {name: value for name, value in body.items() if value is not None}
 
     async def _transcribe(self, recording: Recording, params: Json) -> object:
-        headers, extra = params.pop("extra_headers", None) or {}, params.pop("extra_body", None) or {}
-        fields = {**params, **extra, "model": self.endpoint.model}
+        headers, extra = self._headers(params), params.pop("extra_body", None) or {}
+        fields = dict(_form_fields({**params, **extra, "model": self.endpoint.model}))
+        files = {"file": (recording.name, recording.content, recording.media_type)}
+        async with self._post("audio/transcriptions", headers, data=fields, files=files) as response:
+            await response.aread()
+            return response.json() if "json" in response.headers.get("content-type", "") else response.text
+
+    def _headers(self, params: Json) -> dict[str, str]:
+        variables = self.endpoint.variables
+        headers = {"Authorization": f"Bearer {self.endpoint.api_key}", "User-Agent": "Baton"}
+        headers |= {header: variables[name] for name, header in _ACCOUNT_HEADERS.items() if name in variables}
+        given = [*headers.items(), *(params.pop("extra_headers", None) or {}).items()]
+        return {name.lower(): str(value) for name, value in given}
+
+    @asynccontextmanager
+    async def _post(self, path: str, headers: dict[str, str], **content: Any) -> AsyncIterator["Response"]:
+        """Whatever goes wrong, in the block too, is raised as `CallFailed`."""
+        from httpx2 import URL, TimeoutException, TransportError
+
         try:
-            return await self._sdk.post(
-                "/audio/transcriptions",
-                body={name: value for name, value in fields.items() if value is not None},
-                files=[("file", (recording.name, recording.content, recording.media_type))],
-                options={"headers": {**headers, "Content-Type": "multipart/form-data"}},
-                cast_to=object,
-            )
+            base = URL(self.endpoint.api_base or "https://api.openai.com/v1")
+            url = base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
+            async with self._http.stream("POST", url, headers=headers, **content) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise CallFailed(response.status_code, _refusal(response), response.headers)
+                yield response
+        except CallFailed:
+            raise
+        except TransportError as error:  # its own text may quote a header
+            raise CallFailed(None, "Timed out" if isinstance(error, TimeoutException) else "Connection error") from None
         except Exception as error:
-            raise _failure(error) from None
+            raise CallFailed(None, str(error)) from None
 
     async def close(self) -> None:
         if self._has_sdk:
             self._has_sdk = False
-            await self._sdk.close()
+            await self._http.aclose()
 
 
-def _failure(error: Exception) -> CallFailed:
-    from openai import APIError, APIStatusError
+def _chunk(data: str) -> Json:
+    chunk: Json = json.loads(data)
+    if isinstance(chunk, dict) and (error := chunk.get("error")):
+        code = error.get("code") if isinstance(error, dict) else None  # it may name its status
+        raise CallFailed(code if isinstance(code, int) else None, _words_of(error))
+    return chunk
 
-    body = error.body if isinstance(error, APIError) else None
-    detail = json.dumps(body, ensure_ascii=False) if isinstance(body, dict) else str(body or error)
-    if isinstance(error, APIStatusError):
-        return CallFailed(error.status_code, detail, error.response.headers)
-    code = body.get("code") if isinstance(body, dict) else None  # an error inside a stream may name its status
-    return CallFailed(code if isinstance(code, int) else None, detail)
+
+def _refusal(response: "Response") -> str:
+    try:
+        body = response.json()
+    except ValueError:
+        return response.text.strip() or f"HTTP {response.status_code}"
+    return _words_of(body.get("error", body) if isinstance(body, dict) else body)
+
+
+def _words_of(error: object) -> str:
+    return error if isinstance(error, str) else json.dumps(error, ensure_ascii=False)
+
+
+def _form_fields(values: Json, parent: str = "") -> Iterator[tuple[str, Any]]:
+    """As OpenAI spells them: `name[key]` for a mapping, and `name[]` for a list."""
+    for key, value in values.items():
+        name = f"{parent}[{key}]" if parent else key
+        if isinstance(value, dict):
+            yield from _form_fields(value, name)
+        elif value is not None:
+            yield f"{name}[]" if isinstance(value, list) else name, value

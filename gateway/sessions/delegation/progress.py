@@ -2,8 +2,6 @@
 
 from datetime import timedelta
 
-from sqlmodel import col
-
 from channels.types import Address
 from gateway.clock import now
 from gateway.delivery.courier import Courier
@@ -11,7 +9,6 @@ from gateway.delivery.preview import Preview
 from gateway.sessions.delegation import reports, settle
 from gateway.store import outbox, tasks
 from gateway.store.database import Db
-from gateway.store.tasks import BatchRow
 from gateway.workers import Workers
 
 SHOWN_AFTER = timedelta(seconds=10)
@@ -19,7 +16,7 @@ SHOWN_AFTER = timedelta(seconds=10)
 
 def _long_batches(db: Db) -> dict[str, tuple[Address, str]]:
     """A job or a child delivers once, so only a chat's batches show."""
-    batches = tasks.open_batches(db, col(BatchRow.started_at) <= now() - SHOWN_AFTER)
+    batches = tasks.batches_open_since(db, now() - SHOWN_AFTER)
     return {
         settle.progress_id(batch): (batch.address, reports.progress(batch, tasks.of_batch(db, batch.id)))
         for batch in batches

@@ -1,0 +1,70 @@
+"""Statements that are compiled once. For a small query, SQLAlchemy's work on each call is several times SQLite's."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, cast
+
+from sqlalchemy import ClauseElement, Connection, CursorResult, Dialect, Select, Table, inspect
+from sqlalchemy.orm import Mapper, Session, make_transient_to_detached
+from sqlalchemy.sql.compiler import SQLCompiler
+from sqlalchemy.sql.visitors import iterate
+
+Conversion = Callable[[Any], Any] | None
+
+
+class Prepared:
+    def __init__(self, statement: ClauseElement, dialect: Dialect, names: Sequence[str]) -> None:
+        self._dialect = dialect
+        self._compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(names)))
+        binds = self._compiled.bind_names.items()
+        writers = ((name, bind.type.dialect_impl(dialect).bind_processor(dialect)) for bind, name in binds)
+        self._writers = {name: write for name, write in writers if write and not self._compiled.binds[name].expanding}
+        self._readers: list[Conversion] | None = None
+        self._columns = statement.selected_columns if isinstance(statement, Select) else ()
+        whole = inspect(statement.column_descriptions[0]["expr"]) if isinstance(statement, Select) else None
+        self._mapper = whole if isinstance(whole, Mapper) else None
+        self.tables = {each.name for each in iterate(statement) if isinstance(each, Table)}
+
+    def run(self, connection: Connection, values: Mapping[str, Any]) -> CursorResult[*tuple[Any, ...]]:
+        compiled = self._compiled
+        if compiled.post_compile_params:  # a list for IN, whose length shapes the text
+            expanded = compiled.construct_expanded_state(values)
+            text, given, order = expanded.statement, dict(expanded.parameters), expanded.positiontup
+        else:
+            text, given, order = compiled.string, dict(compiled.construct_params(values) or {}), compiled.positiontup
+        given |= {name: write(given[name]) for name, write in self._writers.items()}
+        return connection.exec_driver_sql(text, tuple(map(given.get, order or ())) if compiled.positional else given)
+
+    def fetch(self, db: Session, values: Mapping[str, Any]) -> list[Any]:
+        """As `Session.exec` would: a table's rows as its objects, one column as its values, several as tuples."""
+        result = self.run(db.connection(), values)
+        if self._readers is None:
+            self._readers = [
+                column.type.dialect_impl(self._dialect).result_processor(self._dialect, described[1])
+                for column, described in zip(self._columns, result.cursor.description, strict=True)
+            ]
+        rows = [
+            tuple(read(cell) if read else cell for read, cell in zip(self._readers, row, strict=True))
+            for row in result.all()
+        ]
+        if self._mapper:
+            names = [column.name for column in self._columns]
+            return [_attached(db, self._mapper, dict(zip(names, row, strict=True))) for row in rows]
+        return [row[0] for row in rows] if len(self._readers) == 1 else rows
+
+
+def _attached(db: Session, mapper: Mapper[Any], cells: dict[str, Any]) -> Any:
+    """A transaction has one object for each row, and saves the changes to it."""
+    key = mapper.identity_key_from_primary_key(tuple(cells[column.name] for column in mapper.primary_key))
+    if (row := db.identity_map.get(key)) is None:
+        row = mapper.class_manager.new_instance()
+        vars(row).update(cells)
+        make_transient_to_detached(row)
+        db.add(row)
+    return row
+
+
+@lru_cache(256)
+def prepared(statement: ClauseElement, dialect: Dialect, names: tuple[str, ...]) -> Prepared:
+    """Statements are told apart by identity. `names` are the values given, and so the columns that a write sets."""
+    return Prepared(statement, dialect, names)
