@@ -5,12 +5,13 @@ import asyncio
 import json
 import sys
 import time
+from contextlib import AsyncExitStack
 from dataclasses import dataclass
-from statistics import median
+from statistics import mean, median
 
 from benchmarks import isolation, nanobot
 from benchmarks.report import Table, positive, progress
-from benchmarks.rig import CHAT_GAP, Baton, answer, idle_cpu, rigged
+from benchmarks.rig import CHAT_GAP, Baton, Rig, answer, idle_cpu, rigged
 
 PRODUCTS = {"direct": "Baton direct", "litellm": "Baton through litellm", "nanobot": f"nanobot {nanobot.VERSION}"}
 SENDS_A_SECOND = 30
@@ -40,39 +41,60 @@ ROWS = {
 }
 
 
-async def measure(product, options):
-    """Every figure that was asked for, by row."""
-    wanted, figures = set(options.rows), {}
-    async with rigged(TURN_CHATS + options.chats, nanobot.Nanobot if product == "nanobot" else Baton) as rig:
-        if product == "nanobot":
-            rig.gateway.configure(rig.telegram)
-        else:
-            rig.configure_baton("anthropic" if product == "litellm" else "openai")
-        await rig.start()
-        await rig.exchange(rig.owner, "hi", "Hello")
-        body = rig.model.requests[0].body
-        figures["tokens"] = len(json.dumps(body, ensure_ascii=False, separators=(",", ":"))) / 4
+async def measure(products, options):
+    """Every figure that was asked for, by product and row. They take turns, so that a busy spell slows all alike."""
+    wanted, rigs, figures = set(options.rows), {}, {product: {} for product in products}
+    async with AsyncExitStack() as stack:
+        for product in products:
+            progress(f"Starting {PRODUCTS[product]}")
+            kind = nanobot.Nanobot if product == "nanobot" else Baton
+            rigs[product] = await stack.enter_async_context(rigged(TURN_CHATS + options.chats, kind))
+            figures[product]["tokens"] = await greet(rigs[product], product)
         await asyncio.sleep(SETTLE_SECONDS)
+
+        def note(row, values):
+            for product, value in zip(products, values, strict=True):
+                figures[product][row] = value
+
+        progress("Measuring")
         if "idle" in wanted:
-            [figures["idle"]] = await idle_cpu([rig], options.idle_seconds)
-        figures["memory"] = rig.use().megabytes
+            note("idle", await idle_cpu(rigs.values(), options.idle_seconds))
+        note("memory", [rig.use().megabytes for rig in rigs.values()])
         if wanted & {"turn", "cpu"}:
-            figures["turn"], figures["cpu"] = await one_at_a_time(rig, rig.people[:TURN_CHATS], options.turns)
+            blocks = await in_rounds(rigs, -(-options.turns // TURN_CHATS), one_in_each_chat)
+            note("turn", [1000 * median(each for times, _ in own for each in times) for own in blocks])
+            note("cpu", [1000 * mean(cpu for _, cpu in own) for own in blocks])
         if "chats" in wanted:
-            figures["chats"] = await all_at_once(rig, rig.people[TURN_CHATS:])
+            note("chats", [await all_at_once(rig, rig.people[TURN_CHATS:]) for rig in rigs.values()])
         if "restart" in wanted:
-            figures["restart"] = median([await rig.restart() for _ in range(options.restarts)])
-        figures["refusals"] = len(rig.telegram.refusals)
+            note("restart", map(median, await in_rounds(rigs, options.restarts, Rig.restart)))
+        note("refusals", [len(rig.telegram.refusals) for rig in rigs.values()])
     return figures
 
 
-async def one_at_a_time(rig, people, turns):
-    """The median time and the mean CPU, in ms. The gap lets a turn finish what it does after its reply."""
+async def in_rounds(rigs, count, take):
+    """Each product's results."""
+    return list(zip(*[[await take(rig) for rig in rigs.values()] for _ in range(count)], strict=True))
+
+
+async def greet(rig, product):
+    """Start it, and return the tokens of its first request."""
+    if product == "nanobot":
+        rig.gateway.configure(rig.telegram)
+    else:
+        rig.configure_baton("anthropic" if product == "litellm" else "openai")
+    await rig.start()
+    await rig.exchange(rig.owner, "hi", "Hello")
+    return len(json.dumps(rig.model.requests[0].body, ensure_ascii=False, separators=(",", ":"))) / 4
+
+
+async def one_in_each_chat(rig):
+    """The turns' times and their mean CPU. The gap lets a turn finish what it does after its reply."""
     times, before = [], rig.use().cpu_seconds
-    for number in range(turns):
-        times.append(await rig.turn(people[number % len(people)]))
+    for person in rig.people[:TURN_CHATS]:
+        times.append(await rig.turn(person))
         await asyncio.sleep(TURN_GAP)
-    return 1000 * median(times), 1000 * (rig.use().cpu_seconds - before) / turns
+    return times, (rig.use().cpu_seconds - before) / TURN_CHATS
 
 
 async def all_at_once(rig, people):
@@ -149,14 +171,12 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--products", nargs="+", choices=PRODUCTS, default=list(PRODUCTS))
-    parser.add_argument("--turns", type=positive, default=40)
+    parser.add_argument("--turns", type=positive, default=100, help=f"rounded up to a multiple of {TURN_CHATS}")
     parser.add_argument("--chats", type=positive, default=100)
-    parser.add_argument("--restarts", type=positive, default=3)
+    parser.add_argument("--restarts", type=positive, default=5)
     parser.add_argument("--idle-seconds", type=positive, default=10)
-    options, figures = parser.parse_args(), {}
-    for product in runnable(options.products):
-        progress(f"Measuring {PRODUCTS[product]}")
-        figures[product] = asyncio.run(measure(product, options))
+    options = parser.parse_args()
+    figures = asyncio.run(measure(runnable(options.products), options))
     sys.exit(report(figures, options) if figures else "Nothing was measured.")
 
 

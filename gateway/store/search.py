@@ -16,7 +16,9 @@ from gateway.store.search_relevance import relevant
 
 __all__ = ["Hit", "add", "count_containing", "excerpt", "find", "forget", "recall", "sync_memory"]
 
-_CANDIDATES = 100
+_CANDIDATES, _IDS_PER_TERM = 100, 1000
+# Recall runs for every message and wants only clear matches, so it looks less far.
+_RECALL_CANDIDATES, _RECALL_IDS_PER_TERM = 25, 300
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ def find(
     if limit <= 0 or not wanted.shares:
         return []
     scope = scope_of(db, audience, agent_id, session_key, hidden)
-    lookup = look_up(db, scope, wanted, max(_CANDIDATES, limit))
+    lookup = look_up(db, scope, wanted, max(_CANDIDATES, limit), _IDS_PER_TERM)
     return _hits(db, audience, rank(db, scope, wanted, lookup, limit)[:limit])
 
 
@@ -64,7 +66,7 @@ def recall(
     if limit <= 0 or wanted.only_stop_words:
         return []
     scope = scope_of(db, audience, agent_id, None, hidden)
-    lookup = look_up(db, scope, wanted, max(_CANDIDATES // 2, limit))  # it runs for every message
+    lookup = look_up(db, scope, wanted, max(_RECALL_CANDIDATES, limit), _RECALL_IDS_PER_TERM)
     if not lookup.candidates:
         return []
     ranked = rank(db, scope, wanted, lookup, limit)

@@ -14,7 +14,6 @@ from gateway.store.search_index import sql
 from gateway.store.search_query import Query
 
 _IDS_PER_SEARCH = 16_000
-_IDS_PER_TERM = 1_000
 _IDS_PER_COMBINATION = 200
 _MOST_TERMS = 24
 _MOST_COMBINATIONS = 6
@@ -59,9 +58,9 @@ def rarity(count: float, passages: int) -> float:
     return log((passages + 1) / (min(count, passages) + 0.5))
 
 
-def look_up(db: Db, scope: Scope, query: Query, wanted: int) -> Lookup:
+def look_up(db: Db, scope: Scope, query: Query, wanted: int, ids_per_term: int) -> Lookup:
     shares = query.shares | dict.fromkeys(query.dates, 1.0)
-    cap = min(_IDS_PER_TERM, _IDS_PER_SEARCH // len(shares))
+    cap = min(ids_per_term, _IDS_PER_SEARCH // len(shares))
     ids = dict(zip(shares, _newest(db, scope, [[(term,)] for term in shares], cap), strict=True))
     cut_short = {term for term, found in ids.items() if len(found) >= cap}
     counts = {
