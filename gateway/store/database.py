@@ -5,12 +5,12 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, ClauseElement, Engine, Insert, Update, bindparam, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Engine, Insert, Update, bindparam, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlalchemy.orm import class_mapper
 from sqlmodel import Session, select
@@ -123,6 +123,8 @@ class Store:
                 path.touch(mode=0o600)
             self._engine = postgres.engine_for(url) if url else _sqlite_engine(path)
             bring_up_to_date(self._engine, state_dir)
+            # The thread keeps a file's connection. One to a server is checked by the pool each time.
+            self._own = None if url else self._engine.connect()
         except (OSError, DatabaseError) as error:
             where = "in PostgreSQL" if url else path
             raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
@@ -141,10 +143,13 @@ class Store:
         if self.url:
             await postgres.listen(self.url, self.name, self._tell)
 
-    @contextmanager
-    def transaction(self, *, write: bool = True, patient: bool = True) -> Iterator[Db]:
+    def transaction(self, *, write: bool = True, patient: bool = True) -> AbstractContextManager[Db]:
         """Blocks: for the command line. The gateway uses `read` and `write`."""
-        with Db(self._engine, expire_on_commit=False) as db, db.begin():
+        return self._transaction(self._engine, write=write, patient=patient)
+
+    @contextmanager
+    def _transaction(self, source: Engine | Connection, *, write: bool, patient: bool) -> Iterator[Db]:
+        with Db(source, expire_on_commit=False) as db, db.begin():
             # Taking the write lock first lets another process wait its turn instead of failing halfway.
             if self.url is None:
                 begin = "BEGIN IMMEDIATE" if write else "BEGIN"
@@ -181,11 +186,13 @@ class Store:
 
         def transact() -> None:
             try:
-                with self.transaction(write=write, patient=False) as db:
+                with self._transaction(self._own or self._engine, write=write, patient=False) as db:
                     result = work(db)
             except BaseException as error:
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
+                    if self._own:
+                        self._own.invalidate()  # a failed commit may have left its transaction open
                 loop.call_soon_threadsafe(fail, error)
                 return
             if write:
@@ -197,6 +204,8 @@ class Store:
 
     def close(self) -> None:
         self._thread.shutdown()
+        if self._own:
+            self._own.close()
         self._engine.dispose()
 
 

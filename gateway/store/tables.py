@@ -33,7 +33,12 @@ def json_field(shape: Any, **options: Any) -> Any:
     return Field(sa_type=Json(adapter), **options)
 
 
-class Addressed(SQLModel):
+class Row(SQLModel):
+    # SQLModel's own sets each value twice, once for pydantic, which tables don't use to validate.
+    __setattr__ = object.__setattr__  # type: ignore[assignment]
+
+
+class Addressed(Row):
     channel: str
     chat: str
     thread: str | None = None
@@ -98,7 +103,7 @@ class Envelope(Addressed):
         return self.role != "guest" or self.sender == work.sender
 
 
-class SessionRow(SQLModel, table=True):
+class SessionRow(Row, table=True):
     __tablename__ = "session"
 
     key: str = Field(primary_key=True)
@@ -203,7 +208,7 @@ class WaitRow(SQLModel, table=True):
     deadline: datetime | None = None
 
 
-class EntryRow(SQLModel, table=True):
+class EntryRow(Row, table=True):
     __tablename__ = "entry"
     __table_args__ = (
         Index("ix_entry_conversation", "session_id", "id"),
@@ -251,7 +256,7 @@ class OutboxRow(Addressed, table=True):
     sent_at: datetime | None = None
 
 
-class CallRow(SQLModel, table=True):
+class CallRow(Row, table=True):
     """One model call and what it cost. It is written before the call, with an estimate."""
 
     __tablename__ = "model_call"

@@ -1,12 +1,13 @@
 """The append-only record of each session."""
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import bindparam, insert
+from sqlalchemy import Text, bindparam, insert, type_coerce
 from sqlmodel import col, func, select
 
-from gateway.agent.entries import AssistantMessage, Compaction, Entry, UserMessage
+from gateway.agent.entries import ENTRY, AssistantMessage, Compaction, Entry, UserMessage
 from gateway.clock import now
 from gateway.store import search
 from gateway.store.database import Db
@@ -20,8 +21,11 @@ _LAST_COMPACTION = (
 )
 _IN_VIEW = (_HERE, col(EntryRow.id) >= func.coalesce(_LAST_COMPACTION, 0))
 _VIEW_ROWS = select(EntryRow).where(*_IN_VIEW).order_by(col(EntryRow.id))
-_VIEW = select(col(EntryRow.entry)).where(*_IN_VIEW).order_by(col(EntryRow.id))
+_VIEW = select(col(EntryRow.kind), type_coerce(EntryRow.entry, Text)).where(*_IN_VIEW).order_by(col(EntryRow.id))
 _OF_RUN = select(col(EntryRow.entry)).where(EntryRow.run_id == bindparam("run")).order_by(col(EntryRow.id))
+
+# A header is long, is read at every turn, and is the same in many sessions.
+_read_header = lru_cache(32)(ENTRY.validate_json)
 
 
 class SessionLost(Exception):
@@ -72,7 +76,8 @@ def _first_kept(db: Db, row: EntryRow, compaction: Compaction) -> int:
 
 def conversation(db: Db, session: SessionRow) -> list[Entry]:
     """The entries since /new, from the latest compaction on."""
-    return db.all(_VIEW, session_id=session.session_id)
+    stored = db.all(_VIEW, session_id=session.session_id)
+    return [_read_header(text) if kind == "header" else ENTRY.validate_json(text) for kind, text in stored]
 
 
 def conversation_rows(db: Db, session: SessionRow) -> Sequence[EntryRow]:

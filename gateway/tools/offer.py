@@ -1,6 +1,6 @@
 """Which tools one run has, and which of their schemas it is shown."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from gateway.agent.entries import ToolSchema
@@ -29,29 +29,34 @@ class Offer:
     tools: dict[str, Tool] = field(default_factory=lambda: dict(TOOLS))
 
     def verdict(self, tool: Tool, role: Role | None = None) -> Verdict:
+        return self._verdict(tool, role, self.layers())
+
+    def _verdict(self, tool: Tool, role: Role | None, layers: Sequence[ToolSettings]) -> Verdict:
         if reason := self.withheld.get(tool.name):
             return Verdict("deny", reason)
         if tool.name == _SEARCH:  # it finds only what is permitted
             return Verdict("allow", "there are many connector tools")
-        layers = self.layers()
         if tool.name == "skill":  # to give an agent skills is to let it read them
             layers = [layer.model_copy(update={"allow": ("*",)}) for layer in layers]
         return decide(tool, layers, role or self.role, self.in_group)
 
-    def _is_shown(self, tool: Tool) -> bool:
+    def _shown(self, tools: Iterable[Tool]) -> list[Tool]:
         # A group's members share one prompt cache, so all of them are offered what the owner is.
-        return self.verdict(tool, "owner" if self.in_group else None).action != "deny"
+        layers = self.layers()
+        return [
+            tool for tool in tools if self._verdict(tool, "owner" if self.in_group else None, layers).action != "deny"
+        ]
 
     def add_connectors(self, tools: Sequence[Tool]) -> None:
         self.tools |= {tool.name: tool for tool in tools}
-        if len(shown := list(filter(self._is_shown, tools))) > MOST_OFFERED:
+        if len(shown := self._shown(tools)) > MOST_OFFERED:
             self.tools[_SEARCH] = search_tool(shown)
 
     def schemas(self, loaded: Collection[str] = ()) -> tuple[ToolSchema, ...]:
         def is_on_demand(tool: Tool) -> bool:
             return _SEARCH in self.tools and tool.group == "mcp" and tool.name not in (_SEARCH, *loaded)
 
-        return tuple(tool.schema for tool in self.tools.values() if self._is_shown(tool) and not is_on_demand(tool))
+        return tuple(tool.schema for tool in self._shown(self.tools.values()) if not is_on_demand(tool))
 
 
 def _by_name(*cases: tuple[str, bool, str]) -> dict[str, str]:

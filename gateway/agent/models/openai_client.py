@@ -7,6 +7,8 @@ from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, asynccontextmanager, suppress
 from typing import TYPE_CHECKING, Any, cast
 
+from pydantic_core import to_json
+
 from gateway.agent.models.client import Client
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.messages import Json
@@ -37,7 +39,8 @@ class OpenAIClient(Client):
         from httpx2 import EventSource, HTTPError
 
         headers, body = self._headers(params), self._body(prompt, params, max_output_tokens)
-        async with self._post("chat/completions", headers, json=body) as response:
+        headers = {"content-type": "application/json", **headers}
+        async with self._post("chat/completions", headers, content=to_json(body)) as response:
             response.headers["content-type"] = "text/event-stream"  # small servers often leave it out
             events = cast("AsyncGenerator[ServerSentEvent]", aiter(EventSource(response, max_event_size=None)))
             async with aclosing(events):
@@ -81,11 +84,11 @@ class OpenAIClient(Client):
     @asynccontextmanager
     async def _post(self, path: str, headers: dict[str, str], **content: Any) -> AsyncIterator["Response"]:
         """Whatever goes wrong, in the block too, is raised as `CallFailed`."""
-        from httpx2 import URL, TimeoutException, TransportError
+        from httpx2 import TimeoutException, TransportError
 
         try:
-            base = URL(self.endpoint.api_base or "https://api.openai.com/v1")
-            url = base.copy_with(path=f"{base.path.rstrip('/')}/{path}")
+            base, mark, query = (self.endpoint.api_base or "https://api.openai.com/v1").partition("?")
+            url = f"{base.rstrip('/')}/{path}{mark}{query}"
             async with self._http.stream("POST", url, headers=headers, **content) as response:
                 if not response.is_success:
                     await response.aread()
