@@ -17,7 +17,7 @@ from sqlmodel import Session, select
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
 from gateway.store import postgres
-from gateway.store.prepared import Prepared, prepared
+from gateway.store.prepared import Prepared, execute, prepared
 from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 
 P = ParamSpec("P")
@@ -84,8 +84,8 @@ class Db(Session):
 
     def insert(self, statement: Insert, /, **values: Any) -> int:
         """Takes every column but the id, which it returns."""
-        result = self._ready(statement, values).run(self.connection(), values)
-        return int(result.scalar_one() if result.returns_rows else result.lastrowid)
+        answer = self._ready(statement, values).run(self.connection(), values)
+        return answer.last_id or int(answer.rows[0][0])
 
     def run(self, statement: Update, /, **values: Any) -> None:
         """Rows that are loaded don't see its changes."""
@@ -157,7 +157,7 @@ class Store:
                 begin = f"{postgres.STUCK_WRITER.format(60 if patient else 5)}; {WRITE_LOCK}"
             else:
                 begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
-            db.connection().exec_driver_sql(begin)
+            execute(db.connection(), begin)
             yield db
             # A session is woken through the queue, by whoever has made the work.
             if self.url and (hints := [each for each in db.info.get("hints", ()) if each[0] != "session"]):
@@ -191,9 +191,9 @@ class Store:
             except BaseException as error:
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
-                    if self._own:
-                        self._own.invalidate()  # a failed commit may have left its transaction open
                 loop.call_soon_threadsafe(fail, error)
+                if self._own:
+                    self._own.connection.rollback()  # a failed commit may have left its transaction open
                 return
             if write:
                 self.write_failure = None

@@ -1,15 +1,36 @@
 """Statements that are compiled once. For a small query, SQLAlchemy's work on each call is several times SQLite's."""
 
+import sqlite3
 from collections.abc import Callable, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from sqlalchemy import ClauseElement, Connection, CursorResult, Dialect, Select, Table, inspect
+from sqlalchemy import ClauseElement, Connection, Dialect, Select, Table, inspect
+from sqlalchemy.exc import DBAPIError
 from sqlalchemy.orm import Mapper, Session, make_transient_to_detached
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.visitors import iterate
 
 Conversion = Callable[[Any], Any] | None
+
+
+class Answer(NamedTuple):
+    rows: Sequence[Sequence[Any]]
+    description: Sequence[Sequence[Any]] = ()
+    last_id: int | None = None
+
+
+def execute(connection: Connection, text: str, values: tuple[Any, ...] | dict[str, Any] = ()) -> Answer:
+    """The driver's own SQL. It fails as SQLAlchemy's statements do, and its errors hold none of the values."""
+    if connection.dialect.name != "sqlite":
+        result = connection.exec_driver_sql(text, values)
+        description = result.cursor.description if result.returns_rows else ()
+        return Answer(result.all() if description else (), description)
+    try:
+        cursor = cast(sqlite3.Connection, connection.connection.dbapi_connection).execute(text, values)
+        return Answer(cursor.fetchall(), cursor.description, cursor.lastrowid)
+    except sqlite3.Error as error:
+        raise DBAPIError.instance(text, None, error, sqlite3.Error, hide_parameters=True) from error
 
 
 class Prepared:
@@ -25,7 +46,7 @@ class Prepared:
         self._mapper = whole if isinstance(whole, Mapper) else None
         self.tables = {each.name for each in iterate(statement) if isinstance(each, Table)}
 
-    def run(self, connection: Connection, values: Mapping[str, Any]) -> CursorResult[*tuple[Any, ...]]:
+    def run(self, connection: Connection, values: Mapping[str, Any]) -> Answer:
         compiled = self._compiled
         if compiled.post_compile_params:  # a list for IN, whose length shapes the text
             expanded = compiled.construct_expanded_state(values)
@@ -33,19 +54,19 @@ class Prepared:
         else:
             text, given, order = compiled.string, dict(compiled.construct_params(values) or {}), compiled.positiontup
         given |= {name: write(given[name]) for name, write in self._writers.items()}
-        return connection.exec_driver_sql(text, tuple(map(given.get, order or ())) if compiled.positional else given)
+        return execute(connection, text, tuple(map(given.get, order or ())) if compiled.positional else given)
 
     def fetch(self, db: Session, values: Mapping[str, Any]) -> list[Any]:
         """As `Session.exec` would: a table's rows as its objects, one column as its values, several as tuples."""
-        result = self.run(db.connection(), values)
+        answer = self.run(db.connection(), values)
         if self._readers is None:
             self._readers = [
                 column.type.dialect_impl(self._dialect).result_processor(self._dialect, described[1])
-                for column, described in zip(self._columns, result.cursor.description, strict=True)
+                for column, described in zip(self._columns, answer.description, strict=True)
             ]
         rows = [
             tuple(read(cell) if read else cell for read, cell in zip(self._readers, row, strict=True))
-            for row in result.all()
+            for row in answer.rows
         ]
         if self._mapper:
             names = [column.name for column in self._columns]

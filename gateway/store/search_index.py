@@ -20,6 +20,7 @@ from gateway.agent.silence import is_silence
 from gateway.store import search_dates, search_postgres
 from gateway.store.columns import storable
 from gateway.store.database import Db
+from gateway.store.prepared import execute
 from gateway.store.tables import EntryRow
 from gateway.store.terms import terms
 
@@ -53,11 +54,25 @@ class _Indexed(NamedTuple):
 _INDEXED = ", ".join(_Indexed._fields)
 
 
-def sql(db: Db, statement: str, *values: object) -> CursorResult[*tuple[Any, ...]]:
+def sql(db: Db, statement: str, *values: object) -> Sequence[Any]:
+    return execute(db.connection(), *_in_dialect(db, statement, values)).rows
+
+
+def _in_dialect(
+    db: Db, statement: str, values: tuple[object, ...]
+) -> tuple[str, tuple[object, ...] | dict[str, object]]:
     if db.is_postgres:
-        named = {f"v{number}": value for number, value in enumerate(values, 1)}
-        return db.connection().exec_driver_sql(search_postgres.translated(statement), named)
-    return db.connection().exec_driver_sql(statement, values)
+        return search_postgres.translated(statement), {f"v{number}": value for number, value in enumerate(values, 1)}
+    return statement, values
+
+
+def streamed(db: Db, statement: str, *values: object) -> CursorResult[*tuple[Any, ...]]:
+    """For rows that are too many to hold, or of which only the first may be needed."""
+    return db.connection().exec_driver_sql(*_in_dialect(db, statement, values))
+
+
+def _ids(db: Db, statement: str, *values: object) -> list[int]:
+    return [row[0] for row in sql(db, statement, *values)]
 
 
 def add(db: Db, row: EntryRow, agent_id: str) -> None:
@@ -71,7 +86,7 @@ def add(db: Db, row: EntryRow, agent_id: str) -> None:
         speaker, said_at = agent_id, row.created_at
     else:
         return
-    if not entry.content.strip() or sql(db, "SELECT 1 FROM search_passage WHERE id = ?", row.id).first():
+    if not entry.content.strip() or sql(db, "SELECT 1 FROM search_passage WHERE id = ?", row.id):
         return
     shelf = _shelf(db, row.audience, "transcripts", "")
     session_shelf = _shelf(db, row.audience, "session", row.session_key)
@@ -81,7 +96,7 @@ def add(db: Db, row: EntryRow, agent_id: str) -> None:
 def sync_memory(db: Db, audience: str, agent_id: str, files: Mapping[str, str]) -> None:
     """Make the index match these files (name to text). Those that are left out are taken to be deleted."""
     shelf = _shelf(db, audience, "memory", agent_id)
-    known = {row.name: row.digest for row in sql(db, "SELECT name, digest FROM search_file WHERE shelf = ?", shelf)}
+    known = dict(sql(db, "SELECT name, digest FROM search_file WHERE shelf = ?", shelf))
     texts = {storable(name): text for name, text in files.items()}
     for name in known.keys() - texts.keys():
         _replace_file(db, shelf, name, "")
@@ -124,7 +139,7 @@ def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
     chosen = "FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
     for start in range(0, len(entry_ids), _REMOVED_AT_ONCE):
         ids = json.dumps(entry_ids[start : start + _REMOVED_AT_ONCE])
-        _unindex(db, sql(db, f"SELECT id {chosen} AND NOT forgotten", ids).scalars().all())
+        _unindex(db, _ids(db, f"SELECT id {chosen} AND NOT forgotten", ids))
         sql(db, f"DELETE {chosen}", ids)
     used = "SELECT session_shelf FROM search_passage WHERE session_shelf IS NOT NULL"
     sql(db, f"DELETE FROM search_shelf WHERE kind = 'session' AND id NOT IN ({used})")
@@ -133,7 +148,7 @@ def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
 def remove_audience(db: Db, audience: str) -> None:
     """Its transcripts and its memory."""
     shelved = "WHERE shelf IN (SELECT id FROM search_shelf WHERE audience = ?)"
-    remove_entries(db, sql(db, f"SELECT id FROM search_passage {shelved}", audience).scalars().all())
+    remove_entries(db, _ids(db, f"SELECT id FROM search_passage {shelved}", audience))
     sql(db, f"DELETE FROM search_file {shelved}", audience)
     sql(db, "DELETE FROM search_shelf WHERE audience = ?", audience)
 
@@ -148,7 +163,7 @@ def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
     if not text.strip():
         return
     wanted = storable(text).casefold()
-    for passage_id, memory_text, entry in sql(
+    for passage_id, memory_text, entry in streamed(
         db,
         "SELECT p.id, p.memory_text, e.entry FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
         "LEFT JOIN entry e ON e.id = p.id WHERE s.audience = ? AND NOT p.forgotten",
@@ -162,7 +177,7 @@ def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
 def _replace_file(db: Db, shelf: int, name: str, text: str) -> None:
     passages = split_passages(text)
     of_file = "FROM search_passage WHERE shelf = ? AND thread = ?"
-    old = sql(db, f"SELECT id, position, forgotten, memory_text {of_file} ORDER BY position", shelf, name).all()
+    old = streamed(db, f"SELECT id, position, forgotten, memory_text {of_file} ORDER BY position", shelf, name).all()
     # Memory files mostly grow at the end, so the unchanged start is left as it is.
     kept = 0
     for row, passage in zip(old, passages, strict=False):
@@ -172,7 +187,7 @@ def _replace_file(db: Db, shelf: int, name: str, text: str) -> None:
     forgotten = {row.memory_text for row in old if row.forgotten}
     _unindex(db, [row.id for row in old[kept:] if not row.forgotten])
     sql(db, f"DELETE {of_file} AND position >= ?", shelf, name, kept)
-    first_id = max(FIRST_MEMORY_ID, sql(db, "SELECT coalesce(max(id), 0) + 1 FROM search_passage").scalar_one())
+    first_id = max(FIRST_MEMORY_ID, *_ids(db, "SELECT coalesce(max(id), 0) + 1 FROM search_passage"))
     for passage_id, passage in enumerate(passages[kept:], first_id):
         if forgotten and (digest := _digest(passage)) in forgotten:
             _insert(db, passage_id, shelf, None, name, digest, "", None, forgotten=True)
@@ -238,15 +253,15 @@ def index_all(db: Db) -> None:
     last = -1
     while rows := sql(
         db, f"SELECT {_INDEXED} FROM search_passage WHERE id > ? AND NOT forgotten ORDER BY id LIMIT 1000", last
-    ).all():
+    ):
         for passage in map(_Indexed._make, rows):
             _index(db, passage)
-        last = rows[-1].id
+        last = rows[-1][0]
 
 
 def _unindex(db: Db, ids: Sequence[int]) -> None:
     chosen = f"SELECT {_INDEXED} FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
-    for passage in map(_Indexed._make, sql(db, chosen, json.dumps(ids)).all()):
+    for passage in map(_Indexed._make, sql(db, chosen, json.dumps(ids))):
         if db.is_postgres:
             search_postgres.unindex(db, passage.id, passage.tokens())
         else:
@@ -262,11 +277,9 @@ def _count(db: Db, passage: _Indexed, change: int) -> None:
 
 def _shelf(db: Db, audience: str, kind: ShelfKind, name: str) -> int:
     key = (audience, kind, name)
-    while not (
-        known := sql(db, "SELECT id FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?", *key).scalar()
-    ):
+    while not (known := _ids(db, "SELECT id FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?", *key)):
         sql(db, "INSERT INTO search_shelf (audience, kind, name) VALUES (?, ?, ?)", *key)
-    return int(known)
+    return known[0]
 
 
 def _digest(text: str) -> str:

@@ -46,10 +46,10 @@ def scope_of(
     transcripts = ("transcripts", "") if session_key is None else ("session", session_key)
     for kind, name in (("memory", agent_id), transcripts):
         statement = "SELECT id, passages, length FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?"
-        if shelf := sql(db, statement, audience, kind, name).first():
-            shelves.append(shelf.id)
-            passages += shelf.passages
-            length += shelf.length
+        for shelf, its_passages, its_length in sql(db, statement, audience, kind, name):
+            shelves.append(shelf)
+            passages += its_passages
+            length += its_length
     return Scope(shelves, hidden or (None, 0), passages, max(1, length / max(1, passages)))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from gateway.store.database import Db
-from gateway.store.search_index import sql
+from gateway.store.search_index import sql, streamed
 from gateway.store.search_lookup import Lookup, Scope
 from gateway.store.search_query import Query
 
@@ -100,7 +100,7 @@ def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int)
     characters = 0
     in_order = f"SELECT {columns}, {text} FROM json_each(?) c CROSS JOIN search_passage p ON p.id = c.value"
     in_order += " ORDER BY c.key" if db.is_postgres else ""  # SQLite keeps the order, and reads only what is taken
-    with sql(db, in_order, json.dumps(candidates)) as rows:
+    with streamed(db, in_order, json.dumps(candidates)) as rows:
         for row in rows:
             chosen.append(Passage(*row))
             characters += len(chosen[-1].terms)
@@ -114,5 +114,5 @@ def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int)
         _CHARACTERS_OF_A_NEIGHBOUR,
         json.dumps([passage.id for passage in chosen]),
         *scope.hidden,
-    ).all()
+    )
     return {(p.shelf, p.thread, p.position): p for p in (*chosen, *(Passage(*row) for row in neighbours))}

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from benchmarks import recall as locomo
 from gateway.agent.entries import AssistantMessage, Header, ToolResult, UserMessage
-from gateway.store import search, search_lookup
+from gateway.store import search
 from gateway.store.database import Store
 from gateway.store.search_index import sql
 from gateway.store.tables import EntryRow
@@ -174,8 +174,13 @@ def test_another_audience_changes_neither_hits_nor_scores(db):
     assert search.forget(db, "group:1", "4417") == 0
 
 
+def read_at_most(monkeypatch, ids):
+    for name in ("_IDS_PER_TERM", "_RECALL_IDS_PER_TERM"):
+        monkeypatch.setattr(search, name, ids)
+
+
 def test_other_sessions_and_turns_in_view_neither_show_nor_crowd_out(db, monkeypatch):
-    monkeypatch.setattr(search_lookup, "_IDS_PER_TERM", 20)
+    read_at_most(monkeypatch, 20)
     say(db, "locker one", session_id="before /new")
     say(db, "locker two")
     in_view = say(db, "next to it")
@@ -198,7 +203,7 @@ def test_other_sessions_and_turns_in_view_neither_show_nor_crowd_out(db, monkeyp
     ],
 )
 def test_a_first_fact_is_recalled_from_under_filler(db, monkeypatch, filler):
-    monkeypatch.setattr(search_lookup, "_IDS_PER_TERM", 110)  # as if the history were far longer
+    read_at_most(monkeypatch, 110)  # as if the history were far longer
     say(db, FACT)
     for number in range(240):
         say(db, filler[number % len(filler)].format(number))
@@ -241,9 +246,9 @@ def test_unchanged_memory_writes_nothing(db):
     remember(db, {"MEMORY.md": "- tea"})
     written = "SELECT sum(n_tup_ins + n_tup_upd + n_tup_del) FROM pg_stat_xact_user_tables"
     written = written if db.is_postgres else "SELECT total_changes()"
-    changes = sql(db, written).scalar()
+    changes = sql(db, written)[0][0]
     remember(db, {"MEMORY.md": "- tea"})
-    assert sql(db, written).scalar() == changes > 0
+    assert sql(db, written)[0][0] == changes > 0
 
 
 def test_the_index_follows_any_edits_of_memory(db):
@@ -262,7 +267,7 @@ def test_the_index_follows_any_edits_of_memory(db):
 
     check()
     if db.is_postgres:
-        assert sql(db, "SELECT id FROM search_token EXCEPT SELECT id FROM search_passage").all() == []
+        assert sql(db, "SELECT id FROM search_token EXCEPT SELECT id FROM search_passage") == []
     else:
         sql(db, "INSERT INTO search_text (search_text) VALUES ('integrity-check')")
 
@@ -279,7 +284,7 @@ def test_what_is_forgotten_stays_out_but_stays_in_the_transcript(db):
     remember(db, {"MEMORY.md": '- new flat\n- "HAUPTSTRASSE" 5'})
     assert set(found(db, "flat hauptstrasse", agent_id="baton")) == {"about the flat", "a nice flat", "- new flat"}
     assert search.count_containing(db, "owner", "strasse") == 0
-    assert "Hauptstraße" in sql(db, "SELECT entry FROM entry WHERE id = ?", secret.id).scalar()
+    assert "Hauptstraße" in sql(db, "SELECT entry FROM entry WHERE id = ?", secret.id)[0][0]
     say(db, "Hauptstraße again")
     assert found(db, "hauptstrasse")[0] == "Hauptstraße again"
 

@@ -1,0 +1,103 @@
+import asyncio
+import threading
+from contextlib import closing
+from datetime import UTC, datetime
+
+import pytest
+from sqlalchemy import bindparam
+from sqlalchemy.exc import IntegrityError, OperationalError
+from sqlmodel import col, select
+
+from channels.types import Address, Button, File
+from gateway.store import outbox
+from gateway.store.database import Store, is_outage
+from gateway.store.prepared import execute
+from gateway.store.tables import OutboxRow
+
+HERE = Address("telegram", "1")
+AMONG = select(OutboxRow).where(col(OutboxRow.delivery_id).in_(bindparam("ids", expanding=True)))
+
+
+@pytest.fixture
+def store(tmp_path, url):
+    with closing(Store(tmp_path, url)) as store:
+        yield store
+        with store.transaction() as db:
+            db.exec(OutboxRow.__table__.delete())
+
+
+def test_a_row_reads_as_it_does_through_the_orm(store):
+    moment = datetime(2027, 1, 2, 3, 4, 5, 6, UTC)
+    with store.transaction() as db:
+        outbox.post(db, "a", HERE, "100% 汉字 :name ?", [Button("Yes", "/approve")], File("a.bin", b"\0\xff"))
+        outbox.change(db, outbox.by_delivery_id(db, "a").id, sent_at=moment, receipts=("7",))
+    with store.transaction() as db:
+        ours = outbox.by_delivery_id(db, "a").model_dump()
+    with store.transaction() as db:
+        assert ours == db.exec(select(OutboxRow)).one().model_dump()
+    assert (ours["sent_at"], ours["receipts"], ours["file_content"]) == (moment, ("7",), b"\0\xff")
+
+
+def test_a_transaction_sees_and_saves_its_own_changes(store):
+    with store.transaction() as db:
+        for name in "abc":
+            outbox.post(db, name, HERE, name)
+    with store.transaction() as db:
+        first = outbox.next_in_chat(db, "telegram", "1")
+        assert first is outbox.by_delivery_id(db, "a") is db.exec(select(OutboxRow).where(OutboxRow.text == "a")).one()
+        first.state = "failed"
+        db.delete(outbox.next_in_chat(db, "telegram", "1"))
+        assert outbox.next_in_chat(db, "telegram", "1").text == "c"
+    with store.transaction() as db:
+        assert sorted((row.text, row.state) for row in db.all(AMONG, ids=list("abc"))) == [
+            ("a", "failed"),
+            ("c", "pending"),
+        ]
+        assert db.all(AMONG, ids=[]) == []
+
+
+def test_a_failed_attempt_undoes_its_change_to_a_row_that_was_read_before(store):
+    with store.transaction() as db:
+        outbox.post(db, "a", HERE, "before")
+    with store.transaction() as db:
+        row = outbox.by_delivery_id(db, "a")
+        with pytest.raises(RuntimeError), db.attempt():
+            row.text = "after"
+            outbox.by_delivery_id(db, "a")
+            raise RuntimeError
+        assert outbox.by_delivery_id(db, "a").text == "before"
+
+
+def test_an_error_is_sqlalchemys_and_holds_no_value(store):
+    with pytest.raises(IntegrityError) as raised, store.transaction() as db:
+        outbox.post(db, "a", HERE, "hello")
+        outbox.change(db, outbox.by_delivery_id(db, "a").id, error="private", chat=None)
+    assert "private" not in str(raised.value).replace(str(raised.value.orig), "")
+
+
+async def test_a_full_file_is_an_outage_that_ends_when_there_is_room(tmp_path):
+    def fill(db):
+        outbox.post(db, "a", HERE, "small")
+        execute(db.connection(), "PRAGMA max_page_count = 1")
+        outbox.change(db, outbox.by_delivery_id(db, "a").id, text="large" * 100_000)
+
+    with closing(Store(tmp_path)) as store:
+        with pytest.raises(OperationalError, match="full") as raised:
+            await store.write(fill)
+        assert is_outage(raised.value) and "full" in store.write_failure
+        await store.read(lambda db: execute(db.connection(), "PRAGMA max_page_count = 100000"))
+        await store.write(outbox.post, "b", HERE, "large" * 100_000)
+        assert [row.delivery_id for row in await store.read(outbox.listing, ["pending"])] == ["b"]
+
+
+async def test_a_write_whose_caller_is_cancelled_happens_and_is_hinted(store):
+    hints, gate = [], threading.Event()
+    store.listen("chat", hints.append)
+    blocking = asyncio.create_task(store.read(lambda db: gate.wait()))
+    writing = asyncio.create_task(store.write(outbox.post, "a", HERE, "kept"))
+    await asyncio.sleep(0)
+    writing.cancel()
+    gate.set()
+    await blocking
+    assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
+    assert hints == [("telegram", "1")]
