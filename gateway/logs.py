@@ -37,7 +37,7 @@ class JsonFormatter(_RedactingFormatter):
         return json.dumps({name: self._redact(str(value)) for name, value in fields.items() if value is not None})
 
 
-def _outage_in(error: object) -> BaseException | None:
+def outage_in(error: object) -> BaseException | None:
     """The database driver's own error, however it has been wrapped."""
     if not isinstance(error, BaseException):
         return None
@@ -45,7 +45,7 @@ def _outage_in(error: object) -> BaseException | None:
     is_outage = any(
         kind.__name__ in ("OperationalError", "IdleInTransactionSessionTimeout") for kind in type(error).__mro__
     )
-    return next(filter(None, map(_outage_in, wrapped)), error if is_outage else None)
+    return next(filter(None, map(outage_in, wrapped)), error if is_outage else None)
 
 
 class _StoreTrouble(logging.Filter):
@@ -54,7 +54,7 @@ class _StoreTrouble(logging.Filter):
     _quiet_until = 0.0
 
     def filter(self, record: logging.LogRecord) -> bool:
-        cause = next(filter(None, map(_outage_in, (*(record.exc_info or ()), *(record.args or ())))), None)
+        cause = next(filter(None, map(outage_in, (*(record.exc_info or ()), *(record.args or ())))), None)
         if cause is None:
             return True
         if time.monotonic() < self._quiet_until:

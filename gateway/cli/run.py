@@ -6,15 +6,17 @@ import os
 import signal
 import sys
 import threading
+import time
+from collections.abc import Callable
 from contextlib import closing
 from enum import StrEnum
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.shared import ConfigOption, config_of, fail, open_store
+from gateway.cli.shared import ConfigOption, config_of, fail
 from gateway.config import Config
-from gateway.logs import start_logging
+from gateway.logs import outage_in, start_logging
 from gateway.secrets import Redactor
 
 if TYPE_CHECKING:
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EXIT_WITHIN = 9
+_MOST_REFUSALS = 3
+"""By a server that is up. A single one may have come while it was still starting."""
 
 
 class LogFormat(StrEnum):
@@ -43,14 +47,16 @@ def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None
 
 def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Start the gateway."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # until there is something to wind down
+    _exit_on_sigterm()
     from gateway import locks
 
     config = config_of(ctx, config_path)
     redact = Redactor(config.secrets)
     bots = [name for name, channel in config.channels.items() if channel.enabled]
     in_terminal = not bots and sys.stdin.isatty() and sys.stdout.isatty()
-    with closing(open_store(config)) as store:
+    start_logging(logging.StreamHandler(), redact, log_format is LogFormat.json)
+
+    def serve(store: "Store") -> None:
         # A chat looks at the first lock for an instant now and then, and gives up the second when it finds it taken.
         held = [] if config.database else [locks.take_gateway_lock(config.state_dir, wait=1)]
         held += [each and locks.take_worker_lock(config.state_dir, wait=15) for each in held]
@@ -60,25 +66,53 @@ def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOpt
             log_to_file(config, redact, log_format is LogFormat.json)
             typer.echo(f"No bot token is set in {config.env_path}, so this is the terminal chat.")
         else:
-            start_logging(logging.StreamHandler(), redact, log_format is LogFormat.json)
             log.info("Starting with agents %s and bots %s", ", ".join(config.agent_by_id), ", ".join(bots) or "(none)")
             if not bots:
                 log.warning("No bot token is set. Add one to %s, or use `baton chat`.", config.env_path)
         asyncio.run(_serve(config, store, redact, in_terminal))
-        log.info("Stopped")
+
+    _with_store(config, redact, serve)
 
 
 def worker(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Run sessions for the gateways on a PostgreSQL store. It connects no bot."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _exit_on_sigterm()
     config = config_of(ctx, config_path)
     if not config.database:
         fail("A worker needs PostgreSQL. Set `database`, and move your data there with `baton db copy`.")
     start_logging(logging.StreamHandler(), redact := Redactor(config.secrets), log_format is LogFormat.json)
-    with closing(open_store(config)) as store:
-        log.info("Starting as a worker with agents %s", ", ".join(config.agent_by_id))
-        asyncio.run(_serve(config, store, redact, worker_only=True))
-        log.info("Stopped")
+    log.info("Starting as a worker with agents %s", ", ".join(config.agent_by_id))
+    _with_store(config, redact, lambda store: asyncio.run(_serve(config, store, redact, worker_only=True)))
+
+
+def _exit_on_sigterm() -> None:
+    """For while there is nothing to wind down."""
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+
+
+def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], None]) -> None:
+    """A server that is away is waited for: after a power cut, it starts at the same time as Baton."""
+    from gateway.store import postgres
+    from gateway.store.database import Store
+    from gateway.store.schema import StoreError
+
+    refusals, told = 0, ""
+    while True:
+        try:
+            with closing(Store(config.state_dir, config.database)) as store:
+                serve(store)
+            return log.info("Stopped")
+        except Exception as error:
+            cause = outage_in(error) if config.database else None
+            refusals = refusals + 1 if cause and postgres.is_up(config.database or "") else 0
+            if cause is None or refusals == _MOST_REFUSALS:
+                if isinstance(error, StoreError):
+                    fail(redact(str(error)))
+                raise
+            if not refusals and told != (told := str(cause).partition("\n")[0]):
+                log.warning("Waiting for PostgreSQL. If this lasts, check the server and `database`: %s", told)
+        _exit_on_sigterm()
+        time.sleep(1)
 
 
 async def _serve(
@@ -87,18 +121,26 @@ async def _serve(
     from gateway.app import Gateway
 
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    async with Gateway(config, store, redact, worker_only=worker_only).running():
-        if in_terminal:
-            from gateway.cli.chat_screen import converse
 
-            talk = asyncio.create_task(converse(config, store))
-            talk.add_done_callback(lambda _: stop.set())
-        await stop.wait()
+    def begin_to_stop(*_: object) -> None:
+        stop.set()
         _exit_anyway_soon()
-        if in_terminal and not talk.cancel():
-            talk.result()
+
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, begin_to_stop)
+    try:
+        async with Gateway(config, store, redact, worker_only=worker_only).running():
+            if in_terminal:
+                from gateway.cli.chat_screen import converse
+
+                talk = asyncio.create_task(converse(config, store))
+                talk.add_done_callback(begin_to_stop)
+            await stop.wait()
+            if in_terminal and not talk.cancel():
+                talk.result()
+    except Exception as error:
+        if not (stop.is_set() and outage_in(error)):  # or it would be started again
+            raise
 
 
 def _exit_anyway_soon() -> None:

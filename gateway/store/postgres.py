@@ -43,6 +43,14 @@ def engine_for(url: str) -> Engine:
     return engine
 
 
+def is_up(url: str) -> bool:
+    """Whether it takes connections, though perhaps not ours. An address that can't be tried at all counts too."""
+    from psycopg import conninfo, pq
+
+    status = pq.PGconn.ping(conninfo.make_conninfo(url, **CONNECTION).encode())
+    return status not in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE)
+
+
 def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:
     """Its text can't hold one. Messages are stored as JSON, which spells it out, so they lose nothing."""
 

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager
 from pathlib import Path
 
 from tests.loopback.process import free_port
@@ -36,6 +37,14 @@ class Postgres:
 
     def restart(self):
         self._control("restart", "--mode=immediate")
+
+    @contextmanager
+    def away(self):
+        self._control("stop", "--mode=immediate")
+        try:
+            yield
+        finally:
+            self._control("start")
 
     def _control(self, *arguments):
         self._run("pg_ctl", *arguments, f"--log={self._folder}/log", f"--options={self._options}")

@@ -8,7 +8,8 @@ import pytest
 from channels.types import REPEAT_MARK
 from tests.loopback.model import Say
 from tests.loopback.platform import eventually
-from tests.process.scripts import OPEN, by_words, call, echo, hold_until, never, next_reply, said, steps
+from tests.loopback.postgres import Postgres
+from tests.process.scripts import OPEN, by_words, call, echo, hold_until, last_result, never, next_reply, said, steps
 
 pytestmark = pytest.mark.long
 
@@ -101,3 +102,61 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
     worker.send_signal(signal.SIGCONT)
     await eventually(lambda: "was taken over" in baton.log, what=lambda: baton.log)
     assert baton.query("select id from entry where entry like '%stale%'") == [] and "stale" not in str(telegram.texts())
+
+
+async def test_a_wait_and_a_budget_span_processes(baton, model, telegram, owner, start):
+    # Each process has one slot, so the two children can only be at work together in different ones.
+    baton.configure(telegram, owner=owner, channel=OPEN, maxConcurrentRuns=1)
+    both = asyncio.Event()
+    model.script = by_words(
+        {
+            "two scouts": steps(
+                call("agent_spawn", tasks=[{"task": "scout 1"}, {"task": "scout 2"}]),
+                lambda seen: call("session_manage", action="wait", ids=[last_result(seen)["batchId"]]),
+                lambda seen: " ".join(task["result"] for task in last_result(seen)["tasks"]),
+            ),
+            "scout": hold_until(both, lambda seen: f"found-{seen.last_user[-1]}"),
+            "block": never,
+        }
+    )
+    await start("run")
+    await eventually(lambda: telegram.connected, 60)
+    await start("worker")
+    await workers(baton, 2)
+    await telegram.say(dm := telegram.dm(owner), owner, "two scouts")
+    await eventually(lambda: model.open_requests == 2 and baton.query("select * from wait"), 60)
+    both.set()
+    await telegram.wait_for(dm, "found-1 found-2")
+    await baton.settled()
+
+    # There is room for one more call, and it is set aside by a run that keeps its process busy.
+    [(spent, prompt)] = baton.query("select sum(cost), max(cost) from model_call")
+    baton.settings["budget"] = {"usdPerDay": spent + prompt + 0.006}
+    baton.save()
+    await eventually(lambda: baton.log.count("Applied the new settings") == 2)
+    ada, bob = telegram.person("Ada"), telegram.person("Bob")
+    await telegram.say(telegram.dm(ada), ada, "block")
+    await eventually(lambda: model.open_requests == 1)
+    await telegram.say(telegram.dm(bob), bob, "block")
+    await telegram.wait_for(telegram.dm(bob), "budget for the gateway is used up")
+    assert model.open_requests == 1
+
+
+async def test_a_server_that_is_away_at_the_start_is_waited_for(baton, telegram, start):
+    with Postgres() as server:
+        baton.database = server.new_database()
+        baton.configure(telegram, channel=OPEN)
+        with server.away():
+            _, worker = await start("run"), await start("worker")
+            await eventually(lambda: baton.log.count("Waiting for PostgreSQL") == 2, 60, lambda: baton.log)
+            worker.terminate()
+            assert await asyncio.wait_for(worker.wait(), 10) == 0
+        await telegram.say(telegram.dm(ada := telegram.person("Ada")), ada, "hello")
+        await telegram.wait_for(telegram.dm(ada), "hello", timeout=60)
+    assert "Traceback" not in baton.log
+
+
+async def test_a_server_that_refuses_is_not_waited_for(baton, postgres):
+    baton.database = postgres.new_database() + "_misspelt"
+    baton.configure()
+    assert 'misspelt" does not exist' in await baton.cli("worker", status=1)
