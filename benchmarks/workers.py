@@ -1,13 +1,18 @@
-"""Turns a second on PostgreSQL with one and two workers, and the time of a takeover: python -m benchmarks.workers"""
+"""Turns a second on each store and with two workers, and the time of a takeover: python -m benchmarks.workers"""
 
 import argparse
 import asyncio
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, asynccontextmanager
+from statistics import mean
 
-from benchmarks.rig import PATIENCE, answer, rigged
+from benchmarks.processes import use_of
+from benchmarks.report import Table, positive
+from benchmarks.rig import PATIENCE, Rig, TimedTelegram, answer, rigged
 from tests.loopback.platform import eventually
 from tests.loopback.postgres import Postgres
+
+BOTS = 4
 
 
 async def another(rig, stack, command):
@@ -22,15 +27,39 @@ async def another(rig, stack, command):
     return process
 
 
-async def turns_a_second(rig, rounds):
-    async def chat(person, turns):
+async def with_more_bots(rig, stack):
+    """One bot may send 30 messages a second, which would be the limit that is measured."""
+    rigs, settings = [rig], rig.gateway.settings
+    for number in range(1, BOTS):
+        bot = await stack.enter_async_context(TimedTelegram())
+        rigs.append(more := Rig(rig.gateway, bot, rig.model, len(rig.people)))
+        settings["channels"][f"bot{number}"] = bot.settings()
+        settings["admins"] += [f"telegram:{person.id}" for person in more.people]
+    rig.gateway.save()
+    return rigs
+
+
+async def throughput(rigs, pids, rounds):
+    """Turns a second, and for each turn the processes' CPU and the time for which the write lock is held."""
+    chats, gateway, locked = [(rig, person) for rig in rigs for person in rig.people], rigs[0].gateway, []
+
+    async def chat(rig, person, turns):
         for _ in range(turns):
             await rig.turn(person)
 
-    await asyncio.gather(*(chat(person, 1) for person in rig.people))
-    started = time.monotonic()
-    await asyncio.gather(*(chat(person, rounds) for person in rig.people))
-    return len(rig.people) * rounds / (time.monotonic() - started)
+    def cpu_seconds():
+        return sum(use_of(pid).cpu_seconds for pid in pids)
+
+    await asyncio.gather(*(chat(*each, 1) for each in chats))
+    started, cpu, turns = time.monotonic(), cpu_seconds(), len(chats) * rounds
+    talk = asyncio.gather(*(chat(*each, rounds) for each in chats))
+    while not (await asyncio.wait([talk], timeout=0.05))[0]:
+        if gateway.database:
+            locked.append(bool(gateway.query("select 1 from pg_locks where locktype = 'advisory' and granted")))
+    await talk
+    seconds, cpu = time.monotonic() - started, cpu_seconds() - cpu
+    held = f"{1000 * seconds * mean(locked) / turns:.0f} ms" if locked else "–"
+    return f"{turns / seconds:.0f}", f"{1000 * cpu / turns:.0f} ms", held
 
 
 async def takeover(rig):
@@ -53,25 +82,38 @@ async def takeover(rig):
     return led, time.monotonic() - killed
 
 
+@asynccontextmanager
+async def running(chats, database=None):
+    async with rigged(chats) as rig, AsyncExitStack() as stack:
+        rig.gateway.database = database
+        rig.configure_baton()
+        rigs = await with_more_bots(rig, stack)
+        await rig.start()
+        yield rigs, stack, [rig.gateway.process.pid]
+
+
 async def main(chats, rounds):
+    table = Table("", "Turns a second", "Baton's CPU per turn", "Write lock held per turn")
+    async with running(chats) as (rigs, _, pids):
+        table.add("SQLite", *await throughput(rigs, pids, rounds))
     with Postgres(durable=True) as server:
-        async with rigged(chats) as rig, AsyncExitStack() as stack:
-            rig.gateway.database = server.new_database()
-            rig.configure_baton()
-            await rig.start()
-            print("| Measure | Result |\n|---|---|")
-            print(f"| One process | {await turns_a_second(rig, rounds):.1f} turns a second |")
-            await another(rig, stack, "run")
-            print(f"| Two processes | {await turns_a_second(rig, rounds):.1f} turns a second |")
-            led, resumed = await takeover(rig)
-            print(f"| The standby's first reply, after the leader is killed | {led:.1f} s |")
-            print(f"| The last reply of the runs that died with it | {resumed:.1f} s |")
-    return int(led > 15 or resumed > 20)
+        async with running(chats, server.new_database()) as (rigs, stack, pids):
+            table.add("PostgreSQL, one worker", *await throughput(rigs, pids, rounds))
+            pids.append((await another(rigs[0], stack, "run")).pid)
+            table.add("PostgreSQL, two workers", *await throughput(rigs, pids, rounds))
+            led, resumed = await takeover(rigs[0])
+    table.show(
+        f"{BOTS} Telegram bots with {chats} chats each, an instant model, and {rounds} turns in each chat.",
+        "The workers are `baton run` and a standby. The lock is sampled in pg_locks.",
+        f"From killing the leader to the standby's first reply: {led:.1f} s (at most 15: {table.verdict(led <= 15)}).",
+        f"To the last reply of the runs that died with it: {resumed:.1f} s (20: {table.verdict(resumed <= 20)}).",
+    )
+    return table.missed
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--chats", type=int, default=30)
-    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--chats", type=positive, default=30, help="for each bot")
+    parser.add_argument("--rounds", type=positive, default=8)
     options = parser.parse_args()
     raise SystemExit(asyncio.run(main(options.chats, options.rounds)))

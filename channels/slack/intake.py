@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -101,7 +101,7 @@ class Intake:
 
     async def _read_chat(self, chat: _Chat) -> None:
         messages, chat.floor = await self._history.top_level(chat.id, chat.floor, self._me.user)
-        active = self._in_turn(chat, (root["ts"] for root in messages if self._has_news(chat, root)))
+        active = self._in_turn(chat, self._threads_with_news(chat, messages))
         listed = {message["ts"] for message in messages}
         threads = active + self._in_turn(chat, (each for each in self._cursors.threads(chat.id) if each not in listed))
         read: dict[str | None, list[Json]] = {None: self._note_missed(chat, messages)}
@@ -116,10 +116,15 @@ class Intake:
     def _thread_floor(self, chat: _Chat, thread: str) -> Decimal:
         return max(chat.floor, self._cursors.read_up_to(chat.id, thread))
 
-    def _has_news(self, chat: _Chat, root: Json) -> bool:
-        """Most threads are a question and the bot's answer, and are not worth one of Slack's few reads."""
-        is_only_ours = root.get("reply_users") in ([self._me.user], [self._me.bot])
-        return not is_only_ours and Decimal(root.get("latest_reply", 0)) > self._thread_floor(chat, root["ts"])
+    def _threads_with_news(self, chat: _Chat, roots: list[Json]) -> Iterator[str]:
+        """Most threads are a question and the bot's answer. Those are tracked without one of Slack's few reads."""
+        for root in roots:
+            if Decimal(root.get("latest_reply", 0)) <= self._thread_floor(chat, root["ts"]):
+                continue
+            if root.get("reply_users") in ([self._me.user], [self._me.bot]):
+                self._cursors.track(chat.id, root["ts"], root["latest_reply"], ours=True)
+            else:
+                yield root["ts"]
 
     def _in_turn(self, chat: _Chat, threads: Iterable[str]) -> list[str]:
         """Those that have waited longest first, or with frequent restarts the last ones would never be reached."""

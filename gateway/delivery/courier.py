@@ -77,7 +77,7 @@ class Courier:
                     return
                 try:
                     await self._deliver(channel, row)
-                    if not has_more:  # whatever has come since has brought its own hint
+                    if not (has_more or self._chats.closing):  # until then, a new row's own hint brings it
                         return
                 except ChatMoved as moved:
                     await self.store.write(places.move_chat, row.channel, row.chat, moved.new_chat)

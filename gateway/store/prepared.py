@@ -82,6 +82,8 @@ def _attached(db: Session, mapper: Mapper[Any], cells: dict[str, Any]) -> Any:
         vars(row).update(cells)
         make_transient_to_detached(row)
         db.add(row)
+    elif inspect(row).expired:  # by an attempt that failed
+        db.refresh(row)
     return row
 
 

@@ -328,15 +328,17 @@ async def test_restarts_that_each_read_two_threads_reach_them_all(slack, host, a
     assert sorted(text for text in texts(host) if text != "root") == ["in the oldest", *["talk"] * 6]
 
 
-async def test_a_thread_in_which_only_the_bot_has_replied_is_not_read(slack, host, ada, started):
+async def test_a_thread_in_which_only_the_bot_has_replied_is_tracked_unread(slack, host, ada, started):
     group = slack.group()
-    answered, followed = [Place(group.chat, await slack.say(group, ada, "ask", mention=True)) for _ in range(2)]
+    answered, followed = [Place(group.chat, await slack.say(group, ada, "ask")) for _ in range(2)]
     for thread in (answered, followed):
         await slack.write(thread, slack.bot, text="answer")
     await slack.say(followed, ada, "and another thing")
     async with started():
         await host.wait_for("and another thing")
+        await eventually(lambda: f"chat:{group.chat}" in host.state)
     assert [arguments["ts"] for arguments in calls(slack, "conversations.replies")] == [followed.thread]
+    assert f"thread:{group.chat}:{answered.thread}" in host.state
 
 
 async def test_nothing_is_read_from_before_the_bot_joined(slack, host, ada, started):

@@ -100,3 +100,15 @@ async def test_retries_go_on_for_a_day(store, telegram):
 def test_backoff_stays_short_through_a_short_outage():
     assert [backoff(attempts, timedelta(minutes=9)) for attempts in range(6)] == [1, 2, 4, 8, 8, 8]
     assert backoff(5000, timedelta(hours=5)) == 60
+
+
+async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp_path, telegram):
+    with closing(Store(tmp_path)) as store:
+        courier, chat = Courier(store, {"telegram": telegram.adapter("telegram")}, str), new_chat(telegram)
+        await post(store, "a", chat, "first")
+        await eventually(lambda: row(store, "a").state == "sent")
+        await post(store, "b", chat, "second")
+        await asyncio.sleep(0.2)  # it has been read, and waits for the chat's next second
+        await post(store, "c", chat, "third")
+        await courier.close(20)
+    assert telegram.texts() == ["first", "second", "third"]

@@ -65,7 +65,8 @@ def test_a_failed_attempt_undoes_its_change_to_a_row_that_was_read_before(store)
             row.text = "after"
             outbox.by_delivery_id(db, "a")
             raise RuntimeError
-        assert outbox.by_delivery_id(db, "a").text == "before"
+        again = outbox.by_delivery_id(db, "a")
+    assert again.text == "before"
 
 
 def test_an_error_is_sqlalchemys_and_holds_no_value(store):

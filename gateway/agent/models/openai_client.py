@@ -68,6 +68,7 @@ class OpenAIClient(Client):
 
     async def _transcribe(self, recording: Recording, params: Json) -> object:
         headers, extra = self._headers(params), params.pop("extra_body", None) or {}
+        headers.pop("content-type", None)  # the form's own names its boundary
         fields = dict(_form_fields({**params, **extra, "model": self.endpoint.model}))
         files = {"file": (recording.name, recording.content, recording.media_type)}
         async with self._post("audio/transcriptions", headers, data=fields, files=files) as response:
@@ -76,10 +77,14 @@ class OpenAIClient(Client):
 
     def _headers(self, params: Json) -> dict[str, str]:
         variables = self.endpoint.variables
-        headers = {"Authorization": f"Bearer {self.endpoint.api_key}", "User-Agent": "Baton"}
+        headers = {
+            "Authorization": f"Bearer {self.endpoint.api_key}",
+            "Accept": "application/json",
+            "User-Agent": "Baton",
+        }
         headers |= {header: variables[name] for name, header in _ACCOUNT_HEADERS.items() if name in variables}
-        given = [*headers.items(), *(params.pop("extra_headers", None) or {}).items()]
-        return {name.lower(): str(value) for name, value in given}
+        given = {name.lower(): value for name, value in (headers | (params.pop("extra_headers", None) or {})).items()}
+        return {name: str(value) for name, value in given.items() if value is not None}
 
     @asynccontextmanager
     async def _post(self, path: str, headers: dict[str, str], **content: Any) -> AsyncIterator["Response"]:

@@ -72,11 +72,12 @@ async def test_a_call_cancelled_at_any_moment_leaves_no_connection(small):
 
 
 async def test_the_address_keeps_its_query_and_a_header_can_be_replaced(small):
-    params = {"extra_headers": {"AUTHORIZATION": "Token t", "X-Team": 7}}
+    params = {"extra_headers": {"AUTHORIZATION": "Token t", "X-Team": 7, "X-Gone": None}}
     await ask(small.catalog("/deploy/?api-version=1", params=params).get("main"))
     [request] = small.requests
     assert str(request.url) == "/deploy/chat/completions?api-version=1"
     assert (request.headers.getall("Authorization"), request.headers["X-Team"]) == (["Token t"], "7")
+    assert "X-Gone" not in request.headers
 
 
 async def test_the_organisation_and_project_come_from_dotenv(small, catalog_of):
@@ -97,6 +98,7 @@ async def test_a_refusal_of_any_shape_is_quoted(small, body, words):
 
 async def test_a_recordings_params_are_form_fields(small):
     params = {"timestamp_granularities": ["word", "segment"], "chunking_strategy": {"type": "auto"}, "stream": False}
+    params["extra_headers"] = {"Content-Type": "application/json"}
     await small.catalog(params=params).transcribe("main", Recording("a.ogg", b"sound", "audio/ogg", 1))
     assert small.forms == [
         [
