@@ -4,11 +4,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
-from gateway.secrets import Redactor
 from gateway.sessions.caller import Caller
-from gateway.sessions.resources import Resources
 from gateway.sessions.services import Services
 from gateway.skills import find, installed, invocation, prompt_section, suggest
 from gateway.skills.skill import BadSkill, read_skill
@@ -57,7 +54,7 @@ def add(put):
 @pytest.fixture
 def read(config):
     store = Store(config.state_dir)
-    services = Services(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
+    services = Services.of(config, store)
     session = SessionRow(key="main", agent_id="main", kind="dm", audience="owner")
     caller = Caller(services, session, RunRow(session_key="main", role="owner"))
     context = ToolContext(caller.folders)

@@ -59,7 +59,9 @@ def report(run, checks):
     for check, found in findings.items():
         for finding in found[:_EXAMPLES]:
             print(f"{check.__name__}: {finding}")
-    (run.folder / "posts.txt").write_text("".join(f"{post.at:.2f} {post}\n" for post in run.posts))
+    (run.folder / "posts.txt").write_text(
+        "".join(f"{post.at:.2f} {post.written_at:.2f} {post}\n" for post in run.posts)
+    )
     return {check for check, found in findings.items() if found}
 
 

@@ -12,6 +12,16 @@ MARK = "(possible repeat)"
 _FOLLOW_UPS = {"child": ("child", "result"), "job": ("job", "rang")}
 
 
+class Versions(list):
+    """Takes the place of a post's `versions`, to learn when it was last edited."""
+
+    edited_at = None
+
+    def append(self, text):
+        super().append(text)
+        self.edited_at = time.monotonic()
+
+
 @dataclass
 class Post:
     platform: str
@@ -21,6 +31,11 @@ class Post:
     @property
     def room(self):
         return self.platform, self.shown.chat, self.shown.thread
+
+    @property
+    def written_at(self):
+        """A preview can become the notice for messages that were sent after it first showed."""
+        return self.shown.versions.edited_at or self.at
 
     @property
     def is_marked(self):
@@ -42,6 +57,7 @@ class Watched(list):
 
     def append(self, shown):
         super().append(shown)
+        shown.versions = Versions(shown.versions)
         self._posts.append(Post(self._platform, shown, time.monotonic()))
         self._reached("before a receipt")
 
@@ -71,9 +87,9 @@ class Evidence:
             spare[notice.room].append(notice)
         for message in (message for message in reversed(self.messages) if message.number not in self.answer_to):
             run = self.script.run_of.get(message.number, message.number)
-            later = [notice for notice in spare[message.room] if notice.at > message.sent_at]
+            later = [notice for notice in spare[message.room] if notice.written_at > message.sent_at]
             if run not in of_run and later:
-                of_run[run] = max(later, key=lambda notice: (not notice.is_marked, notice.at))
+                of_run[run] = max(later, key=lambda notice: (not notice.is_marked, notice.written_at))
                 spare[message.room].remove(of_run[run])
             if run in of_run:
                 of_message[message.number] = of_run[run]

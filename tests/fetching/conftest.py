@@ -7,11 +7,8 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
-from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
-from gateway.secrets import Redactor
 from gateway.sessions.caller import Caller
-from gateway.sessions.resources import Resources
 from gateway.sessions.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -122,9 +119,9 @@ def new_agent(tmp_path, stack):
         config = load_config(tmp_path / "agents.yaml")
         store = Store(config.state_dir)
         stack.callback(store.close)
-        resources = Resources(config, store)
-        stack.push_async_callback(resources.close)
-        return Agent(Services(config, store, Catalog(config), Redactor(config.secrets), resources))
+        services = Services.of(config, store)
+        stack.push_async_callback(services.resources.close)
+        return Agent(services)
 
     return new_agent
 

@@ -7,12 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
 from gateway.sandbox.shells import Shells
-from gateway.secrets import Redactor
 from gateway.sessions.caller import Caller
-from gateway.sessions.resources import Resources
 from gateway.sessions.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -88,7 +85,7 @@ class Gateway:
         }
         config = load_config(self.put("agents.yaml", json.dumps(settings)))
         store = Store(config.state_dir)
-        self.services = Services(config, store, Catalog(config), Redactor(config.secrets), Resources(config, store))
+        self.services = Services.of(config, store)
         self.shells = self.services.resources.get(Shells)
         return self.session()
 

@@ -1,0 +1,22 @@
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from benchmarks.chaos import checks
+from benchmarks.chaos.traffic import Message, Speaker
+from tests.loopback.platform import Place, Shown
+
+
+@pytest.mark.parametrize(("replaced_later", "unanswered"), [(True, 0), (False, 1)])
+def test_a_notice_answers_only_what_was_sent_before_it_was_written(replaced_later, unanswered):
+    speaker = Speaker(SimpleNamespace(name="telegram"), Place("1", direct=True), None, "owner")
+    shown, posts = Shown("9", "1", None, "It failed." if not replaced_later else "answer0 so far…"), []
+    first = Message(0, speaker, "slow", time.monotonic())
+    checks.Watched("telegram", posts, lambda moment: None).append(shown)
+    second = Message(1, speaker, "doomed", time.monotonic())
+    if replaced_later:
+        shown.text = "It failed."
+        shown.versions.append(shown.text)
+    script = SimpleNamespace(run_of={0: 0, 1: 0}, started=set())
+    assert len(list(checks.answered(checks.Evidence([first, second], posts, script, None)))) == unanswered
