@@ -1,20 +1,19 @@
-"""Evidence recall@10 on LoCoMo (Maharana et al., 2024): python benchmarks/recall.py [FOLDER]"""
+"""Evidence recall@10 on LoCoMo (Maharana et al., 2024): python -m benchmarks.recall [FOLDER]"""
 
 import argparse
 import json
 import re
 from collections.abc import Iterator
-from contextlib import closing
 from datetime import UTC, datetime
 from itertools import count, takewhile
 from pathlib import Path
 from statistics import mean
-from tempfile import TemporaryDirectory
 from typing import Any
 
+from benchmarks.stores import add_store_option, opened
 from gateway.agent.entries import UserMessage
 from gateway.store import search
-from gateway.store.database import Db, Store
+from gateway.store.database import Db
 from gateway.store.tables import EntryRow
 
 DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "locomo"
@@ -71,12 +70,14 @@ def measure(db: Db, key: str, conversation: dict[str, Any], others: list[str]) -
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=DATA)
-    folder = parser.parse_args().folder
+    add_store_option(parser)
+    options = parser.parse_args()
+    folder = options.folder
     conversations = {path.stem: json.loads(path.read_text()) for path in sorted(folder.glob("*.json"))}
     if not conversations:
         parser.error(f"no conversations (*.json) in {folder}")
     results = {}
-    with TemporaryDirectory() as state, closing(Store(Path(state))) as store, store.transaction() as db:
+    with opened(options.store) as store, store.transaction() as db:
         for key, conversation in conversations.items():
             others = [text for name, other in conversations.items() if name != key for text, _ in questions(other)]
             results[key] = measure(db, key, conversation, others)

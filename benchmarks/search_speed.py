@@ -1,16 +1,15 @@
-"""Search times in one audience's generated history: python benchmarks/search_speed.py [--entries N] [--keep DIR]"""
+"""Search times in one audience's generated history: python -m benchmarks.search_speed"""
 
 import argparse
 import random
 from collections.abc import Callable, Iterable
-from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import accumulate, product
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from time import perf_counter
 
+from benchmarks.stores import add_store_option, opened
 from gateway.agent.entries import AssistantMessage, UserMessage
 from gateway.store import search
 from gateway.store.database import Db, Store
@@ -118,9 +117,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--entries", type=int, default=100_000)
     parser.add_argument("--keep", type=Path, help="keep the store in this folder, and reuse one that is there")
+    add_store_option(parser)
     options = parser.parse_args()
+    if options.keep and options.store != "sqlite":
+        parser.error("--keep is for SQLite only")
     print(f"{'milliseconds':<44}     p50     p95     max")
-    with TemporaryDirectory() as temporary, closing(Store(options.keep or Path(temporary))) as store:
+    with opened(options.store, options.keep) as store:
         with store.transaction(write=False) as db:
             empty = db.get(EntryRow, 1) is None
         if empty:

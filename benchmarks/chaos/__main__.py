@@ -6,13 +6,13 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
-from contextlib import nullcontext
 from pathlib import Path
 
 from benchmarks.chaos.checks import CHECKS, answered
 from benchmarks.chaos.guards import GUARDS, copy_source
 from benchmarks.chaos.run import Run
 from benchmarks.report import Table, positive, progress
+from benchmarks.stores import add_store_option, database_server
 
 _EXAMPLES = 10
 
@@ -22,21 +22,13 @@ def parse():
     parser.add_argument("--seed", type=int, default=1, help="fixes the traffic; the timing still varies")
     parser.add_argument("--messages", type=positive, default=60)
     parser.add_argument("--kills", type=int, default=3)
-    parser.add_argument("--store", choices=["sqlite", "postgres"], default="sqlite")
+    add_store_option(parser)
     parser.add_argument("--without", choices=GUARDS, help="take this guard out, and succeed only if its check fails")
     parser.add_argument("--patience", type=positive, default=150, help="seconds of silence before an answer is lost")
     options = parser.parse_args()
     if not 0 <= options.kills <= options.messages:
         parser.error("--kills must be from 0 to the number of --messages")
     return options
-
-
-def database_server(store):
-    if store == "sqlite":
-        return nullcontext()
-    from tests.loopback.postgres import Postgres
-
-    return Postgres()
 
 
 def report(run, checks):
