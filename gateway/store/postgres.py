@@ -39,6 +39,7 @@ def engine_for(url: str) -> Engine:
         raise StoreError(
             "PostgreSQL needs Baton's postgres extra: pip install '/path/to/the/clone[postgres]'"
         ) from None
+    event.listen(engine, "connect", _without_jit)
     event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
     return engine
 
@@ -49,6 +50,12 @@ def is_up(url: str) -> bool:
 
     status = pq.PGconn.ping(conninfo.make_conninfo(url, **CONNECTION).encode())
     return status not in (pq.Ping.REJECT, pq.Ping.NO_RESPONSE)
+
+
+def _without_jit(connection: Any, _record: Any) -> None:
+    """The planner overrates a search for many words, and would spend up to seconds on compiling it."""
+    connection.execute("SET jit = off")
+    connection.commit()
 
 
 def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:

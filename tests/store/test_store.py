@@ -85,3 +85,11 @@ def test_broken_unicode_does_not_make_a_message_unstorable(store):
     with store.transaction() as db:
         assert transcript.conversation(db, session_in(db))[0].content == "half ?, nul \x00, 汉字"
         assert outbox.by_delivery_id(db, "a").text == "half ?"
+
+
+def test_postgresql_compiles_no_query_even_after_a_rollback(tmp_path, shared_database):
+    with closing(Store(tmp_path, shared_database)) as store:
+        with pytest.raises(KeyError), store.transaction():
+            raise KeyError
+        with store.transaction(write=False) as db:
+            assert db.connection().exec_driver_sql("SHOW jit").scalar() == "off"
