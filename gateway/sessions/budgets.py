@@ -64,7 +64,7 @@ def reserve(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None
     """Store the call, or return why it must not be made."""
     refusal = _over_tokens(db, config, work, call) or _over_money(db, config, call)
     if refusal is None:
-        usage.add(db, call)
+        db.insert(call)
     return refusal
 
 

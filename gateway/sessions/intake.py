@@ -117,7 +117,7 @@ class Intake:
             fate, reason = "refused", admission.reason
             if message.kind == "direct" or message.mentions_bot or message.command:
                 log.info("%s: refused %s in chat %s: %s", address.channel, arrival.sender, address.chat, reason)
-        db.add(
+        db.insert(
             ArrivalRow(
                 source_id=source_id(message),
                 **places.columns(address),

@@ -3,20 +3,18 @@
 import asyncio
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from functools import cache
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, ClauseElement, Connection, Engine, Insert, Update, bindparam, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Engine, Update, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
-from sqlalchemy.orm import class_mapper
-from sqlmodel import Session, select
+from sqlmodel import Session, SQLModel
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
-from gateway.store import postgres
+from gateway.store import postgres, rows
 from gateway.store.prepared import Prepared, execute, prepared
 from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 
@@ -26,15 +24,8 @@ Ts = TypeVarTuple("Ts")
 Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "signs"]
 
 
-@cache
-def _by_primary_key(table: Any) -> SelectOfScalar[Any]:
-    return select(table).where(
-        *(column == bindparam(f"k{n}") for n, column in enumerate(class_mapper(table).primary_key))
-    )
-
-
 class Db(Session):
-    """`all`, `first`, `insert` and `run` take statements that are built once, with `bindparam`. Others use `exec`."""
+    """`all`, `first` and `run` take statements that are built once, with `bindparam`. Others use `exec`."""
 
     def get(self, entity: type[T], ident: Any, **options: Any) -> T | None:  # type: ignore[override]
         if options:
@@ -43,8 +34,8 @@ class Db(Session):
         known = self.identity_map.get((entity, key, None))
         if known is not None and known not in self.deleted:
             return known
-        query: SelectOfScalar[T] = _by_primary_key(cast(Hashable, entity))
-        return self.first(query, **{f"k{n}": part for n, part in enumerate(key)})
+        query: SelectOfScalar[T] = rows.by_key(cast(Hashable, entity))
+        return self.first(query, **rows.key_values(key))
 
     def get_one(self, entity: type[T], ident: Any) -> T:  # type: ignore[override]
         if (row := self.get(entity, ident)) is None:
@@ -82,14 +73,21 @@ class Db(Session):
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
         return next(iter(self.all(query, **values)), None)
 
-    def insert(self, statement: Insert, /, **values: Any) -> int:
-        """Takes every column but the id, which it returns."""
-        answer = self._ready(statement, values).run(self.connection(), values)
-        return answer.last_id or int(answer.rows[0][0])
+    def insert(self, row: SQLModel) -> None:
+        """Unlike `add`, it writes at once, and later changes to the object are not saved. It fills in a numbered id."""
+        if self.new or self.deleted or any(type(each) is type(row) for each in self.dirty):
+            self.flush()
+        rows.add(self.connection(), row)
 
     def run(self, statement: Update, /, **values: Any) -> None:
         """Rows that are loaded don't see its changes."""
         self._ready(statement, values).run(self.connection(), values)
+
+    def flush(self, objects: Sequence[Any] | None = None) -> None:
+        if not self.in_nested_transaction():  # the ORM must know which rows a failed `attempt` has changed
+            for row in self.dirty:
+                rows.save_changes(self, row)
+        super().flush(objects)
 
     def _ready(self, statement: ClauseElement, names: Iterable[str]) -> Prepared:
         """Changes to other tables wait, so that a row which changes several times is written once."""

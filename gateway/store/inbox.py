@@ -63,7 +63,8 @@ def descendants(db: Db, key: str) -> list[str]:
 
 
 def add(db: Db, row: InboxRow) -> None:
-    db.add(row)
+    """The row is written as it is now."""
+    db.insert(row)
     db.info.pop("open rows", None)
     hint(db, "session", row.session_key)
 

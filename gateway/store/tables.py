@@ -2,6 +2,7 @@
 
 import secrets
 from datetime import datetime
+from functools import cache
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
@@ -33,9 +34,25 @@ def json_field(shape: Any, **options: Any) -> Any:
     return Field(sa_type=Json(adapter), **options)
 
 
+@cache
+def _defaults(table: type[SQLModel]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The values that all rows share, and the factories of the others."""
+    optional = {name: field for name, field in table.model_fields.items() if not field.is_required()}
+    made = {name: field.default_factory for name, field in optional.items() if field.default_factory}
+    return {name: field.default for name, field in optional.items() if name not in made}, made
+
+
 class Row(SQLModel):
-    # SQLModel's own sets each value twice, once for pydantic, which tables don't use to validate.
+    """Tables don't use pydantic to validate, yet SQLModel sets each value twice, once for it. These set it once."""
+
     __setattr__ = object.__setattr__  # type: ignore[assignment]
+
+    def __init__(self, **values: Any) -> None:
+        if not hasattr(self, "__table__"):
+            super().__init__(**values)
+            return
+        shared, made = _defaults(type(self))
+        vars(self).update(shared | {name: make() for name, make in made.items() if name not in values} | values)
 
 
 class Addressed(Row):

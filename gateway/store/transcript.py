@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
-from sqlalchemy import Text, bindparam, insert, type_coerce
+from sqlalchemy import Text, bindparam, type_coerce
 from sqlmodel import col, func, select
 
 from gateway.agent.entries import ENTRY, AssistantMessage, Compaction, Entry, UserMessage
@@ -13,8 +13,6 @@ from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow, SessionRow
 
-_INSERT = insert(EntryRow)
-_COLUMNS = [name for name in EntryRow.model_fields if name != "id"]
 _HERE = EntryRow.session_id == bindparam("session_id")
 _LAST_COMPACTION = (
     select(func.max(EntryRow.id)).where(_HERE, EntryRow.kind == "compaction").correlate(None).scalar_subquery()
@@ -52,7 +50,7 @@ def new_row(session: SessionRow, run_id: str | None, entry: Entry) -> EntryRow:
 def append_rows(db: Db, session: SessionRow, rows: Sequence[EntryRow]) -> None:
     session.updated_at = now()
     for row in rows:
-        row.id = db.insert(_INSERT, **{name: getattr(row, name) for name in _COLUMNS})
+        db.insert(row)
         entry = row.entry
         if isinstance(entry, AssistantMessage):
             session.context_tokens = entry.usage.input_tokens + entry.usage.output_tokens

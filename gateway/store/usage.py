@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam, insert
+from sqlalchemy import bindparam
 from sqlmodel import col, func, select, update
 
 from gateway.store.database import Db
@@ -49,7 +49,6 @@ def spend(db: Db, *conditions: Any) -> Spend:
 _TOKENS = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
 _OF_TRIGGER = select(_TOKENS).where(CallRow.trigger_id == bindparam("trigger"))
 _OF_AGENT = _OF_TRIGGER.where(CallRow.agent_id == bindparam("agent"))
-_INSERT = insert(CallRow)
 _CHANGE = update(CallRow).where(col(CallRow.id) == bindparam("call_id"))
 
 
@@ -60,10 +59,6 @@ def tokens_committed(db: Db, trigger_id: str, agent_id: str | None = None) -> in
 
 def money_committed(db: Db, *conditions: Any) -> float:
     return db.exec(select(func.sum(func.coalesce(CallRow.cost, 0.0) + CallRow.held_cost)).where(*conditions)).one() or 0
-
-
-def add(db: Db, call: CallRow) -> None:
-    call.id = db.insert(_INSERT, **call.model_dump(exclude={"id"}))
 
 
 def settle(db: Db, /, call_id: int | None, **values: Any) -> None:

@@ -1,5 +1,6 @@
 import asyncio
 import threading
+from collections.abc import Hashable
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -7,12 +8,14 @@ import pytest
 from sqlalchemy import bindparam
 from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlmodel import col, select
+from sqlmodel.main import default_registry
 
+import gateway.app  # noqa: F401 - it imports every table
 from channels.types import Address, Button, File
 from gateway.store import outbox
-from gateway.store.database import Store, is_outage
+from gateway.store.database import Db, Store, is_outage
 from gateway.store.prepared import execute
-from gateway.store.tables import OutboxRow
+from gateway.store.tables import OutboxRow, Row
 
 HERE = Address("telegram", "1")
 AMONG = select(OutboxRow).where(col(OutboxRow.delivery_id).in_(bindparam("ids", expanding=True)))
@@ -102,3 +105,61 @@ async def test_a_write_whose_caller_is_cancelled_happens_and_is_hinted(store):
     await blocking
     assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
     assert hints == [("telegram", "1")]
+
+
+def test_a_change_writes_only_its_own_row_and_columns(store):
+    with store.transaction() as db:
+        for name in "ab":
+            outbox.post(db, name, HERE, name)
+    with store.transaction() as db:
+        row = outbox.by_delivery_id(db, "a")
+        outbox.change(db, row.id, attempts=3, error="unseen")
+        row.text, row.receipts, row.error = "first", ("7",), None  # the last is what it holds already
+        db.flush()
+        row.text = "second"
+        assert outbox.by_delivery_id(db, "a") is row
+        row.text = "a"
+    with store.transaction() as db:
+        assert [(row.text, row.receipts, row.attempts, row.error) for row in outbox.listing(db, ["pending"])] == [
+            ("a", ("7",), 3, "unseen"),
+            ("b", (), 0, None),
+        ]
+
+
+def test_a_failed_attempt_keeps_the_changes_before_and_after_it(store):
+    with store.transaction() as db:
+        outbox.post(db, "a", HERE, "hello")
+    with store.transaction() as db:
+        row = outbox.by_delivery_id(db, "a")
+        row.attempts = 1
+        with pytest.raises(RuntimeError), db.attempt():
+            row.text = "undone"
+            db.flush()
+            raise RuntimeError
+        row.error = "later"
+    with store.transaction() as db:
+        row = outbox.by_delivery_id(db, "a")
+        assert (row.attempts, row.text, row.error) == (1, "hello", "later")
+
+
+@pytest.mark.parametrize("write", [Db.add, Db.insert])
+def test_a_new_row_can_be_written_again_after_a_rollback(store, write):
+    row = OutboxRow(delivery_id="a", channel="telegram", chat="1")
+    with pytest.raises(RuntimeError), store.transaction() as db:
+        write(db, row)
+        db.flush()
+        row.text = "changed"
+        db.flush()
+        raise RuntimeError
+    with store.transaction() as db:
+        write(db, row)
+    with store.transaction() as db:
+        assert [each.model_dump() for each in outbox.listing(db, ["pending"])] == [row.model_dump()]
+
+
+def test_new_rows_share_no_default_that_could_change():
+    tables = [mapper.class_ for mapper in default_registry.mappers if issubclass(mapper.class_, Row)]
+    assert OutboxRow in tables
+    for table in tables:
+        assert all(isinstance(field.default, Hashable) for field in table.model_fields.values()), table
+    assert OutboxRow().key != OutboxRow().key and OutboxRow(key="given").key == "given"
