@@ -19,6 +19,7 @@ from tests.process.scripts import OPEN, ask, by_words, call, echo, is_child, nev
 
 
 async def test_a_backup_restored_elsewhere_answers_nothing_again(gateway, model, platforms, cli, tmp_path_factory):
+    gateway.database = None  # a server's store would not move with the folder
     telegram, *keeping_history = platforms
     for platform in platforms:
         platform.enforce_rates = False
@@ -89,6 +90,7 @@ async def test_a_backup_restored_elsewhere_answers_nothing_again(gateway, model,
 
 
 async def test_restoring_over_state_asks_and_keeps_what_was_there(gateway, model, telegram, owner, cli, as_running):
+    gateway.database = None  # it goes by SQLite's locks; test_postgres.py restores over a server's state
     telegram.enforce_rates = False
     gateway.configure(telegram, owner=owner, defaults={"workspace": "work"})
     work, state = gateway.folder / "work", gateway.folder / ".baton"

@@ -95,6 +95,7 @@ async def test_a_check_that_hangs_holds_up_no_other(gateway, model):
 
 
 async def test_the_store_is_examined(doctor, gateway):
+    gateway.database = None  # it damages SQLite's file
     gateway.configure(defaults=NO_SHELL)
     path = gateway.folder / ".baton" / "baton.db"
     with closing(Store(path.parent)) as store, store.transaction() as db:
