@@ -5,7 +5,7 @@ from gateway.config import Config
 from gateway.cron import destinations, firing
 from gateway.routing import Grants, Origin, admit, role_of, route
 from gateway.sessions import outcomes
-from gateway.store import access, approvals, inbox, jobs, tasks
+from gateway.store import access, approvals, inbox, jobs, removals, tasks
 from gateway.store.database import Db
 from gateway.store.jobs import JobRow
 from gateway.store.tables import Envelope, GrantRow
@@ -26,6 +26,8 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
     ]
     for row in revoked:
         db.delete(row)
+    if revoked:
+        removals.record(db, "unpair", scope, subject)
 
     def is_revoked(work: Envelope) -> bool:
         return any(_rests_on(work, grant, subject) for grant in revoked)

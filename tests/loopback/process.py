@@ -50,6 +50,13 @@ class Baton:
     def save(self):
         (self.folder / "agents.yaml").write_text(json.dumps(self.settings, indent=1))
 
+    def set_clock(self, seconds):
+        """Put the wall clock that far ahead, as a sleep or a correction does. First call it before `start`."""
+        file, site = self.folder / "clock-offset", Path(__file__).with_name("clock_site")
+        self.env |= {"PYTHONPATH": str(site), "CLOCK_OFFSET_FILE": str(file)}
+        file.with_suffix(".new").write_text(str(seconds))
+        file.with_suffix(".new").replace(file)
+
     async def start(self, *wait_for):
         self.disconnect()
         with open(self.folder / "baton.log", "ab") as log:

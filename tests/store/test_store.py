@@ -6,7 +6,8 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
-import gateway.app  # noqa: F401 - it imports every table
+import gateway.app
+import gateway.store.removals  # noqa: F401 - these import every table
 from channels.types import Address
 from gateway.agent.entries import UserMessage
 from gateway.store import inbox, outbox, search_index, transcript

@@ -1,0 +1,8 @@
+"""Tables and columns for delivery."""
+
+revision = "0008"
+down_revision = "0007"
+
+
+def upgrade() -> None:
+    pass
