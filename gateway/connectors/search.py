@@ -28,4 +28,4 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
 
     listing = ", ".join(f"{server} ({count})" for server, count in servers.items())
     tool_search.__doc__ = f"Load tools by keywords or by name, to call them next. Servers, with tool counts: {listing}."
-    return tool(group="mcp", repeatable=True)(tool_search)
+    return tool(group="mcp", repeatable=True, looks_up=True)(tool_search)

@@ -57,6 +57,7 @@ def as_tools(
             name=names[name],
             group="mcp",
             repeatable=bool(each.annotations and (each.annotations.read_only_hint or each.annotations.idempotent_hint)),
+            looks_up=bool(each.annotations and each.annotations.read_only_hint),
             function=partial(_forward, call, name),
             server=server,
             description=redact(each.description or each.title or name).strip()[:DESCRIPTION_CHARS],

@@ -20,7 +20,7 @@ def is_installed() -> bool:
     return find_spec("playwright") is not None
 
 
-@tool(group="web")
+@tool(group="web", looks_up=("open", "read", "screenshot"))
 async def browser(
     context: ToolContext,
     action: Literal["open", "read", "click", "type", "screenshot", "close"],

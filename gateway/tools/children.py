@@ -85,7 +85,7 @@ async def agent_spawn(
     return effect
 
 
-@tool(group="sessions", repeatable=True)
+@tool(group="sessions", repeatable=True, looks_up=("status", "collect"))
 async def session_manage(
     context: ToolContext,
     action: Literal["start", "status", "wait", "collect", "steer", "cancel"],
@@ -175,7 +175,7 @@ def _steer(db: Db, caller: Caller, unfinished: Sequence[TaskRow], text: str) -> 
             task.text += f"\n\n{text}"
 
 
-@tool(group="sessions", repeatable=True)
+@tool(group="sessions", repeatable=True, looks_up=True)
 async def agents_list(context: ToolContext) -> str:
     """The agents you may spawn, with their specialties and record."""
     caller = context.caller

@@ -11,7 +11,7 @@ from gateway.tools.tool import Output, ToolContext, ToolError, tool
 MAX_EDIT_BYTES = 10_000_000
 
 
-@tool(group="fs", repeatable=True)
+@tool(group="fs", repeatable=True, looks_up=True)
 async def read(context: ToolContext, path: str, offset: int = 1, limit: int | None = None) -> Output:
     """Read a text file: limit lines from line offset. Paths are relative to the workspace;
     memory/ is for lasting notes, scratch/ for this session."""

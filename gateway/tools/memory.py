@@ -27,7 +27,7 @@ async def memory_write(context: ToolContext, text: str) -> str:
     return f"Saved in memory/{name}."
 
 
-@tool(group="memory", repeatable=True)
+@tool(group="memory", repeatable=True, looks_up=True)
 async def memory_search(context: ToolContext, query: str) -> str:
     """Search memory and all earlier talk, by keywords."""
     caller = context.caller

@@ -22,7 +22,7 @@ _EXCERPT_CHARS = 300
 _NOT_SEARCHED = (".git", ".venv", "node_modules", "__pycache__")
 
 
-@tool(group="fs", repeatable=True, name="list")
+@tool(group="fs", repeatable=True, name="list", looks_up=True)
 async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> str:
     """List a folder, or with glob the matching files at any depth."""
 
@@ -37,7 +37,7 @@ async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> s
     return await on_disk(context, lambda disk: _collect(names(disk), MAX_ENTRIES)) or "No files."
 
 
-@tool(group="fs", repeatable=True)
+@tool(group="fs", repeatable=True, looks_up=True)
 async def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
     """Find the lines that match a regex, in a file or under a folder."""
 

@@ -118,7 +118,7 @@ def _described(db: Db, session: SessionRow) -> dict[str, Any]:
     }
 
 
-@tool(group="sessions", repeatable=True)
+@tool(group="sessions", repeatable=True, looks_up=True)
 async def sessions_list(
     context: ToolContext,
     kinds: Kinds = (),
@@ -144,7 +144,7 @@ async def sessions_list(
     return as_json(await context.caller.services.store.read(query))
 
 
-@tool(group="sessions", repeatable=True)
+@tool(group="sessions", repeatable=True, looks_up=True)
 async def sessions_history(context: ToolContext, session_key: str, limit: int = 20, include_tools: bool = False) -> str:
     """A session's last messages, or a world's snapshot and updates."""
 
@@ -160,7 +160,7 @@ async def sessions_history(context: ToolContext, session_key: str, limit: int = 
     return as_json(await context.caller.services.store.read(query))
 
 
-@tool(group="sessions", repeatable=True)
+@tool(group="sessions", repeatable=True, looks_up=True)
 async def session_status(context: ToolContext, session_key: str | None = None) -> str:
     """A session's model, tokens, cost and state. The default is this one."""
     caller = context.caller

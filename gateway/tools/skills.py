@@ -18,7 +18,7 @@ _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb")
 _UNLISTED = ("node_modules", "__pycache__")
 
 
-@tool(group="fs", repeatable=True)
+@tool(group="fs", repeatable=True, looks_up=True)
 async def skill(context: ToolContext, name: str, path: str | None = None) -> str:
     """Read a skill's instructions, or with path one of its files."""
     agent = context.caller.agent

@@ -113,6 +113,16 @@ class Tool:
     function: ToolFunction
     scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None
     """Looks at a call's parsed arguments once the policy has not denied it."""
+    looks_up: bool | tuple[str, ...] = False
+    """Whether it only looks something up, or the values of `action` with which it does."""
+
+    def only_looks_up(self, arguments: str) -> bool:
+        if isinstance(self.looks_up, bool):
+            return self.looks_up
+        try:
+            return self.decoded(arguments).get("action") in self.looks_up
+        except ToolError:
+            return True  # a malformed call does nothing
 
     @cached_property
     def schema(self) -> ToolSchema:
@@ -161,9 +171,10 @@ def tool(
     repeatable: bool = False,
     name: str | None = None,
     scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None,
+    looks_up: bool | tuple[str, ...] = False,
 ) -> Callable[[ToolFunction], Tool]:
     """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
-    return lambda function: Tool(name or function.__name__, group, repeatable, function, scrutinise)
+    return lambda function: Tool(name or function.__name__, group, repeatable, function, scrutinise, looks_up)
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:

@@ -31,6 +31,10 @@ class Toolbox:
         self._approvals = approvals
         self._approved: dict[str, bool] = {}
 
+    def only_looks_up(self, call: ToolCall) -> bool:
+        tool = self._offer.tools.get(call.name)
+        return tool is not None and tool.only_looks_up(call.arguments)
+
     async def may_run_again(self, call: ToolCall) -> bool:
         """For a call that was left without a result."""
         tool = self._offer.tools.get(call.name)

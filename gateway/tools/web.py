@@ -7,7 +7,7 @@ from gateway.agent.prompt import as_data
 from gateway.tools.tool import ToolContext, ToolError, tool
 
 
-@tool(group="web", repeatable=True)
+@tool(group="web", repeatable=True, looks_up=True)
 async def web_fetch(context: ToolContext, url: str) -> str:
     """Get a web page's main text as Markdown. Also reads PDF, JSON and plain text."""
     await asyncio.to_thread(import_module, "gateway.fetching.pages")
@@ -16,7 +16,7 @@ async def web_fetch(context: ToolContext, url: str) -> str:
     return as_data("web page", await context.caller.services.resources.get(Pages).read(url))
 
 
-@tool(group="web", repeatable=True)
+@tool(group="web", repeatable=True, looks_up=True)
 async def web_search(context: ToolContext, query: str) -> str:
     """Search the web. Gives titles, URLs and snippets."""
     settings = context.caller.config.tools.web_search
