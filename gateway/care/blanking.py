@@ -12,6 +12,7 @@ from gateway.agent.entries import Compaction, Entry, ToolResult, UserMessage
 from gateway.agent.prompt import plain_name
 from gateway.care.removal import Removal
 from gateway.store.database import Db
+from gateway.store.speakers import SpeakerRow
 from gateway.store.tables import ArrivalRow, ChatterRow, EntryRow, InboxRow, RunRow
 from gateway.store.tasks import BatchRow, TaskRow
 
@@ -63,6 +64,7 @@ def blank(removal: Removal, sender: str, own_audiences: list[str]) -> None:
     for audience in audiences.difference(own_audiences):
         others = _names(db, InboxRow.audience == audience, InboxRow.sender != sender)
         _blank_audience(removal, sender, audience, _only_theirs(names, others))
+    removal.delete("names", SpeakerRow, SpeakerRow.sender == sender)
     for table in (InboxRow, RunRow, TaskRow, BatchRow):
         for work in db.exec(select(table).where(table.sender == sender)).all():
             origin = work.origin and replace(work.origin, author=Author(ERASED, ERASED))

@@ -14,8 +14,9 @@ from gateway.config import Config
 from gateway.context import history, memory
 from gateway.context.sizes import measure
 from gateway.secrets import Redactor
+from gateway.sessions.services import Services
 from gateway.store import inbox, search, tasks, transcript
-from gateway.store.database import Db
+from gateway.store.database import Db, hint
 from gateway.store.pins import PinRow
 from gateway.store.tables import ChatterRow, Envelope, InboxRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
@@ -134,3 +135,14 @@ def everywhere(db: Db, config: Config, asker: Envelope, needle: str) -> None:
             )
         else:
             _from_idle(db, session, needle)
+
+
+async def finish(services: Services, row: InboxRow) -> None:
+    """Carry out an inbox row of the kind `forget`, and wake its session again."""
+
+    def close(db: Db) -> None:
+        db.get_one(InboxRow, row.id).state = "done"
+        from_view(db, db.get_one(SessionRow, row.session_key), row.message.content)
+        hint(db, "session", row.session_key)
+
+    await services.store.write(close)

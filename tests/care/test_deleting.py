@@ -21,8 +21,8 @@ from tests.process.scripts import OPEN, ask, by_kind, call, is_child, never, ste
 # What prune and erase do with each table. A new one needs its place in gateway/care/ and then here.
 PRUNED_AND_ERASED = """approval arrival audit batch chatter entry firing forget handoff inbox job model_call outbox run
     session task search_passage search_shelf search_text"""
-ONLY_ERASED = "access_grant pairing pin side search_file"
-WITHOUT_TEXT = "alembic_version channel_state chat_move lease wait"
+ONLY_ERASED = "access_grant pairing pin side search_file speaker"
+WITHOUT_TEXT = "alembic_version channel_state chat_move lease removal wait"
 
 
 def script(**more):
