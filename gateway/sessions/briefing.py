@@ -2,11 +2,14 @@
 
 import asyncio
 from collections.abc import Sequence
+from dataclasses import replace
 
+from channels.types import Author
 from gateway import skills
 from gateway.agent import tokens
 from gateway.agent.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
 from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
+from gateway.config import AgentSettings
 from gateway.connectors import MOST_OFFERED
 from gateway.context import forget, recall
 from gateway.context.keeper import live_tag
@@ -22,6 +25,7 @@ from gateway.tools.offer import Offer
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
 MEMORY_TOKENS = 2000
+_OLDER_LEFT_OUT = "[Older lines are left out; memory_search finds them.]\n"
 _RECALLED_FOR = 3
 """Of messages that come together, the last ones."""
 
@@ -96,14 +100,29 @@ class Briefing:
     def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
         caller, names = self._caller, {tool.name for tool in tools}
         parts = [(_CHILD if caller.session.kind == "subagent" else _CHAT).format(agent=caller.agent.id)]
-        others = [agent for agent in spawn.allowed_agents(caller) if agent.id != caller.agent.id]
-        if others and names & {"sessions_spawn", "agent_spawn"}:
+        if names & {"sessions_spawn", "agent_spawn"} and (others := self._other_agents()):
             parts.append("\n".join(["Agents you can spawn:", *(f"- {a.id} {a.description}".rstrip() for a in others)]))
         parts += [self._skills if "skill" in names else "", caller.agent.instructions]
         if self._memory and self._memory.strip():
-            text = tokens.clipped(caller.services.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
+            text = _newest(caller.services.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
             parts.append(as_data("memory/MEMORY.md", text))
         if rules := pins.in_force(db, caller.session, caller.run.chat_key):
             listed = (f"- {pin.text}" for pin in rules)
             parts.append("\n".join(["Standing rules that were pinned in this chat:", *listed]))
         return caller.services.redact("\n\n".join(filter(None, parts)))
+
+    def _other_agents(self) -> list[AgentSettings]:
+        caller, work = self._caller, self._caller.run
+        if work.in_group:  # its members share one prompt, so it lists what all of them can reach
+            anybody = work.origin and replace(work.origin, author=Author("", ""))
+            work = RunRow(**work.envelope(role="guest", origin=anybody), session_id="")
+        allowed = spawn.allowed_agents(caller.config, caller.agent, caller.session, work)
+        return [agent for agent in allowed if agent.id != caller.agent.id]
+
+
+def _newest(memory: str, most_tokens: int) -> str:
+    """Notes are added at the end, so it is the start that is left out."""
+    if tokens.of_text(memory) <= most_tokens:
+        return memory
+    end = tokens.head(memory[::-1], most_tokens - tokens.of_text(_OLDER_LEFT_OUT))[::-1]
+    return _OLDER_LEFT_OUT + (end.partition("\n")[2] or end)

@@ -3,17 +3,26 @@ from functools import cached_property
 from typing import get_args
 
 from gateway.config import AgentSettings, Config, ToolSettings, WorkspaceAccess
+from gateway.context.memory import MAIN_FILE
+from gateway.sessions import guests
 from gateway.sessions.services import Services
 from gateway.sessions.spelling import spell
-from gateway.store.tables import RunRow, SessionRow
-from gateway.tools.folders import Folders, folders_for
+from gateway.store.tables import Envelope, RunRow, SessionRow
+from gateway.tools.folders import Folders, folders_for, private_workspace, workspace_host
 from gateway.tools.policy import decide
 from gateway.tools.tool import Tool, ToolContext
 
 
-def folders_of(config: Config, session: SessionRow) -> Folders:
+def folders_of(config: Config, session: SessionRow, work: Envelope | None = None) -> Folders:
+    """The session's folders, narrowed to what the sender of `work` may reach."""
     agent = config.agent_by_id[session.agent_id]
     folders = folders_for(config, agent, session.audience, session.key, session.workspace_of)
+    if work and work.role == "guest":
+        host = workspace_host(config, agent, session.workspace_of)
+        if host.workspace and (instead := guests.private_instead(config, work, host)):
+            folders = replace(folders, workspace=private_workspace(config, session.audience, instead))
+        if work.in_group:  # it goes into everybody's system prompt
+            folders = replace(folders, read_only=(*folders.read_only, folders.memory / MAIN_FILE))
     least = min(folders.workspace_access, session.workspace_access, key=get_args(WorkspaceAccess).index)
     return replace(folders, workspace_access=least)
 
@@ -68,7 +77,7 @@ class Caller:
 
     @cached_property
     def folders(self) -> Folders:
-        return folders_of(self._config_at_start, self.session)
+        return folders_of(self._config_at_start, self.session, self.run)
 
     @property
     def depth_limit(self) -> int:

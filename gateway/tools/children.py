@@ -186,7 +186,6 @@ async def agents_list(context: ToolContext) -> str:
             {"id": agent.id, "description": agent.description, "model": agent.model}
             | {"specializesIn": agent.specializes_in}
             | {"record": [row for row in record if row["agentId"] == agent.id and row["tasks"]]}
-            for agent in spawn.allowed_agents(caller)
-            if spawn.open_to_sender(caller, agent)
+            for agent in spawn.allowed_agents(caller.config, caller.agent, caller.session, caller.run)
         ]
     )

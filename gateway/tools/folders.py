@@ -23,15 +23,21 @@ class Folders:
     workspace_access: Literal["rw", "ro", "none"] = "rw"
 
 
+def workspace_host(config: Config, agent: AgentSettings, workspace_of: str | None) -> AgentSettings:
+    """The agent in whose workspace this one works. `workspace_of` is a child's parent."""
+    return agent if agent.workspace else config.agent_by_id.get(workspace_of or "", agent)
+
+
+def private_workspace(config: Config, audience: str, agent_id: str) -> Path:
+    return config.state_dir / AUDIENCES / folder_name(audience) / folder_name(agent_id) / "workspace"
+
+
 def folders_for(
     config: Config, agent: AgentSettings, audience: str, session_key: str, workspace_of: str | None = None
 ) -> Folders:
-    """`workspace_of` is the agent in whose workspace a child works."""
-    ours = config.state_dir / AUDIENCES / folder_name(audience)
-    private = ours / folder_name(agent.id)
-    host = agent if agent.workspace else config.agent_by_id.get(workspace_of or "", agent)
+    private, host = private_workspace(config, audience, agent.id).parent, workspace_host(config, agent, workspace_of)
     return Folders(
-        workspace=host.workspace or ours / folder_name(host.id) / "workspace",
+        workspace=host.workspace or private_workspace(config, audience, host.id),
         memory=private / "memory",
         scratch=private / "scratch" / folder_name(session_key),
         state_dir=config.state_dir,

@@ -25,14 +25,23 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
         return Verdict("deny", "it is in tools.deny")
     if not all(_covers(layer.allow, tool) for layer in layers):
         return Verdict("deny", "it is not in tools.allow")
-    if any(_covers(layer.owner_only, tool) for layer in layers):
+    if why := _why_owners(tool, layers):
         if role not in ("owner", "admin"):
-            return Verdict("deny", "it is in tools.ownerOnly, and a guest started this run")
+            return Verdict("deny", f"{why}, and a guest started this run")
         if in_group:
-            return Verdict("ask", "it is in tools.ownerOnly, and other people write in this chat")
+            return Verdict("ask", f"{why}, and other people write in this chat")
     if any(_covers(layer.ask, tool) for layer in layers):
         return Verdict("ask", "it is in tools.ask", may_be_waived=True)
     return Verdict("allow", "it is in tools.allow")
+
+
+def _why_owners(tool: Tool, layers: Sequence[ToolSettings]) -> str:
+    if any(_covers(layer.owner_only, tool) for layer in layers):
+        return "it is in tools.ownerOnly"
+    # A glob or a group may have been written before the plug-in was installed.
+    if tool.is_plugin and not any(tool.name in map(str.lower, (*layer.allow, *layer.ask)) for layer in layers):
+        return "it is a plug-in's that tools.allow does not name, so it counts as ownerOnly"
+    return ""
 
 
 def is_restricted(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> bool:

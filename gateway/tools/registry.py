@@ -35,7 +35,7 @@ def _from_plugins() -> Iterator[Tool]:
         try:
             if not isinstance(found := plugins.load(point), Tool):
                 raise plugins.BrokenPlugin(f"{point.value} is not a function under @tool")
-            found = replace(found, name=name)
+            found = replace(found, name=name, is_plugin=True)
             _ = found.schema  # a signature that has none would otherwise fail every run
         except Exception as error:
             log.error("The plug-in %s is skipped: %s", name, error)

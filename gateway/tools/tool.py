@@ -115,6 +115,7 @@ class Tool:
     """Looks at a call's parsed arguments once the policy has not denied it."""
     looks_up: bool | tuple[str, ...] = False
     """Whether it only looks something up, or the values of `action` with which it does."""
+    is_plugin: bool = False
 
     def only_looks_up(self, arguments: str) -> bool:
         if isinstance(self.looks_up, bool):

@@ -2,14 +2,17 @@
 
 import uuid
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
-from gateway.config import AgentSettings, ToolSettings
+from gateway.config import AgentSettings, Config, ToolSettings
+from gateway.sessions import guests
 from gateway.sessions.caller import Caller
 from gateway.sessions.delegation import choice
 from gateway.store.database import Db
-from gateway.store.tables import SessionRow, new_id
+from gateway.store.tables import Envelope, SessionRow, new_id
 from gateway.store.tasks import GENERAL, BatchRow, TaskRow
+from gateway.tools.folders import workspace_host
 from gateway.tools.policy import without_narrowing
 from gateway.tools.tool import Arguments, Texts, ToolError
 
@@ -26,17 +29,18 @@ class Order(Arguments):
     files: Texts = ()
 
 
-def allowed_agents(caller: Caller) -> list[AgentSettings]:
-    allowed = caller.agent.subagents.allow_agents
-    return [
-        a for a in caller.config.agents.list if "*" in allowed or a.id in allowed or (allowed and a is caller.agent)
-    ]
+def allowed_agents(config: Config, parent: AgentSettings, session: SessionRow, work: Envelope) -> list[AgentSettings]:
+    """Those that the sender may have spawned. For a guest, `*` leaves out other people's agents and workspaces."""
+    names = parent.subagents.allow_agents
+    allowed = [a for a in config.agents.list if "*" in names or a.id in names or (names and a.id == parent.id)]
+    if work.role != "guest":
+        return allowed
+    reserved, here = guests.reserved_for_others(config, work), (None, _named_workspace(config, parent, session))
+    return [a for a in allowed if a.id in (parent.id, *names) or (a.id not in reserved and a.workspace in here)]
 
 
-def open_to_sender(caller: Caller, agent: AgentSettings) -> bool:
-    """A named workspace is shared between audiences, so a guest enters another one only where that is spelled out."""
-    elsewhere = agent.workspace not in (None, caller.folders.workspace)
-    return not elsewhere or caller.run.role != "guest" or agent.id in caller.agent.subagents.allow_agents
+def _named_workspace(config: Config, agent: AgentSettings, session: SessionRow) -> Path | None:
+    return workspace_host(config, agent, session.workspace_of).workspace
 
 
 def ceiling_for(caller: Caller, agent_id: str) -> tuple[ToolSettings, ...]:
@@ -68,6 +72,8 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
     """Store the child and its task, for `settle` to start. Returns what the parent is told."""
     if not order.task.strip():
         raise ToolError("task is empty.")
+    if order.model and caller.run.role == "guest":
+        raise ToolError("Refused: a guest's request can't choose a model. Leave model out.")
     if order.model and order.model not in caller.config.named_models:
         raise ToolError(f"Unknown model {order.model!r}. agents.yaml names: {', '.join(caller.config.named_models)}.")
     if (order.run_timeout_seconds or 0) < 0:
@@ -88,7 +94,7 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
     )
     granted = agent.id in caller.agent.subagents.grant
     child.narrowed_by = parent.narrowed_by if granted else (*parent.narrowed_by, parent.agent_id)
-    if agent.workspace in (None, caller.folders.workspace):
+    if agent.workspace in (None, _named_workspace(caller.config, caller.agent, parent)):
         child.workspace_access = parent.workspace_access if granted else caller.folders.workspace_access
     task = new_task(
         caller,
@@ -108,16 +114,14 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
 
 
 def _agent_for(db: Db, caller: Caller, name: str | None, task_type: str) -> tuple[AgentSettings, str]:
-    allowed = {agent.id: agent for agent in allowed_agents(caller)}
+    allowed = {agent.id: agent for agent in allowed_agents(caller.config, caller.agent, caller.session, caller.run)}
     if name == "auto":
-        return choice.pick(db, caller, [a for a in allowed.values() if open_to_sender(caller, a)], task_type)
+        return choice.pick(db, caller, list(allowed.values()), task_type)
     name = name or caller.agent.id
     if name not in allowed:
         why = "is not in subagents.allowAgents" if name in caller.config.agent_by_id else "does not exist"
+        if caller.run.role == "guest":  # they are not to learn which agents there are
+            why = "does not exist, or for a guest subagents.allowAgents must name it"
         choices = ", ".join(get_close_matches(name, allowed, 1) or allowed) or "none"
-        raise ToolError(f"The agent {name!r} {why}. You may spawn: {choices}.")
-    if not open_to_sender(caller, allowed[name]):
-        raise ToolError(
-            f"Refused: {name} has a workspace of its own, so for a guest subagents.allowAgents must name it."
-        )
+        raise ToolError(f"Refused: the agent {name!r} {why}. You may spawn: {choices}.")
     return allowed[name], ""
