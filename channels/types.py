@@ -10,6 +10,9 @@ AttachmentKind = Literal["image", "audio", "video", "file", "other"]
 REPEAT_MARK = "(possible repeat) "
 """Put before a message whose earlier attempt may have arrived. Every part leaves room for it."""
 
+DIRECT_TOPIC = "direct-"
+"""Starts the id of a thread that holds one person's direct messages to a broadcast channel. It is always private."""
+
 
 @dataclass(frozen=True)
 class Address:

@@ -13,7 +13,7 @@ from gateway.web import auth
 def dashboard(
     ctx: typer.Context,
     url: Annotated[str | None, typer.Option(help="Where your browser reaches the gateway. Default: web.host.")] = None,
-    token: Annotated[bool, typer.Option("--token", help="Print the token instead, for the API and /metrics.")] = False,
+    token: Annotated[bool, typer.Option("--token", help="Print the owner's web token instead.")] = False,
     config_path: ConfigOption = None,
 ) -> None:
     """Print a link that signs in to the dashboard."""

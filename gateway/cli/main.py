@@ -16,6 +16,7 @@ COMMANDS = {
     "doctor": "doctor:doctor",
     "why": "why:why",
     "dashboard": "dashboard:dashboard",
+    "token": "token:app",
     "route": "route:route",
     "pair": "access:pair",
     "unpair": "access:unpair",

@@ -13,7 +13,7 @@ from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
 MOST_LISTED = 50
 
 
-@tool(group="automation", repeatable=True)
+@tool(group="automation", repeatable=True, looks_up=("list",))
 async def cron(
     context: ToolContext,
     action: Literal["add", "list", "update", "pause", "resume", "remove", "run"],

@@ -15,7 +15,9 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway.agent.entries import Usage
+from gateway.config import Config, Match
 from gateway.sessions.services import Services
+from gateway.store.tokens import TokenRow
 from gateway.web.api_exchange import Exchange
 from gateway.web.api_request import ApiError, ChatRequest, parse, worded
 from gateway.web.api_stream import Paragraphs, safe_start
@@ -43,7 +45,7 @@ def _refusal(error: ApiError) -> JSONResponse:
 class _Completion:
     def __init__(self, services: Services, request: Request, asked: ChatRequest) -> None:
         self._services, self._request, self._asked = services, request, asked
-        self._exchange = Exchange(asked.model, asked.user)
+        self._exchange = Exchange(asked.model, asked.user, request.state.token)
         self._head = {"id": f"chatcmpl-{self._exchange.id}", "created": int(time.time()), "model": asked.model}
         self._news = asyncio.Event()
         self._draft = ""
@@ -158,24 +160,39 @@ async def _body(request: Request) -> bytes:
     return bytes(body)
 
 
+def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
+    """The owner reaches every agent. A program reaches those named for it, or else those that no binding reserves."""
+    if token is None:
+        return list(config.agent_by_id)
+    if token.agents:
+        return [agent_id for agent_id in token.agents if agent_id in config.agent_by_id]
+    for_anybody = next((each.agent_id for each in config.bindings if each.match == Match()), config.default_agent.id)
+    reserved = {each.agent_id for each in config.bindings} - {for_anybody}
+    return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
+
+
 def router(parts: Parts) -> APIRouter:
     routes, services, started = APIRouter(prefix="/v1"), parts.services, int(time.time())
     waiting: dict[object, asyncio.Event] = {}
     services.store.listen("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
 
-    def described(agent_id: str) -> dict[str, Any]:
-        if agent_id not in (agents := services.config.agent_by_id):
+    def checked(request: Request, agent_id: str) -> str:
+        if agent_id not in (agents := _agents_for(services.config, request.state.token)):
             raise ApiError(404, "model_not_found", f"`model` must be an agent's id: {', '.join(agents)}.", "model")
+        return agent_id
+
+    def described(agent_id: str) -> dict[str, Any]:
         return {"id": agent_id, "object": "model", "created": started, "owned_by": "baton"}
 
     @routes.get("/models")
-    async def models() -> Response:
-        return JSONResponse({"object": "list", "data": list(map(described, services.config.agent_by_id))})
+    async def models(request: Request) -> Response:
+        agents = _agents_for(services.config, request.state.token)
+        return JSONResponse({"object": "list", "data": list(map(described, agents))})
 
     @routes.get("/models/{agent_id:path}")
-    async def model(agent_id: str) -> Response:
+    async def model(agent_id: str, request: Request) -> Response:
         try:
-            return JSONResponse(described(agent_id))
+            return JSONResponse(described(checked(request, agent_id)))
         except ApiError as error:
             return _refusal(error)
 
@@ -183,7 +200,7 @@ def router(parts: Parts) -> APIRouter:
     async def complete(request: Request) -> Response:
         try:
             asked = await asyncio.to_thread(parse, await _body(request))
-            described(asked.model)
+            checked(request, asked.model)
             completion = _Completion(services, request, asked)
             pieces = completion.pieces(waiting)
             if asked.stream:  # the status waits for the first text, so that an early failure gets its own

@@ -12,10 +12,11 @@ from gateway.clock import now
 from gateway.config import API, Config
 from gateway.routing.routes import escaped
 from gateway.sessions import outcomes, runs
-from gateway.store import inbox, outbox, places, tasks, transcript
+from gateway.store import inbox, outbox, places, tasks, tokens, transcript
 from gateway.store.database import Db
-from gateway.store.tables import CallRow, EntryRow, InboxRow, OutboxRow, RunRow, SessionRow, new_id
+from gateway.store.tables import CallRow, EntryRow, Envelope, InboxRow, OutboxRow, RunRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
+from gateway.store.tokens import TokenRow
 
 _NOBODY = f"{API}:%once"  # no user's name is escaped to this
 
@@ -33,12 +34,20 @@ class Progress:
 class Exchange:
     agent_id: str
     user: str | None
+    token: TokenRow | None
+    """None for the owner's web token."""
     id: str = field(default_factory=new_id)
     """Of the run and the trigger. It is also the chat, so that no other request joins the run or reads its reply."""
 
     @property
     def audience(self) -> str:
-        return f"{API}:{escaped(self.user)}" if self.user else f"{_NOBODY}-{self.id}"
+        return self.sender if self.user else f"{_NOBODY}-{self.id}"
+
+    @property
+    def sender(self) -> str:
+        """A token's requests without a user count as one guest, or each would have a guest's whole budget."""
+        name = f"{API}:{escaped(self.user)}" if self.user else _NOBODY
+        return name + (tokens.suffix(self.token.callers_of) if self.token else "")
 
     @property
     def key(self) -> str:
@@ -49,15 +58,17 @@ class Exchange:
         return Address(API, self.id)
 
     def take_in(self, db: Db, history: Sequence[UserMessage | AssistantMessage], message: UserMessage) -> None:
+        if self._is_revoked(db):  # while its body was arriving
+            return
         session = inbox.open_session(db, self.key, agent_id=self.agent_id, kind="api", audience=self.audience)
         if history:
             transcript.append_rows(db, session, [transcript.new_row(session, None, entry) for entry in history])
         row = InboxRow(
             **places.columns(self.address),
-            source_id=f"{API}:{self.id}",
+            source_id=f"{API}:{self.token.id}:{self.id}" if self.token else f"{API}:{self.id}",
             session_key=self.key,
             audience=self.audience,
-            sender=self.audience if self.user else _NOBODY,  # or each request would have a guest's whole budget
+            sender=self.sender,
             role="guest",
             trigger_id=self.id,
             trigger_agent=self.agent_id,
@@ -65,6 +76,9 @@ class Exchange:
             message=message,
         )
         inbox.add(db, row)
+
+    def _is_revoked(self, db: Db) -> bool:
+        return self.token is not None and not tokens.is_valid(db, self.token.id)
 
     def progress(self, db: Db) -> Progress:
         run, is_over = db.get(RunRow, self.id), not inbox.trigger_is_busy(db, self.id)
@@ -94,3 +108,18 @@ class Exchange:
         for row in inbox.in_state(db, self.key, "pending"):
             outcomes.drop(db, config, row)
         session.archive_at = now()
+
+
+def cancel_requests(db: Db, config: Config, token_id: str) -> None:
+    """Cancel what a token has asked for and is not done yet, children included."""
+
+    def is_its(work: Envelope) -> bool:
+        source = InboxRow.source_id == f"{API}:{token_id}:{work.trigger_id}"
+        return db.exec(select(InboxRow.id).where(source)).first() is not None
+
+    outcomes.cancel_tasks(db, config, filter(is_its, tasks.unfinished(db)))
+    for key in inbox.sessions_with_work(db):
+        for row in filter(is_its, inbox.in_state(db, key, "pending")):
+            outcomes.drop(db, config, row)
+        if (run := inbox.live_run(db, key)) and is_its(run):
+            outcomes.cancel_run(db, config, run)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 from urllib.parse import urlsplit
 
+from sqlalchemy.exc import SQLAlchemyError
 from starlette.datastructures import MutableHeaders
 from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
@@ -11,6 +12,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.config import Config
 from gateway.sessions.services import Services
+from gateway.store import tokens
 from gateway.web import auth
 
 log = logging.getLogger(__name__)
@@ -23,11 +25,16 @@ _HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-_SIGN_IN = "Run `baton dashboard` and open the link that it prints, or send the web token as a bearer."
+_SIGN_IN = "Run `baton dashboard` and open the link that it prints, or send a token as a bearer."
 
 
 def is_open(path: str) -> bool:
     return path == "/healthz" or path.startswith("/hooks/")
+
+
+def _scope_of(path: str) -> str | None:
+    """The scope of the tokens that open this path. None where only the owner may go."""
+    return "api" if path.startswith("/v1/") else "metrics" if path == "/metrics" else None
 
 
 def refusal(path: str, status: int, text: str) -> Response:
@@ -62,20 +69,42 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = None if is_open(scope["path"]) else _intercept(Request(scope), await self.token())
+        answer = None if is_open(scope["path"]) else await self._intercept(Request(scope))
         await (answer or self._app)(scope, receive, send_with_headers)
 
+    async def _intercept(self, request: Request) -> Response | None:
+        """None lets the request through, with `state.token` set to a program's token, or to None for the owner."""
+        path, token = request.scope["path"], await self.token()
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        request.state.token = None
+        if token is None:
+            return refusal(path, 503, "The web token can't be read or stored. The gateway's log says why.")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return refusal(path, 403, "A page from another origin may not call the gateway.")
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return _check_browser(request, token, host, origin)
+        # No browser adds a bearer by itself, so any Host will do.
+        return None if auth.is_same(bearer.strip(), token) else await self._check_program(request, bearer.strip())
 
-def _intercept(request: Request, token: str | None) -> Response | None:
-    """None lets the request through."""
-    path, host, origin = request.scope["path"], request.headers.get("host", "").lower(), request.headers.get("origin")
-    if token is None:
-        return refusal(path, 503, "The web token can't be read or stored. The gateway's log says why.")
-    if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
-        return refusal(path, 403, "A page from another origin may not call the gateway.")
-    scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":  # no browser adds it by itself, so any Host will do
-        return None if auth.is_same(bearer.strip(), token) else refusal(path, 401, "That is not the web token.")
+    async def _check_program(self, request: Request, bearer: str) -> Response | None:
+        """The store is asked each time, so that a new or revoked token counts at once."""
+        path = request.scope["path"]
+        try:
+            found = await self._services.store.read(tokens.find, bearer)
+        except SQLAlchemyError as error:
+            log.error("A token could not be checked: %s", getattr(error, "orig", error))
+            return refusal(path, 503, "The store failed; the gateway's log says why.")
+        if found is None:
+            return refusal(path, 401, "That token is wrong, or has been revoked.")
+        if found.scope != _scope_of(path):
+            return refusal(path, 403, f"That token has the scope {found.scope}, which does not open this path.")
+        request.state.token = found
+        return None
+
+
+def _check_browser(request: Request, token: str, host: str, origin: str | None) -> Response | None:
+    path = request.scope["path"]
     try:
         asked = urlsplit(f"//{host}")
         # Browsers share cookies between ports, and two gateways must not sign each other out.

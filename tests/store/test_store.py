@@ -7,7 +7,8 @@ from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
 import gateway.app
-import gateway.store.removals  # noqa: F401 - these import every table
+import gateway.store.removals
+import gateway.store.tokens  # noqa: F401 - these import every table
 from channels.types import Address
 from gateway.agent.entries import UserMessage
 from gateway.store import inbox, outbox, search_index, transcript

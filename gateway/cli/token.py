@@ -1,0 +1,102 @@
+"""baton token"""
+
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, to_json, transaction
+
+if TYPE_CHECKING:
+    from gateway.store.database import Db
+
+app = typer.Typer(help="Tokens for programs that use the API or /metrics.", no_args_is_help=True)
+_WEB_TOKEN = "web"
+
+
+class Scope(StrEnum):
+    api = "api"
+    metrics = "metrics"
+
+
+@app.command()
+def create(
+    ctx: typer.Context,
+    scope: Annotated[Scope, typer.Option(help="api opens /v1, and metrics opens /metrics.")],
+    name: Annotated[str, typer.Option(help="A label for the list.")] = "",
+    agent: Annotated[
+        list[str] | None, typer.Option(help="An agent to reach, once for each. Default: all that no binding reserves.")
+    ] = None,
+    callers_of: Annotated[
+        str | None, typer.Option(metavar="ID", help="Go on with the sessions of that token's users, or with `web`'s.")
+    ] = None,
+    config_path: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a token and print it. It can't be shown again."""
+    from gateway.store import tokens
+
+    config = config_of(ctx, config_path)
+    if scope != Scope.api and (agent or callers_of):
+        fail("--agent and --callers-of go only with --scope api.")
+    if unknown := [each for each in agent or () if each not in config.agent_by_id]:
+        fail(f"There is no agent {unknown[0]!r}. The agents are: {', '.join(config.agent_by_id)}.")
+    with transaction(config, write=True) as db:
+        row, secret = tokens.create(db, scope.value, name, agent or (), _first_of(db, callers_of))
+        made = {"id": row.id, "scope": row.scope, "token": secret}
+    typer.echo(to_json(made, indent=2) if as_json else secret)
+    if not as_json and typer.get_text_stream("stderr").isatty():
+        typer.echo(f"It is shown only this once. To end it, run `baton token revoke {made['id']}`.", err=True)
+
+
+def _first_of(db: "Db", token_id: str | None) -> str | None:
+    """The first of the tokens that share this one's callers."""
+    from gateway.store.tokens import TokenRow
+
+    if token_id is None:
+        return None
+    if token_id == _WEB_TOKEN:
+        return ""
+    row = db.get(TokenRow, token_id)
+    if row is None or row.scope != Scope.api:
+        fail(f"--callers-of takes an api token's id, which `baton token list` shows, or {_WEB_TOKEN}.")
+    return row.callers_of
+
+
+@app.command("list")
+def list_tokens(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List the valid tokens, without their secrets."""
+    from gateway.store import tokens
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        rows = [
+            {
+                "id": row.id,
+                "scope": row.scope,
+                "name": row.name or None,
+                "agents": (list(row.agents) if as_json else ", ".join(row.agents)) or None,
+                "callersOf": (row.callers_of or _WEB_TOKEN) if row.scope == Scope.api else None,
+                "createdAt": row.created_at,
+            }
+            for row in tokens.valid(db)
+        ]
+    print_rows(config, rows, ["id", "scope", "name", "agents", "createdAt"], as_json, "No tokens.")
+
+
+@app.command()
+def revoke(
+    ctx: typer.Context,
+    token_id: Annotated[str, typer.Argument(metavar="ID", help="As `baton token list` shows it.")],
+    config_path: ConfigOption = None,
+) -> None:
+    """End a token at once, and cancel the work that it asked for."""
+    from gateway.store import tokens
+    from gateway.web.api_exchange import cancel_requests
+
+    config = config_of(ctx, config_path)
+    with transaction(config, write=True) as db:
+        if not tokens.revoke(db, token_id):
+            fail("No valid token has that id. `baton token list` shows the ids.")
+        cancel_requests(db, config, token_id)
+    typer.echo(f"Revoked {token_id}.")

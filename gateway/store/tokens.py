@@ -1,0 +1,86 @@
+"""The tokens that programs use for the API and /metrics. Only a token's hash is stored."""
+
+import hashlib
+import secrets
+from collections.abc import Sequence
+from datetime import datetime
+
+from pydantic import TypeAdapter
+from sqlalchemy import Column
+from sqlmodel import Field, SQLModel, col, select
+
+from gateway.clock import now
+from gateway.config import API
+from gateway.routing.routes import escaped
+from gateway.store import removals
+from gateway.store.columns import Json
+from gateway.store.database import Db
+
+
+class TokenRow(SQLModel, table=True):
+    """A revoked token keeps its row, by which `erase` finds its callers."""
+
+    __tablename__ = "token"
+
+    id: str = Field(primary_key=True)
+    digest: str = Field(unique=True)
+    scope: str
+    name: str = ""
+    callers_of: str
+    """The token whose callers it serves: itself, one that it replaces, or empty for the web token."""
+    agents: tuple[str, ...] = Field(default=(), sa_column=Column(Json(TypeAdapter(tuple[str, ...])), nullable=False))
+    """Empty for all that no binding reserves."""
+    created_at: datetime = Field(default_factory=now)
+    revoked_at: datetime | None = None
+
+
+def _digest(secret: str) -> str:
+    """A fast hash is enough for 256 random bits."""
+    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+
+
+def create(db: Db, scope: str, name: str, agents: Sequence[str], callers_of: str | None) -> tuple[TokenRow, str]:
+    """Store a new token, and return it with its secret."""
+    token_id, secret = secrets.token_hex(6), f"baton_{secrets.token_urlsafe(32)}"
+    callers_of = token_id if callers_of is None else callers_of
+    db.add(
+        row := TokenRow(
+            id=token_id, digest=_digest(secret), scope=scope, name=name, agents=tuple(agents), callers_of=callers_of
+        )
+    )
+    return row, secret
+
+
+def valid(db: Db) -> Sequence[TokenRow]:
+    return db.exec(select(TokenRow).where(col(TokenRow.revoked_at).is_(None)).order_by(col(TokenRow.created_at))).all()
+
+
+def find(db: Db, secret: str) -> TokenRow | None:
+    query = select(TokenRow).where(TokenRow.digest == _digest(secret), col(TokenRow.revoked_at).is_(None))
+    return db.exec(query).first()
+
+
+def is_valid(db: Db, token_id: str) -> bool:
+    row = db.get(TokenRow, token_id)
+    return row is not None and row.revoked_at is None
+
+
+def revoke(db: Db, token_id: str, *, record: bool = True) -> bool:
+    """Whether there was such a valid token. A restore, which copies the record of removals, adds no new one."""
+    if not is_valid(db, token_id):
+        return False
+    db.get_one(TokenRow, token_id).revoked_at = now()
+    if record:
+        removals.record(db, "token", None, token_id)
+    return True
+
+
+def suffix(callers_of: str) -> str:
+    """What ends the names of a token's callers. A `user` can't imitate it, since its colons are escaped."""
+    return f":token:{callers_of}" if callers_of else ""
+
+
+def callers(db: Db, user: str) -> list[str]:
+    """The names that `user` has had with any token. Each is both a sender and an audience."""
+    owners = {"", *db.exec(select(TokenRow.callers_of).where(TokenRow.scope == "api"))}
+    return [f"{API}:{escaped(user)}{suffix(owner)}" for owner in sorted(owners)]
