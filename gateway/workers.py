@@ -49,26 +49,3 @@ class Workers(Generic[K]):
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-
-
-class Slots:
-    """A semaphore whose size can change. When it shrinks, those who hold a slot keep it until they are done."""
-
-    def __init__(self, size: int) -> None:
-        self._size = self._in_circulation = size
-        self._free = asyncio.Semaphore(size)
-
-    def resize(self, size: int) -> None:
-        self._size = size
-        while self._in_circulation < size:
-            self._in_circulation += 1
-            self._free.release()
-
-    async def __aenter__(self) -> None:
-        await self._free.acquire()
-        while self._in_circulation > self._size:
-            self._in_circulation -= 1
-            await self._free.acquire()
-
-    async def __aexit__(self, *_: object) -> None:
-        self._free.release()

@@ -92,6 +92,7 @@ class Run:
             owner=self.traffic.owner,
             channel={"dmPolicy": "open", "groupPolicy": "open"},
             defaults={"workspace": self.workspace.name, "tools": {"allow": TOOLS}},
+            bindings=[{"agentId": "main"}],  # so that the guests work in that workspace too
             compaction={"smartZoneTokens": _CONTEXT_TOKENS},
             **({"database": self.postgres.new_database()} if self.postgres else {}),
         )

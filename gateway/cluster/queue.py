@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
+from typing import Any
 
 import procrastinate
 from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
@@ -17,6 +18,7 @@ from procrastinate.schema import SchemaManager
 from psycopg import AsyncConnection
 from sqlalchemy.exc import DBAPIError
 
+from gateway.sessions.slots import urgent_sessions
 from gateway.store import postgres
 from gateway.store.database import Db, Store
 from gateway.tasks import Tasks
@@ -28,6 +30,10 @@ _HEARTBEAT_SECONDS = 2
 _DEAD_AFTER_SECONDS = 10
 # Finishing a job wakes nobody, so a session's next job waits for this.
 _POLL_SECONDS = 0.1
+_URGENT = "urgent"
+_MOVE_JOBS = """
+    UPDATE procrastinate_jobs SET queue_name = %(queue)s
+    WHERE status = 'todo' AND queue_name != %(queue)s AND lock = ANY(%(keys)s)"""
 
 
 async def _commit_at_once(connection: AsyncConnection) -> None:
@@ -95,7 +101,11 @@ class Queue:
         await self._store.write(_install)
         await self._app.open_async()
         self._is_open, self._grace = True, grace
-        await self._tasks.start("worker", self._serve())
+        await self._tasks.start("worker", self._serve(fetch_job_polling_interval=_POLL_SECONDS))
+        # The owner's messages get through also while others' runs fill the first worker.
+        await self._tasks.start(
+            "urgent", self._serve(queues=[_URGENT], listen_notify=False, fetch_job_polling_interval=1)
+        )
         await self._tasks.start("clearing", self._clear_finished())
 
     def wake(self, key: str) -> None:
@@ -111,6 +121,8 @@ class Queue:
             with suppress(ConnectorException):
                 await manager.finish_job(job, Status.FAILED, delete_job=True)
                 log.warning("%s: its worker is gone, so another takes over", job.lock)
+        if keys and (urgent := await self._store.read(urgent_sessions)):
+            await self._app.connector.execute_query_async(_MOVE_JOBS, queue=_URGENT, keys=urgent)
         for key in set(keys) - await self._store.read(_queued) if keys else ():
             self.wake(key)
 
@@ -136,7 +148,7 @@ class Queue:
                     await self._store.read(_delete, self._finished[:count])
                 del self._finished[:count]
 
-    async def _serve(self) -> None:
+    async def _serve(self, **options: Any) -> None:
         """A worker ends after an outage, and when it was taken for dead while it was paused."""
         while True:
             try:
@@ -144,10 +156,10 @@ class Queue:
                     concurrency=self._concurrency,
                     install_signal_handlers=False,
                     delete_jobs="always",
-                    fetch_job_polling_interval=_POLL_SECONDS,
                     update_heartbeat_interval=_HEARTBEAT_SECONDS,
                     stalled_worker_timeout=_DEAD_AFTER_SECONDS,
                     shutdown_graceful_timeout=self._grace,
+                    **options,
                 )
                 cause: object = "it has lost touch with the queue"
             except Exception as error:

@@ -13,10 +13,11 @@ from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
 from gateway.sessions.runner import carry_out
 from gateway.sessions.services import Services
+from gateway.sessions.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
 from gateway.store import inbox, outbox, transcript, usage
 from gateway.store.database import Db
-from gateway.store.tables import RunRow, SessionRow
-from gateway.workers import Slots, Workers
+from gateway.store.tables import InboxRow, RunRow, SessionRow
+from gateway.workers import Workers
 
 MAX_RESUMES = 5
 
@@ -48,6 +49,8 @@ class SessionManager:
             module = await asyncio.to_thread(import_module, "gateway.cluster.queue")
             self._sessions = queue = module.Queue(store, self._work, self._services.config.max_concurrent_runs)
             await queue.start(grace)
+        else:
+            await store.write(usage.release)  # no call is under way, so what a crash left set aside is free
         store.listen("session", self._sessions.wake)
         store.listen("interrupt", self._interrupt)
 
@@ -56,6 +59,8 @@ class SessionManager:
 
     async def sweep(self) -> None:
         self._slots.resize(self._services.config.max_concurrent_runs)
+        if self._slots.waiting:  # the owner may have written in a session that waits as a guest's
+            self._slots.hurry(await self._services.store.read(urgent_sessions))
         if self._running:
             for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
                 self._interrupt(run_id)
@@ -69,25 +74,41 @@ class SessionManager:
             task.cancel()
 
     async def _work(self, key: str) -> None:
-        async with self._slots:
-            if self._sessions.closing or not (claim := await self._services.store.write(self._claim, key)):
-                return
-            caller, journal = claim
-            self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
-            task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._signs, caller, journal))
-            try:
-                await task
-            except asyncio.CancelledError:
-                if (own := asyncio.current_task()) and own.cancelling():
-                    raise
-            finally:
-                if self._running.get(caller.run.id) is task:
-                    del self._running[caller.run.id]
-        # To the back of the queue for a slot, so that a busy chat can't keep one.
-        if not journal.left_session_idle:
-            self._sessions.wake(key)
+        if not (slot := await self._slot_for(key)):
+            return
+        try:
+            claim = None if self._sessions.closing else await self._services.store.write(self._claim, key)
+            if isinstance(claim, tuple):
+                self._slots.reassign(slot, Claimant.of(claim[0].run))
+                await self._run(*claim)
+        finally:
+            self._slots.release(slot)
+        if isinstance(claim, InboxRow):
+            await forget.finish(self._services, claim)
+        elif claim and not claim[1].left_session_idle:
+            self._sessions.wake(key)  # to the back of the queue for a slot, so that a busy chat can't keep one
 
-    def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | None:
+    async def _slot_for(self, key: str) -> Slot | None:
+        store = self._services.store
+        claimant = Claimant() if self._slots.is_roomy else await store.read(claimant_of, key)
+        if store.url:  # waiting would hold a place in the queue's worker; the sweep brings the session back
+            return self._slots.try_take(claimant)
+        return await self._slots.take(key, claimant)
+
+    async def _run(self, caller: Caller, journal: StoredJournal) -> None:
+        self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
+        task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._signs, caller, journal))
+        try:
+            await task
+        except asyncio.CancelledError:
+            if (own := asyncio.current_task()) and own.cancelling():
+                raise
+        finally:
+            if self._running.get(caller.run.id) is task:
+                del self._running[caller.run.id]
+
+    def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | InboxRow | None:
+        """A row is returned if it needs file work, which is done outside the transaction."""
         if not inbox.is_busy(db, key):
             return None
         session = db.get_one(SessionRow, key)
@@ -95,7 +116,9 @@ class SessionManager:
             self._resume(db, session, run)
         run_entries = transcript.of_run(db, run.id) if run and run.state == "running" else []
         if run is None or run.state == "ended":
-            run = self._start_next(db, session)
+            if isinstance(started := self._start_next(db, session), InboxRow):
+                return started
+            run = started
             if run and inbox.in_state(db, key, "taken"):
                 run_entries = transcript.of_run(db, run.id)
         if run is None or run.state == "parked":
@@ -121,17 +144,17 @@ class SessionManager:
             )
             outcomes.end(db, config, session, run, Ending("error", notice))
 
-    def _start_next(self, db: Db, session: SessionRow) -> RunRow | None:
+    def _start_next(self, db: Db, session: SessionRow) -> RunRow | InboxRow | None:
         for row in inbox.in_state(db, session.key, "pending"):
             if row.kind == "message":
                 # More replies could only queue. Meanwhile a flood's messages gather, to be answered in one run.
                 is_held = row.cause == "person" and outbox.is_backed_up(db, row.address)
                 return None if is_held else runs.start(db, session, row)
+            if row.kind == "forget":
+                return row
             row.state = "done"
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)
-            elif row.kind == "forget":
-                forget.from_view(db, session, row.message.content)
             else:
                 commands.answer(db, self._services, session, row)
         return None

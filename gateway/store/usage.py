@@ -7,7 +7,7 @@ from sqlalchemy import bindparam
 from sqlmodel import col, func, select, update
 
 from gateway.store.database import Db
-from gateway.store.tables import CallRow
+from gateway.store.tables import CallRow, RunRow
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,8 @@ def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
     db.run(_CHANGE, call_id=call_id, held_tokens=0, held_cost=0, **values)
 
 
-def release(db: Db, run_id: str) -> None:
-    """A call that was cut off still counts with its prompt, which the provider will have billed."""
-    cut_off = (col(CallRow.run_id) == run_id, col(CallRow.held_tokens) > 0)
+def release(db: Db, run_id: str | None = None) -> None:
+    """Free what a run, or every live one, has set aside. A call that was cut off still counts with its prompt."""
+    live = select(RunRow.id).where(RunRow.state == "running")
+    cut_off = (col(CallRow.run_id).in_([run_id] if run_id else live), col(CallRow.held_tokens) > 0)
     db.exec(update(CallRow).where(*cut_off).values(held_tokens=0, held_cost=0))

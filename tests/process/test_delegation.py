@@ -18,7 +18,8 @@ STATISTICS = re.compile(r"\d+ s · [\d,]+ tokens · \$0\.\d{4} · ")
 async def test_scout_plan_execute_lands_in_the_thread_once_across_a_kill(baton, model, slack):
     (baton.folder / "repo").mkdir()
     (baton.folder / "repo" / "app.py").write_text("def load(): ...\n")
-    baton.configure(slack, channel=OPEN, agents=[SHIPPED[0] | {"workspace": "repo"}, *SHIPPED[1:]])
+    agents = [SHIPPED[0] | {"workspace": "repo"}, *SHIPPED[1:]]
+    baton.configure(slack, channel=OPEN, agents=agents, bindings=[{"agentId": "main", "match": {"channel": "slack"}}])
     chain = [
         {"agentId": "scout", "label": "look", "task": "Find the slow part", "files": ["app.py"]},
         {"agentId": "planner", "label": "plan", "task": "Plan from: {previous}"},

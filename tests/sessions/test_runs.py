@@ -118,7 +118,9 @@ async def test_a_timeout_answers_three_open_calls_as_interrupted(gateway, model,
 
 async def test_stop_ends_a_long_tool_call_but_a_guest_stops_only_their_own(gateway, model, telegram, owner):
     plant_slow_search(gateway)
-    gateway.configure(telegram, owner=owner, channel=OPEN, defaults={"workspace": "work"})
+    gateway.configure(
+        telegram, owner=owner, channel=OPEN, defaults={"workspace": "work"}, bindings=[{"agentId": "main"}]
+    )
     model.script = lambda seen: Say(calls=[SLOW_SEARCH]) if said(seen) == "search" else echo(seen)
     await gateway.start(telegram)
     group, ada, bob = telegram.group(), telegram.person("Ada"), telegram.person("Bob")
