@@ -7,6 +7,7 @@ from sqlmodel import and_, col, func, or_, select
 
 from gateway.care.rewind import SET_ASIDE
 from gateway.clock import now
+from gateway.sessions import bot_loops
 from gateway.store import approvals, inbox, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
@@ -58,6 +59,18 @@ class Inquiry:
         return {"sentAt": arrival.sent_at, **where, "sender": arrival.sender, **finding._asdict(), **work}
 
     def _kept_out(self, arrival: ArrivalRow) -> Finding:
+        if arrival.reason.endswith("groupAllowFrom"):
+            status = "not addressed" if arrival.fate == "overheard" else "refused"
+            return Finding(status, arrival.reason, "To let them start runs there, add their id to that list.")
+        if arrival.reason.endswith(" is blocked"):
+            blocked = arrival.reason.removesuffix(" is blocked")
+            return Finding("refused", f"{arrival.reason} by /block", f"To lift it, send /unblock {blocked} to the bot.")
+        if arrival.reason == bot_loops.REASON:
+            advice = (
+                "This keeps two bots from answering each other for ever. Bots are answered again once a person has "
+                f"been, or {bot_loops.QUIET_MINUTES} minutes after the last of those answers."
+            )
+            return Finding("rate-limited", arrival.reason, advice)
         if arrival.fate == "overheard":
             advice = f"Mention the bot or reply to it, or set channels.{arrival.channel}.requireMention to false."
             return Finding("not addressed", "requireMention is on", advice)

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 
 from gateway.checkup.finding import Check, Finding
 from gateway.config import AgentSettings, Config, Match, Peer, ToolSettings
+from gateway.config.chats import EVERYBODY
 from gateway.routing import Grants
+from gateway.routing.bindings import names_place
 from gateway.tools.policy import decide, without_narrowing
 from gateway.tools.registry import TOOLS, permitted_names
 
@@ -41,10 +43,13 @@ def _doors(config: Config, grants: Grants) -> Iterator[_Door]:
         people = channel.allow_from or name in dict(grants.people)
         if channel.enabled and (channel.dm_policy == "open" or (people and channel.dm_policy != "disabled")):
             yield _Door(name, "direct", channel.dm_policy == "open")
-        bound = any(_fits(each.match, name, "group") and _names_place(each.match) for each in config.bindings)
+        rules = [each for each in config.bindings if _fits(each.match, name, "group")]
+        bound = any(names_place(each.match, channel.type) for each in rules)
+        lists = [channel.group_allow_from, *(each.group_allow_from or () for each in rules)]
+        is_for_all = any(senders is None or EVERYBODY in senders for senders in lists)
         groups = channel.groups or bound or name in dict(grants.groups)
         if channel.enabled and (channel.group_policy == "open" or (groups and channel.group_policy != "disabled")):
-            yield _Door(name, "group", channel.group_policy == "open")
+            yield _Door(name, "group", channel.group_policy == "open" and is_for_all)
 
 
 def _fits(match: Match, channel: str, kind: str) -> bool:
@@ -52,7 +57,7 @@ def _fits(match: Match, channel: str, kind: str) -> bool:
     return match.channel in (None, channel) and wanted in (None, kind)
 
 
-def _names_place(match: Match) -> bool:
+def _is_for_one_place(match: Match) -> bool:
     return bool((match.peer and match.peer.id) or match.thread or match.guild_id or match.team_id)
 
 
@@ -65,7 +70,7 @@ def _behind(config: Config, door: _Door) -> Iterator[tuple[AgentSettings, list[T
         if _fits(each.match, door.channel, door.kind)
         and not (each.match.peer and f"{platform}:{each.match.peer.id}" in trusted)
     ]
-    takes_all = any(not (_names_place(each.match) or each.match.roles) for each in bindings)
+    takes_all = any(not (_is_for_one_place(each.match) or each.match.roles) for each in bindings)
     first = [config.agent_by_id[each.agent_id] for each in bindings] + ([] if takes_all else [config.default_agent])
     reached = [(agent, [agent.tools]) for agent in first]
     for agent, layers in reached:  # It grows: a granted child keeps tools that its parent lacks.

@@ -10,7 +10,7 @@ from gateway.config import Config
 
 def pair(
     ctx: typer.Context,
-    code: Annotated[str | None, typer.Argument(help="Without one, list who is waiting and who is in.")] = None,
+    code: Annotated[str | None, typer.Argument(help="Without one, list who is waiting, in or blocked.")] = None,
     owner: Annotated[
         bool, typer.Option("--owner", help="The code is your own: link that account as the owner.")
     ] = False,
@@ -34,7 +34,7 @@ def pair(
 
 
 def _list(config: Config, as_json: bool) -> None:
-    from gateway.store import access
+    from gateway.store import access, blocks
 
     with transaction(config) as db:
         rows = [
@@ -45,7 +45,10 @@ def _list(config: Config, as_json: bool) -> None:
             {"state": row.kind, "id": f"{row.scope}:{row.subject}", "code": None, "name": row.name}
             for row in access.grant_rows(db)
         ]
-    print_rows(config, [*rows, *granted], ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired.")
+        blocked = [{"state": "blocked", "id": row.label, "code": None, "name": ""} for row in blocks.rows(db)]
+    print_rows(
+        config, [*rows, *granted, *blocked], ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired."
+    )
 
 
 def unpair(
@@ -62,7 +65,9 @@ def unpair(
         revoked = revoke(db, config, scope or None, subject)
     for row in revoked:
         typer.echo(f"Revoked the {row.kind} {row.scope}:{row.subject}.")
-    if settings := still_let_in_by(config, scope or None, subject):
-        fail(f"{config.path} lets {who} in through {', '.join(settings)}. Change that, or add the id to blockFrom.")
+    with transaction(config) as db:
+        settings = still_let_in_by(db, config, scope or None, subject, revoked)
+    if settings:
+        fail(f"{config.path} lets {who} in: {'; '.join(settings)}. Change that, or send /block {who} to the bot.")
     if not revoked:
         fail(f"{who} is not paired. `baton pair` lists who is.")

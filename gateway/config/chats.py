@@ -2,7 +2,7 @@
 
 from typing import Annotated, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
 from gateway.config.values import TERMINAL, Id, IdOrTeam, Platform, Section, Url, checked_platform, is_platform, one_of
 
@@ -15,6 +15,9 @@ PeerKind = Annotated[
     ),
 ]
 
+EVERYBODY = "*"
+GroupSenders = tuple[Annotated[IdOrTeam, WrapValidator(lambda id, check: id if id == EVERYBODY else check(id))], ...]
+
 TOKEN_FIELDS = {"telegram": ("token",), "slack": ("bot_token", "app_token"), "discord": ("token",)}
 
 
@@ -24,6 +27,10 @@ def token_fields(platform: str) -> tuple[str, ...]:
 
 
 class ChannelSettings(Section):
+    # Dropping an empty variable would let everybody in.
+    kept_when_empty = ("group_allow_from",)
+    never_blank = kept_when_empty
+
     type: Annotated[Platform | str, BeforeValidator(checked_platform)] = Field(
         description="The platform. Unset, the name."
     )
@@ -40,6 +47,9 @@ class ChannelSettings(Section):
         default="allowlist", description="Which groups the bot answers in."
     )
     groups: tuple[Id, ...] = Field(default=(), description="The chats, channels or guilds that get in.")
+    group_allow_from: GroupSenders | None = Field(
+        default=None, description="Who may start runs in its groups, beside the owner and admins. Unset, every member."
+    )
     require_mention: bool = Field(default=True, description="In groups, answer only when addressed.")
     follow_threads: bool = Field(default=True, description="A thread that it has spoken in needs no mention.")
     allow_bots: tuple[Id, ...] = Field(default=(), description="Bots whose messages start runs.")
@@ -76,6 +86,10 @@ class Match(Section):
     team_id: Id | None = Field(default=None, description="A Slack workspace's id.")
     roles: tuple[Id, ...] = Field(default=(), description="Discord role ids; the author needs one of them.")
 
+    @property
+    def peer_id(self) -> str | None:
+        return self.peer.id if self.peer else None
+
     @model_validator(mode="after")
     def _can_match(self) -> Self:
         peer = self.peer or Peer()
@@ -87,9 +101,15 @@ class Match(Section):
 
 
 class Binding(Section):
+    kept_when_empty = ("group_allow_from",)
+    never_blank = kept_when_empty
+
     agent_id: str = Field(description="The agent that answers.")
     match: Match = Field(default=Match(), description="Every field given must hold.")
     require_mention: bool | None = Field(default=None, description="Overrides the channel's.")
     follow_threads: bool | None = Field(default=None, description="Overrides the channel's.")
+    group_allow_from: GroupSenders | None = Field(
+        default=None, description="Overrides the channel's, in every group that this matches."
+    )
     allow_bots: tuple[Id, ...] | None = Field(default=None, description="Overrides the channel's.")
     streaming: bool | None = Field(default=None, description="Overrides the channel's.")

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from pydantic.alias_generators import to_camel
 
-from gateway.config.chats import token_fields
+from gateway.config.chats import ChannelSettings, Match, token_fields
+from gateway.config.openings import left_closed
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.shaping import Data
 from gateway.config.values import TERMINAL
@@ -39,7 +40,7 @@ def conflicts(data: Data) -> Findings:
 
 
 def doubts(data: Data) -> Findings:
-    """What does not stop the start."""
+    """What does not stop the start. The data is valid by now."""
     if data.get("hooks") and data.get("web", {}).get("enabled", "true").lower() not in _TRUE:
         yield ("web", "enabled"), "this is off, so the hooks are not served"
     for name, channel in data.get("channels", {}).items():
@@ -47,6 +48,8 @@ def doubts(data: Data) -> Findings:
         missing = [field for field in fields if not channel.get(field)]
         if 0 < len(missing) < len(fields):
             yield ("channels", name, missing[0]), "this is empty, so the channel is off; Slack needs both tokens"
+    channels = {name: ChannelSettings(**channel) for name, channel in data.get("channels", {}).items()}
+    yield from left_closed(channels, [Match(**binding.get("match", {})) for binding in data.get("bindings", ())])
 
 
 def agent_sections(data: Data) -> list[tuple[Key, Data]]:

@@ -3,16 +3,16 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from channels.types import Author
 from gateway.config import TERMINAL, WEB, ChannelSettings, Config
-from gateway.routing.bindings import names_group
+from gateway.config.chats import EVERYBODY
+from gateway.routing.bindings import group_senders, mismatch, names_place
 from gateway.routing.origin import Origin, Role, place_ids, platform_of
 from gateway.routing.routes import Route
 
 
 @dataclass(frozen=True)
 class Grants:
-    """What pairing and /allow have added to the file."""
+    """What pairing, /allow and /block have added to the file."""
 
     owners: frozenset[str] = frozenset()
     """Each is `<platform>:<user>`."""
@@ -20,6 +20,8 @@ class Grants:
     """Each is a channel's name and a user."""
     groups: frozenset[tuple[str, str]] = frozenset()
     """Each is a channel's name and a chat."""
+    blocked: frozenset[tuple[str, str]] = frozenset()
+    """Each is a channel's or a platform's name, and any id that `blockFrom` takes."""
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class Admission:
     group_not_listed: bool = False
     """Listing the group is all it would take to let this message in."""
     dms_are_off: bool = False
+    group_is_blocked: bool = False
+    """By /block, and the sender is not blocked too."""
+    sender_not_listed: bool = False
+    """The group is let in, but `groupAllowFrom` leaves the sender out."""
 
 
 def role_of(config: Config, grants: Grants, origin: Origin) -> Role:
@@ -51,18 +57,32 @@ def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Rou
     channel = config.channels.get(origin.channel)
     if channel is None:
         return Admission("refuse", f"{origin.channel} is not in channels")
-    for name in (*_names(origin.author), *place_ids(config, origin), origin.space):
+    for name in (*origin.sender_ids, *place_ids(config, origin), origin.space):
         if name in channel.block_from:
             return Admission("refuse", f"{name} is in blockFrom")
-    if origin.author.is_bot and set(route.allow_bots).isdisjoint(_names(origin.author)):
+    if block := stored_block(config, grants, origin, role):
+        only_the_group = origin.kind == "group" and block[1] not in origin.sender_ids
+        return Admission("refuse", f"{':'.join(block)} is blocked", group_is_blocked=only_the_group)
+    if origin.author.is_bot and set(route.allow_bots).isdisjoint(origin.sender_ids):
         return Admission("refuse", f"the bot {origin.author.id} is not in allowBots")
     if origin.kind == "direct":
         return _admit_person(channel, grants, origin, role)
-    return _admit_group(config, channel, grants, origin)
+    admission = _admit_group(config, channel, grants, origin)
+    if admission.verdict == "allow" and role == "guest" and (listed := group_senders(config, origin)):
+        setting, senders = listed
+        if {EVERYBODY, *origin.sender_ids}.isdisjoint(senders):
+            return Admission("refuse", f"{origin.author.id} is not in {setting}", sender_not_listed=True)
+    return admission
 
 
-def _names(author: Author) -> tuple[str, ...]:
-    return (author.id, *author.aliases, *([f"team:{author.team}"] if author.team else []))
+def stored_block(config: Config, grants: Grants, origin: Origin, role: Role) -> tuple[str, str] | None:
+    """The /block that shuts this message out. None holds against the owner, short of one on a whole group."""
+    if not grants.blocked:
+        return None
+    sender = () if role == "owner" else origin.sender_ids
+    place = () if role == "owner" and origin.kind == "direct" else (*place_ids(config, origin), origin.space or "")
+    scopes = (origin.channel, platform_of(config, origin.channel))
+    return next(((scope, id) for id in (*sender, *place) for scope in scopes if (scope, id) in grants.blocked), None)
 
 
 def _admit_person(channel: ChannelSettings, grants: Grants, origin: Origin, role: Role) -> Admission:
@@ -74,7 +94,7 @@ def _admit_person(channel: ChannelSettings, grants: Grants, origin: Origin, role
         return Admission("allow", "the sender is in allowBots")
     if channel.dm_policy == "open":
         return Admission("allow", "dmPolicy is open")
-    for name in _names(origin.author):
+    for name in origin.sender_ids:
         if name in channel.allow_from:
             return Admission("allow", f"{name} is in allowFrom")
     if (origin.channel, origin.author.id) in grants.people:
@@ -91,8 +111,10 @@ def _admit_group(config: Config, channel: ChannelSettings, grants: Grants, origi
         if name in channel.groups:
             return Admission("allow", f"{name} is in groups")
     for index, binding in enumerate(config.bindings):
-        if names_group(config, binding.match, origin):
-            return Admission("allow", f"bindings[{index}] names the group")
+        match = binding.match
+        if names_place(match, channel.type) and not mismatch(config, match, origin):
+            named = "thread" if match.thread else "sender's role" if match.roles else "group"
+            return Admission("allow", f"bindings[{index}] names the {named}")
     if any((origin.channel, chat) in grants.groups for chat in origin.chat_ids):
         return Admission("allow", "the group was opened with /allow")
     return Admission("refuse", f"groupPolicy is allowlist, and {origin.chat} is not in groups", group_not_listed=True)

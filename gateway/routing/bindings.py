@@ -94,12 +94,29 @@ def specificity(match: Match, origin: Origin) -> Specificity:
     return Specificity.CHANNEL if match.channel else Specificity.ANYTHING
 
 
-def names_group(config: Config, match: Match, origin: Origin) -> bool:
-    """A peer names its whole group. A guild, a team or a Discord thread counts only where the binding matches."""
-    if match.peer and match.peer.id:
-        return not mismatch(config, match.model_copy(update={"thread": None, "roles": ()}), origin)
-    names_thread = match.thread and platform_of(config, origin.channel) == "discord"
-    return bool(match.guild_id or match.team_id or names_thread) and not mismatch(config, match, origin)
+def names_place(match: Match, platform: str) -> bool:
+    """Whether a binding lets in the group messages that it matches.
+
+    Anybody can make a group with a topic 42, so a thread counts only where its id is unique: on Discord, or within a
+    named workspace. Roles count within a named server or chat.
+    """
+    names_thread = match.thread and (platform == "discord" or match.team_id)
+    return bool(match.peer_id or names_thread or (match.roles and match.guild_id))
+
+
+def group_senders(config: Config, origin: Origin) -> tuple[str, tuple[str, ...]] | None:
+    """The `groupAllowFrom` that holds here, after the name of its setting.
+
+    It is that of the most specific binding that has one, so a rule for one topic does not lift its group's list.
+    """
+    lists = [
+        (specificity(each.match, origin), f"bindings[{index}]", each.group_allow_from)
+        for index, each in enumerate(config.bindings)
+        if each.group_allow_from is not None and not mismatch(config, each.match, origin)
+    ]
+    own = (Specificity.ANYTHING, f"channels.{origin.channel}", config.channels[origin.channel].group_allow_from)
+    _, section, senders = max(lists, key=lambda each: each[0], default=own)
+    return None if senders is None else (f"{section}.groupAllowFrom", senders)
 
 
 def _peer_ids(config: Config, origin: Origin) -> tuple[str, ...]:

@@ -27,6 +27,12 @@ class Origin:
         """Oldest first."""
         return (*self.former_chats, self.chat)
 
+    @property
+    def sender_ids(self) -> tuple[str, ...]:
+        """The ids by which a list can name the author."""
+        author = self.author
+        return (author.id, *author.aliases, *([f"team:{author.team}"] if author.team else []))
+
 
 def platform_of(config: Config, channel: str) -> str:
     """A channel that the file does not list, such as the terminal, is a platform of its own."""

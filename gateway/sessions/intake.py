@@ -9,7 +9,7 @@ from channels.types import Address, Incoming, Quote
 from gateway import skills
 from gateway.agent.entries import UserMessage
 from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
-from gateway.sessions import commands, pairing
+from gateway.sessions import bot_loops, commands, pairing
 from gateway.sessions.services import Services
 from gateway.sessions.spelling import spell
 from gateway.sessions.wording import LONGEST_CHATTER, shortened, user_message
@@ -103,7 +103,7 @@ class Intake:
             private_thread=message.private_thread,
             former_chats=places.former_ids(db, address.channel, address.chat) if message.kind == "group" else (),
         )
-        grants = access.grants(db, [message.author.id, origin.chat, *origin.former_chats])
+        grants = access.grants_for(db, origin)
         role = role_of(config, grants, origin)
         arrival = _Arrival(
             message, origin, platform_of(config, origin.channel), role, route(config, origin, role), history
@@ -113,9 +113,12 @@ class Intake:
             fate, reason = self._let_in(db, arrival)
         elif admission.verdict == "pair":
             fate, reason = pairing.hold(db, config, message, arrival.platform, source_id(message)), admission.reason
+        elif admission.sender_not_listed and not (message.command or self._is_addressed(db, arrival)):
+            self._overhear(db, message)
+            fate, reason = "overheard", admission.reason
         else:
             fate, reason = "refused", admission.reason
-            if message.kind == "direct" or message.mentions_bot or message.command:
+            if message.kind == "direct" or message.mentions_bot or message.command or admission.sender_not_listed:
                 log.info("%s: refused %s in chat %s: %s", address.channel, arrival.sender, address.chat, reason)
         db.insert(
             ArrivalRow(
@@ -130,13 +133,15 @@ class Intake:
 
     @staticmethod
     def _is_let_in_anyway(arrival: _Arrival, admission: Admission) -> bool:
-        """The owner opens a group with /allow, and answers requests for approval even where DMs are off."""
+        """The owner opens a group with /allow or /unblock, and approves and blocks even where DMs are off."""
         command = arrival.message.command
         if arrival.role == "guest" or command is None:
             return False
         if admission.group_not_listed:
             return (command.name, command.arguments) == ("allow", "")
-        return admission.dms_are_off and command.name in ("approve", "deny")
+        if admission.group_is_blocked:
+            return command.name == "unblock"
+        return admission.dms_are_off and command.name in ("approve", "deny", "block", "unblock")
 
     def _let_in(self, db: Db, arrival: _Arrival) -> Verdict:
         message, agent = arrival.message, self._services.config.agent_by_id[arrival.route.agent_id]
@@ -145,11 +150,14 @@ class Intake:
         if message.kind == "direct" and (request := db.get(PairingRow, (message.address.channel, message.author.id))):
             self._release(db, request)  # so that what they wrote first is answered first
         if not self._is_addressed(db, arrival):
-            text = shortened(self._services.redact(message.text), LONGEST_CHATTER)
-            text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
-            if text:
-                places.overhear(db, message.address, Quote(message.author.name, text))
+            self._overhear(db, message)
             return "overheard", "requireMention"
+        if message.author.is_bot and bot_loops.has_had_enough(db, message):
+            # The chat is not told, because the bot would answer that too.
+            where = message.address
+            log.warning("%s: skipped %s in chat %s: %s", where.channel, arrival.sender, where.chat, bot_loops.REASON)
+            self._overhear(db, message)
+            return "limited", bot_loops.REASON
         if self._is_over_limit(db, arrival):
             return "limited", f"a guest may send {GUEST_MESSAGES_A_MINUTE} messages a minute"
         if arrival.command and message.command:
@@ -165,6 +173,12 @@ class Intake:
             outbox.post(db, f"reply:{source_id(message)}", message.address, f"I have no such command. Try {known}.")
             return "answered", "an unknown command"
         return self._request(db, arrival)
+
+    def _overhear(self, db: Db, message: Incoming) -> None:
+        text = shortened(self._services.redact(message.text), LONGEST_CHATTER)
+        text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
+        if text and message.kind == "group":
+            places.overhear(db, message.address, Quote(message.author.name, text))
 
     def _is_addressed(self, db: Db, arrival: _Arrival) -> bool:
         message, address = arrival.message, arrival.message.address
@@ -193,7 +207,7 @@ class Intake:
             < GUEST_MESSAGES_A_MINUTE
         ):
             return False
-        if not access.arrivals_in_minute(db, arrival.sender, message.sent_at, ["limited"]):
+        if not (message.author.is_bot or access.arrivals_in_minute(db, arrival.sender, message.sent_at, ["limited"])):
             notice = (
                 f"That is more than {GUEST_MESSAGES_A_MINUTE} messages in a minute, so I am skipping the rest. "
                 "Wait a minute, then send them again."

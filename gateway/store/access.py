@@ -8,7 +8,8 @@ from sqlalchemy import bindparam
 from sqlmodel import col, delete, or_, select
 
 from gateway.clock import now
-from gateway.routing import Grants
+from gateway.routing import Grants, Origin
+from gateway.store import blocks
 from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, ChatMoveRow, Fate, GrantRow, PairingRow
 
@@ -34,7 +35,13 @@ def grants(db: Db, subjects: Collection[str] | None = None) -> Grants:
         owners=frozenset(f"{row.scope}:{row.subject}" for row in rows if row.kind == "owner"),
         people=frozenset((row.scope, row.subject) for row in rows if row.kind == "person"),
         groups=frozenset((row.scope, row.subject) for row in rows if row.kind == "group"),
+        blocked=frozenset((row.scope, row.subject) for row in blocks.rows(db, subjects)),
     )
+
+
+def grants_for(db: Db, origin: Origin) -> Grants:
+    """All that is stored about one message's sender and place."""
+    return grants(db, {*origin.sender_ids, *origin.chat_ids, *filter(None, (origin.thread, origin.space))})
 
 
 def owners(db: Db) -> list[str]:

@@ -106,10 +106,14 @@ def test_a_telegram_topics_number_is_not_a_chat_id(configured):
         ({"peer": {"kind": "direct", "id": 10}}, "refuse"),
         ({"guildId": 30, "roles": [49]}, "refuse"),
         ({"thread": 21}, "refuse"),
-        ({"guildId": 30}, "allow"),
+        ({"guildId": 30}, "refuse"),
         ({"guildId": 30, "roles": [40]}, "allow"),
         ({"thread": 20}, "allow"),
-        ({"peer": {"id": 10}, "thread": 21}, "allow"),
+        ({"peer": {"id": 10}, "thread": 21}, "refuse"),
+        ({"peer": {"id": 10}, "roles": [49]}, "refuse"),
+        ({"peer": {"id": 10}, "thread": 20}, "allow"),
+        ({"peer": {"id": 10}, "roles": [40]}, "allow"),
+        ({"peer": {"id": 20}}, "allow"),
     ],
 )
 def test_which_bindings_open_a_group(configured, match, expected):

@@ -4,7 +4,7 @@ import logging
 
 from channels.commands import parse_command
 from channels.types import MenuItem
-from gateway.sessions.commands import approve, context, control, cron, handoff, report, work
+from gateway.sessions.commands import approve, block, context, control, cron, handoff, report, work
 from gateway.sessions.commands.command import Answer, Asked, ChatCommand
 from gateway.sessions.commands.control import chosen_model
 from gateway.sessions.services import Services
@@ -55,6 +55,8 @@ _LISTED = (
     ChatCommand("tools", "List the agent's tools", report.tools),
     ChatCommand("model", "Show or change this chat's model", control.model, "[NAME]", who="owner", queued=True),
     ChatCommand("allow", "Let in a person by pairing code, or this group", control.allow, "[CODE]", who="owner"),
+    ChatCommand("block", "Shut out a person or a chat, or list who is", block.block, "[CHANNEL:ID]", who="owner"),
+    ChatCommand("unblock", "Lift a block", block.unblock, "CHANNEL:ID", who="owner"),
 )
 # Telegram sends /start when a chat is opened.
 COMMANDS = {command.name: command for command in _LISTED} | {"start": _HELP}

@@ -4,6 +4,8 @@ import re
 from difflib import get_close_matches
 
 from channels.types import Button
+from gateway.config.chats import EVERYBODY
+from gateway.routing.bindings import group_senders
 from gateway.sessions.commands.command import Answer, Asked
 from gateway.store import access
 from gateway.store.database import Db, hint
@@ -56,4 +58,6 @@ def allow(asked: Asked) -> str:
             f"Send {asked.spell('allow', 'CODE')} with somebody's pairing code, or {asked.spell('allow')} in a group."
         )
     asked.db.merge(GrantRow(kind="group", scope=row.channel, subject=row.chat))
-    return f"Everyone in this group can now talk to me. To undo it: `baton unpair {row.channel}:{row.chat}`"
+    listed = group_senders(asked.config, row.origin) if row.origin else None
+    who = f"The owner, admins and those in `{listed[0]}`" if listed and EVERYBODY not in listed[1] else "Everyone"
+    return f"{who} in this group can now talk to me. To undo it: `baton unpair {row.channel}:{row.chat}`"
