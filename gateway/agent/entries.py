@@ -94,6 +94,8 @@ class AssistantMessage(_Frozen):
     """Who spoke, in an imported conversation."""
     truncated: bool = False
     """The model ran out of output tokens."""
+    in_answer: bool = False
+    """Its text stands beside calls, and is more than a remark on them."""
 
 
 class ToolResult(_Frozen):

@@ -7,7 +7,10 @@ from typing import Protocol
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
 from gateway.agent.ending import Ending, ending_with
 from gateway.agent.entries import AssistantMessage, Entry, ToolCall, ToolResult
+from gateway.agent.silence import NO_REPLY, without_silence
 from gateway.tools.toolbox import Deferred, Toolbox
+
+_LONGEST_REMARK = 200
 
 
 class Journal(Protocol):
@@ -16,7 +19,8 @@ class Journal(Protocol):
     run_entries: list[Entry]
     """What this run has added to it."""
 
-    async def append(self, entry: Entry) -> None: ...
+    async def append_calls(self, reply: AssistantMessage) -> None:
+        """Store a reply that makes calls, and pass on its text if that is in the answer."""
 
     async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
         """Store a result, together with its effect. A call that waits stays unanswered."""
@@ -43,10 +47,24 @@ async def run_loop(
             return Ending("limit", limit)
         reply = await ask()
         if not reply.calls:
-            return ending_with(reply)
-        await journal.append(reply)
+            return _ending(reply, journal.run_entries)
+        await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, toolbox)}))
         await answer_all(reply.calls, cut_off=False)
     return None
+
+
+def _is_in_answer(reply: AssistantMessage, toolbox: Toolbox) -> bool:
+    """Text beside calls is, unless it is a short remark before calls that only look something up."""
+    text = without_silence(reply.content)
+    return len(text) >= _LONGEST_REMARK or (bool(text) and not all(map(toolbox.only_looks_up, reply.calls)))
+
+
+def _ending(reply: AssistantMessage, run_entries: Sequence[Entry]) -> Ending:
+    """An empty message is no failure after an answer. It is stored as silence, since providers refuse an empty one."""
+    has_answered = any(isinstance(entry, AssistantMessage) and entry.in_answer for entry in run_entries)
+    if has_answered and not (reply.content.strip() or reply.truncated):
+        reply = reply.model_copy(update={"content": NO_REPLY})
+    return ending_with(reply)
 
 
 def _limit_reached(run_entries: Sequence[Entry], repeats: Repeats, max_steps: int) -> str | None:

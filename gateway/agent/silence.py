@@ -2,6 +2,7 @@
 
 import re
 
+NO_REPLY = "NO_REPLY"
 _WORDS = ("no_reply", "reply_skip", "announce_skip")
 _LONGEST = 80
 _WRAPPING = re.compile(r"^[\W_]+|[\W_]+$")
@@ -14,6 +15,11 @@ def _bare(text: str) -> str:
 def is_silence(text: str) -> bool:
     text = text.strip()
     return len(text) <= _LONGEST and _bare(text) in _WORDS
+
+
+def without_silence(text: str) -> str:
+    """The text without the lines that are nothing but such a word."""
+    return "\n".join(line for line in text.split("\n") if not is_silence(line)).strip()
 
 
 def may_become_silence(text: str) -> bool:

@@ -47,7 +47,11 @@ class _Screen:
             entry
             for entry in entries
             if (isinstance(entry, UserMessage) and not entry.note)
-            or (isinstance(entry, AssistantMessage) and not entry.calls and not is_silence(entry.content))
+            or (
+                isinstance(entry, AssistantMessage)
+                and (entry.in_answer or not entry.calls)
+                and not is_silence(entry.content)
+            )
         ]
         for entry in said[-_EARLIER_SHOWN:]:
             text = printable(entry.content)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, transaction
+from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
 
 app = typer.Typer(help="See and retry messages that have not arrived.", no_args_is_help=True)
 
@@ -26,7 +26,7 @@ def list_outbox(
         rows = [
             {
                 "id": row.id,
-                "state": row.state,
+                "state": "dropped" if row.dropped else row.state,
                 "channel": row.channel,
                 "chat": row.chat,
                 "thread": row.thread,
@@ -42,6 +42,19 @@ def list_outbox(
         ]
     columns = ["id", "state", "channel", "chat", "attempts", "createdAt", "text", "error"]
     print_rows(config, rows, columns, as_json, "Nothing is waiting.")
+
+
+@app.command()
+def show(ctx: typer.Context, id: int, config_path: ConfigOption = None) -> None:
+    """Print a message's whole text."""
+    from gateway.secrets import Redactor
+    from gateway.store.tables import OutboxRow
+
+    config = config_of(ctx, config_path)
+    with transaction(config) as db:
+        if (row := db.get(OutboxRow, id)) is None:
+            fail(f"There is no message {id}. See `baton outbox list --all`.")
+        typer.echo(printable(Redactor(config.secrets)(row.text)))
 
 
 @app.command()

@@ -8,21 +8,24 @@ from types import TracebackType
 
 from channels.errors import Refused, SendFailed
 from channels.types import Address, Outgoing
-from gateway.agent.silence import may_become_silence
-from gateway.delivery.courier import Courier, part_key
+from gateway.agent.silence import may_become_silence, without_silence
+from gateway.delivery.courier import Courier, Interrupted, part_key
 from gateway.store import outbox
+from gateway.store.database import Db
 from gateway.store.leases import NotLeading
+from gateway.store.tables import OutboxRow
 
 log = logging.getLogger(__name__)
 
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
+_MORE = " …"
 _LONGEST = 4500  # only the first part is shown, so more need not be rendered
 
 
 def showable(streamed: str) -> str:
     """Hold back what may turn out to be silence, and the last word, which may be the first half of a secret."""
     text = streamed[:_LONGEST].rstrip(_TOKEN_CHARACTERS).rstrip()
-    return "" if may_become_silence(streamed) or may_become_silence(text) else f"{text} …"
+    return "" if may_become_silence(streamed) or may_become_silence(text) else without_silence(text) + _MORE
 
 
 class Preview:
@@ -65,16 +68,24 @@ class Preview:
             return
         try:
             async with lock:
-                with suppress(SendFailed, NotLeading):
+                with suppress(SendFailed, NotLeading, Interrupted):
                     await self._write(text)
         except Exception:
             log.exception("%s: a preview failed", self._address.channel)
+
+    def _open_draft(self, db: Db, text: str) -> OutboxRow | None:
+        """A text that stands beside calls has been sent already, and stays the run's latest while they are made."""
+        sent = outbox.texts_of_run(db, self._delivery_id.removeprefix(outbox.OF_RUN))
+        if any(text.removesuffix(_MORE) in row.text for row in sent):
+            self._shown = text
+            return None
+        return outbox.open_draft(db, self._delivery_id, self._address)
 
     async def _write(self, text: str) -> None:
         courier, channel = self._courier, self._courier.channels[self._address.channel]
         if not courier.pacer.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
             return
-        row = await courier.store.write(outbox.open_draft, self._delivery_id, self._address)
+        row = await courier.store.write(self._open_draft, text)
         parts = await courier.render(channel, text)
         if row is None or not parts or row.unsure_since:
             return

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from gateway.agent.calls import Repeats
 from gateway.agent.ending import Ending
-from gateway.agent.entries import Compaction, Entry, ToolCall, ToolResult
-from gateway.sessions import outcomes, runs, waits
+from gateway.agent.entries import AssistantMessage, Compaction, Entry, ToolCall, ToolResult
+from gateway.sessions import answers, outcomes, runs, waits
 from gateway.sessions.services import Services
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
@@ -35,6 +35,8 @@ class StoredJournal:
     _claimed_at: float = field(default_factory=time.monotonic)
 
     def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
+        if db.get(SessionRow, self.session.key) is None:  # its channel was renamed, and its key with it
+            raise transcript.SessionLost(self.session.key)
         session = transcript.hold(db, self.session.key, self.session.epoch)
         run = db.get_one(RunRow, self.run.id)
         run.seconds = self.run.seconds + time.monotonic() - self._claimed_at
@@ -58,11 +60,21 @@ class StoredJournal:
     async def append(self, entry: Entry) -> None:
         await self.commit(lambda *_: [entry])
 
+    async def append_calls(self, reply: AssistantMessage) -> None:
+        def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
+            if reply.in_answer:
+                answers.send_early(db, self.services.config, run, [*self.run_entries, reply])
+            return [reply]
+
+        await self.commit(step)
+
     async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
         def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
             made = result if isinstance(result, ToolResult) else result(db)
             if isinstance(made, Wait):
                 waits.begin(db, run, call, made)
+                if made.kind == "approval":  # whoever decides has to see all that was said
+                    answers.send_early(db, self.services.config, run, self.run_entries, urgent=True)
                 return []
             return [repeats.count(call, made)]
 

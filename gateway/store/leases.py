@@ -7,6 +7,8 @@ from sqlmodel import Field, SQLModel, func, select
 from gateway.store.database import Db
 
 LEADER = "leader"
+_LONGEST = timedelta(seconds=15)
+"""No lease is given for longer. If more is left, the clock was set back and its holder has not renewed it since."""
 
 
 class LeaseRow(SQLModel, table=True):
@@ -28,7 +30,7 @@ def _server_time(db: Db) -> datetime:
 
 def is_free(db: Db) -> bool:
     lease = db.get(LeaseRow, LEADER)
-    return lease is None or lease.expires_at <= _server_time(db)
+    return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= _LONGEST
 
 
 def take(db: Db, holder: str, lasting: timedelta) -> bool:

@@ -3,20 +3,22 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, case
 from sqlmodel import col, func, select, update
 
 from channels.types import Address, Button, File
 from gateway.clock import now
 from gateway.store.database import Db, hint
 from gateway.store.places import at, columns
-from gateway.store.tables import OutboxRow, RunRow
+from gateway.store.tables import OutboxRow, RunRow, new_id
 
 TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
 
 
 OF_RUN = "run:"
+MOST_FILES = 10
+"""That the runs of one request may send."""
 _BACKLOG = 3
 _BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
 _IN_CHAT = (
@@ -26,12 +28,20 @@ _IN_CHAT = (
 )
 _NEXT_IN_CHAT = select(OutboxRow).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(1)
 _FIRST_ATTEMPTS = select(OutboxRow.attempts).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(_BACKLOG)
+_DRAFTS = select(OutboxRow).where(OutboxRow.state == "draft", *_IN_CHAT[1:])
+_TEXTS_OF_RUN = (
+    select(OutboxRow)
+    .where(OutboxRow.run_id == bindparam("run"), col(OutboxRow.file_name).is_(None))
+    .order_by(col(OutboxRow.id))
+)
+_HAS_TO_WAIT = (col(OutboxRow.tried_at) <= bindparam("now")) & (col(OutboxRow.due_at) > bindparam("now"))
 _CHATS_DUE = (
     select(OutboxRow.channel, OutboxRow.chat)
     .where(OutboxRow.state == "pending")
     .group_by(col(OutboxRow.channel), col(OutboxRow.chat))
-    .having(func.max(OutboxRow.due_at) <= bindparam("now"))
+    .having(func.max(case((_HAS_TO_WAIT, 1), else_=0)) == 0)
 )
+_IS_DROPPED = select(OutboxRow.dropped).where(OutboxRow.id == bindparam("row_id"))
 _CHANGE = update(OutboxRow).where(col(OutboxRow.id) == bindparam("row_id"))
 
 
@@ -50,6 +60,7 @@ def post(
     """Queue a message once. It takes the place of a preview with the same id; with no text it only removes that."""
     row = by_delivery_id(db, delivery_id)
     if row is None and (text or file):
+        _remove_previews(db, address)
         row = OutboxRow(delivery_id=delivery_id, **columns(address))
         db.add(row)
     elif row is None or row.state != "draft":
@@ -58,6 +69,50 @@ def post(
     if file:
         row.file_name, row.file_content = file.name, file.content
     hint(db, "chat", (row.channel, row.chat))
+
+
+def _remove_previews(db: Db, address: Address) -> None:
+    """A message is about to land below them. A reply that took one's place would then stand above what came first."""
+    for draft in db.all(_DRAFTS, channel=address.channel, chat=address.chat):
+        if draft.thread == address.thread and draft.delivery_id.startswith(OF_RUN):
+            draft.state, draft.delivery_id = "pending", f"preview:{draft.key}"
+            db.flush()
+
+
+def post_early(db: Db, run: RunRow, number: int, text: str) -> None:
+    """Queue a text of a run that goes on. It takes the place of the run's preview, and the next one starts below."""
+    post(db, reply_id(run.id), run.address, text)
+    _mark_early(db, reply_id(run.id), run, f"{reply_id(run.id)}:{number}")
+
+
+def post_file(db: Db, run: RunRow, caption: str, file: File) -> bool:
+    """False, and nothing is queued, if the run's request has had all the files that it may."""
+    of_request = col(OutboxRow.run_id).in_(select(RunRow.id).where(RunRow.trigger_id == run.trigger_id))
+    if db.exec(select(func.count()).where(of_request, col(OutboxRow.file_name).is_not(None))).one() >= MOST_FILES:
+        return False
+    post(db, delivery_id := f"file:{new_id()}", run.address, caption, file=file)
+    _mark_early(db, delivery_id, run, delivery_id)
+    return True
+
+
+def _mark_early(db: Db, posted_as: str, run: RunRow, delivery_id: str) -> None:
+    if row := by_delivery_id(db, posted_as):
+        row.delivery_id, row.run_id = delivery_id, run.id
+        db.flush()
+
+
+def texts_of_run(db: Db, run_id: str) -> list[OutboxRow]:
+    """Those that `post_early` has queued, oldest first."""
+    return db.all(_TEXTS_OF_RUN, run=run_id)
+
+
+def drop(db: Db, row: OutboxRow) -> None:
+    row.dropped, row.tried_at = True, None
+    hint(db, "chat", (row.channel, row.chat))
+
+
+def pending_in_chat(db: Db, channel: str, chat: str) -> Sequence[OutboxRow]:
+    return db.exec(select(OutboxRow).where(*_IN_CHAT), params={"channel": channel, "chat": chat}).all()
 
 
 def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
@@ -76,6 +131,7 @@ def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
 def readdress(db: Db, channel: str, old: str, new: str) -> None:
     waiting = (col(OutboxRow.state) == "pending", col(OutboxRow.channel) == channel, col(OutboxRow.chat) == old)
     db.exec(update(OutboxRow).where(*waiting).values(chat=new))
+    _remove_previews(db, Address(channel, new))
     hint(db, "chat", (channel, new))
 
 
@@ -102,6 +158,10 @@ def count_pending(db: Db) -> int:
     return db.exec(select(func.count()).where(OutboxRow.state == "pending")).one()
 
 
+def is_dropped(db: Db, row_id: int | None) -> bool:
+    return bool(db.first(_IS_DROPPED, row_id=row_id))
+
+
 def change(db: Db, /, row_id: int | None, **values: Any) -> None:
     db.run(_CHANGE, row_id=row_id, **values)
 
@@ -119,7 +179,8 @@ def listing(db: Db, states: Sequence[str], channel: str | None = None) -> Sequen
 
 def retry(db: Db, row: OutboxRow) -> None:
     """Make a row due now, with another day of attempts. Parts that have arrived are not sent again."""
-    row.state, row.due_at, row.attempts, row.failing_since = "pending", now(), 0, None
+    row.state, row.due_at, row.attempts = "pending", now(), 0
+    row.failing_since = row.tried_at = None
     hint(db, "chat", (row.channel, row.chat))
 
 

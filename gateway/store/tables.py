@@ -269,8 +269,19 @@ class OutboxRow(Addressed, table=True):
     error: str | None = Field(default=None, sa_type=AnyText)
     created_at: datetime = Field(default_factory=now)
     failing_since: datetime | None = None
+    """It is moved up by the time in which nothing was tried, as while the machine slept."""
+    tried_at: datetime | None = None
+    """When the last attempt failed. The row waits from then until `due_at`, and not if the clock is set to before."""
     due_at: datetime = Field(default_factory=now)
     sent_at: datetime | None = None
+    run_id: str | None = Field(default=None, index=True)
+    """The run that sent this text or file before its end."""
+    dropped: bool = False
+    """By /stop. All that is left to do is to remove its preview."""
+
+    @property
+    def has_to_wait(self) -> bool:
+        return self.tried_at is not None and self.tried_at <= now() < self.due_at
 
 
 class CallRow(Row, table=True):
@@ -363,6 +374,15 @@ class ChannelStateRow(SQLModel, table=True):
     channel: str = Field(primary_key=True)
     key: str = Field(primary_key=True)
     value: str
+
+
+class BotRow(SQLModel, table=True):
+    """Which bot a channel's name stood for, so that its rows can follow it to a new name."""
+
+    __tablename__ = "bot"
+
+    channel: str = Field(primary_key=True)
+    fingerprint: str
 
 
 class ChatMoveRow(SQLModel, table=True):

@@ -67,7 +67,7 @@ async def test_a_burst_stays_inside_the_rate_limits(store, telegram):
 
 async def test_a_waiting_message_holds_up_its_own_chat_only(store, telegram):
     stuck, free = new_chat(telegram), new_chat(telegram)
-    await post(store, "a", stuck, "waits", due_at=now() + timedelta(hours=1))
+    await post(store, "a", stuck, "waits", tried_at=now(), due_at=now() + timedelta(hours=1))
     await post(store, "b", stuck, "behind it")
     await post(store, "c", free, "elsewhere")
     await eventually(lambda: row(store, "c").state == "sent")

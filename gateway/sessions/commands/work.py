@@ -9,7 +9,7 @@ from gateway.sessions import outcomes
 from gateway.sessions.commands.command import Asked
 from gateway.sessions.delegation import choice, reports
 from gateway.sessions.spelling import counted
-from gateway.store import approvals, inbox, tasks
+from gateway.store import approvals, inbox, outbox, tasks, waiting_replies
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, hint
 from gateway.store.tables import Envelope, InboxRow, SessionRow
@@ -24,7 +24,10 @@ def stop(asked: Asked) -> str:
     def is_mine(work: Envelope) -> bool:
         return work.sender == me.sender or (me.role != "guest" and work.session_key == me.session_key)
 
-    for key in _sessions_to_stop(asked):
+    replies = _drop_replies(asked, in_threads=False)
+    in_threads = not replies and _reaches_threads(asked)
+    replies += _drop_replies(asked, in_threads=True) if in_threads else 0
+    for key in _group_sessions_at_work(asked) if in_threads else [me.session_key]:
         for row in inbox.in_state(db, key, "pending"):
             if row.kind == "message" and is_mine(row) and (row.sender == me.sender or not me.in_group):
                 outcomes.drop(db, config, row)
@@ -51,19 +54,34 @@ def stop(asked: Asked) -> str:
         others_work |= bool(run or unfinished)
     also = [f"cancelled {counted(children, 'task')}"] if children else []
     also += [f"dropped {counted(dropped, 'waiting message')} of yours"] if dropped else []
+    also += [f"left out the rest of {'my reply' if replies == 1 else 'my replies'}"] if replies else []
     if stopped or also:
         return ", and ".join(["Stopped", *also]) + "."
     return "Somebody else started what is running, so I left it alone." if others_work else "Nothing is running."
 
 
-def _sessions_to_stop(asked: Asked) -> list[str]:
+def _drop_replies(asked: Asked, *, in_threads: bool) -> int:
+    """Drop what waits to be sent, and count it. A guest drops only the answers to their own messages."""
+    me, count = asked.row, 0
+    for row, sender in waiting_replies.in_chat(asked.db, me.channel, me.chat):
+        is_here = row.thread == me.thread or not me.in_group
+        if (sender == me.sender and (is_here or in_threads)) or (is_here and me.role != "guest"):
+            outbox.drop(asked.db, row)
+            count += 1
+    return count
+
+
+def _reaches_threads(asked: Asked) -> bool:
     """From outside a group's threads, a person's own work in them counts too: Slack answers in threads."""
     db, row = asked.db, asked.row
     is_idle = not inbox.is_busy(db, row.session_key) and not tasks.unfinished(
         db, TaskRow.session_key == row.session_key
     )
-    if not (row.in_group and row.thread is None and is_idle):
-        return [row.session_key]
+    return row.in_group and row.thread is None and is_idle
+
+
+def _group_sessions_at_work(asked: Asked) -> list[str]:
+    db, row = asked.db, asked.row
     roots = (inbox.lineage(db, key)[-1] for key in inbox.sessions_with_work(db, row.channel, row.chat))
     return list(dict.fromkeys(session.key for session in roots if session.kind == "group"))
 

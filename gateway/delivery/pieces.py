@@ -1,0 +1,42 @@
+"""The messages that an outbox row becomes. There is a limit, and a text that passes it goes as a file."""
+
+from collections.abc import Sequence
+
+from channels.protocol import Channel
+from channels.types import File, Part
+from gateway.store import outbox
+from gateway.store.database import Db
+from gateway.store.tables import OutboxRow
+
+MOST_MESSAGES = 10
+FEWEST_MESSAGES = 2
+"""The start of a text, and the file with all of it."""
+
+
+class WholeText(File):
+    """A text that is too long for its messages."""
+
+
+def allowance(db: Db, row: OutboxRow) -> int:
+    """How many messages the row's text may become. The texts of one run share the limit."""
+    if row.file_name is not None:
+        return FEWEST_MESSAGES
+    before = outbox.texts_of_run(db, row.run_id or row.delivery_id.removeprefix(outbox.OF_RUN))
+    used = sum(len(each.receipts) for each in before if (each.id or 0) < (row.id or 0))
+    kept_for_last_words = FEWEST_MESSAGES if row.run_id else 0
+    return max(FEWEST_MESSAGES, MOST_MESSAGES - used - kept_for_last_words)
+
+
+def limited(parts: Sequence[Part], text: str, allowed: int, already_sent: int) -> list[Part | File]:
+    """The file holds the whole text, since a part is no longer Markdown. Parts that have arrived stay."""
+    if len(parts) <= allowed:
+        return list(parts)
+    kept = max(already_sent, allowed - 1)
+    return [*parts[:kept], WholeText("full-reply.md", text.encode(errors="replace"))]
+
+
+def in_place_of_file(channel: Channel, row: OutboxRow) -> Part:
+    return channel.split(
+        "The rest is too long for messages, and this chat did not take it as a file. "
+        f"Ask for less at a time. The owner gets all of it with `baton outbox show {row.id}`."
+    )[0]
