@@ -7,7 +7,7 @@ from sqlmodel import col
 from gateway.agent.prompt import gateway_note
 from gateway.sessions import outcomes
 from gateway.sessions.commands.command import Asked
-from gateway.sessions.delegation import choice, reports
+from gateway.sessions.delegation import choice, reports, spawn
 from gateway.sessions.spelling import counted
 from gateway.store import approvals, inbox, outbox, tasks, waiting_replies
 from gateway.store.approvals import ApprovalRow
@@ -139,7 +139,11 @@ def _rated_here(me: InboxRow) -> Iterator[object]:
 
 def agents(asked: Asked) -> str:
     lines, record = [], choice.metrics(asked.db, asked.config, asked.audience_shown)
-    for agent in asked.config.agents.list:
+    listed = asked.config.agents.list
+    if asked.row.role == "guest":
+        within_reach = {agent.id for agent in spawn.allowed_agents(asked.config, asked.agent, asked.session, asked.row)}
+        listed = tuple(agent for agent in listed if agent.id in within_reach or agent.id == asked.agent.id)
+    for agent in listed:
         lines.append(f"- **{agent.id}** (`{agent.model}`) {agent.description}".rstrip())
         for row in (row for row in record if row["agentId"] == agent.id and row["tasks"]):
             cost = "cost unknown" if row["avgCost"] is None else f"${row['avgCost']:.4f}"
