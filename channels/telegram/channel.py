@@ -19,7 +19,7 @@ from channels.telegram import outbound
 from channels.telegram.albums import Backlog, RawUpdate, as_one
 from channels.telegram.api import Api
 from channels.telegram.inbound import parse_update, read_message, read_press
-from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import DIRECT_TOPIC, Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
 log = logging.getLogger(__name__)
 
@@ -188,6 +188,8 @@ class TelegramChannel:
             typing.cancel()
 
     async def _keep_typing(self, address: Address) -> None:
+        if (address.thread or "").startswith(DIRECT_TOPIC):
+            return  # Telegram shows no typing in direct messages to a channel.
         # A forum's General topic takes messages without a thread id, but typing only with one.
         topic = address.thread or (_GENERAL_TOPIC if address.chat in self._forums else None)
         await asyncio.sleep(_TYPING_AFTER)

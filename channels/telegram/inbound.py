@@ -18,7 +18,7 @@ from telegram import (
 )
 
 from channels.commands import parse_command
-from channels.types import Address, Attachment, AttachmentKind, Author, ChatKind, Incoming, Quote
+from channels.types import DIRECT_TOPIC, Address, Attachment, AttachmentKind, Author, ChatKind, Incoming, Quote
 
 # The first that a message has wins: an animation is also a document, and a venue is also a location.
 _ATTACHMENTS: dict[str, AttachmentKind] = {
@@ -51,6 +51,7 @@ _FORMATS = {
 }
 _ESSENTIALS = {"message_id", "date", "chat", "from", "sender_chat", "is_automatic_forward", "forward_origin"}
 _ESSENTIALS |= {"message_thread_id", "is_topic_message", "text", "entities", "caption", "caption_entities"}
+_ESSENTIALS |= {"direct_messages_topic"}
 _AIMED_COMMAND = re.compile(r"(/[\w-]+)@(\w+)")
 
 
@@ -82,7 +83,7 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
     return Incoming(
         # A person's chat has the same id with every bot, and each bot numbers its messages from 1.
         id=f"{me.id}:{message.chat_id}:{message.message_id}",
-        address=_address(channel, message.chat, message),
+        address=_address(channel, message.chat, message, author),
         kind=_kind(message.chat),
         author=author,
         text=text,
@@ -93,26 +94,33 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
         mentions_others=mentions_others,
         quote=_quote(message, me),
         attachments=attachments,
+        private_thread=bool(message.chat.is_direct_messages),
     )
 
 
 def read_press(channel: str, me: User, press: CallbackQuery) -> Incoming | None:
     if press.message is None or not press.data:
         return None
-    chat = press.message.chat
+    chat, author = press.message.chat, _user(press.from_user)
     return Incoming(
         id=f"{me.id}:{chat.id}:press:{press.id}",
-        address=_address(channel, chat, press.message if isinstance(press.message, Message) else None),
+        address=_address(channel, chat, press.message if isinstance(press.message, Message) else None, author),
         kind=_kind(chat),
-        author=_user(press.from_user),
+        author=author,
         text=press.data,
         sent_at=datetime.now(UTC),
         command=parse_command(press.data),
         mentions_bot=True,
+        private_thread=bool(chat.is_direct_messages),
     )
 
 
-def _address(channel: str, chat: Chat, message: Message | None) -> Address:
+def _address(channel: str, chat: Chat, message: Message | None, author: Author) -> Address:
+    if chat.is_direct_messages:
+        # One supergroup holds all direct messages to a channel, and each subscriber sees only their own topic.
+        # A press on a message that is out of reach names no topic, and still must not land in a shared session.
+        theirs = message.direct_messages_topic if message else None
+        return Address(channel, str(chat.id), f"{DIRECT_TOPIC}{theirs.topic_id if theirs else author.id}")
     # An ordinary reply in a supergroup has a thread id too.
     topic = message.message_thread_id if message and message.is_topic_message else None
     return Address(channel, str(chat.id), str(topic) if topic else None)

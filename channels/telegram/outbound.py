@@ -2,12 +2,12 @@
 
 from collections.abc import Awaitable, Callable
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from telegram import Bot, InlineKeyboardButton, InlineKeyboardMarkup, LinkPreviewOptions, MessageEntity
 from telegram.error import BadRequest
 
-from channels.types import REPEAT_MARK, Outgoing, Part
+from channels.types import DIRECT_TOPIC, REPEAT_MARK, Outgoing, Part
 
 Result = TypeVar("Result")
 
@@ -18,7 +18,7 @@ _UPLOAD_SECONDS = 120
 
 async def send(bot: Bot, message: Outgoing) -> str:
     address = message.address
-    topic = int(address.thread) if address.thread else None
+    topic = _topic(address.thread)
     mark = REPEAT_MARK if message.unsure_since else ""
     if message.file:
         sent = await bot.send_document(
@@ -26,7 +26,7 @@ async def send(bot: Bot, message: Outgoing) -> str:
             message.file.content,
             filename=message.file.name,
             caption=mark.strip() or None,
-            message_thread_id=topic,
+            **topic,
             reply_markup=_keyboard(message),
             read_timeout=_UPLOAD_SECONDS,
             write_timeout=_UPLOAD_SECONDS,
@@ -35,12 +35,18 @@ async def send(bot: Bot, message: Outgoing) -> str:
         post = partial(
             bot.send_message,
             address.chat,
-            message_thread_id=topic,
+            **topic,
             reply_markup=_keyboard(message),
             link_preview_options=_NO_PREVIEW,
         )
         sent = await _formatted_or_plain(post, message.part, mark)
     return str(sent.message_id)
+
+
+def _topic(thread: str | None) -> dict[str, Any]:
+    if thread and thread.startswith(DIRECT_TOPIC):
+        return {"direct_messages_topic_id": int(thread.removeprefix(DIRECT_TOPIC))}
+    return {"message_thread_id": int(thread) if thread else None}
 
 
 async def edit(bot: Bot, message_id: str, message: Outgoing) -> None:

@@ -66,6 +66,7 @@ class Telegram(Platform):
         self.unanswered_presses = set()
         self.entities = {}  # (chat, message id) of a Shown -> its entities
         self._chats, self._people, self._moved = {}, {}, {}
+        self._direct_topics = {}  # by Place
         self._messages, self._shown = {}, {}  # by (chat, message id)
         self._message_ids = defaultdict(lambda: itertools.count(2))
         self._update_ids = itertools.count(500_000)
@@ -116,6 +117,18 @@ class Telegram(Platform):
         chat = f"-100{next(_ids)}"
         self._chats[chat] = {"id": int(chat), "type": "supergroup", "title": "Team"}
         return Place(chat)
+
+    def channel_messages(self):
+        """The supergroup that holds all direct messages to a channel."""
+        group = self.group()
+        self._chats[group.chat]["is_direct_messages"] = True
+        return group
+
+    def topic_of(self, channel_messages, person):
+        """Where that subscriber writes to the channel."""
+        place = Place(channel_messages.chat, f"direct-{(number := 2**40 + int(person.id))}")
+        self._direct_topics[place] = {"topic_id": number, "user": self._user(person)}
+        return place
 
     async def thread(self, group, person, root_text):
         self._chats[group.chat]["is_forum"] = True
@@ -221,7 +234,9 @@ class Telegram(Platform):
         message = {"message_id": number, "date": int(time.time()), "chat": chat, "from": user}
         if replied := self._messages.get((place.chat, reply_to or place.thread)):
             message["reply_to_message"] = {key: value for key, value in replied.items() if key != "reply_to_message"}
-        if place.thread:
+        if chat.get("is_direct_messages"):
+            message["direct_messages_topic"] = self._direct_topics[place]
+        elif place.thread:
             message.update(message_thread_id=int(place.thread), is_topic_message=True)
         elif reply_to and not place.direct:
             message["message_thread_id"] = int(reply_to)
@@ -324,11 +339,11 @@ class Telegram(Platform):
                 self._poll = None
 
     async def _api_sendMessage(self, form):
-        place, (text, entities), buttons = self._place(form), self._text(form), self._buttons(form)
+        place, (text, entities), buttons = self._destination(form), self._text(form), self._buttons(form)
         return self._show(place, text, entities, buttons, None, text=text)
 
     async def _api_sendDocument(self, form):
-        place, buttons, caption = self._place(form), self._buttons(form), form.get("caption", "")
+        place, buttons, caption = self._destination(form), self._buttons(form), form.get("caption", "")
         with form["document"].file as upload:
             file = form["document"].filename, upload.read()
         if not file[1]:
@@ -363,6 +378,8 @@ class Telegram(Platform):
     async def _api_sendChatAction(self, form):
         general = form.get("message_thread_id") == "1"
         place = self._place({"chat_id": form["chat_id"]} if general else form)
+        if self._chats[place.chat].get("is_direct_messages"):
+            raise ApiError("Bad Request: chat actions can't be sent to channel direct messages chats")
         if place.thread or general or not self._chats[place.chat].get("is_forum"):
             self.busy_signs.append((place.chat, place.thread))
         return True
@@ -385,6 +402,16 @@ class Telegram(Platform):
         if thread and "forum_topic_created" not in self._messages.get((chat, thread), ()):
             raise ApiError("Bad Request: message thread not found")
         return Place(chat, thread, direct=self._chats[chat]["type"] == "private")
+
+    def _destination(self, form):
+        place = self._place(form)
+        if not self._chats[place.chat].get("is_direct_messages"):
+            return place
+        if "direct_messages_topic_id" not in form:
+            raise ApiError("Bad Request: channel direct messages topic must be specified")
+        if (topic := Place(place.chat, f"direct-{form['direct_messages_topic_id']}")) not in self._direct_topics:
+            raise ApiError("Bad Request: topic not found")
+        return topic
 
     def _text(self, form):
         text, entities = form.get("text", ""), json.loads(form.get("entities", "[]"))
