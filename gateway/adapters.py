@@ -1,13 +1,17 @@
 """From a channel's settings to its adapter."""
 
+from collections.abc import Awaitable, Callable, Sequence
+
 from channels.protocol import Channel
 from gateway import plugins
 from gateway.config import ChannelSettings
 from gateway.config.values import plugin_channels
 
 
-def build_channel(name: str, settings: ChannelSettings) -> Channel:
-    """Each SDK is imported only if a bot needs it."""
+def build_channel(
+    name: str, settings: ChannelSettings, people: Callable[[], Awaitable[Sequence[str]]] | None = None
+) -> Channel:
+    """Make the adapter, importing only its own SDK. `people` gives those whose direct messages the bot expects."""
     if settings.type == "telegram":
         from channels.telegram import TelegramChannel
 
@@ -19,7 +23,7 @@ def build_channel(name: str, settings: ChannelSettings) -> Channel:
     if settings.type == "discord":
         from channels.discord import DiscordChannel
 
-        return DiscordChannel(name, settings.token, settings.api_url)
+        return DiscordChannel(name, settings.token, settings.api_url, people=people)
     point = plugin_channels()[settings.type]
     channel: Channel = plugins.load(point)(name, settings.token, settings.api_url)
     # Found now, a gap costs this channel. Found later, it would fail /healthz or a reply.

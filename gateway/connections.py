@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Mapping, Sequence
 from datetime import timedelta
+from functools import partial
 
 from channels.errors import ChannelDown
 from channels.protocol import Channel
@@ -14,6 +15,7 @@ from gateway.config import Config
 from gateway.delivery.courier import backoff
 from gateway.sessions.commands import MENU
 from gateway.sessions.intake import Intake
+from gateway.sessions.named_people import named_people
 from gateway.store import places
 from gateway.store.database import Store
 
@@ -87,6 +89,7 @@ class Connections:
         self._intake = intake
         self._up: dict[str, tuple[Connection, asyncio.Task[None]]] = {}
         self._logins: dict[str, object] = {}
+        self._config: Config | None = None
 
     def health(self) -> dict[str, Health]:
         return {name: connection.health() for name, (connection, _) in self._up.items()}
@@ -98,6 +101,7 @@ class Connections:
 
     async def follow(self, config: Config) -> None:
         """Connect the config's bots. One whose login is unchanged is left alone."""
+        self._config = config
         wanted = {name: settings for name, settings in config.channels.items() if settings.enabled}
         changed = [name for name, login in self._logins.items() if name not in wanted or wanted[name].login != login]
         await self.close(changed)
@@ -105,9 +109,12 @@ class Connections:
             if name not in self._logins:
                 self._logins[name] = settings.login
                 try:
-                    self.open(await asyncio.to_thread(build_channel, name, settings))
+                    self.open(await asyncio.to_thread(build_channel, name, settings, partial(self._people, name)))
                 except Exception:
                     log.exception("The channel %s could not be set up", name)
+
+    async def _people(self, channel: str) -> Sequence[str]:
+        return await self._store.read(named_people, self._config, channel) if self._config else ()
 
     async def close(self, names: Sequence[str] | None = None) -> None:
         tasks = []

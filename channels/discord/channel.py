@@ -10,6 +10,7 @@ import discord
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
 from channels.discord.files import download
+from channels.discord.first_messages import People
 from channels.discord.identifies import IdentifyBudget
 from channels.discord.inbound import Translator, is_written
 from channels.discord.reader import Reader
@@ -28,11 +29,12 @@ class DiscordChannel:
     platform = "discord"
     largest_file = 10 * 2**20
 
-    def __init__(self, name: str, token: str, api_url: str | None = None) -> None:
+    def __init__(self, name: str, token: str, api_url: str | None = None, *, people: People | None = None) -> None:
         # At DEBUG the SDK prints payloads, with the tokens of interactions.
         logging.getLogger("discord").setLevel(logging.WARNING)
         self.name = name
         self._rest = Rest(token, api_url)
+        self._people = people
         self._proxied = bool(api_url)
         self._sender = Sender()
         self._connection: Connection | None = None
@@ -57,7 +59,7 @@ class DiscordChannel:
     async def _listen(self, host: Host, api: Api, cursors: Cursors, budget: IdentifyBudget, url: str) -> None:
         async with Connection(api, budget) as connection:
             self._connection, self._trouble = connection, "not connected"
-            reader = Reader(self.name, host, api, connection, cursors)
+            reader = Reader(self.name, host, api, connection, cursors, self._people)
             try:
                 await connection.listen(url, stay_at_url=self._proxied)
             finally:

@@ -1,5 +1,6 @@
 """How far each room has been read."""
 
+from collections.abc import Sequence
 from datetime import UTC, datetime
 
 import discord
@@ -13,6 +14,7 @@ class Cursors:
     `first_start`         nothing older is ever read
     `guild:<id>`          the guild's newest message at its last full catch-up, where rooms with no cursor begin
     `room:<guild>:<id>`   the last message stored from a room; the guild of a DM is `dm`
+    `opened:<bot>:<user>` no id, only the note that this person's DM was looked for
     """
 
     def __init__(self, host: Host, state: dict[str, str]) -> None:
@@ -48,6 +50,18 @@ class Cursors:
     async def forget(self, guild: int | None, room: int) -> None:
         if self._state.pop(key := f"{_prefix(guild)}{room}", None):
             await self._host.save_state({key: None})
+
+    async def not_opened(self, bot: str, users: Sequence[str]) -> list[str]:
+        """Those whose DM has yet to be looked for. The notes on anybody else are dropped."""
+        keys = {f"opened:{bot}:{user}": user for user in users}
+        if stale := [key for key in self._state if key.startswith("opened:") and key not in keys]:
+            await self._host.save_state(dict.fromkeys(stale))
+            for key in stale:
+                del self._state[key]
+        return [user for key, user in keys.items() if key not in self._state]
+
+    async def note_opened(self, bot: str, user: str) -> None:
+        await self._raise(f"opened:{bot}:{user}", 1)
 
     def _get(self, key: str) -> int:
         return int(self._state.get(key, 0))

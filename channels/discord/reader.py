@@ -13,6 +13,7 @@ import discord
 from channels.discord.commands import acknowledge, publish_menu
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
+from channels.discord.first_messages import People, open_chats
 from channels.discord.inbound import Translator, is_written
 from channels.discord.rest import FAILURES, Api, Payload, describe, is_final
 from channels.discord.rooms import Room, archived_threads
@@ -38,12 +39,15 @@ class _Progress:
 class Reader:
     """A room's history is read before its first live message, so a cursor never passes a gap."""
 
-    def __init__(self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors) -> None:
+    def __init__(
+        self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors, people: People | None
+    ) -> None:
         self._name = name
         self._host = host
         self._api = api
         self._connection = connection
         self._cursors = cursors
+        self._people = people
         self._progress: defaultdict[int, _Progress] = defaultdict(_Progress)
         self._chats: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._backlog_slots = asyncio.Semaphore(_ROOMS_AT_ONCE)
@@ -62,7 +66,13 @@ class Reader:
         publish = partial(publish_menu, self._api, data["application"]["id"], self._host.menu)
         self._start(self._persist("publish the commands", publish))
         for room in self._cursors.rooms(None):
-            self._start(self._read(None, room))
+            self._read_direct(room)
+        if self._people:
+            look = partial(open_chats, self._api, self._cursors, self._people, self._read_direct)
+            self._start(self._persist("look for first direct messages", look))
+
+    def _read_direct(self, room: int) -> None:
+        self._start(self._read(None, room))
 
     def _on_guild(self, data: Payload) -> None:
         guild = self._connection.get_guild(int(data["id"]))

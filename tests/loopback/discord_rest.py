@@ -47,6 +47,8 @@ class RestApi:
         self.windows = {}  # (method, channel) -> [when it ends, requests in it]
         self.fail_history_with = None
         self.identifies_left = 1000
+        self.opened_dms = []  # the recipient of each request
+        self.throttle_dms = 0  # this many of them get a 429
         self.is_invited = True
         self.interactions_url = None
 
@@ -168,7 +170,11 @@ class RestApi:
         return {"url": self.discord.gateway.url, "shards": 1, "session_start_limit": limit}
 
     async def _open_dm(self, request):
-        if person := self.discord.people.get(str((await request.json())["recipient_id"])):
+        self.opened_dms.append(recipient := str((await request.json())["recipient_id"]))
+        if self.throttle_dms:
+            self.throttle_dms -= 1
+            raise self._too_fast(1)
+        if person := self.discord.people.get(recipient):
             return self.discord.channels[self.discord.dm(person).chat]
         raise ApiError(400, 50033, "Invalid Recipient(s)")
 

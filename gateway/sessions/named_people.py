@@ -1,0 +1,32 @@
+"""The people whose direct messages a bot expects, for a platform that can't list its direct chats."""
+
+from channels.types import Author
+from gateway.config import Config
+from gateway.routing import Origin, admit, role_of, route
+from gateway.store import access
+from gateway.store.database import Db
+
+
+def named_people(db: Db, config: Config, channel: str) -> list[str]:
+    """The ids that the settings or a pairing name and that are not shut out, the owner's first."""
+    if (settings := config.channels.get(channel)) is None:
+        return []
+    grants = access.grants(db)
+    accounts = (name.partition(":") for name in (*config.owner, *sorted(grants.owners), *config.admins))
+    matches = [each.match for each in config.bindings if each.match.channel in (None, channel)]
+    named = [
+        *(user for platform, _, user in accounts if platform == settings.type),
+        *settings.allow_from,
+        *(user for scope, user in sorted(grants.people) if scope == channel),
+        *(match.peer.id for match in matches if match.peer and match.peer.id and match.peer.kind == "direct"),
+    ]
+    # Without a kind, a peer may as well be a group.
+    unsure = [match.peer.id for match in matches if match.peer and match.peer.id and match.peer.kind is None]
+
+    def verdict(user: str) -> str:
+        origin = Origin(channel, "direct", user, Author(user, ""))
+        role = role_of(config, grants, origin)
+        return admit(config, grants, origin, role, route(config, origin, role)).verdict
+
+    expected = [user for user in named if verdict(user) != "refuse"]
+    return list(dict.fromkeys([*expected, *(user for user in unsure if verdict(user) == "allow")]))
