@@ -27,7 +27,7 @@ class CronJob(Section):
     id: Name = Field(description="Its name in commands, and in the session key `cron:<id>`.")
     schedule: str | None = Field(default=None, description="Five cron fields, or @daily and its kin.")
     every: str | None = Field(default=None, description="Instead: an interval such as 30m.")
-    at: str | None = Field(default=None, description="Instead: one time, such as 2027-01-05T09:00.")
+    at: str | None = Field(default=None, description="Instead: one time, such as 2027-01-05 09:00 or 5 Jan 2027 9am.")
     timezone: ZoneName | None = Field(default=None, description="Unset, the file's.")
     agent_id: str | None = Field(default=None, description="Unset, and with session chat, the receiving chat's agent.")
     message: str | None = Field(default=None, description="What the agent is asked.")

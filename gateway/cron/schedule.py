@@ -11,7 +11,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import islice, pairwise, takewhile
@@ -46,6 +46,11 @@ _FIELDS = (  # name, values, longest step
     ("day of the month", "1 to 31, or L for the last", 31),
     ("month", "1 to 12 or jan to dec", 12),
     ("day of the week", "0 to 7 (both are Sunday) or mon to sun", 7),
+)
+# Numbers with units and nothing else, so that a wrong unit is reported as one.
+_DELAY = re.compile(
+    r"(?i)(?:in |every )?(?!.*(?:\d ?[ap]m\b|noon|midday|\b(?:jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)))"
+    r"(?:(?:(?:\d+(?:\.\d+)?|\.\d+) ?|an? )[a-z]++(?:,? and |,? ?))++|(?:in )?\d+(?:\.\d+)?"
 )
 _FULL_NAMES = re.compile("|".join(WEEKDAYS + MONTHS).lower())
 
@@ -160,28 +165,37 @@ def _zones() -> dict[str, str]:
 
 
 def _parse_at(text: str, zone: str, now: datetime, allow_past: bool) -> datetime:
-    fix = "Write a time like 2027-01-05T09:00, with or without an offset, or a delay like 20m."
-    if not re.match(r"\d{4}-|\d{8}T", text):
+    if _DELAY.fullmatch(text):
         try:
             choices = [now + parse_duration(text)]
         except ScheduleError as error:
             raise ScheduleError(f"{error} Or give a date and time, like 2027-01-05T09:00.") from None
-    elif len(text) <= len("2027-01-05"):
-        raise ScheduleError(f"{shown(text)} has no time of day. {fix}")
     else:
-        try:
-            written = datetime.fromisoformat(text.upper())
-        except ValueError as error:
-            cause = "" if "isoformat" in str(error) else f": {error}"
-            raise ScheduleError(f"{shown(text)} is not a valid time{cause}. {fix}") from None
+        written = _written_time(text, zone, now)
         if not _FIRST_YEAR <= written.year <= _LAST_YEAR:
             raise ScheduleError(f"{shown(text)} is out of range. Use a year from {_FIRST_YEAR} to {_LAST_YEAR}.")
-        choices = [_utc(written)] if written.tzinfo else _instants_or_gap_end(written, ZoneInfo(zone))
+        if isinstance(written.tzinfo, timezone):
+            choices = [_utc(written)]
+        else:
+            choices = _instants_or_gap_end(written.replace(tzinfo=None), ZoneInfo(str(written.tzinfo or zone)))
     # A time from the config file must mean the same at every start, so there it is always the first of two.
     for moment in choices:
         if allow_past or moment > now:
             return moment
     raise ScheduleError(f"{shown(text)} is in the past: it is now {_moment_words(now, zone)}. Give a later time.")
+
+
+def _written_time(text: str, zone: str, now: datetime) -> datetime:
+    # In ISO 8601, 09.30 would be a fraction.
+    if re.match(r"\d{4}-|\d{8}T", text) and len(text) > len("2027-01-05") and not re.search(r"[T ]\d\d\.\d\d\b", text):
+        try:
+            return datetime.fromisoformat(text.upper())
+        except ValueError as error:
+            if "isoformat" not in str(error):
+                raise ScheduleError(f"{shown(text)} is not a valid time: {error}. Check each part.") from None
+    from gateway.cron.dates import read_moment
+
+    return read_moment(text, now.astimezone(ZoneInfo(zone)), parse_zone)
 
 
 class _Cron:

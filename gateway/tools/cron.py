@@ -25,7 +25,7 @@ async def cron(
     message: str | None = None,
     text: str | None = None,
 ) -> Effect:
-    """Jobs that deliver to this chat. Give one of schedule (five cron fields), every (30m) and at (ISO time, or a
+    """Jobs that deliver to this chat. Give one of schedule (five cron fields), every (30m) and at (date and time, or a
     delay: 20m), and either text (sent as it is: a reminder) or message (a task for you then, in a fresh session)."""
     caller, run = context.caller, context.caller.run
     fields = {"schedule": schedule, "every": every, "at": at, "timezone": timezone, "message": message, "text": text}
