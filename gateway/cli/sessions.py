@@ -77,10 +77,10 @@ def export(ctx: typer.Context, key: Key, config_path: ConfigOption = None) -> No
 def import_session(
     ctx: typer.Context,
     key: Key,
-    file: Annotated[Path, typer.Argument(help="JSON Lines of {role, name?, content, timestamp?}, or an export.")],
+    file: Annotated[Path, typer.Argument(help="JSON Lines or a JSON array of {role, name?, content, timestamp?}.")],
     config_path: ConfigOption = None,
 ) -> None:
-    """Add a conversation to a session, which is made if need be. A bad line imports nothing."""
+    """Add a conversation to a session, which is made if need be. A bad line or item imports nothing."""
     from gateway.context.importing import BadImport, read_lines, store_lines
 
     config = config_of(ctx, config_path)

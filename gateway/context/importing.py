@@ -1,4 +1,4 @@
-"""Reading a conversation from JSON Lines: `{role, name?, content, timestamp?}`, or Baton's own export."""
+"""Reading a conversation from JSON Lines or an array: `{role, name?, content, timestamp?}`, or Baton's own export."""
 
 import json
 import re
@@ -10,6 +10,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from channels.types import DIRECT_TOPIC
 from gateway.agent.calls import interrupted
 from gateway.agent.entries import ENTRY, AssistantMessage, Compaction, Entry, ToolCall, ToolResult, UserMessage
 from gateway.agent.prompt import as_data, gateway_note, messages_of, plain_name, stamp
@@ -34,6 +35,8 @@ _ROLES = {
     "developer": "note",
     "tool": "note",
 }
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+_OPENS_BLOCK = re.compile(r".*[\[{] *\n")
 _CHAT_KEY = re.compile(r"([^:]+):(direct|group):([^:]+)(:(?:thread|topic):[^:]+)?")
 
 
@@ -57,7 +60,9 @@ def implied_by(config: Config, key: str) -> dict[str, str]:
         return {"agent_id": agent_id, "kind": "main", "audience": "owner"}
     chat = _CHAT_KEY.fullmatch(place)
     if prefix == "agent" and chat and chat[1] in (*config.channels, *PLATFORMS) and (chat[2] == "group" or not chat[4]):
-        return {"agent_id": agent_id, "kind": chat[2], "audience": f"{chat[2]}:{chat[1]}:{chat[3]}"}
+        thread = (chat[4] or "").rpartition(":")[2]
+        private = f":thread:{thread}" if thread.startswith(DIRECT_TOPIC) else ""
+        return {"agent_id": agent_id, "kind": chat[2], "audience": f"{chat[2]}:{chat[1]}:{chat[3]}{private}"}
     forms = f"agent:<agent>:{config.session.main_key}, agent:<agent>:<channel>:direct:<user> or ...:group:<chat>"
     raise BadImport(f"{key} is not the key of a chat, so it implies no audience. Use {forms}.")
 
@@ -69,22 +74,41 @@ def read_lines(config: Config, raw: bytes) -> list[Line]:
         raise BadImport(f"line {raw.count(10, 0, error.start) + 1}: this is not UTF-8 or UTF-16 text") from None
     lines: list[Line] = []
     open_calls: dict[str, ToolCall] = {}
-    for number, written in enumerate(re.split(r"\r\n?|\n", Redactor(config.secrets)(text)), 1):
+    for place, fields in _items(re.sub(r"\r\n?", "\n", Redactor(config.secrets)(text))):
         try:
-            if written.strip():
-                lines += _paired(_line(config, json.loads(written)), lines[-1:], open_calls)
-        except json.JSONDecodeError as error:
-            raise BadImport(f"line {number}: this is not JSON ({error.msg}, column {error.colno})") from None
+            lines += _paired(_line(config, fields), lines[-1:], open_calls)
         except ValidationError as error:
             first = error.errors()[0]
-            raise BadImport(
-                f"line {number}: {'.'.join(map(str, first['loc'][1:])) or 'timestamp'}: {first['msg']}"
-            ) from None
+            raise BadImport(f"{place}: {'.'.join(map(str, first['loc'][1:])) or 'timestamp'}: {first['msg']}") from None
         except (ValueError, OverflowError, RecursionError) as error:
-            raise BadImport(f"line {number}: {error}") from None
+            raise BadImport(f"{place}: {error}") from None
     if not lines:
         raise BadImport("it holds no messages")
     return [*lines, *(Line(interrupted(call), lines[-1].at, lines[-1].conversation) for call in open_calls.values())]
+
+
+def _items(text: str) -> Iterator[tuple[str, Any]]:
+    """Each message's fields, with the words for where it is. The text is one JSON value or several."""
+    decoder, at, line = json.JSONDecoder(), 0, 1
+    while found := _NOT_BLANK.search(text, at):
+        line += text.count("\n", at, found.start())
+        try:
+            value, at = decoder.raw_decode(text, found.start())
+        except json.JSONDecodeError as error:
+            # A line that is cut short is noticed only on the next.
+            is_cut = error.lineno > line and found[0] == "{" and not _OPENS_BLOCK.match(text, found.start())
+            where = (line, "it ends too soon") if is_cut else (error.lineno, f"{error.msg}, column {error.colno}")
+            raise BadImport(f"line {where[0]}: this is not JSON ({where[1]})") from None
+        except (ValueError, RecursionError) as error:
+            raise BadImport(f"line {line}: {error}") from None
+        if isinstance(value, dict) and "role" not in value:
+            value = value.get("messages", value)
+        if isinstance(value, list):
+            start = f"line {line}, " if line > 1 else ""
+            yield from ((f"{start}item {number}", item) for number, item in enumerate(value, 1))
+        else:
+            yield f"line {line}", value
+        line += text.count("\n", found.start(), at)
 
 
 def _paired(line: Line, before: Sequence[Line], open_calls: dict[str, ToolCall]) -> Iterator[Line]:
@@ -103,7 +127,7 @@ def _paired(line: Line, before: Sequence[Line], open_calls: dict[str, ToolCall])
 
 def _line(config: Config, fields: Any) -> Line:
     if not isinstance(fields, dict):
-        raise ValueError("each line must be one object, with role and content")
+        raise ValueError("each message must be one object, with role and content")
     at = _TIME.validate_python(fields["timestamp"]) if fields.get("timestamp") not in (None, "") else None
     at = at and (at if at.tzinfo else at.replace(tzinfo=config.zone))
     if "kind" in fields and "session_id" in fields:
