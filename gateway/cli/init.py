@@ -3,6 +3,7 @@
 import logging
 import os
 import shlex
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -80,6 +81,10 @@ def _refuse_to_overwrite(path: Path) -> None:
     if path.is_dir() or path == env:
         fail(f"--config names the file to write, such as {path / 'agents.yaml' if path.is_dir() else 'agents.yaml'}.")
     if os.path.lexists(path):
+        from gateway.care.restore import layout_of
+
+        with suppress(ConfigError, OSError):  # The advice below puts keys beside it.
+            _keep_out_of_git(env, layout_of(path, path).state_dir)
         copy = not env.exists() and path.with_name(".env.example").exists()
         keys = "run `install -m 600 .env.example .env` and fill in .env" if copy else f"put your keys in {env}"
         fail(
@@ -103,6 +108,19 @@ def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
         fail("Nothing was written. Mend that, or add --no-check.")
 
 
+def _keep_out_of_git(env: Path, state_dir: Path) -> None:
+    from gateway.checkup import gitignore
+
+    for path in (env, state_dir):
+        try:
+            if changed := gitignore.ignore(path, is_folder=path == state_dir):
+                typer.echo(f"Added {path.name} to {changed}.")
+        except OSError as error:
+            typer.echo(f"Can't make git ignore {path} ({error}). Add it to .gitignore before you commit.", err=True)
+        if gitignore.is_tracked(path):
+            typer.echo(f"Git already tracks {path}. Run `git rm -r --cached {shlex.quote(str(path))}`.", err=True)
+
+
 def _finish(draft: "Draft", pair: bool) -> None:
     for name, value in draft.env.items():
         if os.environ.get(name, "").strip() not in ("", value):
@@ -113,6 +131,7 @@ def _finish(draft: "Draft", pair: bool) -> None:
     except (OSError, ConfigError) as error:
         fail(f"{error}\nNothing was written.")
     typer.echo(f"\nWrote {draft.path} and {draft.env_path}.")
+    _keep_out_of_git(draft.env_path, config.state_dir)
     has_owner = bool(draft.owners)
     if pair and draft.platforms and not has_owner:
         from gateway.checkup.first_message import pair_owner
