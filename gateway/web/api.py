@@ -15,7 +15,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
 from gateway.agent.entries import Usage
-from gateway.config import Config, Match
+from gateway.config import API, Config, Match
 from gateway.sessions.services import Services
 from gateway.store.tokens import TokenRow
 from gateway.web.api_exchange import Exchange
@@ -167,7 +167,8 @@ def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
     if token.agents:
         return [agent_id for agent_id in token.agents if agent_id in config.agent_by_id]
     for_anybody = next((each.agent_id for each in config.bindings if each.match == Match()), config.default_agent.id)
-    reserved = {each.agent_id for each in config.bindings} - {for_anybody}
+    for_programs = {each.agent_id for each in config.bindings if each.match == Match(channel=API)}
+    reserved = {each.agent_id for each in config.bindings} - {for_anybody, *for_programs}
     return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
 
 
