@@ -236,7 +236,8 @@ class Courier:
                 "%s: gave up on a message to chat %s: %s. To try again: baton outbox retry %s",
                 *(row.channel, row.chat, error, row.id),
             )
-            await self.record(row, state="failed", error=error, attempts=row.attempts + 1)
+            refused = isinstance(failure, Refused) and row.file_name is None
+            await self.record(row, state="failed", error=error, attempts=row.attempts + 1, refused=refused)
             return
         if not row.attempts:
             log.warning("%s: a message to chat %s has to wait: %s", row.channel, row.chat, error)

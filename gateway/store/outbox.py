@@ -179,7 +179,7 @@ def listing(db: Db, states: Sequence[str], channel: str | None = None) -> Sequen
 
 def retry(db: Db, row: OutboxRow) -> None:
     """Make a row due now, with another day of attempts. Parts that have arrived are not sent again."""
-    row.state, row.due_at, row.attempts = "pending", now(), 0
+    row.state, row.due_at, row.attempts, row.refused = "pending", now(), 0, False
     row.failing_since = row.tried_at = None
     hint(db, "chat", (row.channel, row.chat))
 

@@ -276,6 +276,8 @@ class OutboxRow(Addressed, table=True):
     sent_at: datetime | None = None
     run_id: str | None = Field(default=None, index=True)
     """The run that sent this text or file before its end."""
+    refused: bool = False
+    """The platform will never take its text: the chat is gone, or the bot is blocked."""
     dropped: bool = False
     """By /stop. All that is left to do is to remove its preview."""
 

@@ -25,7 +25,8 @@ async def test_each_request_is_a_prefix_of_the_next_and_every_call_is_paid_for(
     model.script = lambda seen: echo(seen) if seen.results else Say("Let me look.", calls=calls, thinking="hmm")
     await gateway.start(telegram)
     dm = telegram.dm(owner)
-    assert [await ask(gateway, telegram, dm, owner, word) for word in ("one", "two")] == ["echo: one", "echo: two"]
+    for word in ("one", "two"):
+        assert await ask(gateway, telegram, dm, owner, word) == f"Let me look.\necho: {word}"
     assert len(model.requests[1].results) == 3
     bodies = [without_markers(seen.body) for seen in model.requests]
     for earlier, later in zip(bodies, bodies[1:], strict=False):  # noqa: RUF007
