@@ -99,7 +99,7 @@ class _Completion:
             raise ApiError(_FAILURES[progress.outcome], progress.outcome, said)
         if progress.outcome and progress.replies and progress.replies[-1].truncated:
             self._finish_reason = "length"
-        remarks = [redact(reply.content) for reply in progress.replies if reply.calls]
+        remarks = [redact(reply.content) for reply in progress.replies if reply.calls and not reply.in_answer]
         return paragraphs.advance(remarks, delivered, "" if progress.outcome else draft), progress.is_over
 
     def _counts(self) -> dict[str, Any]:

@@ -3,7 +3,8 @@
 import string
 from collections.abc import Callable, Iterable, Sequence
 
-from gateway.agent.silence import may_become_silence
+from gateway.agent.silence import may_become_silence, without_silence
+from gateway.sessions.answers import without_repeats
 
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 BROKEN_OFF = " […]"
@@ -28,15 +29,16 @@ class Paragraphs:
         self._delivered = 0
 
     def advance(self, remarks: Sequence[str], delivered: Sequence[str], draft: str) -> str:
-        """`remarks` came with tool calls. One is sent only to finish it, if its start has gone out as a draft."""
+        """`remarks` are not in the answer. One is sent only to finish it, if its start has gone out as a draft."""
         pieces = []
         for remark in remarks[len(self._remarks) :]:
-            if self._open and remark.startswith(self._open):
+            if self._open and remark.lstrip().startswith(self._open):
                 pieces.append(self._finish(remark))
         pieces += map(self._finish, delivered[self._delivered :])
         self._remarks, self._delivered = remarks, len(delivered)
         # A remark stays the draft while its tools run, and a retry may be repeating what has been sent.
-        if not any(known.startswith(draft) for known in (self._open, *remarks[-1:])):
+        draft = without_repeats(without_silence(draft), delivered)
+        if not any(known.lstrip().startswith(draft) for known in (self._open, *remarks[-1:], *delivered)):
             pieces.append(self._grow(draft))
         return "".join(pieces)
 
@@ -46,6 +48,7 @@ class Paragraphs:
         return piece
 
     def _finish(self, text: str) -> str:
-        piece = self._grow(text)
+        text = text.lstrip() if self._open else text  # as its draft was
+        piece = "" if self._open.startswith(text) else self._grow(text)
         self._open, self._gap = "", "\n\n"
         return piece
