@@ -16,7 +16,7 @@ from channels.discord.cursors import Cursors
 from channels.discord.first_messages import People, open_chats
 from channels.discord.inbound import Translator, is_written
 from channels.discord.rest import FAILURES, Api, Payload, describe, is_final
-from channels.discord.rooms import Room, archived_threads
+from channels.discord.rooms import Room, archived_private_threads, archived_threads
 from channels.protocol import Host
 from channels.types import Incoming
 
@@ -140,7 +140,10 @@ class Reader:
         return dict(readable)
 
     async def _read_archive(self, channel: discord.abc.GuildChannel, since: int) -> None:
-        async for room in archived_threads(self._api, channel, since):
+        rooms = [room async for room in archived_threads(self._api, channel, since)]
+        if channel.type == discord.ChannelType.text:  # No other kind has private threads.
+            rooms += [room async for room in archived_private_threads(self._api, channel)]
+        for room in rooms:
             if (room.newest or 0) > since:
                 await self._read(room.guild, room.id)
 

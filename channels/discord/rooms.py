@@ -1,6 +1,7 @@
 """Discord calls a DM, a channel and a thread all channels. Here each is a room."""
 
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -66,3 +67,17 @@ async def archived_threads(api: Api, parent: discord.abc.GuildChannel, since: in
             yield Room.from_payload(thread, parent.guild.id)
         if not page["has_more"]:
             return
+
+
+async def archived_private_threads(api: Api, parent: discord.abc.GuildChannel) -> AsyncIterator[Room]:
+    """Those that the bot is in, as a mention puts it. They come by id, so no page says that the rest are older."""
+    query: Payload = {"limit": PAGE}
+    path = "/channels/{channel_id}/users/@me/threads/archived/private"
+    with suppress(discord.NotFound):  # A proxy may not know the route, and that must not hold up the guild.
+        while True:
+            page = await api.get(path, query, channel_id=parent.id)
+            for thread in page["threads"]:
+                query["before"] = thread["id"]
+                yield Room.from_payload(thread, parent.guild.id)
+            if not page["has_more"]:
+                return

@@ -13,15 +13,20 @@ def named_people(db: Db, config: Config, channel: str) -> list[str]:
         return []
     grants = access.grants(db)
     accounts = (name.partition(":") for name in (*config.owner, *sorted(grants.owners), *config.admins))
-    matches = [each.match for each in config.bindings if each.match.channel in (None, channel)]
+    bindings = [each for each in config.bindings if each.match.channel in (None, channel)]
+    matches = [each.match for each in bindings]
     named = [
         *(user for platform, _, user in accounts if platform == settings.type),
         *settings.allow_from,
         *(user for scope, user in sorted(grants.people) if scope == channel),
         *(match.peer.id for match in matches if match.peer and match.peer.id and match.peer.kind == "direct"),
     ]
-    # Without a kind, a peer may as well be a group.
-    unsure = [match.peer.id for match in matches if match.peer and match.peer.id and match.peer.kind is None]
+    # These are not named for direct messages, so they count only where those are open to them anyway.
+    unsure = [
+        *(user for each in bindings for user in each.group_allow_from or ()),
+        *(settings.group_allow_from or ()),
+        *(match.peer.id for match in matches if match.peer and match.peer.id and match.peer.kind is None),
+    ]
 
     def verdict(user: str) -> str:
         origin = Origin(channel, "direct", user, Author(user, ""))

@@ -222,6 +222,15 @@ async def test_a_first_dm_while_off_comes_with_the_next_and_nothing_older_does(d
     assert host.offered[0].kind == "direct"
 
 
+async def test_a_private_thread_that_began_and_was_archived_while_off_is_read(discord, host, started, ada, group):
+    async with started():
+        pass
+    thread = await discord.thread(group, ada, "between us", private=True)
+    discord.set_archived(thread.thread, True)
+    async with started():
+        assert (await host.wait_for("between us")).private_thread
+
+
 async def test_a_deleted_room_is_forgotten(discord, host, started, ada, group):
     async with started():
         await discord.say(group, ada, "hello")

@@ -68,6 +68,7 @@ class RestApi:
                 web.get("/guilds/{guild}/members/{id}", self._member),
                 web.get("/channels/{room}", self._channel),
                 web.get("/channels/{room}/threads/archived/public", self._archived),
+                web.get("/channels/{room}/users/@me/threads/archived/private", self._archived_private),
                 web.post("/channels/{room}/typing", self._typing),
                 web.get(messages, self._history),
                 web.post(messages, self._send),
@@ -219,6 +220,16 @@ class RestApi:
         ]
         limit = int(request.query.get("limit", 50))
         return {"threads": sorted(threads, key=archived_at, reverse=True)[:limit], "has_more": len(threads) > limit}
+
+    async def _archived_private(self, request):
+        threads = [
+            thread
+            for id_, thread in reversed(self.discord.channels.items())
+            if thread["type"] == 12 and thread["parent_id"] == request.match_info["room"]
+            if self.discord.is_archived(id_) and int(id_) < int(request.query.get("before", 1 << 64))
+        ]
+        limit = int(request.query.get("limit", 50))
+        return {"threads": threads[:limit], "has_more": len(threads) > limit}
 
     async def _typing(self, request):
         self.discord.busy_signs.append(self._place(request.match_info["room"]))
