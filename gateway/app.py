@@ -90,6 +90,8 @@ class Gateway:
         services = self.services
         services.redact.add(config.secrets)
         services.models.follow(config)
+        if self._front:
+            await self._front.adopt(config)
         services.config = config
         await self._find_channels()
         await asyncio.gather(services.resources.follow(config), *([self._front.follow_config()] if self._front else []))

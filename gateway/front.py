@@ -2,13 +2,16 @@
 
 import asyncio
 import importlib
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
 
 from channels import terminal
 from channels.mailbox import Mailbox
 from channels.protocol import Channel
+from gateway import renaming
 from gateway.config import API, WEB, Config
 from gateway.connections import Connections
 from gateway.cron.scheduler import Scheduler
@@ -21,6 +24,9 @@ from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.tasks import Tasks, sweep
 from gateway.web.parts import Parts
+
+_ASK_AGAIN_SECONDS = 15
+_SCHEDULER_GRACE = 2.5
 
 
 def terminal_door(config: Config) -> Path:
@@ -47,30 +53,77 @@ class Front:
         self._tasks = Tasks()
         self._serving: tuple[str, int] | None = None
         self._nudge = asyncio.Event()
+        self._sweeps: list[Callable[[], Awaitable[None]]] = []
+        self._following = asyncio.Lock()
+        self._undecided: set[str] = set()
         store.listen("pairing", lambda _: self._nudge.set())
 
     @asynccontextmanager
     async def running(
         self, wake_sessions: Callable[[str | None], Awaitable[None]], grace: float
     ) -> AsyncIterator[None]:
-        parts = (self._intake, self._courier, self._scheduler, self._progress, Expiry(self._services.store))
+        parts = (self._intake, self._courier, self._progress, Expiry(self._services.store))
         self._connections.open(self._terminal)
         try:
+            await self.adopt()
             await self.follow_config()
-            sweeps = [lambda: wake_sessions(self._only_channel), *(part.sweep for part in parts)]
-            await self._tasks.start("sweep", sweep(sweeps, self._nudge))
+            self._sweeps = [lambda: wake_sessions(self._only_channel), *(part.sweep for part in parts)]
+            await self._start_sweeping()
+            await self._tasks.start("undecided", self._ask_again())
             yield
         finally:
+            await self._tasks.stop("undecided")
             self.signs.close()
             await asyncio.gather(*(part.close(grace) for part in (self._scheduler, self._courier, self._progress)))
             await asyncio.gather(self._connections.close(), self._tasks.stop())
             self._terminal.hang_up()
 
+    async def _start_sweeping(self) -> None:
+        if self._sweeps:
+            await self._tasks.start("sweep", sweep([*self._sweeps, self._scheduler.sweep], self._nudge))
+
+    async def adopt(self, config: Config | None = None) -> None:
+        """Put the settings in force, once the store has each bot under the name that they give it."""
+        services = self._services
+        async with self._following:
+            config = config or services.config
+            if not self._only_channel:
+                plan = await renaming.make_plan(services.store, config)
+                async with self._standing_still(plan.moves) if plan.moves else nullcontext():
+                    await renaming.carry_out(services.store, config, plan)
+                    services.config, self._undecided = config, plan.undecided
+            services.config = config
+
+    @asynccontextmanager
+    async def _standing_still(self, moves: Mapping[str, str]) -> AsyncIterator[None]:
+        """No job fires, no waiting work starts, and these channels neither send nor receive."""
+        names = [*moves, *moves.values()]
+        await self._tasks.stop("sweep")
+        await self._scheduler.close(_SCHEDULER_GRACE)
+        try:
+            for name in names:
+                self.channels.pop(name, None)
+            await self._courier.let_go(names)
+            await self._connections.close(names)
+            yield
+        finally:
+            self._scheduler = Scheduler(self._services, self._only_channel)
+            await self._start_sweeping()
+
+    async def _ask_again(self) -> None:
+        while True:
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            if self._undecided:
+                with suppress(DBAPIError):
+                    await self.adopt()
+                    await self.follow_config()
+
     async def follow_config(self) -> None:
         if self._only_channel:
             return
         config = self._services.config
-        await self._connections.follow(config)
+        decided = {name: settings for name, settings in config.channels.items() if name not in self._undecided}
+        await self._connections.follow(config.model_copy(update={"channels": decided}) if self._undecided else config)
         address = (config.web.host, config.web.port) if config.web.enabled else None
         if address != self._serving:
             self._serving = address

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 import pytest
 
-from channels.types import Address, File
+from channels.types import Address, Button, File
 from gateway.clock import now
 from gateway.delivery.courier import Courier, backoff
 from gateway.store import outbox
@@ -112,3 +112,17 @@ async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp
         await post(store, "c", chat, "third")
         await courier.close(20)
     assert telegram.texts() == ["first", "second", "third"]
+
+
+@pytest.mark.parametrize("takes_files", [True, False])
+async def test_a_text_past_its_limit_keeps_its_buttons(tmp_path, telegram, takes_files):
+    channel, chat = telegram.adapter("telegram"), new_chat(telegram)
+    channel.largest_file *= takes_files
+    with closing(Store(tmp_path)) as store:
+        courier, eight = Courier(store, {"telegram": channel}, str), tuple("12345678")
+        await post(store, "a", chat, "word " * 20_000, receipts=eight, buttons=(Button("Yes", "/yes"),))
+        await eventually(lambda: row(store, "a").state == "sent")
+        await courier.close(0)
+    _ninth, last = telegram.shown
+    assert last.buttons == {"Yes": "/yes"}
+    assert last.file[1] == b"word " * 20_000 if takes_files else "baton outbox show 1" in last.text

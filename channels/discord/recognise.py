@@ -1,0 +1,28 @@
+"""Telling whether earlier chats and messages are a bot's own."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+
+from channels.discord.rest import Rest
+from channels.errors import Refused
+from channels.types import Address
+
+
+async def is_ours(
+    token: str, api_url: str | None, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
+) -> bool:
+    """Only the bot that is in a direct chat can read it. Raises `TryAgain` if Discord does not say."""
+    rest = Rest(token, api_url)
+    async with rest.sending() as api:
+        for chat in direct_chats:
+            with suppress(Refused):
+                async with rest.sending():
+                    await api.history(chat, limit=1)
+                    return True
+        for address, message_id in sent:
+            with suppress(Refused):
+                async with rest.sending():
+                    path, room = "/channels/{channel_id}/messages/{message_id}", address.thread or address.chat
+                    if (await api.get(path, channel_id=room, message_id=message_id))["author"]["id"] == api.user_id:
+                        return True
+    return False

@@ -1,0 +1,46 @@
+"""Asking Slack or Discord whether a bot is the one that had a name, where its token does not say."""
+
+import asyncio
+from dataclasses import dataclass
+from importlib import import_module
+
+from sqlmodel import col, or_, select
+
+from channels.errors import TryAgain
+from channels.types import Address
+from gateway.config import ChannelSettings
+from gateway.store.database import Db
+from gateway.store.tables import InboxRow, OutboxRow
+
+ASKED = ("slack", "discord")
+_ENOUGH = 3
+_SECONDS = 10
+
+
+@dataclass(frozen=True)
+class Traces:
+    direct_chats: list[str]
+    """Each is one bot's and one person's."""
+    sent: list[tuple[Address, str]]
+
+
+def traces_of(db: Db, channel: str) -> Traces:
+    is_direct = or_(InboxRow.audience == "owner", col(InboxRow.audience).startswith("direct:"))
+    asked = select(InboxRow.chat).where(InboxRow.channel == channel, InboxRow.cause == "person", is_direct)
+    sent = select(OutboxRow).where(OutboxRow.channel == channel, OutboxRow.state == "sent", OutboxRow.text != "")
+    chats = db.exec(asked.order_by(col(InboxRow.id).desc()).limit(_ENOUGH))
+    rows = db.exec(sent.order_by(col(OutboxRow.id).desc()).limit(_ENOUGH)).all()
+    return Traces(list(dict.fromkeys(chats)), [(row.address, row.receipts[0]) for row in rows if row.receipts])
+
+
+async def has_left(settings: ChannelSettings, traces: Traces) -> bool:
+    """Whether the bot is in one of those direct chats, or wrote one of those messages. Raises `TryAgain`."""
+    if not (traces.direct_chats or traces.sent):
+        return False
+    module = await asyncio.to_thread(import_module, f"channels.{settings.type}.recognise")
+    token = settings.bot_token if settings.type == "slack" else settings.token
+    try:
+        async with asyncio.timeout(_SECONDS):
+            return bool(await module.is_ours(token, settings.api_url, traces.direct_chats, traces.sent))
+    except TimeoutError:
+        raise TryAgain("its platform did not answer") from None
