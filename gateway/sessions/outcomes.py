@@ -8,9 +8,9 @@ from gateway.agent.ending import Ending
 from gateway.agent.prompt import gateway_note
 from gateway.config import Config
 from gateway.cron import firing
-from gateway.sessions import runs, worlds
+from gateway.sessions import answers, runs, worlds
 from gateway.sessions.delegation import reports, settle, turns
-from gateway.store import approvals, inbox, jobs, outbox, tasks, transcript
+from gateway.store import approvals, inbox, jobs, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, hint
 from gateway.store.jobs import FiringRow
@@ -32,13 +32,11 @@ def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: End
 
 def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
     rows = runs.close(db, session, run, ending)
+    ending = answers.completed(db, run, ending)
     if not ending.went_well:
         asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
         approvals.withdraw(db, [each for each in asked if ending.outcome == "cancelled" or not each.left_behind])
     if ending.outcome in ("error", "limit", "timeout"):
-        partial = runs.last_remark(transcript.of_run(db, run.id))
-        if partial and (ending.outcome != "error" or not run.answers_chat):
-            ending = replace(ending, text=f"{ending.text}\n\nWhere I had got to:\n\n{partial}")
         ending = replace(ending, text="\n\n".join([ending.text, *map(reports.announcement, _taken_in(db, run))]))
     # A group's session is shared, and a guest ends only what they started.
     if ending.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):

@@ -91,7 +91,3 @@ def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[Inbo
 
 def replies(entries: Sequence[Entry]) -> list[AssistantMessage]:
     return [entry for entry in entries if isinstance(entry, AssistantMessage)]
-
-
-def last_remark(entries: Sequence[Entry]) -> str:
-    return next((reply.content for reply in reversed(replies(entries)) if reply.content.strip()), "")
