@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+PLACEHOLDER = "[secret]"
+
 
 class Redactor:
     def __init__(self, secrets: Iterable[str] = ()) -> None:
@@ -17,4 +19,9 @@ class Redactor:
         self._pattern = re.compile("|".join(map(re.escape, ordered))) if ordered else None
 
     def __call__(self, text: str) -> str:
-        return self._pattern.sub("[secret]", text) if self._pattern else text
+        return self._pattern.sub(PLACEHOLDER, text) if self._pattern else text
+
+    def placeholders(self, text: str) -> list[re.Match[str]]:
+        """What lies behind each placeholder in the redacted text: a secret, or those very characters."""
+        secrets = [self._pattern.pattern] if self._pattern else []
+        return list(re.finditer("|".join([*secrets, re.escape(PLACEHOLDER)]), text))

@@ -5,11 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
 from tests.loopback.platform import eventually
-from tests.process.scripts import call, steps
+from tests.process.scripts import OPEN, ask, call, steps
 
 PAGE = (Path(__file__).parents[1] / "docs" / "extending.md").read_text()
 PROJECT, SETTINGS, TOOL, CHANNEL = re.findall(r"(?s)```\w+\n(.*?)```", PAGE)
@@ -24,15 +25,16 @@ hollow = builtins:slice
 """
 
 
-def install(folder):
+def install(folder, broken=True):
     (source := folder / "source").mkdir()
     for name, text in {"pyproject.toml": PROJECT, "example_tool.py": TOOL, "example_channel.py": CHANNEL}.items():
         (source / name).write_text(text)
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-index", "--no-build-isolation", "--no-deps"]
     subprocess.run([*pip, "--target", folder / "site", source], check=True)
-    (broken := folder / "site" / "broken-1.dist-info").mkdir()
-    (broken / "METADATA").write_text("Name: broken\nVersion: 1\n")
-    (broken / "entry_points.txt").write_text(BROKEN)
+    if broken:
+        (metadata := folder / "site" / "broken-1.dist-info").mkdir()
+        (metadata / "METADATA").write_text("Name: broken\nVersion: 1\n")
+        (metadata / "entry_points.txt").write_text(BROKEN)
     return folder / "site"
 
 
@@ -74,3 +76,17 @@ async def test_the_docs_plugins_work_beside_broken_ones_and_the_log_is_json(bato
     logged = {(line["run_id"], line["session_key"], line["session_id"]) for line in lines if "run_id" in line}
     assert logged == set(baton.query("select id, session_key, session_id from run"))
     (tmp_path / "baton.log").unlink()  # the fixture takes any traceback for a crash
+
+
+@pytest.mark.long
+async def test_a_plugins_tool_is_the_owners_unless_it_is_named(baton, model, telegram, owner, tmp_path):
+    gus, bea = telegram.person("Gus"), telegram.person("Bea")
+    agents = [{"id": "main", "tools": {"allow": ["*", "count*"]}}, {"id": "open", "tools": {"allow": ["count_words"]}}]
+    bindings = [{"agentId": "open", "match": {"peer": {"id": bea.id}}}]
+    baton.configure(telegram, owner=owner, channel=OPEN, agents=agents, bindings=bindings)
+    baton.env["PYTHONPATH"] = str(install(tmp_path, broken=False))
+    model.script = steps(call("count_words", text="one two three"), lambda seen: seen.results[0])
+    await baton.start(telegram)
+    answers = [await ask(baton, telegram, telegram.dm(person), person, "count") for person in (owner, bea, gus)]
+    assert answers[:2] == ["3 words"] * 2 and "Refused" in answers[2]
+    assert "count_words" not in model.requests[-1].tools

@@ -14,17 +14,31 @@ _NAMES_NO_SECRET = re.compile(r"(^|_)(main|cache|public)_key$|_(file|path|dir|na
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 
-# Blanking out "none" or "ollama" everywhere would only garble replies.
 _SHORTEST = 6
-_PLACEHOLDER = re.compile(
-    r"(?i)(sk-)?(ollama|lm-?studio|dummy|unused|secret|password|placeholder|example|default|enabled|disabled|required"
-    r"|optional|not?[-_ ]?(key[-_ ]?)?(needed|required|key|set|used))([-_]key)?"
+_WORD = re.compile(r"([^\W\d_]{2,14})(1|12|123|1234|12345|123456)?!?")
+_BRAND = re.compile(r"[A-Z][a-z]{2,}([A-Z][a-z]{2,}|[A-Z]{2})")
+_UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}")
+_NUMBER = re.compile(r"\d{,8}|0?1234567890?")
+_STOCK_PHRASE = re.compile(
+    r"(?i)((sk|my|your|our|the|a|not?|super|top|very|please|change|changeme|replace|insert|put|me|it|this|here|goes"
+    r"|dummy|fake|test|dev|development|local|demo|sample|example|default|placeholder|unused|used|set|needed|required"
+    r"|api|app|db|bot|key|token|secret|pass|password|passw0rd|p@ssw0rd|pw|admin|root|user|postgres|postgresql|mysql"
+    r"|ollama|lm|studio)[-_ .]?)+(1|12|123|1234)?!?"
 )
 
 
 def secrets_in(*trees: object) -> frozenset[str]:
     found = {text.strip() for tree in trees for text in _credentials(tree, "")}
-    return frozenset(text for text in found if len(text) >= _SHORTEST and not _PLACEHOLDER.fullmatch(text))
+    return frozenset(text for text in found if not _is_ordinary(text))
+
+
+def _is_ordinary(text: str) -> bool:
+    """Whether people write this anyway. Hiding it would change their words, and show what the secret is."""
+    if len(text) < _SHORTEST or _NUMBER.fullmatch(text) or (len(text) <= 40 and _STOCK_PHRASE.fullmatch(text)):
+        return True
+    word = match[1] if (match := _WORD.fullmatch(text)) else ""
+    is_cased_plainly = word.islower() or word.istitle() or word.isupper() or _BRAND.fullmatch(word)
+    return bool(is_cased_plainly and not _UNSPEAKABLE.search(word))
 
 
 def _credentials(value: object, name: str) -> Iterator[str]:

@@ -7,19 +7,11 @@ from gateway.agent.entries import AssistantMessage, ToolSchema, UserMessage
 from gateway.agent.models.protocol import ModelError, Request
 from gateway.agent.prompt import as_data
 from gateway.agent.silence import is_silence
-from gateway.config import Config
 from gateway.sessions import meter
 from gateway.sessions.caller import Caller
 
 _SMALL_WINDOW = 64_000
 _SMALLEST_PIECE = 200
-
-
-def output_limit(config: Config, model: str, wanted: int) -> int:
-    """A request's own limit replaces the one in the alias's `params`, which it must not raise."""
-    params = config.models[model].params if model in config.models else {}
-    stated = (params.get(name) for name in ("max_tokens", "max_completion_tokens"))
-    return min([wanted, *(limit for limit in stated if isinstance(limit, int) and limit > 0)])
 
 
 class SideCalls:
@@ -38,7 +30,7 @@ class SideCalls:
     async def ask(self, system: str, text: str, tools: Sequence[ToolSchema] = ()) -> AssistantMessage:
         window = await self.window()
         # A small model would write until its window is full; a large one needs room to think.
-        most = output_limit(self._caller.config, self._models[0], window // 4) if window < _SMALL_WINDOW else None
+        most = window // 4 if window < _SMALL_WINDOW else None
         reply = await meter.ask(self._caller, self._models, Request(system, [UserMessage(content=text)], tools, most))
         self.answered += 1
         return reply

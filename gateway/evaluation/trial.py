@@ -10,7 +10,6 @@ from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import messages_of
 from gateway.context import chores
 from gateway.context.handoff import document
-from gateway.context.side_calls import output_limit
 from gateway.context.sizes import Sizes, measure
 from gateway.evaluation import conversation
 from gateway.evaluation.conversation import Kind, Plant
@@ -130,7 +129,7 @@ class Trial:
     async def _ask(self, chat: Chat, stage: str, *, with_recall: bool = False) -> None:
         self._tell(f"Asking {len(self._planted)} questions: {stage}…")
         caller = chat.caller
-        most = output_limit(caller.config, caller.models[0], min(_ANSWER_TOKENS, (caller.window or 0) // 8))
+        most = min(_ANSWER_TOKENS, (caller.window or 0) // 8)
         for plant in self._planted:
             request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=most)
             reply = (await meter.ask(caller, caller.models, request)).content

@@ -1,9 +1,9 @@
 """A voice note as words."""
 
-from gateway.agent.entries import Usage
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.models.speech import Recording, usage_of
 from gateway.media.retrying import with_retries
+from gateway.sessions.budgets import Output
 from gateway.sessions.caller import Caller
 from gateway.sessions.meter import billed
 
@@ -16,7 +16,7 @@ async def transcribe(caller: Caller, recording: Recording) -> str:
     await catalog.prepare([name])
 
     async def attempt() -> str:
-        async with billed(caller, name, usage_of(recording, catalog.get(name).facts), Usage()) as bill:
+        async with billed(caller, name, usage_of(recording, catalog.get(name).facts), Output()) as bill:
             transcript = await catalog.transcribe(name, recording)
             bill.used = transcript.usage
         return transcript.text

@@ -1,4 +1,4 @@
-"""The limits on tokens and money. A call sets its estimate aside first, so that parallel runs see one another."""
+"""Limits on tokens and money. A call first sets aside the most that it can cost, so parallel runs can't pass one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,6 +13,10 @@ from gateway.store.database import Db
 from gateway.store.tables import CallRow, Envelope
 
 WARN_AT = 0.8
+_ENOUGH_TOKENS = 4096
+"""A call waits for others to end rather than start with less room for its answer than this."""
+_KEPT_FOR_OWNER = 0.25
+"""Of what is left, the share that guests' parallel calls don't set aside."""
 
 
 class BudgetReached(Exception):
@@ -26,6 +30,28 @@ class Daily:
     usd: float
     calls: tuple[Any, ...]
     """The conditions that pick the calls which count."""
+
+    @property
+    def is_for_guests(self) -> bool:
+        return "guest" in self.setting.lower()
+
+
+@dataclass(frozen=True)
+class Output:
+    """The answer that a call wants room for, in tokens."""
+
+    least: int = 0
+    most: int = 0
+    usd_per_token: float = 0
+    prompt_margin: float = 0
+    """In USD: what the prompt may cost beyond its estimate."""
+
+
+@dataclass(frozen=True)
+class Grant:
+    tokens: int
+    is_capped: bool
+    """A money budget holds, so the answer must not be longer."""
 
 
 def today(config: Config) -> date:
@@ -60,12 +86,18 @@ def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
     return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
-def reserve(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
-    """Store the call, or return why it must not be made."""
-    refusal = _over_tokens(db, config, work, call) or _over_money(db, config, call)
-    if refusal is None:
-        db.insert(call)
-    return refusal
+def reserve(db: Db, config: Config, work: Envelope, call: CallRow, wanted: Output) -> Grant | str | None:
+    """Store the call and say how much it may write, or why it must not be made. None: it has to wait for others."""
+    if refusal := _over_tokens(db, config, work, call):
+        return refusal
+    tokens, daily = wanted.most, _budgets_of(config, call)
+    for budget in daily:
+        if not isinstance(affordable := _affordable(db, config, budget, call, wanted), int):
+            return affordable
+        tokens = min(tokens, affordable)
+    call.held_cost = wanted.prompt_margin + tokens * wanted.usd_per_token
+    db.insert(call)
+    return Grant(tokens, is_capped=bool(wanted.usd_per_token and daily))
 
 
 def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
@@ -82,18 +114,42 @@ def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str |
     return None
 
 
-def _over_money(db: Db, config: Config, call: CallRow) -> str | None:
-    for budget in _budgets_of(config, call):
-        if call.cost is None:
-            return (
-                f"`{call.model}` has no known price, so `{budget.setting}` could not hold. "
-                "Choose another model, or give it a `price` under `models`."
-            )
-        if usage.money_committed(db, *budget.calls) + call.cost + call.held_cost > budget.usd:
-            reset = f"It resets at midnight ({config.zone}), on {today(config) + timedelta(days=1)}."
-            _warn(db, config, budget, "reached", f"has no room left in today's ${budget.usd:g}")
-            return f"I stopped because today's budget for {budget.whose} is used up (`{budget.setting}`). {reset}"
-    return None
+def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Output) -> int | str | None:
+    """The tokens of answer that this budget allows, a refusal, or None while other calls hold what it needs."""
+    if call.cost is None:
+        return (
+            f"`{call.model}` has no known price, so `{budget.setting}` could not hold. "
+            "Choose another model, or give it a `price` under `models`."
+        )
+    prompt, price = call.cost + wanted.prompt_margin, wanted.usd_per_token
+    if not (prompt or price):
+        return wanted.most
+    spent, held = usage.money(db, *budget.calls)
+    left = budget.usd - spent - prompt
+    if left < wanted.least * price:
+        return _refusal(db, config, budget, spent, prompt + wanted.least * price)
+    free = left - held
+    if held and call.role == "guest" and not budget.is_for_guests:
+        free -= left * _KEPT_FOR_OWNER
+    enough = min(left, min(wanted.most, max(wanted.least, _ENOUGH_TOKENS)) * price)
+    if free < enough:
+        return None
+    # Half, so that other calls can go on beside this one.
+    return int(max(enough, free / 2) / price + 1e-6) if price else wanted.most
+
+
+def _refusal(db: Db, config: Config, budget: Daily, spent: float, needed: float) -> str:
+    reset = f"It resets at midnight ({config.zone}), on {today(config) + timedelta(days=1)}."
+    name = f"today's budget for {budget.whose}"
+    if not budget.usd:
+        return f"I stopped because `{budget.setting}` is 0, which allows no call that costs money."
+    if spent >= WARN_AT * budget.usd:
+        _warn(db, config, budget, "reached", f"has no room left in today's ${budget.usd:g}")
+        return f"I stopped because {name} is used up (`{budget.setting}`). {reset}"
+    figures = f"needs about ${needed:.4f}, and ${budget.usd - spent:.4f} is left"
+    _warn(db, config, budget, "short", f"was refused a call that {figures} of today's ${budget.usd:g}")
+    advice = "A fresh conversation costs less." + (f" {reset}" if spent else "")
+    return f"I stopped because this request is too large for {name} (`{budget.setting}`): it {figures}. {advice}"
 
 
 def warn_if_near(db: Db, config: Config, call: CallRow) -> None:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from sqlmodel import col, delete
 
@@ -19,6 +19,13 @@ from gateway.store.database import Db
 from gateway.store.tables import CallRow
 
 EXPECTED_OUTPUT_TOKENS = 1000
+"""What a call under way counts for against `tokensPerTrigger`."""
+_LEAST_OUTPUT_TOKENS = 100
+_USUAL_OUTPUT_TOKENS = 32_768
+"""The most that a model whose own limit is not known may write under a money budget."""
+_PROMPT_MARGIN = 1.2
+"""A prompt's size is an estimate."""
+_LOOK_SECONDS = 0.25
 
 
 async def ask(
@@ -32,14 +39,15 @@ async def ask(
 
 @dataclass
 class Bill:
+    grant: budgets.Grant
     used: Usage | None = None
     """What the call turned out to cost. Left unset, it cost nothing."""
 
 
 @asynccontextmanager
-async def billed(caller: Caller, model: str, prompt: Usage, answer: Usage) -> AsyncIterator[Bill]:
-    """Set the two estimates aside while the block makes one call. Raises `BudgetReached` instead of entering."""
-    store, run, bill = caller.services.store, caller.run, Bill()
+async def billed(caller: Caller, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
+    """Set the call's cost aside while the block makes it. Raises `BudgetReached` instead of entering."""
+    store, run = caller.services.store, caller.run
     call = CallRow(
         **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
         role=run.role,
@@ -47,17 +55,20 @@ async def billed(caller: Caller, model: str, prompt: Usage, answer: Usage) -> As
         agent_id=caller.agent.id,
         model=model,
         day=budgets.today(caller.config).isoformat(),
-        held_tokens=answer.output_tokens,
-        held_cost=answer.cost or 0,
+        held_tokens=max(1, min(wanted.most, EXPECTED_OUTPUT_TOKENS)),
         **prompt.model_dump(exclude={"estimated"}),
         estimated=True,
     )
-    if refusal := await store.write(budgets.reserve, caller.config, run, call):
-        raise budgets.BudgetReached(refusal)
+    while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
+        await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
+        call.day = budgets.today(caller.config).isoformat()
+    if isinstance(grant, str):
+        raise budgets.BudgetReached(grant)
+    bill = Bill(grant)
     try:
         yield bill
     except asyncio.CancelledError:
-        bill.used = prompt.model_copy(update={"estimated": True})
+        bill.used = bill.used or prompt.model_copy(update={"estimated": True})
         raise
     finally:
         await store.write(_record, caller, call, bill.used)
@@ -85,13 +96,39 @@ class _Metered:
         return self.model.facts
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
-        prompt = priced(Usage(input_tokens=request.known_tokens or tokens.of_request(request)), self.facts.price)
-        answer = priced(Usage(output_tokens=EXPECTED_OUTPUT_TOKENS), self.facts.price)
-        async with billed(self.caller, self.name, prompt, answer) as bill:
+        facts, size = self.facts, request.known_tokens or tokens.of_request(request)
+        prompt, wanted = priced(Usage(input_tokens=size), facts.price), _wanted(request, facts, size)
+        streamed = ""
+
+        def note_text(text: str) -> None:
+            nonlocal streamed
+            on_text(streamed := text)
+
+        async with billed(self.caller, self.name, prompt, wanted) as bill:
+            # A limit is sent only where it holds the model back, since some plans count it against their rate.
+            if request.max_output_tokens or (bill.grant.is_capped and bill.grant.tokens != facts.max_output):
+                request = replace(request, max_output_tokens=bill.grant.tokens)
             try:
-                reply = await self.model.complete(request, on_text)
+                reply = await self.model.complete(request, note_text)
             except ModelError as error:
                 bill.used = error.usage
                 raise
+            except asyncio.CancelledError:
+                bill.used = priced(
+                    Usage(input_tokens=size, output_tokens=tokens.of_text(streamed), estimated=True), facts.price
+                )
+                raise
             bill.used = reply.usage
         return reply
+
+
+def _wanted(request: Request, facts: ModelFacts, prompt_tokens: int) -> budgets.Output:
+    at_worst, least = round(prompt_tokens * _PROMPT_MARGIN), facts.min_output + _LEAST_OUTPUT_TOKENS
+    most = facts.max_output or max(least, _USUAL_OUTPUT_TOKENS)
+    if facts.context_window and not facts.max_output:  # some servers refuse a limit that the window can't hold
+        most = min(most, max(least, facts.context_window - at_worst, (facts.context_window - prompt_tokens) // 2))
+    most = min(most, request.max_output_tokens or most)
+    if (price := facts.price) is None:
+        return budgets.Output(min(least, most), most)
+    margin = at_worst * max(price.input, price.cache_write) - prompt_tokens * price.input
+    return budgets.Output(min(least, most), most, price.output / 1e6, margin / 1e6)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from sqlalchemy import bindparam
+from sqlalchemy import bindparam, case
 from sqlmodel import col, func, select, update
 
 from gateway.store.database import Db
@@ -49,6 +49,7 @@ def spend(db: Db, *conditions: Any) -> Spend:
 _TOKENS = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)
 _OF_TRIGGER = select(_TOKENS).where(CallRow.trigger_id == bindparam("trigger"))
 _OF_AGENT = _OF_TRIGGER.where(CallRow.agent_id == bindparam("agent"))
+_RUNNING = select(RunRow.id).where(RunRow.state == "running")
 _CHANGE = update(CallRow).where(col(CallRow.id) == bindparam("call_id"))
 
 
@@ -57,8 +58,13 @@ def tokens_committed(db: Db, trigger_id: str, agent_id: str | None = None) -> in
     return db.first(_OF_AGENT if agent_id else _OF_TRIGGER, trigger=trigger_id, agent=agent_id) or 0
 
 
-def money_committed(db: Db, *conditions: Any) -> float:
-    return db.exec(select(func.sum(func.coalesce(CallRow.cost, 0.0) + CallRow.held_cost)).where(*conditions)).one() or 0
+def money(db: Db, *conditions: Any) -> tuple[float, float]:
+    """What has been spent, and what is set aside for the calls under way."""
+    cost = func.coalesce(CallRow.cost, 0.0)
+    is_open = (col(CallRow.held_tokens) > 0) & col(CallRow.run_id).in_(_RUNNING)
+    sums = (func.sum(case((is_open, 0.0), else_=cost)), func.sum(case((is_open, cost + CallRow.held_cost), else_=0.0)))
+    spent, held = db.exec(select(*sums).where(*conditions)).one()
+    return spent or 0, held or 0
 
 
 def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
@@ -67,6 +73,5 @@ def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
 
 def release(db: Db, run_id: str | None = None) -> None:
     """Free what a run, or every live one, has set aside. A call that was cut off still counts with its prompt."""
-    live = select(RunRow.id).where(RunRow.state == "running")
-    cut_off = (col(CallRow.run_id).in_([run_id] if run_id else live), col(CallRow.held_tokens) > 0)
+    cut_off = (col(CallRow.run_id).in_([run_id] if run_id else _RUNNING), col(CallRow.held_tokens) > 0)
     db.exec(update(CallRow).where(*cut_off).values(held_tokens=0, held_cost=0))

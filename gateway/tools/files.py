@@ -2,9 +2,12 @@
 
 import os
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO
 
+from gateway.secrets import PLACEHOLDER
 from gateway.tools.disk import Disk, on_disk
+from gateway.tools.placeholders import restored
 from gateway.tools.text import LINE_CHARS, edited, lines_of
 from gateway.tools.tool import Output, ToolContext, ToolError, tool
 
@@ -33,9 +36,19 @@ async def read(context: ToolContext, path: str, offset: int = 1, limit: int | No
 @tool(group="fs")
 async def write(context: ToolContext, path: str, content: str) -> Output:
     """Create or replace a file, and its folders."""
-    encoded = content.encode()
-    name = await save(context, path, encoded)
-    return Output(f"Wrote {len(encoded)} bytes to {name}.", files_written=(name,))
+
+    def work(disk: Disk) -> str:
+        place, old = disk.reach.locate_for_writing(path), ""
+        if PLACEHOLDER in content:
+            with suppress(FileNotFoundError), disk.open(place) as file:
+                _check_size(file)
+                old = "".join(line for _, line in lines_of(file, str))
+        text = restored(content, old, context.redact, may_be_literal=not context.has_shown_placeholder)
+        disk.replace(place, text.encode())
+        return place.name
+
+    name = await on_disk(context, work)
+    return Output(f"Wrote {len(content.encode())} bytes to {name}.", files_written=(name,))
 
 
 @tool(group="fs")
@@ -47,9 +60,8 @@ async def edit(context: ToolContext, path: str, old: str, new: str) -> Output:
         raise ToolError("old and new are the same.")
 
     def change(file: BinaryIO) -> bytes:
-        if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
-            raise ToolError(f"That file is too large to edit: the limit is {MAX_EDIT_BYTES // 1_000_000} MB.")
-        return edited(file, old, new)
+        _check_size(file)
+        return edited(file, old, new, context.redact, may_be_literal=not context.has_shown_placeholder)
 
     def work(disk: Disk) -> str:
         place = disk.reach.locate_for_writing(path)
@@ -58,6 +70,11 @@ async def edit(context: ToolContext, path: str, old: str, new: str) -> Output:
 
     name = await on_disk(context, work)
     return Output(f"Edited {name}.", files_written=(name,))
+
+
+def _check_size(file: BinaryIO) -> None:
+    if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
+        raise ToolError(f"That file is too large to edit: the limit is {MAX_EDIT_BYTES // 1_000_000} MB.")
 
 
 async def save(context: ToolContext, path: str, content: bytes) -> str:

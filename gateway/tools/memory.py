@@ -4,6 +4,7 @@ import asyncio
 
 from gateway.agent.prompt import as_data, spoken_lines
 from gateway.context import memory, recall
+from gateway.secrets import PLACEHOLDER
 from gateway.sessions.budgets import today
 from gateway.store import pins, search
 from gateway.store.database import Db
@@ -19,9 +20,11 @@ async def memory_write(context: ToolContext, text: str) -> str:
     """Append a lasting note to today's memory file."""
     if not 0 < len(text.strip()) <= LONGEST_NOTE:
         raise ToolError(f"A note has 1 to {LONGEST_NOTE} characters.")
+    if PLACEHOLDER in context.redact(text):
+        raise ToolError("Refused: memory keeps no secrets, nor their placeholder. Write the note without it.")
     try:
         day = today(context.caller.config)
-        name = await asyncio.to_thread(memory.note, context.folders.memory, day, context.redact(text))
+        name = await asyncio.to_thread(memory.note, context.folders.memory, day, text)
     except OSError as error:
         raise ToolError(f"The note could not be saved: {error.strerror or 'the memory file is not a file'}.") from None
     return f"Saved in memory/{name}."

@@ -6,6 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from gateway.secrets import PLACEHOLDER, Redactor
+from gateway.tools.placeholders import restored
 from gateway.tools.tool import ToolError
 
 LINE_CHARS = 4_000
@@ -25,7 +27,7 @@ def lines_of(file: BinaryIO, redact: Callable[[str], str]) -> Iterator[tuple[int
             number += -(-len(line) // LINE_CHARS)
 
 
-def edited(file: BinaryIO, old: str, new: str) -> bytes:
+def edited(file: BinaryIO, old: str, new: str, redact: Redactor, *, may_be_literal: bool) -> bytes:
     """Replace `old` as `lines_of` shows it. Every byte outside the change stays as it was."""
     encoding = _encoding(file)
     errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
@@ -34,8 +36,9 @@ def edited(file: BinaryIO, old: str, new: str) -> bytes:
     except UnicodeDecodeError:
         raise ToolError(f"That file is not valid {encoding}, so it can't be edited.") from None
     shown, undecoded = _UNDECODED_BYTE.subn("\ufffd", _plain_newlines(stored))
-    old, new = _plain_newlines(old), _plain_newlines(new)
-    start = _only_match(shown, old)
+    start, end = _only_match(shown, _plain_newlines(old), redact)
+    old = shown[start:end]
+    new = restored(_plain_newlines(new), old, redact, may_be_literal=may_be_literal)
 
     same_head = _common_start(old, new)
     same_tail = _common_start(old[same_head:][::-1], new[same_head:][::-1])
@@ -67,15 +70,20 @@ def _plain_newlines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _only_match(shown: str, old: str) -> int:
+def _only_match(text: str, old: str, redact: Redactor) -> tuple[int, int]:
+    """It is looked for in the redacted text, or an edit could guess at a secret, or break it up and show it."""
+    shown = redact(text)
     start = shown.find(old)
-    if start < 0 and "[secret]" in old:
-        raise ToolError("old was not found. [secret] stands for text that is hidden from you: edit around it.")
     if start < 0:
         raise ToolError("old was not found. Read the file and copy the text exactly.")
     if shown.find(old, start + 1) >= 0:
         raise ToolError("old occurs more than once. Include more of the text around it.")
-    return start
+    ends = [start, start + len(old)]
+    for hidden in redact.placeholders(text):
+        if hidden[0] != PLACEHOLDER and any(0 < at - hidden.start() < len(PLACEHOLDER) for at in ends):
+            raise ToolError(f"{PLACEHOLDER} stands for text that is hidden from you. Take all of it into old, or none.")
+        ends = [at + len(hidden[0]) - len(PLACEHOLDER) if at > hidden.start() else at for at in ends]
+    return ends[0], ends[1]
 
 
 def _common_start(one: str, other: str) -> int:

@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema, from_json
 
 from gateway.agent.entries import Image, ToolSchema
+from gateway.secrets import Redactor
 from gateway.tools.folders import Folders
 
 if TYPE_CHECKING:
@@ -71,8 +72,10 @@ class ToolContext:
     """Set for a run, before its first call. The file tools do without it."""
     page_chars: int = field(default=PAGE_CHARS, kw_only=True)
     """The most that one result holds. It is less in a small window."""
-    redact: Callable[[str], str] = field(default=str, kw_only=True)
+    redact: Redactor = field(default_factory=Redactor, kw_only=True)
     """A tool that cuts text redacts it first, or half a secret would get through."""
+    has_shown_placeholder: bool = field(default=False, kw_only=True)
+    """The model has read `[secret]`. Until then, it can only mean those very characters by it."""
     file_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
 
 

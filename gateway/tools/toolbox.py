@@ -1,17 +1,21 @@
 """The one gate that every call passes, and what happens to its output."""
 
 import hashlib
+import json
 import logging
 from collections.abc import Callable
 from functools import partial
 
 from gateway.agent.entries import ToolCall, ToolResult
+from gateway.secrets import PLACEHOLDER
 from gateway.sessions.approvals import Approvals
 from gateway.sessions.budgets import BudgetReached
 from gateway.store.database import Db, is_outage
+from gateway.store.transcript import conversation
 from gateway.tools.files import save
 from gateway.tools.offer import Offer
-from gateway.tools.tool import Effect, Output, Scrutiny, ToolContext, ToolError, Wait
+from gateway.tools.placeholders import REFUSAL, is_shown
+from gateway.tools.tool import Effect, Output, Scrutiny, Tool, ToolContext, ToolError, Wait
 
 log = logging.getLogger(__name__)
 
@@ -71,6 +75,8 @@ class Toolbox:
                 await approvals.note_refusal(call, verdict.reason)
             raise ToolError(f"Refused: {tool.name} is not allowed here, as {verdict.reason}.")
         arguments = tool.parse(call.arguments)
+        if PLACEHOLDER in json.dumps(arguments, default=str):
+            await self._check_placeholder(tool, call)
         scrutiny = await tool.scrutinise(self._context, arguments) if tool.scrutinise else Scrutiny()
         is_asked = verdict.action == "ask" and not (scrutiny.waived and verdict.may_be_waived)
         if reason := scrutiny.needs_approval or (verdict.reason if is_asked else ""):
@@ -82,6 +88,16 @@ class Toolbox:
         elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
             await approvals.is_given(call)
         return await tool.function(self._context, **arguments)
+
+    async def _check_placeholder(self, tool: Tool, call: ToolCall) -> None:
+        """The file tools put the secret back. A command, a connector or a plug-in would store the placeholder."""
+        context = self._context
+        if self._approvals and not context.has_shown_placeholder:
+            caller = context.caller
+            context.has_shown_placeholder = is_shown(await caller.services.store.read(conversation, caller.session))
+        acts_outside = (tool.group in ("runtime", "mcp") or tool.is_plugin) and not tool.only_looks_up(call.arguments)
+        if acts_outside and context.has_shown_placeholder:
+            raise ToolError(REFUSAL)
 
     def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:
         try:

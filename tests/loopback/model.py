@@ -40,6 +40,7 @@ class ScriptedModel:
         self.refusals = []  # why each of the others was refused
         self.keys = []  # the credentials of every request, refused or not
         self.open_requests = 0
+        self.max_output = None  # a request's limit may be no higher
         self.blind = None  # an HTTP status, or True for 400, with which it refuses any request that holds an image
         self.transcriber = hear_text  # returns the words, a whole answer as a dict, or a Fail
         self.heard = []  # each request for a transcript
@@ -99,6 +100,7 @@ class ScriptedModel:
             return web.json_response(error, status=answer.status, headers=headers | answer.headers)
         if isinstance(answer, Raw):
             return await _stream(request, answer.events, Say())
+        answer = answer.within(seen.limit)
         return await _stream(request, protocol.events(seen, answer), answer)
 
     async def _transcribe(self, request):
@@ -132,6 +134,8 @@ class ScriptedModel:
         if not body.get("stream"):
             raise Refused("this server only streams")
         seen = protocol.read(body)
+        if self.max_output and (seen.limit or 0) > self.max_output:
+            raise Refused(f"max_tokens is too large: {seen.limit}. This model supports at most {self.max_output}.")
         if self.blind and seen.images:
             raise Refused("image input is not supported", 400 if self.blind is True else self.blind)
         if self.context_window and seen.tokens > self.context_window:

@@ -6,7 +6,7 @@ import json
 import os
 import re
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from PIL import Image
 
@@ -38,6 +38,12 @@ class Say:
     @property
     def tokens(self):
         return tokens(self.text + (self.thinking or "") + "".join(call.name + call.json for call in self.calls))
+
+    def within(self, limit):
+        """A model stops at the request's limit."""
+        if limit is None or self.tokens <= limit:
+            return self
+        return replace(self, text=self.text[: 4 * limit], calls=[], thinking=None, truncated=True)
 
     def pieces(self, text):
         return [text[at : at + self.chunk_size] for at in range(0, len(text), self.chunk_size)]
@@ -92,6 +98,10 @@ class Seen:
     @property
     def model(self):
         return self.body["model"]
+
+    @property
+    def limit(self):
+        return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
 
     @property
     def images(self):

@@ -1,13 +1,13 @@
-import asyncio
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests.loopback.model import Say
 from tests.loopback.platform import eventually
-from tests.process.scripts import OPEN, ask, by_words, call, hold_until, is_child, steps
+from tests.process.scripts import OPEN, ask, by_words, call, is_child, steps
 
-# Only output costs anything: a call sets $1 aside, and a reply of 4,000 characters then costs as much.
+# Only output costs anything: a reply of 4,000 characters costs $1.
 PRICE = {"input": 0, "output": 1000}
 DOLLAR = "x" * 4000
 
@@ -18,21 +18,13 @@ def priced(model):
 
 async def test_parallel_runs_share_a_daily_budget_that_survives_a_restart(gateway, model):
     gateway.configure(models=priced(model), budget={"usdPerDay": 3.5}, timezone="Pacific/Kiritimati")
-    released = asyncio.Event()
     model.script = by_words(
-        {
-            "has ended": "merged",
-            "go": steps(call("agent_spawn", tasks=[{"task": "spend"}] * 6), "NO_REPLY"),
-            "spend": hold_until(released, DOLLAR),
-        }
+        {"go": steps(call("agent_spawn", tasks=[{"task": "spend"}] * 6), "NO_REPLY"), "spend": DOLLAR}
     )
     await gateway.start()
-    await gateway.say("go")
-    await eventually(lambda: len(gateway.query("select id from task where outcome = 'limit'")) >= 3)
-    released.set()
-    await gateway.settled()
+    await gateway.ask("go")
     [(spent,)] = gateway.query("select sum(cost) from model_call")
-    assert 2 <= spent <= 3.5 and sum(map(is_child, model.requests)) == int(spent)
+    assert 3.4 < spent <= 3.5 and sum(map(is_child, model.requests)) == 4
     await gateway.restart()
     notices = [await gateway.ask("spend") for _ in range(2)]
     tomorrow = datetime.now(ZoneInfo("Pacific/Kiritimati")).date() + timedelta(days=1)
@@ -44,9 +36,9 @@ async def test_parallel_runs_share_a_daily_budget_that_survives_a_restart(gatewa
 @pytest.mark.parametrize(
     ("settings", "setting", "second_guest_answered", "owner_answered"),
     [
-        ({"budget": {"perGuestUsdPerDay": 1.2}}, "perGuestUsdPerDay", True, True),
-        ({"budget": {"guestsUsdPerDay": 1.2}}, "guestsUsdPerDay", False, True),
-        ({"defaults": {"limits": {"usdPerDay": 1.2}}}, "limits.usdPerDay", False, False),
+        ({"budget": {"perGuestUsdPerDay": 1.05}}, "perGuestUsdPerDay", True, True),
+        ({"budget": {"guestsUsdPerDay": 1.05}}, "guestsUsdPerDay", False, True),
+        ({"defaults": {"limits": {"usdPerDay": 1.05}}}, "limits.usdPerDay", False, False),
     ],
 )
 async def test_each_budget_stops_its_own_and_the_owner_is_warned_once(
@@ -59,11 +51,11 @@ async def test_each_budget_stops_its_own_and_the_owner_is_warned_once(
     owners_dm = telegram.dm(owner)
     await ask(gateway, telegram, telegram.dm(ada), ada, "spend")
     [warning] = telegram.texts(owners_dm)
-    assert "83%" in warning and setting in warning
+    assert "95%" in warning and setting in warning
     assert setting in await ask(gateway, telegram, telegram.dm(ada), ada, "more")
     assert (await ask(gateway, telegram, telegram.dm(bob), bob, "hi") == "hello") == second_guest_answered
     assert (await gateway.ask("hi") == "hello") == owner_answered
-    assert sum("83%" in text for text in telegram.texts()) == 1
+    assert sum("95%" in text for text in telegram.texts()) == 1
 
 
 async def test_tokens_per_trigger_count_every_descendant_and_start_anew_with_a_message(gateway, model):
@@ -91,3 +83,22 @@ async def test_a_money_budget_needs_a_price(gateway, model):
     gateway.configure(models={"fake": unpriced}, budget={"usdPerDay": 5})
     complaint = await gateway.cli("check", status=1)
     assert all(words in complaint for words in ("agents.yaml:", "budget.usdPerDay", "'fake' has no known price"))
+
+
+async def test_a_budget_learns_the_highest_limit_that_a_server_takes(gateway, model):
+    gateway.configure(budget={"usdPerDay": 100})
+    model.max_output = 8192
+    await gateway.start()
+    assert [await gateway.ask(text) for text in ("one", "two")] == ["echo: one", "echo: two"]
+    assert ([seen.limit for seen in model.requests], len(model.refusals)) == ([8192, 8192], 2)
+    model.refusals.clear()
+
+
+async def test_a_stopped_answer_counts_with_what_it_had_written(gateway, model):
+    gateway.configure(models=priced(model), budget={"usdPerDay": 100})
+    model.script = lambda _: Say("x " * 4000, chunk_size=4000, stall_after=1)
+    await gateway.start()
+    await gateway.say("go")
+    await eventually(lambda: gateway.query("select id from outbox where state = 'draft'"))
+    await gateway.ask("/stop")
+    await eventually(lambda: gateway.query("select cost, held_cost from model_call") == [(1, 0)])

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import re
+import sys
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator
@@ -11,7 +13,7 @@ from dataclasses import replace
 
 from gateway.agent.entries import AssistantMessage, Image
 from gateway.agent.models.endpoint import Endpoint
-from gateway.agent.models.facts import UNKNOWN, look_up, priced, with_settings
+from gateway.agent.models.facts import OUTPUT_LIMITS, UNKNOWN, look_up, priced, with_settings
 from gateway.agent.models.failures import CallFailed, explain, explain_transcription
 from gateway.agent.models.images import Blame, ImageScreen
 from gateway.agent.models.messages import Json, to_prompt, well_formed
@@ -26,7 +28,8 @@ START_SECONDS = 600.0
 """A local model can take minutes to read a long prompt."""
 STALL_SECONDS = 120.0
 TRANSCRIPT_SECONDS = 120.0
-_OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
+_ABOUT_THE_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens", re.IGNORECASE)
+_TAKEN_BY_ALL = 4096
 
 patience: ContextVar[float | None] = ContextVar("patience", default=None)
 """A shorter limit on silence, set by the retry policy while a fallback is waiting."""
@@ -50,6 +53,8 @@ class Client(ABC):
         self.facts = with_settings(UNKNOWN, self._settings, endpoint)
         self._has_facts = self.facts.context_window is not None and self.facts.price is not None
         self._has_sdk = False
+        self._highest_limit = sys.maxsize
+        """On output. A server that is not in the table tells it only by refusing more."""
         self._screen = ImageScreen()
         self._facts_lock, self._sdk_lock = asyncio.Lock(), asyncio.Lock()
 
@@ -105,6 +110,22 @@ class Client(ABC):
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         await self._get_ready()
+        while True:
+            limit = request.max_output_tokens and min(request.max_output_tokens, self._highest_limit)
+            try:
+                return await self._complete(replace(request, max_output_tokens=limit), on_text)
+            except ModelError as error:
+                if not (limit and error.kind in ("rejected", "overflow") and self._learn_from(str(error), limit)):
+                    raise
+
+    def _learn_from(self, refusal: str, limit: int) -> bool:
+        """Whether it was the output limit that was refused, and another one is worth trying."""
+        if not _ABOUT_THE_LIMIT.search(refusal) or limit <= _TAKEN_BY_ALL:
+            return False
+        self._highest_limit = 2 ** ((limit - 1).bit_length() - 1)
+        return True
+
+    async def _complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         images = frozenset() if self.facts.sees is False else self._screen.passing(request)
         try:
             answer = await self._attempt(request, images, on_text)
@@ -141,7 +162,7 @@ class Client(ABC):
     async def _read(self, prompt: Json, max_output_tokens: int | None, reply: Reply, on_text: OnText) -> None:
         params = {name: value for name, value in self.endpoint.params.items() if name != "timeout"}
         if max_output_tokens:
-            params = {name: value for name, value in params.items() if name not in _OUTPUT_LIMITS}
+            params = {name: value for name, value in params.items() if name not in OUTPUT_LIMITS}
         now = asyncio.get_running_loop().time
         timer = asyncio.timeout(self._silence_limit(reply))
         try:

@@ -12,6 +12,7 @@ from gateway.agent.models.protocol import ModelFacts, Price
 from gateway.config import ModelSettings
 
 UNKNOWN = ModelFacts(context_window=None, price=None)
+OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _MILLION = 1_000_000
 
 
@@ -27,14 +28,18 @@ def look_up(endpoint: Endpoint) -> ModelFacts:
 def _shrink(row: dict[str, Any]) -> ModelFacts | dict[str, Any]:
     if "litellm_provider" not in row:
         return row
-    window = row.get("max_input_tokens")
     sees = row.get("supports_vision")
     return ModelFacts(
-        context_window=int(window) if isinstance(window, int | float) and window else None,
+        context_window=_count(row.get("max_input_tokens")),
+        max_output=_count(row.get("max_output_tokens")),
         price=_price(row),
         sees=sees if isinstance(sees, bool) else None,
         price_per_second=row.get("input_cost_per_second") if row.get("mode") == "audio_transcription" else None,
     )
+
+
+def _count(value: object) -> int | None:
+    return int(value) if isinstance(value, int | float) and value > 0 else None
 
 
 def _price(row: dict[str, Any]) -> Price | None:
@@ -54,7 +59,14 @@ def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: 
         read, write = (0.1, 1.25) if endpoint.uses_cache_markers else (1, 1)
         price = Price(stated.input, stated.output, stated.input * read, stated.input * write)
         listed = replace(listed, price=price, price_per_second=None)
-    return replace(listed, context_window=settings.context_window or listed.context_window)
+    stated_limits = filter(None, (_count(endpoint.params.get(name)) for name in OUTPUT_LIMITS))
+    thinking = endpoint.params.get("thinking")
+    return replace(
+        listed,
+        context_window=settings.context_window or listed.context_window,
+        max_output=min(stated_limits, default=listed.max_output),
+        min_output=(isinstance(thinking, dict) and _count(thinking.get("budget_tokens"))) or 0,
+    )
 
 
 def priced(usage: Usage, price: Price | None) -> Usage:

@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.protocol import FailureKind, ModelError
+from gateway.secrets import Redactor
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length|request_too_large"
@@ -44,7 +45,7 @@ def explain_transcription(failure: CallFailed, endpoint: Endpoint, secrets: Iter
 def _worded(
     failure: CallFailed, endpoint: Endpoint, secrets: Iterable[str], kind: FailureKind, what: str, remedy: str
 ) -> ModelError:
-    detail = _detail(str(failure), [*secrets, endpoint.api_key or ""])
+    detail = _detail(str(failure), secrets)
     advice = f"{endpoint.name} {what}{f' ({detail})' if detail else ''}. {remedy}"
     return ModelError(kind, advice.strip(), retry_after=retry_after(failure.headers))
 
@@ -68,9 +69,7 @@ def _sort(status: int | None, detail: str, endpoint: Endpoint) -> tuple[FailureK
 
 def _detail(text: str, secrets: Iterable[str]) -> str:
     """The server's own sentence, without wrappers, tracebacks, error pages or secrets."""
-    for secret in sorted(secrets, key=len, reverse=True):
-        if len(secret) > len("none"):
-            text = text.replace(secret, "[secret]")
+    text = Redactor(secrets)(text)
     if quoted := _QUOTED_MESSAGE.search(text):
         text = quoted[1].replace('\\"', '"').replace("\\n", " ")
     text = re.split(r"Traceback \(most|<!doctype|<html", text, maxsplit=1, flags=re.IGNORECASE)[0]

@@ -25,6 +25,7 @@ _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID":
 
 class OpenAIClient(Client):
     _http: "AsyncClient"
+    _refuses_max_tokens = False
 
     def _load_sdk(self) -> None:
         from httpx2 import AsyncClient, Limits, Timeout
@@ -59,12 +60,20 @@ class OpenAIClient(Client):
         body = {"stream_options": {"include_usage": True}, **params, **extra}
         if max_output_tokens:
             # Many other servers know only the older name.
-            newer = not self.endpoint.api_base or _REFUSES_MAX_TOKENS.match(self.endpoint.model)
+            newer = (
+                not self.endpoint.api_base or self._refuses_max_tokens or _REFUSES_MAX_TOKENS.match(self.endpoint.model)
+            )
             body["max_completion_tokens" if newer else "max_tokens"] = max_output_tokens
         body |= {"model": self.endpoint.model, **prompt, "stream": True}
         if "tools" not in body:
             body |= {"tool_choice": None, "parallel_tool_calls": None}
         return {name: value for name, value in body.items() if value is not None}
+
+    def _learn_from(self, refusal: str, limit: int) -> bool:
+        if "max_completion_tokens" in refusal and not self._refuses_max_tokens:
+            self._refuses_max_tokens = True
+            return True
+        return super()._learn_from(refusal, limit)
 
     async def _transcribe(self, recording: Recording, params: Json) -> object:
         headers, extra = self._headers(params), params.pop("extra_body", None) or {}

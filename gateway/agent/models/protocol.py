@@ -40,6 +40,10 @@ class ModelFacts:
     """Whether it takes images. None until the table or the server has said."""
     price_per_second: float | None = None
     """USD for a second of audio, for a transcription model that is billed so."""
+    max_output: int | None = None
+    """The most tokens that it writes when a request names no limit."""
+    min_output: int = 0
+    """A lower limit is refused, as it leaves no room for the thinking that the alias asks for."""
 
 
 class ModelError(Exception):
