@@ -1,5 +1,6 @@
 """Putting secrets back where a model has copied `[secret]`, so that no file gets the placeholder."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -27,6 +28,7 @@ _LIKENESSES: tuple[Callable[[_Place], object], ...] = (
     lambda place: place,
     lambda place: place.line_above and (place.line_above, place.before),
     lambda place: place.before,
+    lambda place: place.before and tuple(re.findall(r"\w+", place.before)[-1:]),
     lambda place: place.after,
 )
 

@@ -27,9 +27,9 @@ async def ten_ask(baton, telegram):
 
 
 @pytest.mark.parametrize("protocol", ["openai", "anthropic"])
-async def test_parallel_runs_can_not_pass_a_budget(baton, model, telegram, protocol):
+async def test_parallel_runs_can_not_pass_a_budget(baton, model, telegram, owner, protocol):
     telegram.enforce_rates = False
-    baton.configure(telegram, channel=OPEN, models=dear(model, protocol), budget={"usdPerDay": 0.25})
+    baton.configure(telegram, owner=owner, channel=OPEN, models=dear(model, protocol), budget={"usdPerDay": 0.25})
     model.script = lambda _: asyncio.sleep(1, LONG)
     await baton.start(telegram)
     told = await ten_ask(baton, telegram)
@@ -38,8 +38,8 @@ async def test_parallel_runs_can_not_pass_a_budget(baton, model, telegram, proto
     assert sorted("used up" in texts[0] for texts in told) == [False, *[True] * 9]
 
 
-async def test_a_small_budget_answers_everybody_while_it_lasts(baton, model, telegram):
-    baton.configure(telegram, channel=OPEN, models=dear(model), budget={"usdPerDay": 0.5})
+async def test_a_small_budget_answers_everybody_while_it_lasts(baton, model, telegram, owner):
+    baton.configure(telegram, owner=owner, channel=OPEN, models=dear(model), budget={"usdPerDay": 0.5})
     model.script = lambda _: asyncio.sleep(0.3, "hello")
     await baton.start(telegram)
     assert await ten_ask(baton, telegram) == [["hello"]] * 10
