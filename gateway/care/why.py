@@ -67,8 +67,8 @@ class Inquiry:
             return Finding("refused", f"{arrival.reason} by /block", f"To lift it, send /unblock {blocked} to the bot.")
         if arrival.reason == bot_loops.REASON:
             advice = (
-                "This keeps two bots from answering each other for ever. Bots are answered again once a person has "
-                f"been, or {bot_loops.QUIET_MINUTES} minutes after the last of those answers."
+                "This keeps two bots from answering each other for ever. A bot is answered again once a person has "
+                f"been, or {bot_loops.QUIET_MINUTES} minutes after its last answer."
             )
             return Finding("rate-limited", arrival.reason, advice)
         if arrival.fate == "overheard":

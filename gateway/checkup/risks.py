@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gateway.checkup.finding import Check, Finding
-from gateway.config import AgentSettings, Config, Match, Peer, ToolSettings
+from gateway.config import AgentSettings, Binding, Config, Match, Peer, ToolSettings
 from gateway.config.chats import EVERYBODY
 from gateway.routing import Grants
 from gateway.routing.bindings import names_place
@@ -61,15 +61,19 @@ def _is_for_one_place(match: Match) -> bool:
     return bool((match.peer and match.peer.id) or match.thread or match.guild_id or match.team_id)
 
 
-def _behind(config: Config, door: _Door) -> Iterator[tuple[AgentSettings, list[ToolSettings]]]:
-    """The agents that a door leads to, each with the tool settings that hold there."""
+def _guests_bindings(config: Config, door: _Door) -> list[Binding]:
     platform, trusted = config.channels[door.channel].type, (*config.owner, *config.admins)
-    bindings = [
+    return [
         each
         for each in config.bindings
         if _fits(each.match, door.channel, door.kind)
         and not (each.match.peer and f"{platform}:{each.match.peer.id}" in trusted)
     ]
+
+
+def _behind(config: Config, door: _Door) -> Iterator[tuple[AgentSettings, list[ToolSettings]]]:
+    """The agents that a door leads to, each with the tool settings that hold there."""
+    bindings = _guests_bindings(config, door)
     takes_all = any(not (_is_for_one_place(each.match) or each.match.roles) for each in bindings)
     first = [config.agent_by_id[each.agent_id] for each in bindings] + ([] if takes_all else [config.default_agent])
     reached = [(agent, [agent.tools]) for agent in first]
@@ -86,6 +90,9 @@ def _allowed(layers: list[ToolSettings], door: _Door, *tools: str) -> bool:
 
 def _guests_tools(config: Config, doors: list[_Door]) -> Iterator[Finding]:
     for door in doors:
+        # A guest works in a private folder unless the settings name the agent for them.
+        spawned = {name for each in config.agents.list for name in each.subagents.allow_agents}
+        named = {each.agent_id for each in _guests_bindings(config, door)} | (spawned - {config.default_agent.id})
         for agent, layers in _behind(config, door):
             if door.is_open and _allowed(layers, door, "exec"):
                 bare = agent.sandbox.mode == "off"
@@ -94,7 +101,7 @@ def _guests_tools(config: Config, doors: list[_Door]) -> Iterator[Finding]:
                     f"{door} is open, so anybody can run commands{' on the host' * bare} through agent {agent.id}.",
                     "Add exec to the agent's tools.ownerOnly, or change the policy.",
                 )
-            shared = agent.workspace and agent.sandbox.workspace_access != "none"
+            shared = agent.id in named and agent.workspace and agent.sandbox.workspace_access != "none"
             if shared and _allowed(layers, door, "read", "grep", "write", "edit", "send_file", "exec"):
                 yield Finding(
                     "warning",

@@ -79,7 +79,7 @@ class Match(Section):
     # In `id: #general`, YAML sees a comment.
     never_blank = (*kept_when_empty, "peer")
 
-    channel: str | None = Field(default=None, description="A name from channels, or terminal.")
+    channel: str | None = Field(default=None, description="A name from channels, terminal or api.")
     peer: Peer | None = Field(default=None, description="The person or group.")
     thread: Id | None = Field(default=None, description="A thread's or a Telegram topic's id.")
     guild_id: Id | None = Field(default=None, description="A Discord server's id.")

@@ -8,7 +8,7 @@ from gateway.config.chats import ChannelSettings, Match, token_fields
 from gateway.config.openings import left_closed
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.shaping import Data
-from gateway.config.values import TERMINAL
+from gateway.config.values import API, TERMINAL
 
 Findings = Iterator[tuple[Key, str]]
 
@@ -121,6 +121,10 @@ def _bindings(data: Data) -> Findings:
     for index, binding in enumerate(data.get("bindings", ())):
         match, key = binding.get("match", {}), ("bindings", index, "match")
         channel = match.get("channel")
+        if channel == API:
+            if any(value for field, value in match.items() if field != "channel"):
+                yield key, "a caller of the API has no chat, so a match for it takes nothing beside the channel"
+            continue
         if channel is not None and channel not in platforms:
             yield (*key, "channel"), unknown("channel", channel, platforms)
         platform = platforms.get(channel)

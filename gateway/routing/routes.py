@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal, TypeVar
 
+from channels.types import DIRECT_TOPIC
 from gateway.config import WEB, Binding, ChannelSettings, Config
 from gateway.routing.bindings import winner
 from gateway.routing.origin import Origin, Role, platform_of
@@ -61,7 +62,7 @@ def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, s
     if origin.thread:
         word = "topic" if platform_of(config, origin.channel) == "telegram" else "thread"
         place += f":{word}:{escaped(origin.thread)}"
-        if origin.private_thread:
+        if origin.private_thread or origin.thread.startswith(DIRECT_TOPIC):
             audience += f":thread:{escaped(origin.thread)}"
     return "group", place, audience
 

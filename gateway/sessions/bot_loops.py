@@ -1,7 +1,8 @@
 """Keeps two bots from answering each other for ever. The count is read from the inbox, so a restart keeps it."""
 
-from collections.abc import Hashable, Iterable
-from datetime import timedelta
+from collections.abc import Hashable, Iterable, Iterator
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple, Self
 
 from sqlmodel import col, select
 
@@ -13,44 +14,61 @@ from gateway.store.tables import InboxRow, RunRow
 
 MOST_ANSWERS = 10
 QUIET_MINUTES = 50
-"""A pause this long starts the count again. It is under an hour, so that hourly alerts never add up."""
+"""A bot's pause this long starts its count again. It is under an hour, so that hourly alerts never add up."""
 REASON = f"bots have had {MOST_ANSWERS} answers in a row here"
-_QUIET = timedelta(minutes=QUIET_MINUTES)
 _MOST_READ = 1000
 
 
-def has_had_enough(db: Db, message: Incoming) -> bool:
+class _Moment(NamedTuple):
+    """When a message came. The platform's clock counts too, so that a backlog of alerts is not taken for a loop."""
+
+    written: datetime
+    stored: datetime
+
+    @classmethod
+    def of(cls, row: InboxRow) -> Self:
+        return cls(row.message.sent_at or row.created_at, row.created_at)
+
+    def is_long_before(self, later: Self) -> bool:
+        return max(later.written - self.written, later.stored - self.stored) >= timedelta(minutes=QUIET_MINUTES)
+
+
+def has_had_enough(db: Db, message: Incoming, sender: str) -> bool:
     """Whether answering this bot's message would be one answer too many.
 
     The whole chat is counted, because on Slack each answer opens a new thread. So is the thread by itself, or people
     who are answered in other threads would keep a loop alive.
     """
-    address = message.address
+
+    def requests(*where: Any) -> Iterator[InboxRow]:
+        ids = db.exec(select(InboxRow.id).where(*where).order_by(col(InboxRow.id).desc()).limit(_MOST_READ)).all()
+        rows = (db.get_one(InboxRow, id) for id in ids)
+        return (row for row in rows if (row.kind, row.cause) == ("message", "person"))
+
+    address, present = message.address, _Moment(message.sent_at, now())
     in_chat = (InboxRow.channel == address.channel) & (InboxRow.chat == address.chat)
-    newest = select(InboxRow.id).order_by(col(InboxRow.id).desc()).limit(_MOST_READ)
-    return any(
-        _is_one_too_many(db, message, (db.get_one(InboxRow, id) for id in db.exec(newest.where(place)).all()))
-        for place in (in_chat, at(InboxRow, address))
-    )
+    coming = (sender, message.new_thread or address.thread)
+    if not any(_is_too_many(db, coming, present, requests(place)) for place in (in_chat, at(InboxRow, address))):
+        return False
+    # A bot that is back after a pause has no part in the others' loop.
+    last = next(requests(in_chat, InboxRow.sender == sender), None)
+    return last is None or not _Moment.of(last).is_long_before(present)
 
 
-def _is_one_too_many(db: Db, message: Incoming, newest_first: Iterable[InboxRow]) -> bool:
-    # Messages that wait together, from one sender in one place, get one answer.
-    answers: set[Hashable] = {(message.author.id, message.new_thread or message.address.thread)}
-    written, stored = message.sent_at, now()
+def _is_too_many(db: Db, coming: Hashable, present: _Moment, newest_first: Iterable[InboxRow]) -> bool:
+    """An answer is a run, or the messages that wait together from one sender in one thread."""
+    answers, oldest = {coming}, present
+    oldest_of: dict[str, _Moment] = {}  # by bot, so that two bots' hourly alerts don't add up either
     for row in newest_first:
-        if (row.kind, row.cause) != ("message", "person") or row.origin is None:
-            continue
-        # By the platform's clock too, so that a backlog of alerts is not taken for a loop.
-        sent_at = row.message.sent_at or row.created_at
-        if not row.origin.author.is_bot or max(written - sent_at, stored - row.created_at) >= _QUIET:
+        moment = _Moment.of(row)
+        if not (row.origin and row.origin.author.is_bot) or moment.is_long_before(oldest):
             return False
-        if _said_nothing(db, row):
+        if moment.is_long_before(oldest_of.get(row.sender, present)) or _said_nothing(db, row):
             continue
-        answers.add(row.run_id or (row.id if row.state == "done" else (row.origin.author.id, row.thread)))
+        answers.add(row.run_id or (row.id if row.state == "done" else (row.sender, row.thread)))
         if len(answers) > MOST_ANSWERS:
             return True
-        written, stored = sent_at, row.created_at
+        oldest = oldest_of[row.sender] = moment
     return False
 
 

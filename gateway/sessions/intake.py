@@ -13,7 +13,7 @@ from gateway.sessions import bot_loops, commands, pairing
 from gateway.sessions.services import Services
 from gateway.sessions.spelling import spell
 from gateway.sessions.wording import LONGEST_CHATTER, shortened, user_message
-from gateway.store import access, handoffs, inbox, outbox, places
+from gateway.store import access, handoffs, inbox, outbox, places, speakers
 from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, Fate, InboxRow, PairingRow, SessionRow
 
@@ -114,7 +114,7 @@ class Intake:
         elif admission.verdict == "pair":
             fate, reason = pairing.hold(db, config, message, arrival.platform, source_id(message)), admission.reason
         elif admission.sender_not_listed and not (message.command or self._is_addressed(db, arrival)):
-            self._overhear(db, message)
+            self._overhear(db, arrival)
             fate, reason = "overheard", admission.reason
         else:
             fate, reason = "refused", admission.reason
@@ -150,13 +150,13 @@ class Intake:
         if message.kind == "direct" and (request := db.get(PairingRow, (message.address.channel, message.author.id))):
             self._release(db, request)  # so that what they wrote first is answered first
         if not self._is_addressed(db, arrival):
-            self._overhear(db, message)
+            self._overhear(db, arrival)
             return "overheard", "requireMention"
-        if message.author.is_bot and bot_loops.has_had_enough(db, message):
+        if message.author.is_bot and bot_loops.has_had_enough(db, message, arrival.sender):
             # The chat is not told, because the bot would answer that too.
             where = message.address
             log.warning("%s: skipped %s in chat %s: %s", where.channel, arrival.sender, where.chat, bot_loops.REASON)
-            self._overhear(db, message)
+            self._overhear(db, arrival)
             return "limited", bot_loops.REASON
         if self._is_over_limit(db, arrival):
             return "limited", f"a guest may send {GUEST_MESSAGES_A_MINUTE} messages a minute"
@@ -174,11 +174,13 @@ class Intake:
             return "answered", "an unknown command"
         return self._request(db, arrival)
 
-    def _overhear(self, db: Db, message: Incoming) -> None:
+    def _overhear(self, db: Db, arrival: _Arrival) -> None:
+        message = arrival.message
         text = shortened(self._services.redact(message.text), LONGEST_CHATTER)
         text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
         if text and message.kind == "group":
             places.overhear(db, message.address, Quote(message.author.name, text))
+            speakers.note(db, message.address, arrival.sender, message.author.name)
 
     def _is_addressed(self, db: Db, arrival: _Arrival) -> bool:
         message, address = arrival.message, arrival.message.address

@@ -163,7 +163,9 @@ RISKS = [
     (CAPPED + FREE % (TAME + ", subagents: {grant: b}", ""), ["commands through agent b"]),
     (CAPPED + FREE % ("", TAME) + "bindings: {agentId: b, match: {channel: telegram}}", []),
     (CAPPED + FREE % (TAME, "") + "bindings: {agentId: b, match: {peer: {kind: direct, id: 1}}}", []),
-    (CAPPED + "agents: {defaults: {workspace: repo}}", ["shared workspace"]),
+    (CAPPED.replace("dmPolicy: open", "groupAllowFrom: 7, groupPolicy: open") + FREE % ("", ""), []),
+    (CAPPED + "agents: {defaults: {workspace: repo}}", []),
+    (CAPPED + "agents: {defaults: {workspace: repo}}\nbindings: {agentId: main}", ["shared workspace"]),
     ("agents: {defaults: {workspace: repo}}\nweb: {host: '::1'}", []),
     ("web: {host: 0.0.0.0}", ["plain HTTP"]),
 ]

@@ -1,5 +1,6 @@
 import pytest
 
+from gateway.config import ConfigError
 from gateway.routing import Grants, admit, role_of, route
 from tests.routing.origins import dm, group
 
@@ -137,3 +138,71 @@ def test_a_bot_needs_allow_bots_and_an_allowed_group(configured):
 
 def test_a_channel_that_left_the_file_lets_nobody_in(configured):
     assert verdict(configured(OPEN), dm("gone", "111")) == "refuse"
+
+
+@pytest.mark.parametrize(
+    ("channel", "match", "expected"),
+    [
+        ("telegram", {"thread": 42}, "refuse"),
+        ("slack", {"thread": 42}, "refuse"),
+        ("slack", {"teamId": "T1"}, "refuse"),
+        ("slack", {"teamId": "T1", "thread": 42}, "allow"),
+    ],
+)
+def test_a_thread_id_that_any_chat_may_have_opens_nothing(configured, channel, match, expected):
+    config = configured(bindings={"agentId": "a", "match": match})
+    assert verdict(config, group(channel, "1", thread="42", space="T1")) == expected
+
+
+def test_which_list_of_group_senders_holds(configured):
+    rules = [
+        {"match": {"peer": {"id": -2}}, "groupAllowFrom": [8]},
+        {"match": {"peer": {"id": -2}, "thread": 42}},
+        {"match": {"peer": {"id": -3}}, "groupAllowFrom": []},
+        {"match": {"peer": {"id": -4}}, "groupAllowFrom": ["*"]},
+    ]
+    bindings = [{"agentId": "a"} | rule for rule in rules]
+    config = configured({"groups": [-1], "groupAllowFrom": [7]}, bindings=bindings, admins=["telegram:2"])
+
+    def let_in(chat, **more):
+        users = ("111", "2", "7", "8")
+        return [user for user in users if verdict(config, group("telegram", chat, user=user, **more)) == "allow"]
+
+    assert let_in("-1") == ["111", "2", "7"]
+    assert let_in("-2") == let_in("-2", thread="42") == ["111", "2", "8"]
+    assert let_in("-3") == ["111", "2"]
+    assert let_in("-4") == ["111", "2", "7", "8"]
+    assert let_in("-5") == []
+    assert verdict(config, dm("telegram", "7")) == "pair"
+
+
+def test_group_senders_may_be_teams_and_bots(configured):
+    config = configured(OPEN | {"groupAllowFrom": ["team:T1", "B1"], "allowBots": ["B1", "B2"]})
+    senders = [{"team": "T1"}, {"team": "T2"}, {"user": "B1", "is_bot": True}, {"user": "B2", "is_bot": True}]
+    assert [verdict(config, group("slack", "C1", **sender)) for sender in senders] == ["allow", "refuse"] * 2
+
+
+@pytest.mark.parametrize("empty", ["${NOT_SET:-}", ["${NOT_SET:-}"], ""])
+def test_an_empty_variable_never_lifts_the_list_of_group_senders(configured, empty):
+    with pytest.raises(ConfigError, match=r"groupAllowFrom.*empty"):
+        configured({"groupAllowFrom": empty})
+    with pytest.raises(ConfigError, match=r"groupAllowFrom.*empty"):
+        configured(bindings={"agentId": "a", "groupAllowFrom": empty})
+
+
+@pytest.mark.parametrize(
+    ("block", "origin", "expected"),
+    [
+        (("telegram", "7"), group("support", "-1"), "refuse"),
+        (("support", "7"), group("telegram", "-1"), "allow"),
+        (("discord", "7"), dm("telegram", "7"), "allow"),
+        (("telegram", "-5"), group("telegram", "-1005", user="111", former_chats=("-5",)), "refuse"),
+        (("discord", "30"), group("discord", "10", space="30"), "refuse"),
+        (("slack", "team:T1"), dm("slack", "U7", team="T1"), "refuse"),
+        (("slack", "team:T1"), group("slack", "C1", user="U111", team="T1"), "allow"),
+        (("slack", "T1"), dm("slack", "U111", space="T1"), "allow"),
+        (("slack", "DU111"), dm("slack", "U111"), "allow"),
+    ],
+)
+def test_whom_a_stored_block_shuts_out(configured, block, origin, expected):
+    assert verdict(configured(OPEN), origin, Grants(blocked=frozenset({block}))) == expected
