@@ -18,7 +18,7 @@ def left_closed(channels: Mapping[str, ChannelSettings], matches: Sequence[Match
             is_bound = match.peer_id and any(_opens_whole_chat(other, name, match) for other in matches)
             if channel.group_policy == "allowlist" and not is_listed and not is_bound:
                 line = f"groups: [{', '.join([*channel.groups, place])}]"
-                yield ("bindings", index, "match"), f"{what}, put this under channels.{name}: {line}"
+                yield ("bindings", index, "match"), f"{what}, set this under channels.{name}: {line}"
 
 
 def _gap(match: Match) -> tuple[str, str] | None:

@@ -11,10 +11,11 @@ from gateway.config.ids import possible_kinds
 from gateway.cron import destinations, firing
 from gateway.routing import Grants, Origin, admit, platform_of, role_of, route
 from gateway.routing.access import stored_block
+from gateway.routing.routes import escaped
 from gateway.sessions import outcomes
 from gateway.store import access, approvals, blocks, inbox, jobs, places, removals, tasks
 from gateway.store.blocks import BlockRow
-from gateway.store.database import Db
+from gateway.store.database import Db, hint
 from gateway.store.jobs import JobRow
 from gateway.store.tables import ArrivalRow, Envelope, GrantRow, InboxRow, PairingRow
 
@@ -67,6 +68,9 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
             held = col(ArrivalRow.source_id).in_([f"{channel}:{message.id}" for message in request.held])
             db.exec(update(ArrivalRow).where(held).values(fate="refused", reason=f"{scope}:{subject} is blocked"))
             db.delete(request)
+        for kind in ("direct", "group"):
+            for session in inbox.all_sessions(db, archived=False, audience=f"{kind}:{channel}:{escaped(subject)}"):
+                hint(db, "release", session.key)  # commands that finished runs have left in the background
     _stop_work(db, config, is_blocked)
     return _pause_jobs(db, is_blocked)
 

@@ -40,8 +40,8 @@ async def test_a_binding_lets_in_only_what_it_names_and_check_gives_the_line_to_
         await ask(baton, platform, place, person, "anyone?", mention=True)
     assert len(model.requests) == 2
 
-    for name, id in {"telegram": forum.chat, "slack": slack.team, "discord": discord.guild}.items():
-        baton.settings["channels"][name]["groups"] = [id]
+    for name, ids in {"telegram": [forum.chat], "slack": [slack.team], "discord": [discord.guild, room.chat]}.items():
+        baton.settings["channels"][name]["groups"] = ids
     baton.save()
     await eventually(lambda: "Applied the new settings" in baton.log)
     assert "groups:" not in await baton.cli("check")
