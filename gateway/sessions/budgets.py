@@ -22,6 +22,11 @@ _KEPT_FOR_OWNER = 0.25
 class BudgetReached(Exception):
     """Its text says which budget, and when it resets."""
 
+    def __init__(self, text: str, *, is_daily: bool = False) -> None:
+        super().__init__(text)
+        self.is_daily = is_daily
+        """The day's money is short, so the same call may succeed tomorrow."""
+
 
 @dataclass(frozen=True)
 class Daily:
@@ -86,10 +91,10 @@ def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
     return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
-def reserve(db: Db, config: Config, work: Envelope, call: CallRow, wanted: Output) -> Grant | str | None:
+def reserve(db: Db, config: Config, work: Envelope, call: CallRow, wanted: Output) -> Grant | BudgetReached | None:
     """Store the call and say how much it may write, or why it must not be made. None: it has to wait for others."""
     if refusal := _over_tokens(db, config, work, call):
-        return refusal
+        return BudgetReached(refusal)
     tokens, daily = wanted.most, _budgets_of(config, call)
     for budget in daily:
         if not isinstance(affordable := _affordable(db, config, budget, call, wanted), int):
@@ -114,10 +119,10 @@ def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str |
     return None
 
 
-def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Output) -> int | str | None:
+def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Output) -> int | BudgetReached | None:
     """The tokens of answer that this budget allows, a refusal, or None while other calls hold what it needs."""
     if call.cost is None:
-        return (
+        return BudgetReached(
             f"`{call.model}` has no known price, so `{budget.setting}` could not hold. "
             "Choose another model, or give it a `price` under `models`."
         )
@@ -127,7 +132,7 @@ def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Ou
     spent, held = usage.money(db, *budget.calls)
     left = budget.usd - spent - prompt
     if left < wanted.least * price:
-        return _refusal(db, config, budget, spent, prompt + wanted.least * price)
+        return BudgetReached(_refusal(db, config, budget, spent, prompt + wanted.least * price), is_daily=True)
     free = left - held
     if held and call.role == "guest" and not budget.is_for_guests:
         free -= left * _KEPT_FOR_OWNER

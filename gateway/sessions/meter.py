@@ -62,8 +62,8 @@ async def billed(caller: Caller, model: str, prompt: Usage, wanted: budgets.Outp
     while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
         await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
         call.day = budgets.today(caller.config).isoformat()
-    if isinstance(grant, str):
-        raise budgets.BudgetReached(grant)
+    if isinstance(grant, budgets.BudgetReached):
+        raise grant
     bill = Bill(grant)
     try:
         yield bill

@@ -2,7 +2,6 @@
 
 import posixpath
 from collections.abc import Iterable
-from uuid import uuid4
 
 from channels.sizes import size_in_words
 from channels.types import File
@@ -38,7 +37,8 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
     file = File("".join(char if char.isprintable() else "_" for char in redact(posixpath.basename(name))), content)
 
     def post(db: Db) -> Output:
-        outbox.post(db, f"file:{uuid4().hex}", caller.run.address, redact(caption).strip(), file=file)
+        if not outbox.post_file(db, caller.run, redact(caption).strip(), file):
+            raise ToolError(f"Not sent: a request gets at most {outbox.MOST_FILES} files. Say which are left.")
         return Output(f"{name} ({size_in_words(len(content))}) is on its way to the chat.", files_read=(name,))
 
     return post

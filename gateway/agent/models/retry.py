@@ -6,6 +6,7 @@ import math
 import random
 import time
 from collections.abc import Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 from gateway.agent.entries import AssistantMessage
@@ -16,6 +17,9 @@ log = logging.getLogger(__name__)
 
 _PASSING = ("rate_limit", "unavailable")
 _MAX_ATTEMPTS = 6
+
+single_attempt: ContextVar[bool] = ContextVar("single_attempt", default=False)
+"""Set by a run that waits for the model in the store, so that it holds no slot between attempts."""
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,7 @@ async def _persist(model: Model, request: Request, on_text: OnText, policy: Poli
         try:
             return await _attempt(model, request, on_text, limit)
         except ModelError as failure:
-            if failure.kind not in _PASSING or attempts == _MAX_ATTEMPTS:
+            if failure.kind not in _PASSING or attempts == _MAX_ATTEMPTS or single_attempt.get():
                 raise
             if pause := failure.retry_after:
                 waits_left -= pause
@@ -81,8 +85,8 @@ async def _attempt(model: Model, request: Request, on_text: OnText, silence_limi
 def _summary(failures: Sequence[ModelError]) -> ModelError:
     lines = [_with_next_step(failure) for failure in failures]
     text = lines[0] if len(lines) == 1 else "\n\n".join(["No model could answer.", *lines])
-    # An overflow is the one failure that the caller can mend.
-    chief = next((failure for failure in failures if failure.kind == "overflow"), failures[0])
+    # An overflow is the one failure that the caller can mend, and a passing one can be waited out.
+    chief = min(failures, key=lambda failure: (failure.kind != "overflow", failure.kind not in _PASSING))
     return ModelError(chief.kind, text, retry_after=chief.retry_after)
 
 
