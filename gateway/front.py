@@ -2,6 +2,7 @@
 
 import asyncio
 import importlib
+import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
 from pathlib import Path
@@ -24,6 +25,8 @@ from gateway.sessions.services import Services
 from gateway.store import outbox
 from gateway.tasks import Tasks, sweep
 from gateway.web.parts import Parts
+
+log = logging.getLogger(__name__)
 
 _ASK_AGAIN_SECONDS = 15
 _SCHEDULER_GRACE = 2.5
@@ -55,7 +58,7 @@ class Front:
         self._nudge = asyncio.Event()
         self._sweeps: list[Callable[[], Awaitable[None]]] = []
         self._following = asyncio.Lock()
-        self._undecided: set[str] = set()
+        self._undecided: dict[str, str] = {}
         store.listen("pairing", lambda _: self._nudge.set())
 
     @asynccontextmanager
@@ -89,6 +92,8 @@ class Front:
             config = config or services.config
             if not self._only_channel:
                 plan = await renaming.make_plan(services.store, config)
+                for name, why in plan.undecided.items() - self._undecided.items():
+                    log.warning("%s may be a renamed channel, and connects once its platform has said: %s", name, why)
                 async with self._standing_still(plan.moves) if plan.moves else nullcontext():
                     await renaming.carry_out(services.store, config, plan)
                     services.config, self._undecided = config, plan.undecided

@@ -131,12 +131,12 @@ class Courier:
         to_send = await self._pieces(channel, row)
         if not to_send or isinstance(to_send[0], File):
             await self._remove_preview(channel, row)
-        sent = {"state": "sent", "file_content": None, "error": None}
+        sent: dict[str, Any] = {"state": "sent", "file_content": None, "error": None}
         for index in range(len(row.receipts), len(to_send)):
             last = index == len(to_send) - 1
             receipt = await self._send_piece(channel, row, to_send[index], row.buttons if last else ())
-            arrived = {"receipts": (*row.receipts, receipt), "unsure_since": None, "preview_id": None, "sent_at": now()}
-            await self.record(row, **arrived, **(sent if last else {}))
+            receipts, more = (*row.receipts, receipt), sent if last else {}
+            await self.record(row, receipts=receipts, unsure_since=None, preview_id=None, sent_at=now(), **more)
         if row.state != "sent":
             await self.record(row, **sent)
 

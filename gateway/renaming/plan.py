@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -15,8 +14,6 @@ from gateway.renaming import evidence, rows
 from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, BotRow, new_id
 
-log = logging.getLogger(__name__)
-
 
 @dataclass
 class Plan:
@@ -24,8 +21,8 @@ class Plan:
     """From an old name to the new one."""
     fingerprints: dict[str, str] = field(default_factory=dict)
     """What is to be recorded, by the names as they are after the moves."""
-    undecided: set[str] = field(default_factory=set)
-    """Channels that may be renamed ones, and whose platform could not be asked. They don't connect yet."""
+    undecided: dict[str, str] = field(default_factory=dict)
+    """Channels that may be renamed ones, and whose platform could not be asked, with why. They don't connect yet."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +86,7 @@ async def make_plan(store: Store, config: Config) -> Plan:
                 was_called |= await _by_asking(store, unknown, free)
             except SendFailed as failure:
                 if set(unknown) != set(free):
-                    plan.undecided |= set(unknown)
-                    log.warning(
-                        "%s may be a renamed channel, and waits until that is known: %s", ", ".join(unknown), failure
-                    )
+                    plan.undecided |= dict.fromkeys(unknown, str(failure))
     plan.moves = {old: new for new, old in was_called.items() if old != new}
     plan.fingerprints = {name: marks[name] for name in changed if name not in plan.undecided}
     for taken in [name for name in plan.moves.values() if name not in plan.moves]:

@@ -61,7 +61,9 @@ async def test_replies_reminders_and_memory_follow_a_bot_across_a_restart(baton,
         assert shown == ["I will.", "Noted.", "echo: still there?", "Water the plants", "echo: hello"]
 
 
-async def test_names_change_while_it_runs_and_no_bot_gets_anothers_people(baton, model, telegram):
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+async def test_names_change_while_it_runs_and_no_bot_gets_anothers_people(baton, model, telegram, store, request):
+    baton.database = request.getfixturevalue("postgres").new_database() if store == "postgres" else None
     go_on = asyncio.Event()
     model.script = by_words({"slowly": hold_until(go_on, "At last.")} | SCRIPT)
     async with Telegram() as second, Telegram() as third:
@@ -112,3 +114,17 @@ async def test_another_bot_under_a_new_name_inherits_nothing_where_no_bot_was_re
         await baton.start(one, two, three)
         assert sorted(baton.query("select distinct channel from inbox")) == [("discord",), ("slack",), ("telegram",)]
         await baton.stop()
+
+
+async def test_a_reminder_that_fell_due_while_its_bot_had_no_name_arrives(baton, model, telegram, owner):
+    model.script = by_words(SCRIPT)
+    baton.configure(telegram, owner=owner)
+    baton.set_clock(0)
+    await baton.start(telegram)
+    await ask(baton, telegram, dm := telegram.dm(owner), owner, "remind me")
+    name(baton)
+    await eventually(lambda: "Applied the new settings" in baton.log)
+    baton.set_clock(3 * 3600)
+    await eventually(lambda: baton.query("select 1 from firing"))
+    name(baton, family=telegram)
+    await telegram.wait_for(dm, "Water the plants")

@@ -108,3 +108,12 @@ async def test_a_waiting_reply_outlasts_a_jump_of_the_clock(baton, model, telegr
     await baton.settled()
     assert await ask(baton, telegram, dm, owner, "again") == "echo: again"
     assert telegram.texts() == ["echo: hello", "echo: again"]
+
+
+async def test_a_lease_from_before_the_clock_was_set_back_does_not_hold_up_replies(baton, telegram, owner, postgres):
+    baton.database = postgres.new_database()
+    baton.configure(telegram, owner=owner)
+    await baton.cli("outbox", "list")
+    baton.query("insert into lease values ('leader', 'gone', now() + interval '2 hours')")
+    await baton.start(telegram)
+    assert await ask(baton, telegram, telegram.dm(owner), owner, "hello") == "echo: hello"

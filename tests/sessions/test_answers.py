@@ -3,7 +3,9 @@
 import openai
 import pytest
 
+from channels.types import Address
 from gateway.sessions.answers import without_repeats
+from gateway.store import outbox
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
@@ -82,3 +84,32 @@ def test_only_whole_passages_count_as_repeats():
     assert without_repeats(f"Saved. {PLAN}", [PLAN]) == "Saved."
     assert without_repeats("Done. I wrote two files.", ["Done."]) == "Done. I wrote two files."
     assert without_repeats(f"{PLAN[:-1]} evening.", [PLAN[:-1]]) == f"{PLAN[:-1]} evening."
+
+
+async def test_it_stands_before_a_request_for_approval_and_no_preview_stays(gateway, model, telegram, owner):
+    model.script = steps(Say(PLAN, [SAVE], chunk_size=20, chunk_delay=0.5), "Saved.")
+    gateway.configure(telegram, owner=owner, defaults={"tools": {"ask": ["write"]}})
+    await gateway.start(telegram)
+    await telegram.say(dm := telegram.dm(owner), owner, "go")
+    await telegram.press(request := await telegram.wait_for(dm, "needs approval"), owner, "Allow once")
+    await telegram.wait_for(dm, "Saved.")
+    assert telegram.texts()[:2] == [PLAN, request.text] and sum("your plan" in text for text in telegram.texts()) == 1
+
+
+async def test_stop_drops_queued_replies_but_no_reminder_and_no_other_threads(gateway, slack):
+    def dropped():
+        return [text for (text,) in gateway.query("select text from outbox where dropped order by id")]
+
+    ann, group = slack.person("Ann"), slack.group()
+    gateway.configure(slack, owner=ann, channel={"groupPolicy": "open", "streaming": False})
+    await gateway.start(slack)
+    one, two = [await slack.thread(group, ann, "a topic") for _ in range(2)]
+    slack.fail_sends_with = 503
+    for place, words in ((one, "one"), (two, "two")):
+        await slack.say(place, ann, words, mention=True)
+    await eventually(lambda: len(gateway.query("select 1 from outbox")) == 2)
+    await gateway.store.write(outbox.post, "job:plants:1", Address("slack", one.chat, one.thread), "Water the plants")
+    await slack.command(one, ann, "stop")
+    assert await eventually(dropped) == ["echo: one"]
+    await slack.command(group, ann, "stop")  # Slack's own commands can't be sent in a thread
+    await eventually(lambda: dropped() == ["echo: one", "echo: two"])
