@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gateway.config import Config, ConfigError
+from gateway.sandbox.shells import sweep_after_crash
 from gateway.sessions.owner import owners_dm
 from gateway.sessions.pricing import load_priced_config
 from gateway.sessions.services import Services
@@ -34,7 +35,8 @@ def _stamps(config: Config) -> list[object]:
         return status.st_ino, status.st_size, status.st_mtime_ns
 
     instructions = [agent.instructions_file for agent in config.agents.list if agent.instructions_file]
-    return [stamp(path) for path in (config.path, config.env_path, *instructions)]
+    targets = map(os.path.realpath, dict.fromkeys(config.named_paths.values()))
+    return [*map(stamp, (config.path, config.env_path, *instructions)), *targets]
 
 
 def _needs_restart(old: Config, new: Config) -> list[str]:
@@ -54,6 +56,7 @@ class Reloader:
         self._retry_at = 0.0
 
     async def watch(self) -> None:
+        await sweep_after_crash(self._services.config.state_dir)
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
             stamps = await asyncio.to_thread(_stamps, self._services.config)

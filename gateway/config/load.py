@@ -36,7 +36,9 @@ def load_config(path: Path | None = None) -> Config:
         root = parse(path)
     except ConfigError as error:
         raise ConfigError(*env_problems, *error.problems) from None
-    data = Shaper(report, env).section(root, Settings, ()) if root else {}
+    shaper = Shaper(report, env)
+    data = shaper.section(root, Settings, ()) if root else {}
+    named_paths = {("state_dir",): path.parent / Settings().state_dir} | shaper.named_paths
     _fill_in(data, path.parent, env)
     _validate(data, report)
     _read_instructions(data, report)
@@ -51,7 +53,16 @@ def load_config(path: Path | None = None) -> Config:
     agents["defaults"] = _merged(at_top, agents["defaults"])
     agents["list"] = [_merged(agents["defaults"], agent) for agent in agents["list"]]
     warnings = tuple(map(str, report.problems))
-    return Config(**data, path=path, env_path=env_path, env=env, secrets=secrets, lines=report.lines, warnings=warnings)
+    return Config(
+        **data,
+        path=path,
+        env_path=env_path,
+        env=env,
+        secrets=secrets,
+        lines=report.lines,
+        warnings=warnings,
+        named_paths=named_paths,
+    )
 
 
 def _find(path: Path | None) -> Path:

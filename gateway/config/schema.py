@@ -101,6 +101,7 @@ class Config(Settings):
     secrets: frozenset[str] = Field(repr=False, description="Text that must reach no log, prompt or chat.")
     lines: Mapping[Key, int] = Field(repr=False, description="The line of each setting in the file.")
     warnings: tuple[str, ...] = Field(description="What is allowed but probably not meant.")
+    named_paths: Mapping[Key, Path] = Field(default={}, repr=False, description="Paths with their symlinks still in.")
 
     @property
     def zone(self) -> ZoneInfo:
@@ -121,7 +122,9 @@ class Config(Settings):
 
     @cached_property
     def obeyed_files(self) -> tuple[Path, ...]:
-        """The scripts of gates and MCP servers, which run on the host."""
+        """The scripts of gates and MCP servers, and instructions and skills as they are named, through any symlink."""
         commands = [shell_words(gate) for gate in {job.gate for job in self.cron if job.gate}]
         commands += [[server.command, *server.args] for server in self.mcp_servers.values() if server.command]
-        return tuple(sorted({path for words in commands for path in scripts_in(words, self.path.parent)}))
+        scripts = {path for words in commands for path in scripts_in(words, self.path.parent)}
+        named = {path for key, path in self.named_paths.items() if {"instructions_file", "skills"} & {*key}}
+        return tuple(sorted(scripts | named))

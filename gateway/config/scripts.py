@@ -20,12 +20,15 @@ def shell_words(command: str) -> list[str]:
 
 def scripts_in(words: Sequence[str], folder: Path) -> Iterator[Path]:
     """Data files stay writable: a heartbeat has to be able to empty the list that its gate looks at."""
-    padded = [";", ";", *words]
+    padded, current = [";", ";", *words], folder
     for two_before, before, word in zip(padded, padded[1:], words, strict=False):
         is_program = "/" in word and _ends_a_command(before)
         is_run = _RUNS_THE_NEXT_WORD.fullmatch(before) or (before in (".", "source") and _ends_a_command(two_before))
-        if not word.startswith("-") and (is_program or is_run or _SCRIPT.fullmatch(word)):
-            yield folder / (Path(word).expanduser() if word.startswith("~/") else word)
+        path = Path(word).expanduser() if word.startswith("~/") else Path(word)
+        if before == "cd" and _ends_a_command(two_before):
+            current /= path
+        elif not word.startswith("-") and (is_program or is_run or _SCRIPT.fullmatch(word)):
+            yield from {current / path, folder / path}  # The cd may have been in a subshell.
 
 
 def _ends_a_command(word: str) -> bool:

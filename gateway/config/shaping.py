@@ -39,6 +39,8 @@ class Shaper:
     def __init__(self, report: Report, env: Mapping[str, str]) -> None:
         self._report = report
         self._env = env
+        self.named_paths: dict[Key, Path] = {}
+        """With their symlinks still in them."""
 
     def section(self, node: Node, model: type[Section], key: Key) -> Data:
         spellings = {form: name for name in model.model_fields for form in _forms(name)}
@@ -128,7 +130,9 @@ class Shaper:
 
     def _path(self, text: str, key: Key) -> Path | None:
         try:
-            return (self._report.path.parent / Path(text).expanduser()).resolve()
+            named = self._report.path.parent / Path(text).expanduser()
+            self.named_paths[key] = named
+            return named.resolve()
         except (OSError, RuntimeError, ValueError):
             self._report.add(key, "this is not a usable path")
             return None

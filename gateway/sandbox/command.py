@@ -20,7 +20,8 @@ Option = str | dict[str, str]
 """For bubblewrap. The keeper puts a descriptor in the place of {"open": path}."""
 
 _KEEPER = str(Path(__file__).with_name("keeper.py"))
-_TO_START_PYTHON = ("LD_LIBRARY_PATH",)
+# To start Python, and to find the git settings of the gateway's user.
+_FOR_THE_KEEPER = ("LD_LIBRARY_PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 _LAST_OUTPUT_SECONDS = 2
 
 
@@ -35,6 +36,8 @@ class Job:
     namespaces: tuple[int, ...] = ()
     mounted: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
+    swept: dict[str, str | list[str]] = field(default_factory=dict)
+    """The arguments for its ledger."""
 
 
 class Command(asyncio.SubprocessProtocol):
@@ -44,6 +47,9 @@ class Command(asyncio.SubprocessProtocol):
         self.seconds = seconds
         self.background = background
         self.by_guest = False
+        self.rights: object = None
+        """Those of the run that started it."""
+        self.disarmed: list[str] = []
         self.unread = Unread(secrets)
         self.outcome = ""
         """An exit code, or a word for why it was ended."""
@@ -66,7 +72,7 @@ class Command(asyncio.SubprocessProtocol):
             "memory": f"Ended: it used more than {limits.MEMORY_BYTES // 1024**2} MiB of memory",
             "processes": f"Ended: it had more than {limits.PROCESSES} processes",
             "output": f"Ended: it printed more than {limits.OUTPUT_BYTES // 1_000_000} MB",
-            "link": "Ended: a read-only symlink was changed, and has been put back",
+            "link": "Ended: a protected symlink was changed twice at once, and has been put back",
             "replaced": "Ended: a protected file was replaced from outside the sandbox. Run it again",
             "failed": "It could not be run",
         }.get(self.outcome, f"Exit code {self.outcome}")
@@ -84,7 +90,7 @@ class Command(asyncio.SubprocessProtocol):
                     *(sys.executable, "-I", "-S", "-X", "utf8", _KEEPER, str(theirs.fileno())),
                     stdin=subprocess.PIPE if self.background else subprocess.DEVNULL,
                     stderr=subprocess.STDOUT,
-                    env={name: os.environ[name] for name in _TO_START_PYTHON if name in os.environ},
+                    env={name: os.environ[name] for name in _FOR_THE_KEEPER if name in os.environ},
                     pass_fds=(theirs.fileno(), *job.namespaces),
                     start_new_session=True,
                 )
@@ -95,11 +101,12 @@ class Command(asyncio.SubprocessProtocol):
             self._input = cast(asyncio.WriteTransport | None, transport.get_pipe_transport(0))
             if not self.outcome:
                 allowed = {"seconds": self.seconds, "memory": limits.MEMORY_BYTES, "processes": limits.PROCESSES}
-                keeper.write(json.dumps({**vars(job), "limits": allowed}).encode() + b"\n")
+                told = {**vars(job), "limits": allowed, "background": self.background}
+                keeper.write(json.dumps(told).encode() + b"\n")
                 self._keeper = keeper
                 self.started.set()
                 with suppress(ConnectionError):
-                    outcome = (await reader.read()).decode()
+                    outcome, *self.disarmed = (await reader.read()).decode().split("\n")
                     self.outcome = self.outcome or outcome
         finally:
             self._keeper = None

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gateway.config import AgentSettings
+from gateway.sandbox import ledger
 from gateway.sandbox.command import Job, Option
+from gateway.sandbox.git_config import TMP_SUFFIX
 from gateway.sandbox.masks import GIT_FOLDER, write_git_settings
 from gateway.sandbox.mounts import Mounts
 from gateway.sandbox.network import Loopback
@@ -35,7 +37,13 @@ class Setting:
     agent: AgentSettings
     folders: Folders
     fixed: tuple[Path, ...] = ()
-    """Every agent's workspace and readPaths."""
+    """The paths that settings name, as they are written."""
+
+
+def rights_of(folders: Folders) -> object:
+    """What can differ between the runs of one session, as between the owner's and a guest's in a group."""
+    shut = frozenset(path for path in folders.read_only if path.is_relative_to(folders.memory))
+    return folders.workspace, folders.workspace_access, folders.memory, folders.scratch, shut
 
 
 def host_job(setting: Setting, text: str) -> Job:
@@ -44,20 +52,22 @@ def host_job(setting: Setting, text: str) -> Job:
 
 
 class Jail:
-    """What one session's sandboxed commands share: a loopback and /tmp."""
+    """What the sandboxed commands of one session share, if their runs have the same rights: a loopback and /tmp."""
 
-    def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path) -> None:
+    def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path, family: str) -> None:
+        """The jails of one session have the same `family`."""
         self._bwrap = bwrap
         self._placeholders = placeholders
         self._loopback = Loopback()
         # Beside scratch/, not in it, where a command could swap it for a symlink.
-        self._folder = scratch.with_name(f"{scratch.name}.shell") / os.urandom(4).hex()
+        self._folder = scratch.with_name(scratch.name + TMP_SUFFIX) / f"{family}-{os.urandom(4).hex()}"
+        self._family = family
 
     def job(self, setting: Setting, text: str, cleanup: ExitStack) -> Job:
         agent = setting.agent
         cwd = _make_folders(setting.folders)
         private = self._make_private_folder(cleanup)
-        survey = Survey(setting.folders, _read_paths(agent), (*setting.fixed, *agent.sandbox.read_paths, *agent.skills))
+        survey = Survey(setting.folders, _read_paths(agent), setting.fixed)
         self._hold_placeholders(survey, cleanup)
         mounts = Mounts(survey)
         write_git_settings(private / "git", agent.id, (path for path, kind in mounts.kinds.items() if kind == "mask"))
@@ -66,12 +76,19 @@ class Jail:
         own = {"HOME": "/tmp", "GIT_CONFIG_SYSTEM": f"{GIT_FOLDER}/config"}
         for name, value in _environment(setting, path, own).items():
             options += ["--setenv", name, value]
+        # The user namespace alone gives the right to mount the links.
+        wanted = 2 if not agent.sandbox.network else 1 if mounts.links else 0
         return Job(
             [self._bwrap, *_shell(text)],
             options=options,
-            namespaces=() if agent.sandbox.network else cleanup.enter_context(self._loopback.hold(self._bwrap)),
+            namespaces=cleanup.enter_context(self._loopback.hold(self._bwrap))[:wanted] if wanted else (),
             mounted=list(map(str, mounts.guarded)),
             links={str(link): target for link, target in mounts.links.items()},
+            swept={
+                "folder": str(setting.folders.state_dir / ledger.FOLDER),
+                "roots": [str(path) for path, kind in mounts.kinds.items() if kind == "rw"],
+                "hidden": [str(path) for path, kind in mounts.kinds.items() if kind == "empty"],
+            },
         )
 
     def remove(self) -> None:
@@ -81,12 +98,13 @@ class Jail:
 
     def _make_private_folder(self, cleanup: ExitStack) -> Path:
         make_private(self._folder / "tmp")
-        for left_by_a_crash in {*self._folder.parent.iterdir()} - {self._folder}:
-            _remove(left_by_a_crash)
+        for folder in self._folder.parent.iterdir():
+            if not folder.name.startswith(self._family):  # Left by a crash.
+                _remove(folder)
         return Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)))
 
     def _hold_placeholders(self, survey: Survey, cleanup: ExitStack) -> None:
-        for path, content in sorted(survey.read_only.items()):
+        for path, content in sorted((dict.fromkeys(survey.pinned) | survey.read_only).items()):
             if survey.is_writable(path):
                 for folder in filter(survey.is_writable, reversed(path.parents)):
                     cleanup.enter_context(self._placeholders.hold(folder, None))

@@ -30,7 +30,7 @@ class Mounts:
         self._programs = [Path(path) for path in _PROGRAMS if os.path.exists(path)]
         self.kinds: dict[Path, Kind] = {path: "ro" for path in self._programs if not path.is_symlink()}
         self._plan()
-        self.links = {link: target for link, target in survey.links.items() if self._kind_at(link.parent) == "rw"}
+        self.links = {link: target for link, target in survey.all_links.items() if self._kind_at(link.parent) == "rw"}
         self.guarded = [path for path, kind in self.kinds.items() if kind != "rw" and self._kind_at(path.parent)]
         self._pins = self._choose_pins()
         if len(self.kinds) + len(self._pins) + len(self.links) > limits.GUARDED_PATHS:
@@ -57,8 +57,15 @@ class Mounts:
             yield from ("--symlink", os.readlink(link), str(link))
         for found in (path for name in _ETC for path in glob.glob(f"/etc/{name}")):
             yield from ("--ro-bind-try", found, found)
+        links = {
+            link: target
+            for link, target in self._survey.links.items()
+            if not self._kind_at(link) and link not in self._programs and self.shows(Path(os.path.realpath(link)))
+        }
         # Commands can write in /tmp, so the folders that lead to a mount there must not be theirs to swap.
-        empty = sorted({_TMP / path.parts[2] for path in self.kinds if _TMP in path.parents[1:]} - {*self.kinds})
+        empty = sorted(
+            {_TMP / path.parts[2] for path in (*self.kinds, *links) if _TMP in path.parents[1:]} - {*self.kinds}
+        )
         for path in empty:
             yield from ("--tmpfs", str(path))
         for number, (path, kind) in enumerate(sorted(self.kinds.items())):
@@ -70,9 +77,8 @@ class Mounts:
                 yield from ("--ro-bind", str(mask), str(path))
             else:
                 yield from ("--bind-fd" if kind == "rw" else "--ro-bind-fd", {"open": str(path)}, str(path))
-        for link, target in self._survey.links.items():
-            if not self._kind_at(link) and link not in self._programs and self.shows(Path(os.path.realpath(link))):
-                yield from ("--symlink", target, str(link))
+        for link, target in links.items():
+            yield from ("--symlink", target, str(link))
         # /proc too: root could write to /proc/sys without any privilege.
         for sealed in (*(path for path in empty if not self.shows(path)), "/proc", "/dev", "/"):
             yield from ("--remount-ro", str(sealed))

@@ -1,4 +1,4 @@
-"""A mount needs something to stand on. A protected path that is missing gets a stand-in while commands run."""
+"""Creates temporary mount points for protected paths that don't exist."""
 
 import os
 import stat

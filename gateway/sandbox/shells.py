@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import tempfile
 from collections.abc import Callable, Collection
@@ -13,9 +14,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from gateway.config import AgentSettings, Config
-from gateway.sandbox import limits
+from gateway.sandbox import ledger, limits
 from gateway.sandbox.command import Command, Job
-from gateway.sandbox.launch import Jail, Setting, host_job
+from gateway.sandbox.launch import Jail, Setting, host_job, rights_of
 from gateway.sandbox.placeholders import Placeholders
 from gateway.tools.folders import Folders
 from gateway.tools.tool import ToolError
@@ -33,17 +34,31 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
     return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
 
 
+async def sweep_after_crash(state_dir: Path) -> None:
+    """Disarm what commands planted for git, if their keepers were killed before they could."""
+    try:
+        _log_disarmed(await in_thread(ledger.recover, str(state_dir / ledger.FOLDER)))
+    except OSError as error:
+        log.error("What interrupted commands left for git could not be checked: %s", error)
+
+
+def _log_disarmed(notes: list[str]) -> None:
+    for note in notes:
+        log.warning("Disabled, since a command may have made it and git would obey it: %r", note)
+
+
 @dataclass
 class _Shell:
-    jail: Jail | None
     commands: list[Command] = field(default_factory=list)
+    jails: dict[object, Jail] = field(default_factory=dict)
+    """By rights, so that a run can't act through the /tmp or the servers of one that may do more."""
+    family: str = field(default_factory=lambda: os.urandom(4).hex())
 
 
 class Shells:
     def __init__(self, config: Config) -> None:
         self.foreground_turn = asyncio.Semaphore(limits.FOREGROUND_AT_ONCE)
-        named = ((agent.workspace, *agent.sandbox.read_paths) for agent in config.agents.list)
-        self._fixed = tuple({path for paths in named for path in paths if path})
+        self._fixed = tuple({*config.named_paths.values()})
         self._placeholders = Placeholders()
         self._shells: dict[str, _Shell] = {}
         self._lives: set[asyncio.Task[None]] = set()
@@ -65,22 +80,32 @@ class Shells:
         sandboxed = agent.sandbox.mode == "auto" and not await self.obstacle(agent)
         if command.background:
             self._check_room(session_key)
-        if session_key not in self._shells:
-            jail = Jail(self._bwrap, self._placeholders, folders.scratch) if sandboxed else None
-            self._shells[session_key] = _Shell(jail)
-        shell = self._shells[session_key]
+        shell = self._shells.setdefault(session_key, _Shell())
+        command.rights = rights_of(folders)
+        if sandboxed and command.rights not in shell.jails:
+            shell.jails[command.rights] = Jail(self._bwrap, self._placeholders, folders.scratch, shell.family)
+        jail = shell.jails[command.rights] if sandboxed else None
         ended = [each for each in shell.commands if each.ended.is_set()]
         for old in ended[: -limits.ENDED_PER_SESSION]:
             shell.commands.remove(old)
         shell.commands.append(command)
         # A task of its own, which nothing cancels, so that what was set up is always taken down.
-        life = asyncio.create_task(self._live(shell, Setting(agent, folders, self._fixed), command))
+        life = asyncio.create_task(self._live(shell, jail, Setting(agent, folders, self._fixed), command))
         self._lives.add(life)
         life.add_done_callback(self._lives.discard)
 
     @staticmethod
     def settings(config: Config) -> object:
-        return {path for agent in config.agents.list for path in (agent.workspace, *agent.sandbox.read_paths) if path}
+        """A running command can still write what has become protected since its start."""
+        resolved = (
+            (agent.workspace, agent.instructions_file, *agent.skills, *agent.sandbox.read_paths)
+            for agent in config.agents.list
+        )
+        return {
+            *config.named_paths.values(),
+            *config.obeyed_files,
+            *(path for paths in resolved for path in paths if path),
+        }
 
     def session_keys(self) -> Collection[str]:
         return self._shells.keys()
@@ -91,8 +116,8 @@ class Shells:
             for command in commands:
                 command.stop()
             await asyncio.gather(*(command.ended.wait() for command in commands))
-            if shell.jail:
-                await in_thread(shell.jail.remove)
+            for jail in shell.jails.values():
+                await in_thread(jail.remove)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.release, list(self._shells)))
@@ -106,14 +131,19 @@ class Shells:
         if sum(running.values()) >= limits.BACKGROUND_IN_ALL:
             raise ToolError(f"The gateway is at its limit of {limits.BACKGROUND_IN_ALL} background commands.")
 
-    async def _live(self, shell: _Shell, setting: Setting, command: Command) -> None:
+    async def _live(self, shell: _Shell, jail: Jail | None, setting: Setting, command: Command) -> None:
         cleanup = ExitStack()
         prepare: Callable[[], Job] = partial(host_job, setting, command.text)
-        if shell.jail:
-            prepare = partial(shell.jail.job, setting, command.text, cleanup)
+        if jail:
+            prepare = partial(jail.job, setting, command.text, cleanup)
         try:
             try:
                 await command.run(await in_thread(prepare))
+                _log_disarmed(command.disarmed)
+                if command.outcome == "link":
+                    log.warning("A symlink was put back, as a command may have changed it. If you did, do it again.")
+                if jail and not command.outcome.isdigit():
+                    await sweep_after_crash(setting.folders.state_dir)
             finally:
                 await in_thread(cleanup.close)
         except (ToolError, OSError) as error:
@@ -140,8 +170,8 @@ class Shells:
         try:
             home = Path(temporary.name)
             folders = Folders(home / "workspace", home / "memory", home / "scratch", home / "state")
-            shell = _Shell(Jail(self._bwrap, self._placeholders, folders.scratch), [command])
-            await self._live(shell, Setting(AgentSettings(id="trial"), folders), command)
+            jail = Jail(self._bwrap, self._placeholders, folders.scratch, "trial")
+            await self._live(_Shell([command]), jail, Setting(AgentSettings(id="trial"), folders), command)
         finally:
             await in_thread(temporary.cleanup)
         said = " ".join(command.take_output().split())

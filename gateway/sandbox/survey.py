@@ -9,10 +9,11 @@ from pathlib import Path
 
 from gateway.sandbox import limits
 from gateway.sandbox.placeholders import SAME_FOLDER
+from gateway.sandbox.planted import Search
 from gateway.tools.folders import AUDIENCES, Folders
 from gateway.tools.paths import fold, real
 from gateway.tools.reach import PARTIAL_FILE, is_hidden_name
-from gateway.tools.read_only import CHECKOUT, batons_own, obeyed_by_git
+from gateway.tools.read_only import CHECKOUT, batons_own, obeyed_by_git, with_linked_skills
 from gateway.tools.tool import ToolError
 
 _MAX_LINKS = 40
@@ -22,7 +23,7 @@ class Survey:
     """Made anew for each command. Its paths have no symlinks in them."""
 
     def __init__(self, folders: Folders, read_paths: Iterable[Path], fixed: Iterable[Path]) -> None:
-        """`fixed` are folders that settings name. A command that swapped one for a symlink would gain its target."""
+        """`fixed` are paths that settings name. The way to each must stay as it is, or Baton would be misled."""
         self.roots: dict[Path, bool] = {}
         """What is mounted, each with whether it is writable."""
         self.hidden: set[Path] = set()
@@ -37,8 +38,11 @@ class Survey:
         self._deadline = time.monotonic() + limits.SURVEY_SECONDS
         self._choose_roots(read_paths)
         self._guard_the_gateway()
-        self.pinned.update(map(self._follow, fixed))
         self._search()
+        self.all_links = dict(self.links)
+        """With those on the way to what settings name, which a command need not see."""
+        for path in fixed:
+            self.pinned.add(self._follow(path, self.all_links))
 
     def root_of(self, path: Path) -> Path | None:
         return next((each for each in (path, *path.parents) if each in self.roots), None)
@@ -56,7 +60,10 @@ class Survey:
         self.roots = {path: False for path in map(real, read_paths) if not path.is_relative_to(private)}
         if folders.workspace_access != "none":
             self.roots.setdefault(real(folders.workspace), folders.workspace_access == "rw")
-        self.roots |= {real(folders.memory): True, self._scratch: True}
+        # All of memory/, if any of it: one file's mount would go each time that a run with the right to do so saved it.
+        memory = real(folders.memory)
+        is_shut = any(real(path.parent).is_relative_to(memory) for path in folders.read_only)
+        self.roots |= {memory: not is_shut, self._scratch: True}
         if Path("/") in self.roots:
             raise ToolError("The sandbox can't take / as its workspace or in sandbox.readPaths.")
 
@@ -65,7 +72,7 @@ class Survey:
         self.hidden.update(map(self._follow, (folders.state_dir, folders.state_dir / AUDIENCES, *folders.hidden)))
         for path in folders.hidden:
             self._protect(path, b"")
-        for path in (*folders.read_only, *batons_own()):
+        for path in (*with_linked_skills(folders.read_only), *batons_own()):
             path = self._protect(path)
             self.roots |= {root: False for root in self.roots if root.is_relative_to(path)}
         # All of it, since no mount can refuse only new Python files.
@@ -81,12 +88,18 @@ class Survey:
                 if _may_be_hidden(entry.name) and is_hidden_name(entry.name) and not entry.is_symlink():
                     self.hidden.add(Path(entry.path))
             is_bare = "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names)
-            # The host has no reason to run git in scratch/, and a clone there should be easy to remove.
-            if (is_bare or ".git" in names) and self.root_of(Path(folder)) != self._scratch:
+            if (is_bare or ".git" in names) and not self._is_disposable(Path(folder), is_bare):
                 self._guard_repository(Path(folder))
                 if is_bare:
                     self._protect(Path(folder))
         self._search_hard_links()
+
+    def _is_disposable(self, repository: Path, is_bare: bool) -> bool:
+        """A clone in scratch/ should be easy to remove, unless a person has given it hooks or settings of their own."""
+        if self.root_of(repository) != self._scratch:
+            return False
+        git = repository if is_bare else repository / ".git"
+        return git.is_symlink() or not any(risks for _, risks in Search([str(git)]))
 
     def _guard_repository(self, repository: Path) -> None:
         git = repository / ".git"
@@ -104,9 +117,9 @@ class Survey:
 
     def _search_hard_links(self) -> None:
         """A file doesn't tell its other names, so finding them takes a second walk. Few files have any."""
-        state = real(self._folders.state_dir)
+        state, memory = real(self._folders.state_dir), real(self._folders.memory)
         hidden = _linked([*self.hidden, *state.glob("*")])
-        read_only = _linked(path for path in self.read_only if self.is_writable(path))
+        read_only = _linked(path for path in self.read_only if self.is_writable(path) or path.is_relative_to(memory))
         if not hidden and not read_only:
             return
         for _, entries in self._walk():
@@ -153,15 +166,18 @@ class Survey:
         self.read_only.setdefault(path, stand_in)
         return path
 
-    def _follow(self, path: Path) -> Path:
+    def _follow(self, path: Path, links: dict[Path, str] | None = None) -> Path:
         """Resolves it, and notes the symlinks on the way."""
+        links = self.links if links is None else links
         done, rest, followed = Path("/"), list(path.absolute().parts), 0
         while rest:
+            if rest[0] == "..":  # It would lead elsewhere if this folder became a link.
+                self.pinned.add(done)
             done = Path(os.path.normpath(done / rest.pop(0)))
             if followed < _MAX_LINKS and os.path.islink(done):
                 followed += 1
-                self.links[done] = os.readlink(done)
-                done, rest = done.parent, [*Path(self.links[done]).parts, *rest]
+                links[done] = os.readlink(done)
+                done, rest = done.parent, [*Path(links[done]).parts, *rest]
         return done
 
 

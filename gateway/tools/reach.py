@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gateway.tools.folders import AUDIENCES, Folders
 from gateway.tools.paths import fold, real, within
-from gateway.tools.read_only import is_batons_own, is_gits_own
+from gateway.tools.read_only import is_batons_own, is_gits_own, with_linked_skills
 from gateway.tools.tool import ToolError
 
 PARTIAL_FILE = ".baton-partial"
@@ -69,8 +69,8 @@ class Reach:
             raise ToolError("That is a folder, not a file.")
         if self._access_to(place.root) != "rw":
             raise ToolError("The workspace is read-only (sandbox.workspaceAccess is ro). Write in scratch/ or memory/.")
-        if any(within(place.path, real(path)) for path in self._folders.read_only):
-            raise ToolError("That file is read-only: it holds an agent's instructions, a skill or a job's script.")
+        if any(within(place.path, real(path)) for path in with_linked_skills(self._folders.read_only)):
+            raise ToolError("That file is read-only here: it goes into a system prompt, or the host runs it.")
         if ".git" in fold(place.name).split("/") or is_gits_own(place.path):
             raise ToolError("That file is read-only: git would run or obey it.")
         if is_batons_own(place.path, place.root):

@@ -1,12 +1,14 @@
 """What the host would run or obey, and so no tool may write. Paths here have their symlinks resolved."""
 
 import os
-import re
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from pathlib import Path
 
+from gateway.config.scripts import scripts_in, shell_words
+from gateway.sandbox.git_config import Repository
 from gateway.tools.paths import fold, real, within
 
 CHECKOUT = Path(__file__).parents[2]
@@ -14,9 +16,7 @@ _OWN_FILES = (
     *("gateway", "channels", ".venv", ".ci"),
     *("Makefile", "GNUmakefile", "pyproject.toml", "hatch.toml", "requirements.lock", "requirements-dev.lock"),
 )
-_MAX_SETTINGS_CHARS = 1_000_000
 _IMPORTABLE = (".py", ".pyc", ".so", ".pth")
-_GIT_PATH_SETTING = re.compile(r'(?:^|\])[ \t]*(hookspath|path)[ \t]*=[ \t]*"?([^"#;\s][^"#;\r\n]*)', re.I | re.M)
 
 
 def is_batons_own(path: Path, root: Path) -> bool:
@@ -34,6 +34,14 @@ def batons_own() -> list[Path]:
         Path(sys.prefix if sys.prefix != sys.base_prefix else sys.executable),
         Path("agents.yaml").absolute(),  # In the current folder, it would be found ahead of the one in the home folder.
     ]
+
+
+def with_linked_skills(paths: Iterable[Path]) -> Iterator[Path]:
+    """The paths, and the symlinks in those that are folders: a skill may be a link to a folder elsewhere."""
+    for path in paths:
+        yield path
+        with suppress(OSError), os.scandir(path) as entries:
+            yield from [Path(entry.path) for entry in entries if entry.is_symlink()]
 
 
 def is_gits_own(path: Path) -> bool:
@@ -56,34 +64,18 @@ def _would_be_git_folder(folder: Path, new_name: str) -> bool:
     return has("HEAD") and (has("commondir") or (has("objects") and has("refs")))
 
 
-def obeyed_by_git(repository: Path) -> Iterator[tuple[Path, bool]]:
-    """A repository's git folder, hooks and settings, wherever it keeps them, each with whether it is a config file."""
-    git = repository / ".git"
-    if not os.path.exists(git):
+def obeyed_by_git(tree: Path) -> Iterator[tuple[Path, bool]]:
+    """A repository's git folder, hooks, settings and the scripts they name, each with whether it is a config."""
+    if not os.path.exists(tree / ".git"):
         return
-    if pointer := _text_of(git):
-        git = repository / pointer.removeprefix("gitdir:").strip()
-    git /= _text_of(git / "commondir").strip()
-    yield from ((git, False), (git / "config", True))
-    settings = _text_of(git / "config")
-    if "worktreeconfig" in settings.lower():
-        yield git / "config.worktree", True
-        settings += "\n" + _text_of(git / "config.worktree")
-    hook_folders = [git / "hooks"]
-    for setting, value in _GIT_PATH_SETTING.findall(settings):
-        target = os.path.expanduser(value.strip())
-        if setting.lower() == "hookspath":
-            hook_folders.append(repository / target)
-        else:
-            yield git / target, True
-    for hooks in hook_folders:
+    repository = Repository(tree)
+    yield repository.git, False
+    yield from ((config, True) for config in repository.configs)
+    for hooks in repository.hook_folders:
         yield hooks, False
         if os.path.isdir(hooks):
             yield from ((hook, False) for hook in hooks.glob("*"))
-
-
-def _text_of(path: Path) -> str:
-    if not (os.path.isfile(path) and os.access(path, os.R_OK)):
-        return ""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(_MAX_SETTINGS_CHARS).replace("\0", "")
+    for setting in repository.settings:
+        if setting.key and not setting.is_harmless:
+            scripts = scripts_in(shell_words(setting.value.removeprefix("!")), tree)
+            yield from ((script, False) for script in scripts if os.path.isfile(script))

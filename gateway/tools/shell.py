@@ -8,6 +8,7 @@ from gateway.sandbox import limits
 from gateway.sandbox.allowlist import is_allowed
 from gateway.sandbox.changes import changed_since, stamps_of
 from gateway.sandbox.command import Command
+from gateway.sandbox.launch import rights_of
 from gateway.sandbox.shells import Shells, in_thread
 from gateway.tools.policy import Verdict, decide
 from gateway.tools.tool import Output, Scrutiny, ToolContext, ToolError, tool
@@ -63,7 +64,7 @@ async def exec_command(
     return Output(_report(running, note), files_written=changed)
 
 
-@tool(group="runtime", scrutinise=_scrutinise_process)
+@tool(group="runtime", scrutinise=_scrutinise_process, looks_up=("list", "read"))
 async def process(
     context: ToolContext,
     action: Literal["list", "read", "write", "kill"],
@@ -74,7 +75,10 @@ async def process(
 ) -> str:
     """Manage background commands. Gives new output, after waiting up to timeoutSeconds for the end."""
     commands = _shells(context).background(context.caller.session.key)
-    in_reach = {each.id: each for each in commands if each.by_guest or not _is_guest(context)}
+    rights = rights_of(context.caller.folders)
+    in_reach = {
+        each.id: each for each in commands if not _is_guest(context) or (each.by_guest and each.rights == rights)
+    }
     if action == "list":
         rows = (f"{each.id} [{each.status}] {_summary(context, each)}" for each in in_reach.values())
         return "\n".join(rows) or "No background commands."

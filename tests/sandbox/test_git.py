@@ -59,12 +59,11 @@ async def test_a_stand_in_lasts_until_the_last_command_ends(gateway):
     assert not (gateway.home / ".git/commondir").exists()
 
 
-async def test_a_linked_hooks_folder_is_put_back(gateway):
+async def test_a_linked_hooks_folder_stays_in_place(gateway):
     gateway.put("scripts/pre-commit")
     hooks = gateway.home / ".git/hooks"
     hooks.rename(gateway.home / "samples")
     hooks.symlink_to("../scripts")
     session = gateway.configure()
-    await session.refused("echo x > scripts/pre-commit")
-    assert "put back" in await session.run("rm .git/hooks; mkdir .git/hooks; touch .git/hooks/pre-commit")
+    await session.refused("echo x > scripts/pre-commit", "rm .git/hooks", "mv .git/hooks moved")
     assert os.readlink(hooks) == "../scripts"

@@ -1,0 +1,79 @@
+"""Git and Baton on the host, after a sandboxed command. Each planted program only makes a marker file."""
+
+import subprocess
+
+import pytest
+
+from tests.loopback.platform import eventually
+from tests.process.scripts import ask, call, said, steps
+
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("bubblewrap")]
+
+
+@pytest.fixture
+def work(baton, model):
+    """The workspace. The model runs each message as a command, in the background if it ends in `#`."""
+    run = lambda seen: call("exec", command=said(seen), background=said(seen).endswith("#"))  # noqa: E731
+    model.script = steps(run, "Done.")
+    (baton.folder / "work").mkdir()
+    return baton.folder / "work"
+
+
+def git(folder, line):
+    identity = ("-c", "user.name=Test", "-c", "user.email=test@example.com")
+    return subprocess.run(["git", *identity, *line.split()], cwd=folder, capture_output=True, text=True).stdout
+
+
+async def test_git_on_the_host_runs_nothing_that_a_command_planted(baton, model, telegram, owner, work):
+    marker, place = baton.folder / "marker", telegram.dm(owner)
+    baton.configure(telegram, owner=owner, defaults={"workspace": "work"})
+    await baton.start(telegram)
+
+    async def run(command):
+        await ask(baton, telegram, place, owner, command)
+        return model.requests[-1].results[-1]
+
+    hook = f"echo 'touch {marker}' > .git/hooks/pre-commit; chmod +x .git/hooks/pre-commit"
+    assert "pre-commit: a hook" in await run(f"git init -q; echo 1 > a; git add a; git commit -qm One; {hook}")
+    git(work, "commit --allow-empty -m Two")
+    assert git(work, "log --format=%s") == "Two\nOne\n"
+
+    nested = "git init -q {0}; git -C {0} commit -q --allow-empty -m One; git add {0}; git commit -qm {0}; "
+    nested += f"git -C {{0}} config core.fsmonitor 'touch {marker}'"
+    assert "core.fsmonitor" in await run(nested.format("lib"))
+    git(work, "status")
+
+    await run(f"git rebase -x false -x 'touch {marker}' HEAD~")
+    assert (work / ".git/rebase-merge").exists()
+    git(work, "rebase --continue")
+    assert not (work / ".git/rebase-merge").exists()
+
+    await run(nested.format("late") + "; sleep 300 #")
+    await eventually(lambda: list(work.glob("late/.git/config.disabled-*")))
+    git(work, "status")
+
+    await telegram.say(place, owner, nested.format("last") + "; touch ready; sleep 300")
+    await eventually((work / "ready").exists)
+    await baton.kill()
+    await eventually(lambda: not list((baton.folder / ".baton/commands").iterdir()))
+    git(work, "status")
+    assert not marker.exists() and "core.fsmonitor" in baton.log
+
+
+async def test_only_the_owner_repoints_the_link_to_the_instructions(baton, model, telegram, owner, work):
+    place = telegram.dm(owner)
+    (work / "first.md").write_text("FIRST TEXT")
+    (work / "second.md").write_text("SECOND TEXT")
+    (work / "now.md").symlink_to("first.md")
+    baton.configure(telegram, owner=owner, defaults={"workspace": "work", "instructionsFile": "work/now.md"})
+    await baton.start(telegram)
+    await ask(baton, telegram, place, owner, "echo PLANTED > own.md; ln -sfn own.md now.md")
+    await baton.restart()
+    await ask(baton, telegram, place, owner, "true")
+    assert "FIRST TEXT" in model.requests[-1].system
+
+    (work / "now.md").unlink()
+    (work / "now.md").symlink_to("second.md")
+    await eventually(lambda: "Applied the new settings" in baton.log)
+    await ask(baton, telegram, place, owner, "true")
+    assert "SECOND TEXT" in model.requests[-1].system
