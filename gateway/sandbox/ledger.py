@@ -68,7 +68,7 @@ class Ledger:
                 try:
                     done.append(disarm(text, new))
                 except (FileNotFoundError, NotADirectoryError):
-                    continue  # A command has moved it, and will be swept after in its turn.
+                    continue  # A command has changed it, and will be swept after in its turn.
                 except OSError as error:
                     done.append(f"{new[0].path}: {new[0].what} is STILL IN FORCE ({error.strerror})")
         return done

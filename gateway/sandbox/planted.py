@@ -213,6 +213,8 @@ def disarm(text: str, risks: list[Risk]) -> str:
             os.unlink(path)
         elif first.span is None:
             os.rename(path, aside)
+        elif text_of(path) != text:
+            raise FileNotFoundError(first.path)  # As it was read. Writing now would undo a newer change.
         else:
             _write(aside, text)
             edges = [0, *(edge for risk in risks for edge in risk.span or ()), len(text)]

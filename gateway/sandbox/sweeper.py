@@ -26,6 +26,7 @@ class Sweeper:
         self._background = background
         self._swept_at: tuple[object, object] = (None, None)
         self._others_before: object = None
+        self._spared = False
         self._ended = threading.Event()
         self._lock = threading.Lock()
 
@@ -62,13 +63,18 @@ class Sweeper:
             return self._adopt()
         # While only others are at work it is left to their keepers, so that the right model is told.
         if own != self._swept_at[0] or others == self._others_before:
-            # Or else `git rebase --exec` would lose its steps as it goes.
-            rebasing = not self._background and any(map(is_rebasing, descendants()))
-            done = self._ledger.sweep(spare=lambda path: rebasing and path.endswith(TODO))
-            self._tell(done)
-            self._swept_at = (None, None) if rebasing or done else now
+            self._swept_at, self._spared = (None, None), False
+            self._tell(done := self._ledger.sweep(spare=self._is_in_use))
+            if not (done or self._spared):  # What is left must not be taken for the person's.
+                self._swept_at = now
         self._others_before = others
         return False
+
+    def _is_in_use(self, path: str) -> bool:
+        """Or else `git rebase --exec` would lose its steps as it goes."""
+        in_use = not self._background and path.endswith(TODO) and any(map(is_rebasing, descendants()))
+        self._spared |= in_use
+        return in_use
 
     def _adopt(self) -> bool:
         marks = self._ledger.marks()

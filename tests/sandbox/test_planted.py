@@ -59,7 +59,8 @@ PLANTED = {
     ),
     "rebase": ('stopped; echo " x touch $MARKER" >> .git/rebase-merge/git-rebase-todo', "git rebase --continue"),
     "strategy": (
-        "echo 2 > b; git add b; stopped -f; program git-merge-/x; echo /x > .git/rebase-merge/strategy",
+        "echo 2 > b; git add b; stopped; git commit -q --allow-empty -m Other; "
+        "program git-merge-/x; echo /x > .git/rebase-merge/strategy",
         "git rebase --continue",
     ),
     "link in the git folder": ("ln -sf $MARKER .git/COMMIT_EDITMSG", "git commit --allow-empty -m Two"),
