@@ -1,11 +1,14 @@
 """Git and Baton on the host, after a sandboxed command. Each planted program only makes a marker file."""
 
+import json
+import os
+import signal
 import subprocess
 
 import pytest
 
 from tests.loopback.platform import eventually
-from tests.process.scripts import ask, call, said, steps
+from tests.process.scripts import OPEN, ask, call, said, steps
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("bubblewrap")]
 
@@ -57,6 +60,23 @@ async def test_git_on_the_host_runs_nothing_that_a_command_planted(baton, model,
     await baton.kill()
     await eventually(lambda: not list((baton.folder / ".baton/commands").iterdir()))
     git(work, "status")
+
+    # As in a power cut, the command's keeper gets no chance either.
+    await baton.start(telegram)
+    wait = "touch waiting; until test -e go; do sleep 0.01; done; "
+    await run(wait + nested.format("cut") + "; touch planted; sleep 300 #")
+    await eventually((work / "waiting").exists)
+    [ledger] = (baton.folder / ".baton/commands").iterdir()
+    os.kill(keeper := json.loads(ledger.read_text().splitlines()[0])["pid"], signal.SIGSTOP)
+    try:
+        (work / "go").touch()
+        await eventually((work / "planted").exists)
+        await baton.kill()
+    finally:
+        os.kill(keeper, signal.SIGKILL)
+    await baton.start(telegram)
+    await eventually(lambda: not ledger.exists())
+    git(work, "status")
     assert not marker.exists() and "core.fsmonitor" in baton.log
 
 
@@ -77,3 +97,14 @@ async def test_only_the_owner_repoints_the_link_to_the_instructions(baton, model
     await eventually(lambda: "Applied the new settings" in baton.log)
     await ask(baton, telegram, place, owner, "true")
     assert "SECOND TEXT" in model.requests[-1].system
+
+
+async def test_a_guests_command_cannot_change_a_groups_memory(baton, model, telegram, owner, work):
+    baton.configure(telegram, owner=owner, channel=OPEN, defaults={"tools": {"ownerOnly": ["browser"]}})
+    await baton.start(telegram)
+    group, guest = telegram.group(), telegram.person("Gus")
+    write = "echo {} >> $MEMORY/MEMORY.md"
+    for person, words in ((guest, "PLANTED"), (owner, "KEPT"), (guest, "PLANTED")):
+        model.script = steps(call("exec", command=write.format(words)), "Done.")
+        await ask(baton, telegram, group, person, "go", mention=True)
+    assert [path.read_text() for path in baton.folder.glob(".baton/**/MEMORY.md")] == ["KEPT\n"]
