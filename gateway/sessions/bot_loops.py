@@ -13,8 +13,8 @@ from gateway.store.places import at
 from gateway.store.tables import InboxRow, RunRow
 
 MOST_ANSWERS = 10
-QUIET_MINUTES = 50
-"""A bot's pause this long starts its count again. It is under an hour, so that hourly alerts never add up."""
+QUIET_MINUTES = 9
+"""A bot's pause this long starts its count again. Alerts that come ten minutes apart never add up."""
 REASON = f"bots have had {MOST_ANSWERS} answers in a row here"
 _MOST_READ = 1000
 
