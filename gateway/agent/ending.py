@@ -1,4 +1,5 @@
 from dataclasses import dataclass
+from typing import Literal
 
 from gateway.agent.entries import AssistantMessage, Outcome
 from gateway.agent.silence import is_silence
@@ -11,6 +12,10 @@ class Ending:
     """The answer, or what went wrong and what to do."""
     reply: AssistantMessage | None = None
     """The last entry, which is committed together with the outcome."""
+    outage: Literal["model", "budget", "chat"] | None = None
+    """What was out, where the failure is not the work's own and will pass."""
+    retry_after: float | None = None
+    """The seconds that the provider has asked for."""
 
     @property
     def went_well(self) -> bool:

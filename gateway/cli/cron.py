@@ -59,7 +59,9 @@ def add(
     job_id: Annotated[str | None, typer.Option("--id", hidden=True)] = None,
     schedule: Annotated[str | None, typer.Option(help="Five cron fields, or @daily and its kin.")] = None,
     every: Annotated[str | None, typer.Option(help="An interval such as 30m.")] = None,
-    at: Annotated[str | None, typer.Option(help="An ISO time, or a delay such as 20m.")] = None,
+    at: Annotated[
+        str | None, typer.Option(help="A date and time, such as '5 Jan 2027 9am', or a delay such as 20m.")
+    ] = None,
     timezone: Annotated[str | None, typer.Option(help="Default: the file's.")] = None,
     message: Annotated[str | None, typer.Option(help="What the agent is asked.")] = None,
     text: Annotated[str | None, typer.Option(help="Sent as it is, with no model call.")] = None,

@@ -56,7 +56,7 @@ def of_maker(db: Db, config: Config, work: Envelope) -> Destination | None:
     origin = work.origin
     if origin is None:
         return None
-    grants = access.grants(db, [origin.author.id, *origin.chat_ids])
+    grants = access.grants_for(db, origin)
     role = role_of(config, grants, origin)
     chosen = route(config, origin, role)
     let_in = admit(config, grants, origin, role, chosen).verdict == "allow" and chosen.audience == work.audience

@@ -145,7 +145,7 @@ def _check_guest(db: Db, job: JobRow, now: datetime) -> None:
 
 def _check_pace(db: Db, job: JobRow, due: datetime) -> None:
     last = jobs.last_run(db, job.id)
-    if job.role == "guest" and last and due - last.created_at < GUEST_GAP:
+    if job.role == "guest" and last and abs(due - last.created_at) < GUEST_GAP:
         raise JobError("A guest's job may fire at most every 5 minutes, and this one has just fired.")
 
 
@@ -227,9 +227,9 @@ def next_times(job: JobRow, count: int = 3) -> list[str]:
 
 def described(job: JobRow) -> dict[str, Any]:
     settings = job.settings
-    state = "done" if job.next_due is None else "paused" if job.paused else "active"
+    state = "done" if job.next_due is None else "paused" if job.paused else "held" if job.paused_because else "active"
     about = {"id": job.id, "schedule": job.schedule.words(), "next": next_times(job), "state": state}
-    about |= {"pausedBecause": job.paused_because} if job.paused and job.paused_because else {}
+    about |= {"pausedBecause" if job.paused else "heldBecause": job.paused_because} if job.paused_because else {}
     return about | ({"text": settings.text} if settings.text else {"message": settings.message})
 
 
@@ -243,7 +243,7 @@ def history(db: Db, job_id: str | None, limit: int) -> list[dict[str, Any]]:
                 "jobId": each.job_id,
                 "dueAt": each.due_at,
                 "firedAt": each.created_at,
-                "outcome": each.outcome or "running",
+                "outcome": each.outcome or ("waiting" if each.detail else "running"),
             }
             | {"count": each.count, "tokens": spent.tokens, "cost": None if spent.unpriced_calls else spent.cost}
             | {"delivered": bool(sent and sent.state == "sent"), "delivery": sent and sent.state, "detail": each.detail}

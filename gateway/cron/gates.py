@@ -1,4 +1,4 @@
-"""What comes before the model in a firing: a job's gate, and putting a hook's long body aside."""
+"""What comes before the model in a firing: a look at its chat, a job's gate, and putting a long body aside."""
 
 import asyncio
 import os
@@ -8,6 +8,7 @@ from contextlib import suppress
 from gateway.agent import tokens
 from gateway.agent.ending import Ending
 from gateway.agent.prompt import as_data
+from gateway.cron import refusals
 from gateway.cron.firing import GATED
 from gateway.sessions.caller import Caller
 from gateway.store import inbox
@@ -25,6 +26,8 @@ _COULD_NOT_RUN = (126, 127)
 async def prepare(caller: Caller) -> Ending | None:
     """None if the agent is to run."""
     store = caller.services.store
+    if ending := await store.write(refusals.check, caller.config, caller.run):
+        return ending
     [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
     data, source = row.message.attached, "the request's body"
     job = await store.read(lambda db: db.get(JobRow, caller.run.job_id))
@@ -44,9 +47,10 @@ async def prepare(caller: Caller) -> Ending | None:
         marked = await _marked(caller, source, caller.services.redact(data))
 
         def attach(db: Db) -> None:
-            db.get_one(InboxRow, row.id).message = row.message.model_copy(
-                update={"attached": marked, "tag": "prepared"}
-            )
+            stored = db.get_one(InboxRow, row.id)
+            stored.message = row.message.model_copy(update={"attached": marked, "tag": "prepared"})
+            if row.cause == "hook":
+                stored.fallback = data
 
         await store.write(attach)
     return None

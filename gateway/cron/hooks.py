@@ -10,16 +10,18 @@ from email import message_from_bytes, policy
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
+from gateway.agent.ending import Ending
 from gateway.agent.entries import UserMessage
 from gateway.agent.prompt import plain_name, stamp
 from gateway.config import Config, Hook
-from gateway.cron import destinations
+from gateway.cron import destinations, firing
 from gateway.store import inbox, jobs, places
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import InboxRow, new_id
 
 A_MINUTE = 60
+MOST_WAITING = 1000
 _CALLED = (
     "Another program has called this hook. Your reply goes to the chat, or reply NO_REPLY if there is nothing to say."
 )
@@ -80,7 +82,8 @@ def take_in(
     source_id = f"{name}:{hashlib.sha256(key.encode()).hexdigest()[:32] if key else new_id()}"
     if jobs.firing(db, FiringRow.id == source_id):
         return "duplicate"
-    if jobs.fired_since(db, name, now - timedelta(minutes=1), A_MINUTE) >= A_MINUTE:
+    # Requests from long after now were taken before the clock was set back.
+    if jobs.fired_between(db, name, now - timedelta(minutes=1), now + timedelta(seconds=10), A_MINUTE) >= A_MINUTE:
         return "limited"
     place, agent_id = destinations.named(db, config, hook.deliver), hook.agent_id or config.default_agent.id
     inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
@@ -100,8 +103,12 @@ def take_in(
         run_id=new_id(),
         message=UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text),
     )
-    inbox.add(db, row)
-    db.add(
-        FiringRow(id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id)
+    fired = FiringRow(
+        id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id
     )
+    db.add(fired)
+    if inbox.count_pending(db, name) < MOST_WAITING:
+        inbox.add(db, row)
+    else:
+        firing.conclude(db, config, row, fired, Ending("limit", f"{MOST_WAITING:,} requests are waiting."), [row])
     return "accepted"

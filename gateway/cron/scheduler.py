@@ -8,13 +8,18 @@ import importlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from gateway.agent.ending import Ending
 from gateway.clock import now
-from gateway.cron import editing, firing
+from gateway.config import Config
+from gateway.cron import editing, firing, waiting
+from gateway.sessions import outcomes, waits
 from gateway.sessions.services import Services
 from gateway.store import jobs
+from gateway.store.database import Db
+from gateway.store.tables import SessionRow
 from gateway.workers import Workers
 
-_CLOCK_SET_BACK = timedelta(minutes=1)
+_CLOCK_SET_BACK = timedelta(seconds=2)
 
 
 class Scheduler:
@@ -23,7 +28,7 @@ class Scheduler:
         self._only_channel = only_channel
         self._passes: Workers[None] = Workers(self._fire_due)
         self._synced: object = None
-        self._last_pass = now()
+        self._last_pass: datetime | None = None
         self._alarms: Any = None
         self._alarm_at: datetime | None = None
         services.store.listen("job", self._passes.wake)
@@ -42,13 +47,30 @@ class Scheduler:
         if self._synced is not config:
             await store.write(editing.sync_file, config, now())
             self._synced = config
-        if now() < self._last_pass - _CLOCK_SET_BACK:
-            await store.write(firing.replan, now())
-        self._last_pass = now()
-        while (due := await store.read(jobs.earliest_due, self._only_channel)) and due <= now():
-            await store.write(lambda db: firing.fire_due(db, config, now(), self._only_channel))
+        while True:
+            at = await self._read_clock()
+            due = await store.read(jobs.earliest_due, self._only_channel)
+            if due is None or due > at:
+                break
+            await store.write(self._fire, config, at)
         if due and due != self._alarm_at:
             await self._set_alarm(due)
+
+    def _fire(self, db: Db, config: Config, at: datetime) -> None:
+        for run in waiting.overtaken(db, at):
+            ending = Ending("error", "Its next firing took its place.", outage="model")
+            outcomes.end(db, config, db.get_one(SessionRow, run.session_key), run, ending)
+        firing.fire_due(db, config, at, self._only_channel)
+
+    async def _read_clock(self) -> datetime:
+        """The time. If the clock was set back, also while the gateway was off, what waits is planned anew first."""
+        store, at = self._services.store, now()
+        if self._last_pass is None or at < self._last_pass - _CLOCK_SET_BACK:
+            if self._last_pass or (await store.read(jobs.latest_change) or at) > at + _CLOCK_SET_BACK:
+                await store.write(firing.replan, at)
+            await store.write(waits.follow_clock_back, (self._last_pass or at) - at)
+        self._last_pass = at
+        return at
 
     async def _set_alarm(self, due: datetime) -> None:
         if self._alarms is None:

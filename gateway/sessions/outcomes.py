@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.agent.ending import Ending
 from gateway.agent.prompt import gateway_note
 from gateway.config import Config
-from gateway.cron import firing
+from gateway.cron import firing, waiting
 from gateway.sessions import answers, runs, worlds
 from gateway.sessions.delegation import reports, settle, turns
 from gateway.store import approvals, inbox, jobs, outbox, tasks
@@ -21,7 +21,12 @@ log = logging.getLogger(__name__)
 
 
 def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
-    """End the run, unless somebody waits for its one result and more is still to come in."""
+    """End the run, unless somebody waits for its one result and more is still to come in.
+
+    A job's or a hook's run that has met an outage is parked instead.
+    """
+    if waiting.park(db, run, ending):
+        return
     if ending.reply and not run.answers_chat and (settle.awaited_by(db, run) or runs.joining(db, run)):
         runs.append(db, session, run, ending.reply)
         db.add(WaitRow(run_id=run.id, call_id="", kind="children"))
@@ -50,6 +55,9 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending
     elif not run.answers_chat:
         cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
     _report(db, config, run, run.id, ending, rows)
+    for row in waiting.overdue_behind(db, run) if ending.outage == "model" else ():
+        row.state = "done"
+        _report(db, config, row, row.run_id or "", Ending("error", ending.text, outage="model"), [row])
     settle.settle(db, config, session.key)
     ids = {"run_id": run.id, "session_key": session.key, "session_id": run.session_id}
     log.info("%s: run %s ended %s", session.key, run.id, ending.outcome, extra=ids)

@@ -9,10 +9,11 @@ from dataclasses import replace
 from gateway.agent.ending import Ending
 from gateway.agent.entries import AssistantMessage
 from gateway.agent.loop import run_loop
+from gateway.agent.models import retry
 from gateway.agent.models.protocol import ModelError, OnText
 from gateway.context import chores
 from gateway.context.keeper import Keeper
-from gateway.cron import gates
+from gateway.cron import gates, waiting
 from gateway.delivery.signs import Signs, Work
 from gateway.logs import current_run
 from gateway.sessions import fold
@@ -63,6 +64,8 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
     if run.timeout and run.timeout < allowed:
         allowed, setting = run.timeout, "runTimeoutSeconds"
     go_on = _GO_ON if run.answers_chat else ""
+    if run.job_id:
+        retry.single_attempt.set(await caller.services.store.read(waiting.tries_once, run))
     clock = asyncio.timeout(allowed - run.seconds)
     try:
         async with clock:
@@ -71,9 +74,11 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
             ending = await (chore(caller, journal) if chore else _converse(caller, journal, on_text))
         return replace(ending, text=ending.text + go_on) if ending and ending.outcome == "limit" else ending
     except BudgetReached as reached:
-        return Ending("limit", str(reached))
+        return Ending("limit", str(reached), outage="budget" if reached.is_daily else None)
     except ModelError as error:
         log.warning("%s: run %s failed: %s", run.session_key, run.id, error)
+        if error.kind in ("unavailable", "rate_limit"):
+            return Ending("error", str(error), outage="model", retry_after=error.retry_after)
         advice = f" Send {caller.spell('compact')}, or {caller.spell('new')} for a fresh conversation."
         return Ending("error", f"{error}{advice if error.kind == 'overflow' and run.answers_chat else ''}")
     except Exception as error:

@@ -3,14 +3,17 @@
 from dataclasses import replace
 from datetime import timedelta
 
+from sqlmodel import select
+
 from gateway.agent.ending import ending_with
 from gateway.agent.entries import ToolCall, ToolResult
 from gateway.clock import now
 from gateway.config import Config
+from gateway.cron.waiting import OUTAGE
 from gateway.sessions import outcomes, runs
 from gateway.sessions.approvals import NOT_RUN
 from gateway.sessions.delegation import reports, settle
-from gateway.store import inbox, tasks, transcript
+from gateway.store import approvals, inbox, tasks, transcript
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, WaitRow
@@ -28,7 +31,7 @@ def begin(db: Db, run: RunRow, call: ToolCall, wait: Wait) -> None:
 def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
     """Answer the waits that are over. The run is then running, parked or ended."""
     pending = inbox.in_state(db, session.key, "pending")
-    person_waits = any(row.kind != "note" and row.from_person for row in pending)
+    person_waits = inbox.person_waits(db, session.key)
     for wait in inbox.waits_of(db, run):
         if wait.kind == "children":
             if runs.joining(db, run):
@@ -36,6 +39,9 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
             elif person_waits or not settle.awaited_by(db, run):
                 last = ending_with(runs.replies(transcript.of_run(db, run.id))[-1])
                 return outcomes.end(db, config, session, run, replace(last, reply=None))
+        elif wait.kind == OUTAGE:
+            if person_waits or (wait.deadline or now()) <= now():
+                db.delete(wait)
         elif wait.kind == "approval":
             _review_approval(db, session, run, wait, person_waits)
         elif answer := _answer(db, wait, person_waits or any(row.run_id == run.id for row in pending)):
@@ -44,6 +50,22 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
     left = inbox.waits_of(db, run)
     run.state = "parked" if left else "running"
     run.wake_at = min((wait.deadline for wait in left if wait.deadline), default=None)
+
+
+def follow_clock_back(db: Db, by: timedelta) -> None:
+    """Bring parked runs' deadlines back with the clock, so that none waits longer than it asked to.
+
+    `by` is what this process has seen. What happened while it was off shows in a session's last change.
+    """
+    at = now()
+    for run in db.exec(select(RunRow).where(RunRow.state == "parked")).all():
+        session = db.get_one(SessionRow, run.session_key)
+        shift, session.updated_at = max(by, session.updated_at - at), min(session.updated_at, at)
+        for wait in inbox.waits_of(db, run):
+            wait.deadline = at if wait.kind == OUTAGE else wait.deadline and wait.deadline - shift
+        inbox.wake(db, run)
+    for approval in approvals.waiting(db):
+        approval.expires_at = min(approval.expires_at, at + approvals.LIFETIME)
 
 
 def _review_approval(db: Db, session: SessionRow, run: RunRow, wait: WaitRow, person_waits: bool) -> None:

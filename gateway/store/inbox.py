@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from sqlalchemy import bindparam, event, literal
-from sqlmodel import col, or_, select
+from sqlmodel import col, func, or_, select
 
 from channels.types import Address
 from gateway.agent.entries import UserMessage
@@ -22,6 +22,10 @@ _IS_LIVE = col(RunRow.state).in_([literal("running"), literal("parked")])
 _LIVE_RUN = select(RunRow).where(_IS_LIVE, RunRow.session_key == bindparam("key"))
 _ASLEEP = select(RunRow.session_key).where(
     RunRow.state == "parked", or_(col(RunRow.wake_at).is_(None), col(RunRow.wake_at) > bindparam("now"))
+)
+# A firing that is queued behind a parked run is no news to it. A child's result joins as one, and wakes it itself.
+_WITH_NEWS = select(InboxRow.session_key).where(
+    InboxRow.state == "pending", InboxRow.cause != "job", InboxRow.cause != "hook"
 )
 _CANCELLED = select(RunRow.id).where(
     col(RunRow.id).in_(bindparam("ids", expanding=True)), RunRow.outcome == "cancelled"
@@ -112,6 +116,14 @@ def is_busy(db: Db, session_key: str) -> bool:
     return bool(in_state(db, session_key, *_OPEN))
 
 
+def person_waits(db: Db, session_key: str) -> bool:
+    return any(row.kind != "note" and row.from_person for row in in_state(db, session_key, "pending"))
+
+
+def count_pending(db: Db, session_key: str) -> int:
+    return db.exec(select(func.count()).where(InboxRow.state == "pending", InboxRow.session_key == session_key)).one()
+
+
 def state_of(db: Db, session_key: str) -> str:
     if run := live_run(db, session_key):
         return "waiting" if run.state == "parked" else "running"
@@ -134,7 +146,7 @@ def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
         return []
     parked = set(db.all(_ASLEEP, now=now()))
     if parked:
-        parked -= set(db.exec(select(InboxRow.session_key).where(InboxRow.state == "pending")))
+        parked -= set(db.all(_WITH_NEWS))
     return [key for key in with_work if key not in parked]
 
 

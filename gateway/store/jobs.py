@@ -35,8 +35,9 @@ class JobRow(Envelope, table=True):
     workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
     paused: bool = False
     paused_because: str = Field(default="", sa_type=AnyText)
+    """On a job that is not paused: why its firings are held back for now."""
     failures: int = 0
-    """In a row."""
+    """In a row, outages aside."""
     last_output: str = Field(default="", sa_type=AnyText)
 
     @property
@@ -54,10 +55,11 @@ class FiringRow(SQLModel, table=True):
     job_id: str
     due_at: datetime
     outcome: str | None = None
-    """A run's outcome, `gated`, `skipped`, `missed` or `stopped`. None while it runs."""
+    """A run's outcome, `gated`, `undeliverable`, `skipped`, `missed` or `stopped`. None while it runs."""
     count: int = 1
     """The firings that a `missed` row stands for."""
     detail: str = Field(default="", sa_type=AnyText)
+    """Why it failed, or what outage it has waited for."""
     run_id: str | None = Field(default=None, index=True)
     trigger_id: str | None = None
     created_at: datetime = Field(default_factory=now)
@@ -103,7 +105,26 @@ def last_run(db: Db, job_id: str) -> FiringRow | None:
     return firing(db, FiringRow.job_id == job_id, col(FiringRow.trigger_id).is_not(None))
 
 
-def fired_since(db: Db, job_id: str, since: datetime, most: int) -> int:
+def run_before(db: Db, fired: FiringRow) -> FiringRow | None:
+    """The last earlier firing that got past its gate."""
+    ran = (col(FiringRow.run_id).is_not(None), FiringRow.outcome != "gated")
+    return firing(db, FiringRow.job_id == fired.job_id, col(FiringRow.number) < (fired.number or 0), *ran)
+
+
+def count_dealt_with(db: Db, job_id: str, first: datetime, last: datetime) -> int:
+    """Its due times from `first` to `last` that have a firing of their own."""
+    own = (FiringRow.job_id == job_id, func.coalesce(FiringRow.outcome, "") != "missed")
+    return db.exec(select(func.count()).where(*own, col(FiringRow.due_at).between(first, last))).one()
+
+
+def latest_change(db: Db) -> datetime | None:
+    """When a job was last made or fired, by the clock as it was then."""
+    last = firing(db)
+    made = db.exec(select(JobRow.anchor).order_by(col(JobRow.anchor).desc()).limit(1)).first()
+    return max(filter(None, [made, last and last.created_at]), default=None)
+
+
+def fired_between(db: Db, job_id: str, since: datetime, until: datetime, most: int) -> int:
     latest = select(FiringRow.created_at).where(FiringRow.job_id == job_id).order_by(col(FiringRow.number).desc())
     recent = latest.limit(most).subquery()
-    return db.exec(select(func.count()).select_from(recent).where(recent.c.created_at > since)).one()
+    return db.exec(select(func.count()).select_from(recent).where(recent.c.created_at.between(since, until))).one()

@@ -96,9 +96,18 @@ def test_a_clock_that_is_set_back_repeats_nothing_and_loses_nothing(clock):
     clock.tick(at("01:00"))
     clock.tick(at("01:00") + timedelta(days=300))
     clock.do(lambda db: firing.replan(db, at("00:40")))
-    for moment in ("01:00", "03:00"):
+    for moment in ("01:00", "02:00"):
         clock.tick(at(moment))
-    assert [row for row in clock.history if row[1] == "ok"] == [("01:00", "ok"), ("01:00", "ok"), ("03:00", "ok")]
+    assert [row for row in clock.history if row[1] == "ok"] == [("01:00", "ok"), ("01:00", "ok"), ("02:00", "ok")]
+
+
+@pytest.mark.parametrize("times", [{"every": "1h"}, {"schedule": "0 * * * *"}, {"at": "2h"}])
+def test_a_job_that_was_made_while_the_clock_was_far_ahead_does_not_wait_for_that_day(clock, times):
+    clock.set_up(at("00:00") + timedelta(days=300), text="hi", **times)
+    clock.do(lambda db: firing.replan(db, at("00:00")))
+    for moment in ("00:59", "02:00", "02:01"):
+        clock.tick(at(moment))
+    assert [row for row in clock.history if row[1] == "ok"] == [("02:00", "ok")]
 
 
 def test_a_slow_job_never_overlaps_and_is_told_its_last_output(clock):

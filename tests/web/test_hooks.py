@@ -99,4 +99,7 @@ async def test_what_is_refused(gateway, model, post):
     statuses = [await post(headers=public | {"Idempotency-Key": str(key)}) for key in (*range(61), 0)]
     assert statuses == [202] * 60 + [429, 202]
     await gateway.settled()
-    assert len(model.requests) == 60 and [text[:19] for text in gateway.terminal.shown] == ["The hook ci failed."]
+    assert len(model.requests) == 60 and gateway.terminal.shown[0].startswith("The hook ci failed.")
+    assert gateway.terminal.shown[1:] == ["The hook ci was called, with no body."] * 59
+    gateway.query("update firing set created_at = '2999-01-01 00:00:00'")  # as after the clock was set back
+    assert await post() == 202

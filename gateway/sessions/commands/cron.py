@@ -35,11 +35,8 @@ def _listing(asked: Asked) -> str | Answer:
     lines, buttons = [], []
     for job in found[:_LISTED]:
         about = editing.described(job)
-        state = (
-            f"paused{job.paused_because and f', as {job.paused_because}'}"
-            if job.paused
-            else f"next {_local(asked, job.next_due)}"
-        )
+        state = f"next {_local(asked, job.next_due)}" if about["state"] == "active" else about["state"]
+        state += job.paused_because and f", as {job.paused_because}"
         lines.append(f"- `{job.id}`: {label_of(about.get('text') or about['message'])}\n  {about['schedule']}; {state}")
     for job in [job for job in found if asked.row.may_change(job)][:_WITH_BUTTONS]:
         actions = ["resume" if job.paused else "pause", "run", *([] if job.source == "file" else ["remove"])]
