@@ -30,13 +30,17 @@ def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     if not run.job_id or run.cause not in ("job", "hook", "task"):
         return None
     fired = jobs.firing(db, FiringRow.job_id == run.job_id, FiringRow.trigger_id == run.trigger_id)
-    if fired is None or fired.outcome is not None:
+    if fired is None or fired.outcome is not None or now() - fired.created_at >= LONGEST:
         return None
-    job, longest = db.get(JobRow, run.job_id), LONGEST
-    if job and not firing.is_never_too_late(job):
-        longest = min(max(parse_duration(job.settings.catch_up), _SHORTEST), LONGEST)
-    was_paused_since = job is not None and job.paused and bool(fired.detail)
-    return fired if now() - fired.created_at < longest and not was_paused_since else None
+    job = db.get(JobRow, run.job_id)
+    if job and job.paused and fired.detail:
+        return None
+    if job is None or firing.is_never_too_late(job):
+        return fired
+    # It also stands for the times that were skipped because of it.
+    latest = jobs.firing(db, FiringRow.job_id == job.id) or fired
+    since = latest.created_at if latest.outcome == "skipped" else fired.created_at
+    return fired if now() - since < max(parse_duration(job.settings.catch_up), _SHORTEST) else None
 
 
 def tries_once(db: Db, run: RunRow) -> bool:

@@ -121,7 +121,7 @@ def latest_change(db: Db) -> datetime | None:
     """When a job was last made or fired, by the clock as it was then."""
     last = firing(db)
     made = db.exec(select(JobRow.anchor).order_by(col(JobRow.anchor).desc()).limit(1)).first()
-    return max(filter(None, [made, last and last.created_at]), default=None)
+    return max(filter(None, [made, last.created_at if last else None]), default=None)
 
 
 def fired_between(db: Db, job_id: str, since: datetime, until: datetime, most: int) -> int:

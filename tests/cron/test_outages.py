@@ -1,5 +1,6 @@
 """More kinds of outage than tests/process/test_job_outages.py meets."""
 
+import asyncio
 import json
 from contextlib import closing
 from datetime import timedelta
@@ -69,11 +70,24 @@ async def test_answers_that_break_off_are_not_paid_for_all_day(gateway, model):
     model.script = lambda seen: Say("x" * 200, cut_after=2)
     await gateway.start()
     await hook_gets(gateway, "the body")
-    while not gateway.terminal.shown:
-        tries = len(model.requests)
+    while not gateway.terminal.shown and len(model.requests) < 20:
         await gateway.store.write(waits.follow_clock_back, timedelta(0))  # as a start does, which ends the pause
-        await eventually(lambda: len(model.requests) > tries or gateway.terminal.shown, 5)  # noqa: B023
+        await asyncio.sleep(0.02)
     assert len(model.requests) == 12 and "the body" in gateway.terminal.shown[0]
+
+
+async def test_a_burst_of_hooks_for_a_chat_that_is_gone_stops_paying(gateway, model, telegram, owner):
+    group, dm = telegram.group(), telegram.dm(owner)
+    hook = {"id": "ci", "secret": "a-hook-secret", "deliver": {"channel": "telegram", "chat": group.chat}}
+    gateway.configure(telegram, owner=owner, hooks=[hook])
+    await gateway.start(telegram)
+    await hook_gets(gateway, "first")
+    await gateway.settled()
+    telegram.blocked.add(group.chat)  # the next send now waits for the group's rate limit
+    for number in range(12):
+        await hook_gets(gateway, f"build {number}")
+    await telegram.wait_for(dm, "hook ci can't write", timeout=40)
+    assert len(model.requests) <= 1 + 5
 
 
 async def test_a_deadline_comes_back_with_a_clock_that_was_set_back_while_the_gateway_was_off(gateway, model):
