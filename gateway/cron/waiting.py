@@ -43,6 +43,10 @@ def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     return fired if now() - since < max(parse_duration(job.settings.catch_up), _SHORTEST) else None
 
 
+def may_wait(db: Db, run: RunRow) -> bool:
+    return _firing_that_may_wait(db, run) is not None
+
+
 def tries_once(db: Db, run: RunRow) -> bool:
     """Whether a failed model call is to park the run at once. A job's first try and anybody's last get the retries."""
     fired = _firing_that_may_wait(db, run)
@@ -59,7 +63,7 @@ def park(db: Db, run: RunRow, ending: Ending) -> bool:
     if ending.outage == "model" and not fired.detail:
         firing.report_delay(db, fired, ending)
     others = db.exec(select(func.count()).where(WaitRow.kind == OUTAGE)).one()
-    pause = 3 if now() - fired.created_at < _SHORT_OUTAGE else 10
+    pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if ending.outage == "model" else 0.5
     run.wake_at = now() + timedelta(seconds=max(pause, min(ending.retry_after or 0, 60), others / _TRIES_A_SECOND))
     run.state, run.seconds, run.resumes = "parked", 0, 0  # failed tries use up neither its time nor its restarts
     db.add(WaitRow(run_id=run.id, call_id="", kind=OUTAGE, deadline=run.wake_at))
