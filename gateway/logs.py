@@ -52,17 +52,27 @@ class _StoreTrouble(logging.Filter):
     """With a full disk or a server that is away, every part fails every second. One line a minute says it."""
 
     _quiet_until = 0.0
+    _damage = ""
 
     def filter(self, record: logging.LogRecord) -> bool:
+        if hasattr(record, "store_damage"):
+            self._damage, self._quiet_until = record.getMessage(), 0
+        if self._damage and record.levelno >= logging.WARNING:  # whatever fails from now on fails because of that
+            record.msg, record.args, record.exc_info = self._damage, None, None
+            return self._is_due()
         cause = next(filter(None, map(outage_in, (*(record.exc_info or ()), *(record.args or ())))), None)
         if cause is None:
             return True
-        if time.monotonic() < self._quiet_until:
+        if not self._is_due():
             return False
-        self._quiet_until = time.monotonic() + 60
         record.msg = "The store can't be written (%s). Is the disk full, or the server away? Work goes on once it can."
         record.args, record.exc_info = (str(cause).partition("\n")[0],), None
         return True
+
+    def _is_due(self) -> bool:
+        if is_due := time.monotonic() >= self._quiet_until:
+            self._quiet_until = time.monotonic() + 60
+        return is_due
 
 
 def start_logging(handler: logging.Handler, redact: Callable[[str], str], as_json: bool = False) -> None:

@@ -9,12 +9,17 @@ import tarfile
 import tempfile
 import zlib
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import datetime
 from pathlib import Path, PurePosixPath
+from typing import BinaryIO, cast
 
 from gateway.care import server
 from gateway.clock import now
 from gateway.config import Config
+from gateway.media.names import ATTACHMENTS
+from gateway.store import damage
 from gateway.store.schema import copy_database
 from gateway.tools.folders import AUDIENCES
 
@@ -25,6 +30,27 @@ _IN_MEMORY = 8 * 2**20
 
 class CareError(Exception):
     """Its text names the cause."""
+
+
+class _Gzip:
+    """A gzip file that is written in two parts. Readers take them as one."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file, self._written = file, 0
+        self._part = gzip.GzipFile("", "wb", 3, file)
+
+    def stop_compressing(self) -> None:
+        self._part.close()
+        self._part = gzip.GzipFile("", "wb", 0, self._file)
+
+    def write(self, data: bytes) -> None:
+        self._written += self._part.write(data)
+
+    def tell(self) -> int:
+        return self._written
+
+    def close(self) -> None:
+        self._part.close()
 
 
 def write(config: Config, target: Path) -> list[str]:
@@ -39,7 +65,13 @@ def write(config: Config, target: Path) -> list[str]:
         shutil.copyfile(config.path, work / SETTINGS)
         left_out = {path.resolve() for path in (config.state_dir, config.path, config.env_path, work)}
         (work / "archive").touch(mode=0o600)
-        with tarfile.open(work / "archive", "w:gz", compresslevel=3) as tar:
+        with (
+            ThreadPoolExecutor(1) as beside,
+            open(work / "archive", "wb") as file,
+            closing(_Gzip(file)) as stream,
+            tarfile.open(fileobj=cast(BinaryIO, stream), mode="w") as tar,
+        ):
+            fault = beside.submit(damage.in_copy, work / DATABASE)
             for name in (MANIFEST, DATABASE, SETTINGS):
                 tar.add(work / name, name)
             private = (config.state_dir / AUDIENCES).resolve()
@@ -48,6 +80,12 @@ def write(config: Config, target: Path) -> list[str]:
             )
             for workspace, agent_id in named.items():
                 unread += _add_tree(tar, workspace.resolve(), f"{WORKSPACES}/{agent_id}", left_out.__contains__)
+            stream.stop_compressing()  # photos and PDFs don't shrink, and trying would take most of the time
+            for each in private.glob(f"*/*/scratch/*/{ATTACHMENTS}"):
+                if each.resolve() == each:
+                    unread += _add_tree(tar, each, f"{AUDIENCES}/{each.relative_to(private)}", lambda _: False)
+        if fault.result():
+            raise CareError(f"No backup was written, since it could not be restored. {damage.told(fault.result())}")
         with open(work / "archive", "rb") as whole:
             os.fsync(whole.fileno())
         (work / "archive").rename(target)

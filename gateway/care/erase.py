@@ -1,11 +1,12 @@
 """Deleting one person: their own audience whole, and their part in the audiences of others."""
 
+import hashlib
 from dataclasses import dataclass
 from typing import Any
 
 from sqlmodel import and_, col, or_, select, tuple_, update
 
-from channels.types import Author
+from channels.types import DIRECT_TOPIC, Author
 from gateway.care import blanking
 from gateway.care.archive import CareError
 from gateway.care.blanking import ERASED
@@ -13,11 +14,12 @@ from gateway.care.prune import REDELIVERY
 from gateway.care.removal import Removal
 from gateway.clock import now
 from gateway.config import API, Config
+from gateway.context.handoff import copies
 from gateway.cron import editing
 from gateway.routing import Origin, platform_of, route
 from gateway.routing.routes import escaped
 from gateway.sessions import outcomes
-from gateway.store import access, inbox, jobs, outbox, search_index, tasks
+from gateway.store import access, inbox, jobs, outbox, search_index, tasks, tokens
 from gateway.store.approvals import ApprovalRow, AuditRow
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
@@ -58,11 +60,11 @@ class Person:
         return work.sender == self.sender or work.audience in self.audiences
 
 
-def find(db: Db, config: Config, sender: str) -> Person:
+def find(db: Db, config: Config, sender: str) -> list[Person]:
+    """A user of the API is a separate person with each token."""
     platform, _, user = sender.partition(":")
     if platform == API and user:
-        name = f"{API}:{escaped(user)}"
-        return Person(name, user, [API], [name])
+        return [Person(name, user, [API], [name]) for name in tokens.callers(db, user)]
     channels = {name for name in config.channels if platform_of(config, name) == platform}
     for table in (ArrivalRow, InboxRow):  # a bot may have left the file since
         channels.update(db.exec(select(table.channel).where(table.sender == sender).distinct()))
@@ -76,7 +78,19 @@ def find(db: Db, config: Config, sender: str) -> Person:
             "use `baton unpair` first; its messages are then blanked like those in a group."
         )
     origins = (Origin(channel, "direct", user, Author(user, "")) for channel in channels)
-    return Person(sender, user, sorted(channels), sorted(route(config, origin, "guest").audience for origin in origins))
+    audiences = {route(config, origin, "guest").audience for origin in origins}
+    # Their direct messages to a Telegram channel, and their direct chats under a bot's former name.
+    in_topic = and_(InboxRow.role == "guest", col(InboxRow.thread).startswith(DIRECT_TOPIC))
+    direct = col(InboxRow.audience).startswith("direct:") & col(InboxRow.audience).endswith(
+        f":{escaped(user)}", autoescape=True
+    )
+    alone = select(InboxRow.audience).where(InboxRow.sender == sender, or_(in_topic, direct))
+    return [Person(sender, user, sorted(channels), sorted({*audiences, *db.exec(alone.distinct())}))]
+
+
+def fingerprint(sender: str) -> str:
+    """What the record of an erasure holds in place of the person's id."""
+    return hashlib.sha256(sender.encode(errors="replace")).hexdigest()
 
 
 def stop(removal: Removal, config: Config, person: Person) -> None:
@@ -112,15 +126,18 @@ def stop(removal: Removal, config: Config, person: Person) -> None:
 def erase(removal: Removal, config: Config, person: Person) -> None:
     db = removal.db
     stop(removal, config, person)
+    blanking.blank_worlds(removal, config, person.sender, person.audiences)
     removal.delete_outbox(_told_of(db, person))
     keys = select(SessionRow.key).where(person.owns(SessionRow))
     removal.delete("tasks", TaskRow, or_(person.owns(TaskRow), col(TaskRow.child_key).in_(keys)))
     theirs = col(SideRow.place).endswith(f", {person.sender!r})", autoescape=True)
     removal.delete("side sessions", SideRow, or_(col(SideRow.session_key).in_(keys), theirs))
+    blanking.blank(removal, config, person.sender, person.audiences)
+    for handoff in db.exec(select(HandoffRow).where(person.owns(HandoffRow), HandoffRow.in_workspace)):
+        removal.paths += filter(None, [copies.as_made(db, config, handoff)])
     removal.delete_handoffs(or_(person.owns(HandoffRow), HandoffRow.person == person.sender))
     removal.delete("job firings", FiringRow, col(FiringRow.run_id).in_(select(RunRow.id).where(person.owns(RunRow))))
     removal.delete_entries(person.owns(EntryRow))
-    blanking.blank(removal, person.sender, person.audiences)
     for what, table in {"pins": PinRow, "approvals": ApprovalRow, "audit records": AuditRow}.items():
         removal.delete(what, table, person.is_in(table))
     unconfirmed = and_(ForgetRow.sender == person.sender, col(ForgetRow.confirmed_at).is_(None))
@@ -158,6 +175,8 @@ def _told_of(db: Db, person: Person) -> Any:
                 col(TaskRow.child_key).in_(select(SessionRow.key).where(person.owns(SessionRow)))
             )
         ),
+        about.in_(select(outbox.OF_RUN + col(RunRow.id)).where(RunRow.sender == person.sender)),
+        col(OutboxRow.run_id).in_(select(RunRow.id).where(RunRow.sender == person.sender)),
         *(about.startswith(name) for name in db.exec(handoffs)),
         and_(about.startswith("budget:"), about.contains(f":{person.sender}:", autoescape=True)),
     )

@@ -2,6 +2,7 @@
 
 import os
 from datetime import datetime, timedelta
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from gateway.agent.entries import UserMessage
 from gateway.care.removal import Removal
 from gateway.clock import now
 from gateway.config import Config
+from gateway.media.names import ATTACHMENTS
 from gateway.sessions.budgets import today
 from gateway.store import approvals, inbox, tasks
 from gateway.store.approvals import ApprovalRow, AuditRow
@@ -60,10 +62,12 @@ def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
         if session.key not in needed:
             db.delete(session)
             removal.counts["sessions"] += 1
-    names = {folder_name(key) for key in in_use}
+    names, at_work = set(map(folder_name, in_use)), set(map(folder_name, busy))
     for folder in (config.state_dir / AUDIENCES).glob("*/*/scratch/*"):
         if folder.name.removesuffix(".shell") not in names and not _changed_since(folder, cutoff):
             removal.paths.append(folder)
+        elif folder.name not in at_work and not (attachments := folder / ATTACHMENTS).is_symlink():
+            removal.paths += [path for path in attachments.glob("*") if not _changed_since(path, cutoff)]
 
 
 def _at_work(db: Db) -> set[str]:
@@ -173,6 +177,6 @@ def _needed_sessions(db: Db, idle: set[str]) -> set[str]:
 def _changed_since(root: Path, cutoff: datetime) -> bool:
     paths = (Path(folder, name) for folder, _, files in os.walk(root) for name in (".", *files))
     try:
-        return any(path.lstat().st_mtime >= cutoff.timestamp() for path in paths)
+        return any(path.lstat().st_mtime >= cutoff.timestamp() for path in chain([root], paths))
     except FileNotFoundError:
         return True

@@ -15,6 +15,7 @@ from sqlmodel import col, delete, func, select
 
 from gateway.care import server
 from gateway.care.archive import DATABASE, CareError
+from gateway.context.scrubbing import Scrubber
 from gateway.store import search_index
 from gateway.store.database import Db, Store
 from gateway.store.handoffs import HandoffRow
@@ -28,6 +29,16 @@ class Removal:
     counts: Counter[str] = field(default_factory=Counter)
     paths: list[Path] = field(default_factory=list)
     """To be removed after the commit."""
+    scrubs: list[tuple[Scrubber, Path, list[Path]]] = field(default_factory=list)
+    """Folders, and single files, that are to lose some of their lines after the commit."""
+
+    def change_files(self) -> list[str]:
+        """Once the transaction is committed. Returns what could not be changed."""
+        for path in self.paths:
+            remove_tree(path)
+        for scrubber, folder, files in self.scrubs:
+            scrubber.everything(folder, files)
+        return [failure for scrubber, _, _ in self.scrubs for failure in scrubber.failed]
 
     def delete(self, what: str, table: Any, *conditions: Any) -> None:
         self.db.flush()

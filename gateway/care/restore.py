@@ -4,19 +4,22 @@ import filecmp
 import os
 import shutil
 import sqlite3
+import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy.exc import DatabaseError
 
-from gateway.care import rewind, server
-from gateway.care.archive import DATABASE, WORKSPACES, CareError
+from gateway.care import newer, replay, rewind, server
+from gateway.care.archive import DATABASE, SETTINGS, WORKSPACES, CareError
 from gateway.care.tables import snapshot
 from gateway.clock import now
-from gateway.config import ConfigError, load_config
+from gateway.config import Config, ConfigError, load_config
 from gateway.config.document import parse
 from gateway.config.environment import read_environment
 from gateway.config.problems import Report
@@ -54,8 +57,55 @@ def layout_of(settings: Path, place: Path) -> Layout:
     return Layout(state_dir, {agent_id: folder for agent_id, folder in named.items() if folder}, data.get("database"))
 
 
-def prepare(unpacked: Path, settings: Path) -> Counter[str]:
-    """Check the store, bring it up to date and take the old work out. Returns what was set aside."""
+@dataclass
+class Prepared:
+    set_aside: Counter[str]
+    replayed: replay.Replayed
+    taken_over: Counter[str] = field(default_factory=Counter)
+    keeps_places: bool = False
+    """Slack and Discord go on from where the newer store had got to."""
+
+
+def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
+    """Check the store, bring it up to date, take the old work out, and add what must last of the newer state."""
+    revision, set_aside = _rewind(unpacked, settings)
+    with newer.opened(layout.state_dir / DATABASE, layout.database) as replaced:
+        with closing(Store(unpacked)) as store, store.transaction() as db:
+            rewind.follow_renames(db, replaced, unpacked)
+        get_config = partial(_config_for, unpacked, settings)
+        prepared = Prepared(set_aside, replay.replay(unpacked, replaced, get_config, has_record=revision > "0002"))
+        if prepared.replayed.is_at_hand:
+            with closing(Store(unpacked)) as store, store.transaction() as db:
+                prepared.keeps_places = rewind.keep_places(db, replaced)
+                if replaced.is_damaged():
+                    prepared.taken_over = rewind.keep_unanswered(db, replaced)
+    return prepared
+
+
+def _config_for(unpacked: Path, settings: Path) -> Config:
+    """The settings that will be in force, with the unpacked folders in place of the real ones."""
+    try:
+        if settings.exists():
+            config = load_config(settings)
+        else:  # its paths and its .env are relative to its place
+            with tempfile.NamedTemporaryFile(dir=settings.parent, prefix=".agents-", suffix=".yaml") as copy:
+                shutil.copyfile(unpacked / SETTINGS, copy.name)
+                config = load_config(Path(copy.name))
+    except ConfigError as error:
+        raise CareError(
+            f"{error}\nNothing was restored. Applying the erasures and revocations since the backup needs the settings."
+        ) from error
+    holder = {agent.workspace: agent.id for agent in reversed(config.agents.list)}
+    agents = tuple(
+        agent.model_copy(update={"workspace": agent.workspace and unpacked / WORKSPACES / holder[agent.workspace]})
+        for agent in config.agents.list
+    )
+    moved: dict[str, Any] = {"state_dir": unpacked, "agents": config.agents.model_copy(update={"list": agents})}
+    return Config.model_construct(**{name: getattr(config, name) for name in Config.model_fields} | moved)
+
+
+def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
+    """Returns the backup's format, and what was set aside."""
     try:
         with closing(sqlite3.connect(unpacked / DATABASE)) as raw:
             if (verdict := raw.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
@@ -73,7 +123,7 @@ def prepare(unpacked: Path, settings: Path) -> Counter[str]:
             rewind.skip_history(db, at)
     except (sqlite3.DatabaseError, DatabaseError) as error:
         raise CareError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
-    return done
+    return revision, done
 
 
 def _keep_arrivals(restored: Path, replaced: Path) -> None:

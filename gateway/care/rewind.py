@@ -2,16 +2,30 @@
 
 from collections import Counter
 from datetime import datetime
+from pathlib import Path
 
 from sqlmodel import col, delete, select, update
 
 from gateway.agent.ending import Ending
+from gateway.care.newer import Newer
+from gateway.renaming import folders as renamed_folders
+from gateway.renaming import rows as renamed_rows
 from gateway.sessions import runs
 from gateway.store import approvals, inbox, jobs, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import ChannelStateRow, OutboxRow, PairingRow, SessionRow
+from gateway.store.tables import (
+    CHAT_KINDS,
+    ArrivalRow,
+    BotRow,
+    ChannelStateRow,
+    InboxRow,
+    OutboxRow,
+    PairingRow,
+    RunRow,
+    SessionRow,
+)
 from gateway.store.tasks import TaskRow
 
 SET_ASIDE = "set aside by a restore, since it may have been sent after the backup"
@@ -71,3 +85,57 @@ def skip_history(db: Db, at: datetime) -> None:
     for row in rows:
         if row.channel in known:
             row.value = marks.get(row.key.partition(":")[0], row.value)
+
+
+def follow_renames(db: Db, newer: Newer, folder: Path) -> None:
+    """Give each bot the name that it has in the newer store, whose rows could not be matched otherwise."""
+    names = {row.fingerprint: row.channel for row in newer.rows(BotRow)}
+    known = {row.channel: names.get(row.fingerprint, row.channel) for row in db.exec(select(BotRow))}
+    for channel in set(db.exec(select(ArrivalRow.channel).distinct())) - set(known):  # format 0002 records no bots
+        heard = select(ArrivalRow).where(ArrivalRow.channel == channel).order_by(col(ArrivalRow.sent_at).desc())
+        last = db.exec(heard.limit(1)).one()
+        then = newer.rows(ArrivalRow, ArrivalRow.sent_at == last.sent_at)
+        same = [row.channel for row in then if row.source_id.partition(":")[2] == last.source_id.partition(":")[2]]
+        known[channel] = same[0] if same and channel not in same else channel
+    moves = {old: new for old, new in known.items() if old != new}
+    if moves and len(set(known.values())) == len(known):
+        renamed_folders.pack(folder, renamed_rows.sessions_of(db, moves), moves)
+        renamed_rows.rename(db, moves)
+        renamed_folders.unpack(folder)
+
+
+def keep_places(db: Db, newer: Newer) -> bool:
+    """Take Slack's and Discord's cursors from the newer store, so that what it never took in is caught up on."""
+    rows = newer.rows(ChannelStateRow)
+    if ChannelStateRow in newer.unread:
+        return False
+    known = {row.channel for row in rows if row.key in ("since", "first_start")}
+    db.exec(delete(ChannelStateRow).where(col(ChannelStateRow.channel).in_(known)))
+    db.add_all(row for row in rows if row.channel in known)
+    return True
+
+
+def keep_unanswered(db: Db, newer: Newer) -> Counter[str]:
+    """Take over the messages that a damaged store acknowledged but never acted on, and the replies it never sent."""
+    done: Counter[str] = Counter()
+    is_open = col(InboxRow.state).in_(("pending", "claimed", "taken"))
+    begun = {run.id for run in newer.rows(RunRow, col(RunRow.state).in_(("running", "parked"))) if run.steps}
+    for row in newer.rows(InboxRow, is_open, InboxRow.kind == "message", InboxRow.cause == "person"):
+        session = db.get(SessionRow, row.session_key) or _session_for(db, newer, row)
+        if session and row.run_id not in begun and inbox.by_source(db, row.source_id) is None:
+            row.id, row.state, row.run_id = None, "pending", None
+            inbox.add(db, row)
+            done["messages that were still to be answered"] += 1
+    for reply in newer.rows(OutboxRow, OutboxRow.state == "pending"):
+        if outbox.by_delivery_id(db, reply.delivery_id) is None:
+            reply.id = None
+            db.add(reply)
+            done["replies that were still to be sent"] += 1
+    return done
+
+
+def _session_for(db: Db, newer: Newer, row: InboxRow) -> SessionRow | None:
+    for was in newer.rows(SessionRow, SessionRow.key == row.session_key):
+        if was.kind in CHAT_KINDS and not was.is_side:
+            return inbox.open_session(db, was.key, agent_id=was.agent_id, kind=was.kind, audience=was.audience)
+    return None

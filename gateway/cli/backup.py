@@ -6,12 +6,15 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from gateway.cli.shared import ConfigOption, config_of, fail, printable
 from gateway.config import ConfigError
+
+if TYPE_CHECKING:
+    from gateway.care.restore import Prepared
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 
@@ -21,6 +24,7 @@ def plain_errors() -> Iterator[None]:
     from sqlalchemy.exc import DBAPIError
 
     from gateway.care.archive import CareError
+    from gateway.store import damage
     from gateway.store.schema import StoreError
 
     try:
@@ -28,7 +32,8 @@ def plain_errors() -> Iterator[None]:
     except (CareError, ConfigError, StoreError, OSError) as error:
         fail(printable(str(error)))
     except DBAPIError as error:
-        fail(printable(f"The store could not be used: {error.orig}"))
+        fault = damage.shown_by(error)
+        fail(printable(damage.told(fault) if fault else f"The store could not be used: {error.orig}"))
 
 
 def print_counts(counts: Mapping[str, int]) -> None:
@@ -42,7 +47,7 @@ def backup(
     file: Annotated[Path | None, typer.Argument(help="Default: a new file in stateDir/backups.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
-    """Copy the store, memory and workspaces into one file. The gateway may be running."""
+    """Copy the store, memory, workspaces and attachments into one file. The gateway may be running."""
     from gateway.care import archive
     from gateway.store.database import make_private_folder
     from gateway.store.schema import backup_path
@@ -54,8 +59,9 @@ def backup(
         make_private_folder(config.state_dir)
         file = file or backup_path(config.state_dir, "baton", ".tar.gz")
         unread = archive.write(config, file)
-    typer.echo(f"Wrote {file} ({file.stat().st_size / 1e3:,.0f} kB): the store, memory, workspaces and agents.yaml.")
-    typer.echo("It does not hold .env or scratch folders. It is not encrypted; keep a copy on another disk.")
+    size = f"{file.stat().st_size / 1e3:,.0f} kB"
+    typer.echo(f"Wrote {file} ({size}): the store, memory, workspaces, attachments and agents.yaml.")
+    typer.echo("It does not hold .env or other scratch files. It is not encrypted; keep a copy on another disk.")
     shared = (agent.workspace for agent in config.agents.list if agent.workspace)
     if not file.resolve().is_relative_to(config.state_dir) and any(map(file.resolve().is_relative_to, shared)):
         typer.echo("It lies in an agent's workspace, where that agent can read every conversation. Move it.")
@@ -99,7 +105,7 @@ def restore(
         for take in (locks.take_gateway_lock, locks.take_worker_lock):
             lock = take(layout.state_dir, 1) or fail(f"Baton is running on {layout.state_dir}. Stop it first.")
             stack.callback(lock.release)
-        set_aside = prepare(unpacked, settings)
+        prepared = prepare(unpacked, settings, layout)
         aside = backup_path(layout.state_dir, "before-restore")
         install(unpacked, layout, aside)
         if is_new:
@@ -108,12 +114,39 @@ def restore(
             aside.mkdir(exist_ok=True)
             kept = shutil.move(unpacked / archive.SETTINGS, aside / "agents.from-backup.yaml")
             typer.echo(f"{settings} stays in force. The backup's differs, and is now {kept}.")
-    typer.echo("Restored." + (" Set aside, since they may have been dealt with after the backup:" if set_aside else ""))
-    print_counts(set_aside)
-    typer.echo("What was written on Slack or Discord between the backup and now will not be answered.")
+    _report(prepared)
     for source in (source for source, target in moves.items() if target is None):
         typer.echo(printable(f"{source.name} has no workspace now. Its files are in {aside / 'unplaced'}."))
     if in_the_way and aside.exists():
         typer.echo(f"What was replaced is in {aside}.")
     if not settings.with_name(".env").exists():
         typer.echo(f"A backup holds no .env. Put your keys and tokens in {settings.with_name('.env')}.")
+
+
+def _report(prepared: "Prepared") -> None:
+    replayed, by_hand = prepared.replayed, "Repeat each `baton erase`, /forget, `unpair`, /block and `token revoke`."
+    typer.echo("Restored.")
+    for heading, counts in {
+        "Set aside, since they may have been dealt with after the backup:": prepared.set_aside,
+        "Erasures and revocations made after the backup, now applied again:": replayed.counts,
+        "Taken over from the damaged store:": prepared.taken_over,
+    }.items():
+        if +counts:
+            typer.echo(heading)
+            print_counts(counts)
+    for problem in replayed.problems:
+        typer.echo(printable(f"This could not be erased again: {problem}"))
+    if not replayed.is_whole:
+        typer.echo(
+            "The newer store is too damaged to tell all that was erased or revoked after the backup, so later erasures "
+            f"and revocations{' other than these' if replayed.counts else ''} are not applied. {by_hand}"
+        )
+    elif not replayed.is_at_hand and not replayed.counts:
+        typer.echo(
+            "No newer state is at hand, so erasures and revocations made after the backup are not applied: whoever "
+            f"was erased or shut out since is back. {by_hand}"
+        )
+    elif not replayed.counts and not replayed.problems:
+        typer.echo("Nothing was erased or revoked after the backup.")
+    if not prepared.keeps_places:
+        typer.echo("What was written on Slack or Discord between the backup and now will not be answered.")

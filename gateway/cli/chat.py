@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gateway.cli.backup import plain_errors
 from gateway.cli.run import log_to_file
 from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
 from gateway.config import Config
@@ -27,7 +28,7 @@ def chat(
     config = config_of(ctx, config_path)
     if message is not None and not message.strip():
         fail("The message is empty.")
-    with closing(open_store(config)) as store:
+    with plain_errors(), closing(open_store(config)) as store:
         log_to_file(config, Redactor(config.secrets))
         if message is None and sys.stdin.isatty():
             from gateway.cli.chat_screen import converse

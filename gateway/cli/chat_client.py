@@ -57,7 +57,7 @@ class ChatClient:
             return True
         if row and (row.state != "done" or (not self._interactive and inbox.trigger_is_busy(db, row.trigger_id))):
             return None
-        if row is None or row.kind == "command":
+        if row is None or row.kind in ("command", "forget"):
             return True
         return row.run_id is not None and db.get_one(RunRow, row.run_id).outcome in ("ok", "silent")
 

@@ -20,9 +20,8 @@ DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what wo
 
 _TWO_SWEEPS = 2.2
 _REMAINS = """What remains:
-  - In groups: the agents' replies, summaries, memory and files, which may repeat what they said, and their
-    attachments. Overheard or quoted lines remain if they never addressed the bot, or somebody there has their name.
-  - What they had agents write to a named workspace or a world, and the text of their /forget in a group.
+  - In groups: what others wrote, and what agents told others or noted about them in other words and without their name.
+  - What they had agents write to a named workspace, and the text of their /forget in a group, which keeps it hidden.
   - Chat and message ids, so that nothing is delivered twice. On Telegram a direct chat's id is the person's.
   - Their id in agents.yaml and in the log, and all that the platform and the model's provider keep."""
 
@@ -34,7 +33,7 @@ def prune(
     dry_run: DryRunOption = False,
     config_path: ConfigOption = None,
 ) -> None:
-    """Delete old conversations, records and scratch folders. Memory and workspaces stay."""
+    """Delete old conversations, records, attachments and scratch folders. Memory and workspaces stay."""
     from gateway.care import prune as pruning
     from gateway.clock import now
     from gateway.cron.durations import ScheduleError, parse_duration
@@ -64,6 +63,7 @@ def erase(
     """Delete what is stored about one person, and stop their work."""
     from gateway.care import erase as erasing
     from gateway.care.removal import Removal
+    from gateway.store import removals
 
     config = config_of(ctx, config_path)
     with _opened(config) as store:
@@ -71,14 +71,17 @@ def erase(
             found = erasing.find(db, config, person)
 
         def work(removal: Removal) -> None:
-            erasing.erase(removal, config, found)
+            for each in found:
+                erasing.erase(removal, config, each)
+            removals.record(removal.db, "erase", None, erasing.fingerprint(found[0].sender))
 
         typer.echo(f"{_REMAINS}\nOf {printable(person)}, this deletes:")
         if not _agreed(store, work, yes, dry_run):
             return
         if _is_at_work(config, store):  # a run that is still going would write its files again
             with store.transaction() as db:
-                erasing.stop(Removal(db, is_trial=False), config, found)
+                for each in found:
+                    erasing.stop(Removal(db, is_trial=False), config, each)
             time.sleep(_TWO_SWEEPS)
         _carry_out(config, store, work)
 
@@ -111,7 +114,7 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
     with store.transaction() as db:
         work(trial := Removal(db, is_trial=True))
         db.rollback()
-    counts = trial.counts + Counter({"folders": len(trial.paths)})
+    counts = trial.counts + Counter({"files and folders": len(trial.paths)})
     print_counts(counts)
     for path in trial.paths[:10]:
         typer.echo(f"{'':>10}{printable(str(path))}")
@@ -123,14 +126,15 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
 
 def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
     from gateway.care.archive import DATABASE
-    from gateway.care.removal import Removal, remove_tree, wipe
+    from gateway.care.removal import Removal, wipe
     from gateway.store.schema import BACKUPS
 
     with store.transaction() as db:
         work(removal := Removal(db, is_trial=False))
-    for path in removal.paths:
-        remove_tree(path)
+    failed = removal.change_files()
     wipe(store, config.state_dir)
+    if failed:
+        fail(printable("\n  ".join(["The rows are deleted, but these files could not be changed:", *failed])))
     here = f", such as those in {config.state_dir / BACKUPS}," if any(config.state_dir.glob(f"{BACKUPS}/*")) else ""
     typer.echo(f"Done. Earlier backups{here} are not changed.")
     if store.url:

@@ -2,26 +2,23 @@
 
 import asyncio
 from contextlib import suppress
-from pathlib import Path
 
 from gateway.agent.ending import Ending
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import as_data, gateway_note, messages_of
 from gateway.context import history, memory
-from gateway.context.handoff import document, writer
+from gateway.context.handoff import copies, document, writer
 from gateway.context.keeper import Keeper
 from gateway.context.side_calls import SideCalls
 from gateway.context.sizes import measure
 from gateway.media.attachments import text_of
 from gateway.sessions.budgets import BudgetReached
-from gateway.sessions.caller import Caller, folders_of
+from gateway.sessions.caller import Caller
 from gateway.sessions.journal import StoredJournal
 from gateway.store import handoffs, inbox
 from gateway.store.handoffs import HandoffRow
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.tools import files
-from gateway.tools.reach import Reach
-from gateway.tools.tool import ToolError
 
 LARGEST_DOCUMENT = 1_000_000
 _HANDBACK_TOKENS = 800
@@ -54,15 +51,11 @@ async def handoff(caller: Caller, journal: StoredJournal) -> Ending:
 
 def _text_of(caller: Caller, handoff: HandoffRow, origin: SessionRow) -> tuple[str, str]:
     """The file as it is on disk, or else the stored copy."""
-    with suppress(OSError, ToolError, KeyError):
-        path = (
-            Reach(folders_of(caller.config, origin)).locate(handoff.path).path
-            if handoff.in_workspace
-            else Path(handoff.path)
-        )
-        # Once the temporary folder has been cleared, anybody could have made one of that name.
-        ours = handoff.in_workspace or path.parent.lstat().st_uid == caller.config.state_dir.stat().st_uid
-        if ours and (text := memory.text_in(path, LARGEST_DOCUMENT)).strip():
+    with suppress(OSError):
+        # In somebody else's workspace, the same name is another file.
+        is_ours = not handoff.in_workspace or handoff.person == handoffs.person_of(caller.run)
+        path = copies.on_disk(caller.config, handoff, origin, caller.run) if is_ours else None
+        if path and (text := memory.text_in(path, LARGEST_DOCUMENT)).strip():
             return text, "" if text == handoff.text else ", as edited on disk"
     return handoff.text, ", from the stored copy"
 
@@ -78,19 +71,19 @@ async def pickup(caller: Caller, journal: StoredJournal) -> Ending:
     row = await store.read(lambda db: db.get_one(HandoffRow, asked.message.content))
     origin = await store.read(lambda db: db.get_one(SessionRow, row.session_key))
     text, source = await asyncio.to_thread(_text_of, caller, row, origin)
-    copies = [
+    saved = [
         await files.save(caller.tool_context(), f"scratch/handoff/{name}", content.encode(errors="replace"))
         for name, content in row.files.items()
     ]
-    return await _begin_with(caller, journal, text, copies, f"handoff `{row.id}`{source}")
+    return await _begin_with(caller, journal, text, saved, f"handoff `{row.id}`{source}")
 
 
-async def _begin_with(caller: Caller, journal: StoredJournal, text: str, copies: list[str], what: str) -> Ending:
+async def _begin_with(caller: Caller, journal: StoredJournal, text: str, saved: list[str], what: str) -> Ending:
     marked = as_data("a handoff", caller.services.redact(text))
     note = f"The person has picked up this handoff, and wants its purpose pursued.\n{marked}"
     if not journal.run_entries:
         await journal.append(
-            gateway_note(note + (f"\nCopies of its files: {', '.join(copies)}" if copies else ""), _DOCUMENT_TAG)
+            gateway_note(note + (f"\nCopies of its files: {', '.join(saved)}" if saved else ""), _DOCUMENT_TAG)
         )
     back = caller.spell("handback")
     return Ending("ok", f"Picked up {what}. Your messages here go to a fresh side session until you send {back}.")

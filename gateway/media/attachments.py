@@ -16,8 +16,8 @@ from gateway.agent.models.protocol import ModelFacts
 from gateway.agent.models.speech import Recording
 from gateway.agent.prompt import as_data
 from gateway.media.images import fitted
-from gateway.media.names import safe_name, unique_name
-from gateway.media.pdf import pdf_text
+from gateway.media.names import ATTACHMENTS, safe_name, unique_name
+from gateway.media.pdf import is_pdf, pdf_text
 from gateway.media.retrying import with_retries
 from gateway.media.text import decoded
 from gateway.media.voice import transcribe
@@ -34,7 +34,7 @@ LARGEST_DOWNLOAD = 20_000_000
 MOST_FILES = 10
 MOST_TEXT_TOKENS = 8000
 """For all of one message's files together."""
-FOLDER = "scratch/attachments"
+FOLDER = f"scratch/{ATTACHMENTS}"
 
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
 # Few, since one decoded image can take hundreds of megabytes.
@@ -161,9 +161,7 @@ async def _download(caller: Caller, attachment: Attachment) -> bytes:
 
 
 def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
-    text = (
-        pdf_text(content) if content[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n").startswith(b"%PDF-") else decoded(content)
-    )
+    text = pdf_text(content) if is_pdf(content) else decoded(content)
     return text and redact(text)
 
 

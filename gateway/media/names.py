@@ -4,6 +4,9 @@ import hashlib
 import re
 import unicodedata
 
+ATTACHMENTS = "attachments"
+"""The folder in a session's scratch/."""
+
 _SUFFIX = re.compile(r"(\.tar)?\.[A-Za-z0-9]{1,10}\Z")
 _LONGEST_STEM = 100  # bytes
 

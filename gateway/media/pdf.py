@@ -13,6 +13,10 @@ TIME_LIMIT_SECONDS = 20
 _READER = Path(__file__).with_name("pdf_reader.py")
 
 
+def is_pdf(content: bytes) -> bool:
+    return content[:1024].lstrip(b"\xef\xbb\xbf\0 \t\r\n").startswith(b"%PDF-")
+
+
 def pdf_text(content: bytes, seconds: float = TIME_LIMIT_SECONDS) -> str:
     """Blocks. A last line says so if a limit cut the text short. Raises ValueError with a plain reason."""
     heading, *pages = _read(content, seconds) or [{}]

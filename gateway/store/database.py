@@ -14,7 +14,7 @@ from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlmodel import Session, SQLModel
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
-from gateway.store import postgres, rows
+from gateway.store import damage, postgres, rows
 from gateway.store.prepared import Prepared, execute, prepared
 from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 
@@ -103,10 +103,19 @@ def hint(db: Db, topic: Topic, subject: Hashable) -> None:
 
 
 def is_outage(error: BaseException) -> bool:
-    """The store is full, locked or out of reach. What failed is to be tried again, not given up."""
+    """The store is full, locked, damaged or out of reach. What failed is to be tried again, not given up."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_outage, error.exceptions))
-    return isinstance(error, OperationalError) or (isinstance(error, DBAPIError) and error.connection_invalidated)
+    if isinstance(error, DBAPIError) and (error.connection_invalidated or damage.shown_by(error)):
+        return True
+    return isinstance(error, OperationalError)
+
+
+class StoreDamaged(OperationalError, StoreError):
+    """To the gateway's parts it is an outage, and a command that it reaches prints it."""
+
+    def __str__(self) -> str:
+        return str(self.orig)
 
 
 class Store:
@@ -124,11 +133,14 @@ class Store:
             # The thread keeps a file's connection. One to a server is checked by the pool each time.
             self._own = None if url else self._engine.connect()
         except (OSError, DatabaseError) as error:
+            if fault := damage.shown_by(error):
+                raise StoreError(damage.told(fault)) from error
             where = "in PostgreSQL" if url else path
             raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
         self._listeners: dict[Topic, list[Callable[[Any], None]]] = defaultdict(list)
         self.write_failure: str | None = None
+        self.watch = damage.Watch(None if url else path)
 
     def listen(self, topic: Topic, listener: Callable[[Any], None]) -> None:
         self._listeners[topic].append(listener)
@@ -184,9 +196,16 @@ class Store:
 
         def transact() -> None:
             try:
+                self.watch.start()  # here, so that only a gateway has it, and no command
+                # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
+                if write and self.watch.fault:
+                    raise StoreDamaged(None, None, Exception(damage.told(self.watch.fault)))
                 with self._transaction(self._own or self._engine, write=write, patient=False) as db:
                     result = work(db)
             except BaseException as error:
+                if fault := damage.shown_by(error):
+                    self.watch.note(fault)
+                    error = StoreDamaged(None, None, Exception(damage.told(fault)))
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
                 loop.call_soon_threadsafe(fail, error)
@@ -202,6 +221,7 @@ class Store:
 
     def close(self) -> None:
         self._thread.shutdown()
+        self.watch.close()
         if self._own:
             self._own.close()
         self._engine.dispose()

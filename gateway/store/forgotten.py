@@ -1,5 +1,6 @@
 """What /forget was asked to take out."""
 
+import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
 
@@ -20,6 +21,11 @@ class ForgetRow(SQLModel, table=True):
     text: str = Field(sa_type=AnyText)
     asked_at: datetime = Field(default_factory=now)
     confirmed_at: datetime | None = None
+
+
+def folded(text: str) -> str:
+    """The form in which texts are compared: without differences of case, spacing or Unicode composition."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
 def confirmed(db: Db, audience: str) -> Sequence[ForgetRow]:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, Engine, inspect
 
 from gateway.clock import now
+from gateway.store import damage
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -76,6 +77,8 @@ def copy_database(source: Path, target: Path) -> None:
             live.backup(copy)
     except sqlite3.Error as error:
         target.unlink()
+        if fault := damage.shown_by(error):
+            raise StoreError(damage.told(fault)) from error
         raise StoreError(f"Can't copy the store {source} to {target}: {error}") from error
 
 

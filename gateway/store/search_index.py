@@ -9,7 +9,7 @@ and that text has no bearing on its ranking.
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
@@ -20,6 +20,7 @@ from gateway.agent.silence import is_silence
 from gateway.store import search_dates, search_postgres
 from gateway.store.columns import storable
 from gateway.store.database import Db
+from gateway.store.forgotten import folded
 from gateway.store.prepared import execute
 from gateway.store.tables import EntryRow
 from gateway.store.terms import terms
@@ -153,6 +154,19 @@ def remove_audience(db: Db, audience: str) -> None:
     sql(db, "DELETE FROM search_shelf WHERE audience = ?", audience)
 
 
+def remove_memory(db: Db, audience: str, is_doomed: Callable[[str], bool]) -> None:
+    """The memory files that have such a passage. They are indexed afresh when they are next looked at."""
+    passages = sql(
+        db,
+        "SELECT p.shelf, p.thread, p.memory_text FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
+        "WHERE s.audience = ? AND s.kind = 'memory'",
+        audience,
+    )
+    for shelf, name in {(shelf, name) for shelf, name, text in passages if is_doomed(text or "")}:
+        _replace_file(db, shelf, name, "")
+        sql(db, "DELETE FROM search_file WHERE shelf = ? AND name = ?", shelf, name)
+
+
 def merge(db: Db) -> None:
     """Until its segments are merged, FTS5 still holds the words of what was removed."""
     if not db.is_postgres:
@@ -162,7 +176,7 @@ def merge(db: Db) -> None:
 def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
     if not text.strip():
         return
-    wanted = storable(text).casefold()
+    wanted = folded(storable(text))
     for passage_id, memory_text, entry in streamed(
         db,
         "SELECT p.id, p.memory_text, e.entry FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
@@ -170,7 +184,7 @@ def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
         audience,
     ):
         content = json.loads(entry)["content"] if entry else memory_text or ""
-        if wanted in content.casefold():
+        if wanted in folded(content):
             yield passage_id, content
 
 

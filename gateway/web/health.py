@@ -8,7 +8,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from channels.types import Health
 from gateway.sessions.services import Services
-from gateway.store import outbox
+from gateway.store import damage, outbox
 from gateway.web.parts import Parts
 
 
@@ -32,6 +32,12 @@ def router(parts: Parts) -> APIRouter:
 
 
 async def _store_health(services: Services) -> Health:
+    health, watch = await _answer_of_store(services), services.store.watch
+    await asyncio.to_thread(watch.look_if_quick)
+    return Health(False, damage.told(watch.fault)) if watch.fault else health
+
+
+async def _answer_of_store(services: Services) -> Health:
     try:
         waiting = await asyncio.wait_for(services.store.read(outbox.count_pending), 5)
     except (SQLAlchemyError, TimeoutError) as error:

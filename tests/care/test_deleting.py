@@ -22,7 +22,7 @@ from tests.process.scripts import OPEN, ask, by_kind, call, is_child, never, ste
 PRUNED_AND_ERASED = """approval arrival audit batch chatter entry firing forget handoff inbox job model_call outbox run
     session task search_passage search_shelf search_text"""
 ONLY_ERASED = "access_grant pairing pin side search_file speaker"
-WITHOUT_TEXT = "alembic_version channel_state chat_move lease removal wait"
+WITHOUT_TEXT = "access_block alembic_version bot channel_state chat_move lease removal token wait"
 
 
 def script(**more):
@@ -175,7 +175,7 @@ async def test_a_user_of_the_api_is_erased(gateway, cli, holders):
     gateway.configure()
     await gateway.start()
     for user, text in {"a:b": "quokka", "a": "wombat"}.items():
-        await gateway.store.write(Exchange("main", user).take_in, (), UserMessage(content=text))
+        await gateway.store.write(Exchange("main", user, None).take_in, (), UserMessage(content=text))
     await eventually(lambda: len(gateway.query("select 1 from outbox where state = 'sent'")) == 2)
     await cli("erase", "api:a:b", "--yes")
     assert holders("quokka") == []

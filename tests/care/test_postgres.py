@@ -38,7 +38,7 @@ async def test_a_store_is_moved_backed_up_erased_from_and_restored(gateway, post
     gateway.configure()
     await gateway.start()
     for user, text in {"ada": "quokka \0 汉字", "bob": "wombat"}.items():
-        await gateway.store.write(Exchange("main", user).take_in, (), UserMessage(content=text))
+        await gateway.store.write(Exchange("main", user, None).take_in, (), UserMessage(content=text))
     await eventually(lambda: len(gateway.query("select 1 from outbox where state = 'sent'")) == 2)
     await gateway.kill()
     with closing(Store(state)) as store, store.transaction() as db:
@@ -82,9 +82,10 @@ async def test_a_store_is_moved_backed_up_erased_from_and_restored(gateway, post
     assert "ok folder" in await doctor(gateway.folder)
     [aside] = state.glob("backups/before-restore-*/baton.db")
     assert "echo: hello" in str(rows_of(aside)["entry"])
-    assert len(gateway.query("select 1 from entry")) == len(rows["entry"])
+    assert len(gateway.query("select 1 from entry")) == len(rows["entry"]) // 2
     with closing(Store(state, url)) as store, store.transaction() as db:
-        assert search.find(db, "api:ada", "quokka", 1)
+        assert search.find(db, "api:bob", "wombat", 1)
+        assert not search.find(db, "api:ada", "quokka", 1)
         assert not search.find(db, "owner", "hello", 1)
 
 

@@ -9,6 +9,7 @@ from gateway.clock import now
 from gateway.context import forget as forgetting
 from gateway.context import history, memory
 from gateway.context.sizes import Sizes, measure
+from gateway.sessions import briefing
 from gateway.sessions.caller import folders_of
 from gateway.sessions.commands.command import Answer, Asked
 from gateway.sessions.commands.control import chosen_model
@@ -47,8 +48,21 @@ def context(asked: Asked) -> str:
             *(f"- {name}: {round(amount * share):,}" for name, amount in parts.items()),
             "",
             distance if sizes.settings.enabled else f"Compaction is off, apart from {asked.spell('compact')}.",
+            *_memory_left_out(asked, Sizes(asked.agent.compaction, window)),
         ]
     )
+
+
+def _memory_left_out(asked: Asked, sizes: Sizes) -> list[str]:
+    text = memory.read(folders_of(asked.config, asked.session).memory, memory.MAIN_FILE).strip()
+    size, limit = tokens.of_text(text), sizes.extra(briefing.MEMORY_TOKENS)
+    if size <= limit or asked.session.is_side:
+        return []
+    return [
+        "",
+        f"{memory.MAIN_FILE} has {size:,} tokens, which is over its limit of {limit:,}. Its oldest lines, at the top, "
+        "are cut and left out of the prompt. Search still finds them.",
+    ]
 
 
 def pin(asked: Asked) -> str:
@@ -63,6 +77,8 @@ def list_pins(asked: Asked) -> str:
 
 
 def unpin(asked: Asked) -> str:
+    if asked.row.role == "guest" and asked.row.in_group:
+        return "Only the owner can change a group's pins."
     rules, wanted = pins.in_force(asked.db, asked.session), asked.arguments.casefold()
     chosen = [rule for number, rule in enumerate(rules, 1) if wanted in (str(number), "all", rule.text.casefold())]
     if wanted and not chosen and not wanted.isdigit():
@@ -98,7 +114,7 @@ def show_memory(asked: Asked) -> str:
     return "\n\n".join(parts) or ("There is no such memory file." if asked.arguments else "Memory is empty.")
 
 
-def forget(asked: Asked) -> str | Answer:
+def forget(asked: Asked) -> str | Answer | None:
     db, me, text = asked.db, asked.row, " ".join(asked.arguments.splitlines())
     request = forgotten.unconfirmed(db, me.audience, me.sender)
     if text.split()[:1] == ["confirm"] and len(text.split()) <= 2:
@@ -108,18 +124,18 @@ def forget(asked: Asked) -> str | Answer:
             or now() - request.asked_at > _CONFIRM_WITHIN
         ):
             return f"Nothing of yours is waiting for that. Start with {asked.spell('forget', 'TEXT')}."
-        request.confirmed_at = now()
-        forgetting.everywhere(db, asked.config, me, request.text)
-        return "Forgotten. The raw transcript still has it."
+        forgetting.begin(db, asked.config, asked.session, me, request)
+        return None
     if len(text) < 2:
         return f"Give the words to forget, as in {asked.spell('forget', 'locker code')}."
     if request:
         db.delete(request)
-    passages, pinned = forgetting.count_matches(db, asked.config, me.audience, text)
+    counts = forgetting.count_matches(db, asked.config, me.audience, text)
     db.add(request := ForgetRow(audience=me.audience, sender=me.sender, text=text))
-    found = counted(passages, "passage") + (f" and {counted(pinned, 'pin')}" if pinned else "")
+    found = " and ".join(counted(count, what) for what, count in counts.items() if count or what == "passage")
     return Answer(
-        f"That is in {found}. Every line that has it will leave memory, search and later requests. "
+        f"That is in {found}. Every line that has it will leave memory, search, later requests, handoffs, and this "
+        "chat's attachments and private files. A PDF, picture or other such file that has it is deleted. "
         f"The raw transcript remains on the gateway's disk. To go ahead: {asked.spell('forget', 'confirm')}",
         (Button("Forget it", f"/forget confirm {request.id}"),),
     )

@@ -1,0 +1,206 @@
+"""A damaged store is noticed, and a restore brings back all but what was erased or revoked since."""
+
+import io
+import json
+import shutil
+import sqlite3
+import subprocess
+import sys
+import tarfile
+from contextlib import closing
+
+import pytest
+from alembic import command
+from sqlalchemy import create_engine
+
+from gateway.store.schema import alembic_config
+from tests.loopback.platform import eventually
+from tests.loopback.process import free_port
+from tests.process.scripts import OPEN, ask, never
+
+pytestmark = pytest.mark.long
+
+# In a process of its own, since closing one of SQLite's files drops the locks that a process has on it.
+ZERO = """
+import sys
+with open(sys.argv[1], "r+b") as file:
+    for page in sys.argv[2:]:
+        file.seek((int(page) - 1) * 4096)
+        file.write(bytes(4096))
+"""
+
+
+def zero(baton, *tables):
+    """Overwrite the first page of each table."""
+    baton.query("pragma wal_checkpoint(truncate)")
+    pages = [str(baton.query("select rootpage from sqlite_master where name = ?", table)[0][0]) for table in tables]
+    baton.disconnect()
+    subprocess.run([sys.executable, "-c", ZERO, baton.folder / ".baton/baton.db", *pages], check=True)
+
+
+def as_format_0002(store):
+    """Rewrite a SQLite file as the last release would have stored its rows."""
+    engine = create_engine(f"sqlite:///{(old := store.with_name('old.db'))}")
+    with engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0002")
+    engine.dispose()
+    with closing(sqlite3.connect(old)) as db, db:
+        db.execute("attach ? as new", (str(store),))
+        for (table,) in db.execute("select name from main.sqlite_master where type = 'table'").fetchall():
+            if table not in ("alembic_version", "search_text"):
+                names = ", ".join(f'"{row[1]}"' for row in db.execute(f"pragma main.table_info('{table}')"))
+                db.execute(f'replace into main."{table}" ({names}) select {names} from new."{table}"')
+    old.replace(store)
+
+
+def backup_as_format_0002(file):
+    with tarfile.open(fileobj=io.BytesIO(file.read_bytes())) as tar, tarfile.open(file, "w:gz") as out:
+        tar.extract("baton.db", file.parent, filter="data")
+        as_format_0002(file.with_name("baton.db"))
+        out.add(file.with_name("baton.db"), "baton.db")
+        for member in (member for member in tar if member.name != "baton.db"):
+            out.addfile(member, tar.extractfile(member) if member.isfile() else None)
+
+
+def stored(baton):
+    files = [path.read_text() for path in (baton.folder / ".baton/audiences").rglob("*") if path.is_file()]
+    return str([baton.query("select entry from entry"), files])
+
+
+async def let_in(baton, telegram, *names):
+    people = [telegram.person(name) for name in names]
+    for person in people:
+        await ask(baton, telegram, telegram.dm(person), person, f"from {person.name}", attach=f"{person.name}.txt")
+        await baton.cli("pair", baton.query("select code from pairing where not accepted")[0][0])
+        await telegram.wait_for(telegram.dm(person), "echo")
+    return people
+
+
+def granted(baton):
+    return sorted(name for (name,) in baton.query("select name from access_grant"))
+
+
+@pytest.mark.parametrize("store", ["sqlite", "postgres"])
+async def test_a_restore_erases_and_revokes_again(baton, model, telegram, owner, store, request):
+    telegram.enforce_rates = False
+    baton.database = request.getfixturevalue("postgres").new_database() if store == "postgres" else None
+    baton.configure(telegram, owner=owner)
+    await baton.start(telegram)
+    ada, bob, cyd = await let_in(baton, telegram, "Ada", "Bob", "Cyd")
+    dm = telegram.dm(owner)
+    await ask(baton, telegram, dm, owner, "my locker code is QX4417", attach=("a.txt", b"tea\nlocker code QX4417"))
+    await baton.cli("token", "create", "--scope", "api")
+    await baton.cli("backup", "b.tar.gz")
+    for text in ("/forget locker code", "/forget confirm", "/block telegram:66"):
+        await ask(baton, telegram, dm, owner, text)
+    await baton.cli("token", "revoke", (await baton.json("token", "list"))[0]["id"])
+    await baton.cli("unpair", f"telegram:{cyd.id}")
+    await baton.stop()
+    await baton.cli("erase", f"telegram:{ada.id}", "--yes")
+
+    for _ in range(2):
+        told = await baton.cli("restore", "b.tar.gz", "--yes")
+        baton.disconnect()
+        assert "applied again" in told and "not applied" not in told
+        assert "Ada" not in stored(baton) and "'the content of Bob.txt'" in stored(baton)
+        assert granted(baton) == ["Bob"] and baton.query("select subject from access_block") == [("66",)]
+        assert baton.query("select 1 from token where revoked_at is null") == []
+        assert baton.query("select count(*) from removal") == [(4,)]
+        baton.disconnect()
+    await baton.start(telegram)
+    await ask(baton, telegram, dm, owner, "what is the code of my locker?")
+    assert "QX4417" not in model.requests[-1].text and "tea" in model.requests[-1].text
+    assert "'tea\\n[forgotten]'" in stored(baton)
+    await ask(baton, telegram, telegram.dm(bob), bob, "again")
+    assert "from Bob" in model.requests[-1].text
+
+
+async def test_a_restore_from_the_last_release_over_a_damaged_or_missing_store(baton, telegram):
+    telegram.enforce_rates = False
+    baton.configure(telegram)
+    state, file = baton.folder / ".baton", baton.folder / "b.tar.gz"
+    await baton.start(telegram)
+    ada, _, cyd = await let_in(baton, telegram, "Ada", "Bob", "Cyd")
+    await baton.stop()
+    await baton.cli("backup", file)
+    backup_as_format_0002(file)
+    await baton.cli("erase", f"telegram:{ada.id}", "--yes")
+    await baton.cli("unpair", f"telegram:{cyd.id}")
+
+    async def restored():
+        baton.disconnect()
+        told = await baton.cli("restore", file, "--yes")
+        return "not applied" in told, "Ada" in stored(baton), granted(baton)
+
+    as_format_0002(state / "baton.db")  # erased by a release that kept no record
+    assert await restored() == (False, False, ["Bob"])
+    zero(baton, "entry", "session", "inbox")
+    assert await restored() == (False, False, ["Bob"])
+    zero(baton, "removal")
+    assert await restored() == (True, False, ["Bob"])
+    baton.disconnect()
+    (state / "baton.db").write_bytes(bytes(8192))
+    assert "baton restore" in await baton.cli("run", status=1)
+    assert await restored() == (True, True, ["Ada", "Bob", "Cyd"])
+    shutil.rmtree(state)
+    await baton.cli("sessions", "list")  # a fresh store is not a newer state
+    assert await restored() == (True, True, ["Ada", "Bob", "Cyd"])
+
+
+async def test_damage_is_noticed_and_no_message_is_lost(baton, model, platforms):
+    telegram, slack, _ = platforms
+    ada, bob, cyd = telegram.person("Ada"), telegram.person("Bob"), slack.person("Cyd")
+    baton.configure(telegram, slack, channel=OPEN, web={"port": free_port()})
+    await baton.start(telegram, slack)
+    await ask(baton, telegram, telegram.dm(ada), ada, "before")
+    await ask(baton, slack, slack.dm(cyd), cyd, "before")
+    await baton.cli("backup", "b.tar.gz")
+    echo, model.script = model.script, never
+    await telegram.say(telegram.dm(bob), bob, "acknowledged")
+    await eventually(lambda: model.open_requests and not telegram.updates)
+    assert (await baton.health())["store"]["ok"]
+
+    zero(baton, "handoff")  # nobody reads it
+    await eventually(lambda: "baton restore" in baton.log)
+    assert "baton restore" in json.dumps(health := await baton.health()) and not health["store"]["ok"]
+    await telegram.say(telegram.dm(ada), ada, "meanwhile")
+    await slack.say(slack.dm(cyd), cyd, "meanwhile")
+    assert "baton restore" in await baton.cli("backup", status=1)
+    await baton.stop()
+    assert "Traceback" not in (told := await baton.cli("run", status=1)) and "baton restore" in told
+    assert "Traceback" not in (told := await baton.cli("chat", stdin=b"hello", status=1)) and "baton restore" in told
+    assert all("baton restore" in line for line in baton.log.splitlines() if " INFO " not in line)
+
+    model.script = echo
+    assert "Taken over" in await baton.cli("restore", "b.tar.gz", "--yes")
+    await baton.start(telegram, slack)
+    await telegram.wait_for(telegram.dm(ada), "echo: meanwhile")
+    await slack.wait_for(slack.dm(cyd), "echo: meanwhile")
+    await baton.settled()
+    assert sorted(telegram.texts()) == ["echo: acknowledged", "echo: before", "echo: meanwhile"]
+    assert slack.texts() == ["echo: before", "echo: meanwhile"]
+    assert (await baton.health())["store"]["ok"]
+
+
+@pytest.mark.parametrize("is_old", [False, True])
+async def test_a_forget_is_applied_again_though_the_channel_was_renamed(baton, telegram, is_old):
+    telegram.enforce_rates = False
+    ada, file = telegram.person("Ada"), baton.folder / "b.tar.gz"
+    baton.configure(telegram, channel=OPEN)
+    await baton.start(telegram)
+    await ask(baton, telegram, telegram.dm(ada), ada, "here", attach=("a.txt", b"tea\nlocker code QX4417"))
+    await baton.stop()
+    await baton.cli("backup", file)
+    if is_old:
+        backup_as_format_0002(file)
+    baton.settings["channels"] = {"family": baton.settings["channels"]["telegram"] | {"type": "telegram"}}
+    baton.save()
+    await baton.start()
+    for text in ("/forget locker code", "/forget confirm"):
+        await ask(baton, telegram, telegram.dm(ada), ada, text)
+    await baton.stop()
+    await baton.cli("restore", file, "--yes")
+    assert "'tea\\n[forgotten]'" in stored(baton)
+    await baton.start()
+    assert await ask(baton, telegram, telegram.dm(ada), ada, "again") == "echo: again"
+    assert "tea" in baton.model.requests[-1].text and "QX4417" not in baton.model.requests[-1].text
