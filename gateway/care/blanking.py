@@ -80,6 +80,10 @@ def _said(message: Message) -> Iterator[str]:
         yield from (arguments_text(call.arguments) for call in message.calls if call.name in _WRITING_TOOLS)
 
 
+def _attached(row: InboxRow) -> set[str]:
+    return sources.hashes_in(row.message) if row.cause == "person" else set()
+
+
 def _emptied(message: Message) -> Message:
     """Calls and results stay paired, so that the conversation is still valid."""
     if isinstance(message, UserMessage):
@@ -111,9 +115,10 @@ class _Shared:
         spelled = "|".join(re.escape(plain_name(name)) for name in names) or "(?!)"
         self._quoted = re.compile(rf"(?m)^(?:{spelled})(?: on \d{{4}}-\d\d-\d\d)?: (.*(?:\n  .*)*)")
         distinct = [name for name in map(plain_name, self._names) if not any(name in other for other in others)]
-        self._echoes = self._find_echoes([*overheard, *(text for row in mine for text in _said(row.message))], distinct)
-        self._their_files: set[str] = set()
-        self._other_files: set[str] = set()
+        self._other_files = {each for row in self._rows if row.sender != sender for each in _attached(row)}
+        self._their_files = {each for row in mine for each in _attached(row)} - self._other_files
+        said = [*overheard, *(text for row in mine for text in _said(row.message))]
+        self._echoes = self._find_echoes(said, [*distinct, *self._their_files])
 
     def _find_echoes(self, theirs: list[str], names: list[str]) -> Echoes:
         others: list[str] = []
@@ -151,7 +156,7 @@ class _Shared:
             if session.key not in shared and (session.is_side or session.kind not in CHAT_KINDS):
                 removal.delete_entries(EntryRow.session_key == session.key)
                 removal.paths += folder.glob(f"*/scratch/{folder_name(session.key)}")
-        scrubber = Scrubber(self._echoes, doomed=self._their_files - self._other_files)
+        scrubber = Scrubber(self._echoes, doomed=self._their_files, spared=self._other_files)
         removal.scrubs.append((scrubber, folder, documents))
         removal.counts["shared chats whose files lose what is theirs"] += folder.exists()
         if not removal.is_trial:
@@ -182,6 +187,7 @@ class _Shared:
 
     def _blank_conversation(self, rows: Sequence[EntryRow]) -> None:
         has_spoken, so_far, changed = False, list[Message](), list[EntryRow]()
+        runs = set(self._runs)
         for row in rows:
             entry: Entry = row.entry
             if isinstance(entry, Compaction):
@@ -191,7 +197,9 @@ class _Shared:
             elif isinstance(entry, Header):
                 entry = entry.model_copy(update={"system": self._echoes.over(entry.system)})
             elif isinstance(entry, Message):
-                is_theirs = row.run_id in self._runs and not isinstance(entry, UserMessage)
+                if row.run_id and self._reads_their_file(entry):  # the rest of that run is made from it
+                    runs.add(row.run_id)
+                is_theirs = row.run_id in runs and not isinstance(entry, UserMessage)
                 has_spoken |= is_theirs or (isinstance(entry, UserMessage) and self._is_from_them(entry))
                 so_far.append(entry := self._message(entry, is_theirs))
             if entry != row.entry:
@@ -203,10 +211,9 @@ class _Shared:
 
     def _message(self, message: Message, is_theirs: bool) -> Message:
         if is_theirs or self._is_theirs(message):
-            self._their_files |= sources.hashes_in(message)
+            self._their_files |= sources.hashes_in(message) - self._other_files
             return _emptied(message)
         if isinstance(message, UserMessage) and message.sent_at and not message.note:  # somebody else's own words
-            self._other_files |= sources.hashes_in(message)
             stamp, line_end, quoted = message.preface.partition("\n")
             return message.model_copy(update={"preface": stamp + line_end + self._without(quoted)})
         message = message.model_copy(update={"content": self._quoted.sub(BLANK.content, message.content)})
@@ -229,12 +236,16 @@ class _Shared:
                 continue
             if isinstance(message, UserMessage) and not message.note:
                 answers_them = self._is_theirs(message)
-            kept.append(self._message(message, answers_them and not isinstance(message, UserMessage)))  # type: ignore[arg-type]
+            answers_them |= self._reads_their_file(message)
+            kept.append(self._message(message, answers_them and not isinstance(message, UserMessage)))
         paths = {
             name: tuple(path for path in getattr(compaction, name) if not self._is_their_file(path))
             for name in ("files_read", "files_written")
         }
         return compaction.model_copy(update={"summary": summary, "kept": tuple(kept), **paths})
+
+    def _reads_their_file(self, message: Message) -> bool:
+        return isinstance(message, ToolResult) and any(map(self._is_their_file, message.files_read))
 
     def _is_their_file(self, path: str) -> bool:
         return any(start in path for start in self._their_files)
@@ -243,7 +254,6 @@ class _Shared:
         db = self._db
         for row in self._rows:
             if row.sender == self._sender and row.kind != "forget":
-                self._their_files |= sources.hashes_in(row.message)
                 row.message, row.attachments, row.call, row.fallback = BLANK, (), None, ""
             elif row.kind != "forget":
                 row.message = self._message(row.message, is_theirs=False)  # type: ignore[assignment]

@@ -35,8 +35,10 @@ class Scrubber:
     mask: Mask
     doomed: Collection[str] = ()
     """The hashes, as in attachments' names, of files that go whatever they hold."""
+    spared: Collection[str] = ()
+    """Those of files that stay as they are."""
     suspect: Collection[str] = ()
-    """The hashes of files that go unless their text can be extracted."""
+    """Those of files that go unless their text can be extracted."""
     deleted: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
@@ -83,6 +85,8 @@ class Scrubber:
         with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
             content = file.read(_LARGEST)
             hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
+            if not hashes.isdisjoint(self.spared):
+                return
             is_suspect = not hashes.isdisjoint(self.suspect)
             text = None if is_pdf(content) else _plain(content)
             if not hashes.isdisjoint(self.doomed):

@@ -133,15 +133,19 @@ async def test_erase_in_a_group_takes_their_files_and_what_retells_them(baton, m
         ),
         "child": steps(call("write", path="scratch/found.txt", content="quokka"), "quokka found"),
         "who": "Adalind has a quokka.\nBob has a wombat.",
+        "open": steps(lambda seen: call("read", path=re.search(r"scratch/\S+/ada-\S+", seen.text)[0]), "Quokka"),
         "look": looking(key),
         "slow": steps(hold_until(go_on, call("memory_search", query="tea")), "done"),
     }
     model.script = scripted(turns, summary="One of them keeps a quokka.", writer="Feed the quokka.")
     await baton.start(slack)
-    await ask(baton, slack, thread, bob, "wombat question", mention=True, attach=("bob.txt", b"wombat file"))
+    await ask(
+        baton, slack, thread, bob, "wombat question", mention=True, attach=("bob.txt", b"wombat file for Adalind")
+    )
     sent = [("ada.txt", b"quokka file"), ("photo.png", picture()), ("long.pdf", pdf(*[f"quokka {words(900)}"] * 12))]
     await ask(baton, slack, thread, ada, "keep my quokka", mention=True, attach=sent)
     await ask(baton, slack, group, cyd, "my numbat is called Fred")
+    await ask(baton, slack, thread, bob, "open her file", mention=True)
     await ask(baton, slack, thread, bob, "who has what?", mention=True)
     await ask(baton, slack, thread, bob, f"filler {words(600)}", mention=True)
     for text in ("!compact", "!handoff"):
@@ -158,10 +162,11 @@ async def test_erase_in_a_group_takes_their_files_and_what_retells_them(baton, m
     go_on.set()
     await baton.settled()
     assert slack.texts(thread)[-1] == "done"
+    assert b"wombat file for Adalind" in files(baton).values()
     assert attachments(baton) == ["bob"] and "quokka" not in str(files(baton))
     assert baton.query("select 1 from handoff union all select 1 from chatter where text like '%numbat%'") == []
     await ask(baton, slack, thread, bob, "look", mention=True)
-    assert not any("quokka" in seen.text.replace("locker quokka", "") for seen in model.requests[since:])
+    assert not any("quokka" in seen.text.lower().replace("locker quokka", "") for seen in model.requests[since:])
     assert all(part in model.requests[-1].text for part in ("wombat question", "wombat file", "Bob has a wombat"))
 
 
