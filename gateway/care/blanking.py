@@ -224,7 +224,7 @@ class _Shared:
 
     def _compaction(self, compaction: Compaction, before: Sequence[Message], has_spoken: bool) -> Compaction:
         """A summary may retell them in any words, so excerpts of what the others said take its place."""
-        summary, kept = self._without(compaction.summary), []
+        summary, kept = self._without(compaction.summary), list[Message]()
         size = max(tokens.of_text(compaction.summary), _LEAST_DIGEST_TOKENS)
         if is_replaced := has_spoken and bool(compaction.summary):
             summary = history.digest("", [each for each in before[-400:] if each.content != BLANK.content], size)

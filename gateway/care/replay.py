@@ -44,8 +44,14 @@ class Replayed:
     problems: list[str] = field(default_factory=list)
 
 
-def replay(unpacked: Path, newer: Newer, get_config: Callable[[], Config], *, has_record: bool) -> Replayed:
-    """`get_config` gives settings whose folders are the unpacked ones. Format 0002 has no record of removals."""
+def replay(
+    unpacked: Path, newer: Newer, get_config: Callable[[], Config], moves: dict[str, str], *, has_record: bool
+) -> Replayed:
+    """Apply what the newer store has removed and the unpacked one has not.
+
+    `get_config` gives settings whose folders are the unpacked ones, and `moves` the new names of renamed channels.
+    `has_record` is false for a backup of format 0002, whose release recorded no removals.
+    """
     with closing(Store(unpacked)) as store:
         with store.transaction(write=False) as db:
             known = {row.id for row in removals.in_order(db)}
@@ -60,6 +66,8 @@ def replay(unpacked: Path, newer: Newer, get_config: Callable[[], Config], *, ha
         for request in forgets:
             _forget(store, config, request, result)
         for row in later:
+            if all(row.scope not in (name, channel.type) for name, channel in config.channels.items()):
+                row.scope = moves.get(row.scope, row.scope)
             with store.transaction() as db:
                 _apply(removal := Removal(db, is_trial=False), config, row, grants, result)
                 # The record is the newer store's, so that a second restore finds the same rows.

@@ -71,9 +71,11 @@ def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
     revision, set_aside = _rewind(unpacked, settings)
     with newer.opened(layout.state_dir / DATABASE, layout.database) as replaced:
         with closing(Store(unpacked)) as store, store.transaction() as db:
-            rewind.follow_renames(db, replaced, unpacked)
+            moves = rewind.follow_renames(db, replaced, unpacked)
         get_config = partial(_config_for, unpacked, settings)
-        prepared = Prepared(set_aside, replay.replay(unpacked, replaced, get_config, has_record=revision > "0002"))
+        prepared = Prepared(
+            set_aside, replay.replay(unpacked, replaced, get_config, moves, has_record=revision > "0002")
+        )
         if prepared.replayed.is_at_hand:
             with closing(Store(unpacked)) as store, store.transaction() as db:
                 prepared.keeps_places = rewind.keep_places(db, replaced)

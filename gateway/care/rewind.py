@@ -87,7 +87,7 @@ def skip_history(db: Db, at: datetime) -> None:
             row.value = marks.get(row.key.partition(":")[0], row.value)
 
 
-def follow_renames(db: Db, newer: Newer, folder: Path) -> None:
+def follow_renames(db: Db, newer: Newer, folder: Path) -> dict[str, str]:
     """Give each bot the name that it has in the newer store, whose rows could not be matched otherwise."""
     names = {row.fingerprint: row.channel for row in newer.rows(BotRow)}
     known = {row.channel: names.get(row.fingerprint, row.channel) for row in db.exec(select(BotRow))}
@@ -98,10 +98,12 @@ def follow_renames(db: Db, newer: Newer, folder: Path) -> None:
         same = [row.channel for row in then if row.source_id.partition(":")[2] == last.source_id.partition(":")[2]]
         known[channel] = same[0] if same and channel not in same else channel
     moves = {old: new for old, new in known.items() if old != new}
-    if moves and len(set(known.values())) == len(known):
-        renamed_folders.pack(folder, renamed_rows.sessions_of(db, moves), moves)
-        renamed_rows.rename(db, moves)
-        renamed_folders.unpack(folder)
+    if not moves or len(set(known.values())) < len(known):
+        return {}
+    renamed_folders.pack(folder, renamed_rows.sessions_of(db, moves), moves)
+    renamed_rows.rename(db, moves)
+    renamed_folders.unpack(folder)
+    return moves
 
 
 def keep_places(db: Db, newer: Newer) -> bool:

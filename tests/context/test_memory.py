@@ -39,7 +39,7 @@ async def test_what_is_remembered_in_a_dm_stays_out_of_a_group_and_of_children(g
     gateway.configure(telegram, owner=owner, channel=OPEN)
     await gateway.start(telegram)
     (memory_folder(gateway) / "MEMORY.md").write_bytes(
-        "\ufeffThe cat is called Miso.\r\n".encode() + b"filler\n" * 9000
+        "\ufeff".encode() + b"filler\n" * 9000 + b"The cat is called Miso.\r\n"
     )
     model.script = by_words(
         {
@@ -107,7 +107,7 @@ GOOD = '{"role": "user", "content": "hello"}\n'
     ("line", "cause"),
     [
         ("{oops", "not JSON"),
-        ("[]", "one object"),
+        ("7", "one object"),
         ('{"role": "bot", "content": "x"}', "role must be"),
         ('{"role": "user"}', "content must be text"),
         ('{"role": "user", "content": "x", "timestamp": "soon"}', "timestamp"),
