@@ -17,7 +17,8 @@ OWNERS = "the-web-token-of-the-owner"
 @pytest.fixture
 async def http(baton):
     bindings = [{"agentId": "private", "match": {"channel": "terminal"}}]
-    agents = [{"id": "main"}, {"id": "unbound"}, {"id": "private"}]
+    bindings += [{"agentId": "for-programs", "match": {"channel": "api"}}]
+    agents = [{"id": "main"}, {"id": "unbound"}, {"id": "private"}, {"id": "for-programs"}]
     baton.configure(agents=agents, bindings=bindings, web={"port": free_port(), "token": OWNERS})
     async with httpx.AsyncClient(base_url=f"http://127.0.0.1:{baton.settings['web']['port']}", timeout=60) as http:
         yield http
@@ -88,8 +89,12 @@ async def test_a_token_reaches_only_its_own_callers_and_agents(baton, model, htt
     async def agents(token):
         return [each["id"] for each in (await http.get("/v1/models", headers=bearer(token))).json()["data"]]
 
-    assert await agents(first["token"]) == ["main", "unbound"]
+    assert await agents(first["token"]) == ["main", "unbound", "for-programs"]
     assert await agents(second) == ["main", "private"]
-    assert await agents(OWNERS) == ["main", "unbound", "private"]
+    assert await agents(OWNERS) == ["main", "unbound", "private", "for-programs"]
     refused = await post(http, first["token"], "hello", model="private")
     assert (refused.status_code, "private" in refused.text) == (404, False)
+
+    await baton.cli("erase", "api:ada", "--yes")
+    for token in (OWNERS, first["token"], second):
+        assert await seen(token, "which fruit?") == []
