@@ -5,14 +5,16 @@ import gzip
 import hashlib
 import html
 import io
+import lzma
 import os
 import re
 import secrets
+import shutil
 import stat
 import zipfile
 import zlib
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -53,12 +55,29 @@ class Scrubber:
         if not root.is_dir():
             return
         for folder, folders, files, descriptor in os.fwalk(root, onerror=self._note):
-            folders[:] = [name for name in folders if name != ".git"]  # a changed object would break it
+            if ".git" in folders:
+                folders.remove(".git")
+                self._history(descriptor)
             place = Path(folder).relative_to(root).parts[1:]
             for name in folders:
                 _open_up(name, descriptor, 0o700)
             for name in files:
                 self._try(name, descriptor, place)
+
+    def _history(self, folder: int) -> None:
+        """A changed object would break a repository, so its history goes whole. Packed objects are not read."""
+        try:
+            with closing(_loose_objects(folder)) as objects:
+                holds = any(self._goes_with(content) for content in objects)
+            if holds:
+                shutil.rmtree(".git", dir_fd=folder)
+                self.deleted.append(".git")
+        except OSError as error:
+            self._note(error)
+
+    def _goes_with(self, content: bytes) -> bool:
+        start = hashlib.sha256(content).hexdigest()[:10]
+        return start not in self.spared and (start in self.doomed or self._holds(content, start in self.suspect))
 
     def _file(self, path: Path) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -124,7 +143,7 @@ class Scrubber:
 
     def _holds(self, content: bytes, is_suspect: bool = False, depth: int = 0) -> bool:
         """`is_suspect` is the answer where no text can be extracted."""
-        with suppress(ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error):
+        with suppress(ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError):
             if is_pdf(content):
                 return self.mask.is_in(pdf_text(content)) or self.mask.is_in_bytes(content)
             if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _DEEPEST:
@@ -140,6 +159,15 @@ def _open_up(name: str, folder: int, bits: int) -> None:
         mode = os.lstat(name, dir_fd=folder).st_mode
         if not stat.S_ISLNK(mode) and mode & bits != bits:
             os.chmod(name, mode & 0o777 | bits, dir_fd=folder)
+
+
+def _loose_objects(folder: int) -> Generator[bytes, None, None]:
+    """The files and commits that were committed in the repository there."""
+    for path, _, names, descriptor in os.fwalk(".git", dir_fd=folder):
+        for name in names if Path(path).parent == Path(".git/objects") else ():
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with suppress(OSError, zlib.error), open(os.open(name, flags, dir_fd=descriptor), "rb") as file:
+                yield zlib.decompressobj().decompress(file.read(_LARGEST) or b"", _LARGEST).partition(b"\0")[2]
 
 
 def _plain(content: bytes) -> str | None:

@@ -1,5 +1,6 @@
 import gzip
 import io
+import subprocess
 import zipfile
 
 import pytest
@@ -65,3 +66,13 @@ def test_echoes_are_quotations_codes_and_names_but_not_what_others_said_too():
     echoes = Echoes(theirs, ["Thanks a lot!"], ["Ada"])
     going = ["- am moving to Lisbon next spring", "Write to ADA@example.org.", "Ada's cat", "她住在东京的新宿区"]
     assert echoes.cut_from("\n".join([*going, "thanks a lot", "ok", "Adam"])) == "thanks a lot\nok\nAdam"
+
+
+@pytest.mark.parametrize(("text", "stays"), [("locker code 1", False), ("tea", True)])
+def test_a_git_history_that_has_the_text_goes(tmp_path, text, stays):
+    (tmp_path / "notes").write_text(text)
+    for words in (["init", "-q"], ["add", "."]):
+        subprocess.run(["git", *words], cwd=tmp_path, check=True)
+    (tmp_path / "notes").write_text("changed")
+    Scrubber(Phrase("locker code")).everything(tmp_path, [])
+    assert (tmp_path / ".git").exists() == stays and (tmp_path / "notes").exists()

@@ -135,7 +135,7 @@ def forget(asked: Asked) -> str | Answer | None:
     found = " and ".join(counted(count, what) for what, count in counts.items() if count or what == "passage")
     return Answer(
         f"That is in {found}. Every line that has it will leave memory, search, later requests, handoffs, and this "
-        "chat's attachments and private files. A PDF, picture or other such file that has it is deleted. "
+        "chat's attachments and private files. A PDF, picture, archive or git history there that has it is deleted. "
         f"The raw transcript remains on the gateway's disk. To go ahead: {asked.spell('forget', 'confirm')}",
         (Button("Forget it", f"/forget confirm {request.id}"),),
     )
