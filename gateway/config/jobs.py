@@ -38,7 +38,8 @@ class CronJob(Section):
     )
     gate: str | None = Field(default=None, description="A shell command. The job runs only if it exits 0.")
     catch_up: Annotated[str, AfterValidator(_duration)] = Field(
-        default="1h", description="A firing missed by less than this runs once."
+        default="1h",
+        description="A repeating job that was missed, or kept waiting by an outage, for less than this runs once.",
     )
 
     def parsed(self, zone: str, at_time: datetime, *, allow_past: bool) -> Schedule:

@@ -101,7 +101,7 @@ async def test_one_long_run_gets_every_compaction_it_needs_with_its_files_and_ch
 
     model.script = by_kind(turn=turn)
     await gateway.start()
-    assert await gateway.ask("Write all the parts, please") == "finished"
+    assert await gateway.ask("Write all the parts, please") == f"{words(700)}\nfinished"
     last = model.requests[-1].text
     assert len(compactions(gateway)) >= 4
     assert all(each in last for each in ("Write all the parts, please", "part1.txt", "the later work", "THE SUMMARY"))

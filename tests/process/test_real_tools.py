@@ -23,7 +23,14 @@ async def test_the_team_config_takes_a_guests_request_to_a_tested_diff(baton, mo
         subprocess.run(["git", *arguments.split()], cwd=repo, check=True)
     policies = {name: TEAM["channels"]["slack"][name] for name in ("groupPolicy", "dmPolicy")}
     agents = TEAM["agents"]
-    baton.configure(slack, channel=policies, defaults=agents["defaults"], agents=agents["list"], budget=TEAM["budget"])
+    baton.configure(
+        slack,
+        channel=policies,
+        defaults=agents["defaults"],
+        agents=agents["list"],
+        budget=TEAM["budget"],
+        bindings=TEAM["bindings"],
+    )
     chain = [{"agentId": name, "task": "Go on from: {previous}"} for name in ("scout", "planner", "worker")]
     scripts = {
         "lead": by_words(
