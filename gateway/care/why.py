@@ -143,6 +143,8 @@ class Inquiry:
         return Finding("answered")
 
     def _undelivered(self, reply: OutboxRow | None) -> Finding | None:
+        if reply and reply.dropped:
+            return Finding("stopped", "its reply was dropped by /stop", "Send it again.")
         if reply is None or reply.state == "sent":
             return None
         retry = f"baton outbox retry {reply.id}"
