@@ -5,14 +5,14 @@ from datetime import timedelta
 from sqlalchemy import insert, select
 
 from benchmarks.search_speed import rng, words
-from gateway.agent import tokens
-from gateway.agent.entries import AssistantMessage, Compaction, Flush, UserMessage
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import AssistantMessage, Compaction, Flush, UserMessage
 from gateway.agent.prompt import latest_header
-from gateway.clock import now
-from gateway.context import carried
-from gateway.context.sizes import Sizes
+from gateway.sessions.context import carried
+from gateway.sessions.context.sizes import Sizes
 from gateway.store import transcript
 from gateway.store.tables import ArrivalRow, CallRow, InboxRow, OutboxRow, RunRow, SessionRow, new_id
+from gateway.util.clock import now
 
 PAST = timedelta(days=30)
 _FIRST_CHAT = 7_000_000

@@ -9,8 +9,8 @@ from statistics import median
 
 from benchmarks.report import Table, positive, progress
 from benchmarks.rig import PATIENCE, rigged
-from gateway.clock import now
-from gateway.cron import editing
+from gateway.sessions.runs.jobs import editing
+from gateway.util.clock import now
 
 MOST_SECONDS = 1
 CHATS = 25

@@ -11,7 +11,7 @@ from statistics import mean
 from typing import Any
 
 from benchmarks.stores import add_store_option, opened
-from gateway.agent.entries import UserMessage
+from gateway.agent.models.entries import UserMessage
 from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow

@@ -10,7 +10,7 @@ from pathlib import Path
 from time import perf_counter
 
 from benchmarks.stores import add_store_option, opened
-from gateway.agent.entries import AssistantMessage, UserMessage
+from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.store import search
 from gateway.store.database import Db, Store
 from gateway.store.tables import EntryRow

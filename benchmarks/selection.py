@@ -13,7 +13,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
 
-from gateway.sessions.delegation.ranking import Candidate, Result, rank
+from gateway.sessions.runs.delegation.ranking import Candidate, Result, rank
 
 TASKS = 1000
 HISTORY = 500  # results of a task type that the gateway passes to the ranking

@@ -23,7 +23,7 @@ def test_the_wheel_holds_every_file_of_the_packages(tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert wanted - set(archive.namelist()) == set()
         metadata = archive.read(next(name for name in archive.namelist() if name.endswith("/METADATA"))).decode()
-    assert "gateway/sessions/chat.md" in wanted
+    assert "gateway/engine/runner/chat.md" in wanted
     assert all(f"Provides-Extra: {extra}" in metadata for extra in ("browser", "postgres"))
 
 

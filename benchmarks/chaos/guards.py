@@ -20,7 +20,10 @@ class Guard:
 
 GUARDS = {
     "send-retries": Guard(
-        (checks.answered,), "gateway/delivery/courier.py", "if not isinstance(failure, TryAgain) or ", "if True or "
+        (checks.answered,),
+        "gateway/sessions/delivery/sender.py",
+        "if not isinstance(failure, TryAgain) or ",
+        "if True or ",
     ),
     "inbox-order": Guard(
         (checks.in_order,),
@@ -30,7 +33,7 @@ GUARDS = {
     ),
     "reply-address": Guard(
         (checks.right_chat,),
-        "gateway/sessions/outcomes.py",
+        "gateway/sessions/runs/outcomes.py",
         "outbox.reply_id(run_id), work.address,",
         "outbox.reply_id(run_id), replace(work.address, thread=None),",
     ),
@@ -47,7 +50,10 @@ GUARDS = {
         'return "direct", "direct", "direct"',
     ),
     "repeat-mark": Guard(
-        (checks.repeats_marked,), "gateway/delivery/courier.py", "unsure_since=row.unsure_since,", "unsure_since=None,"
+        (checks.repeats_marked,),
+        "gateway/sessions/delivery/sender.py",
+        "unsure_since=row.unsure_since,",
+        "unsure_since=None,",
     ),
 }
 

@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 
-from gateway.agent.entries import AssistantMessage, Entry, ToolCall, ToolResult
+from gateway.agent.models.entries import AssistantMessage, Entry, ToolCall, ToolResult
 
 WARN_AT_REPEAT = 3
 STOP_AT_REPEAT = 10

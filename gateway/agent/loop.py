@@ -5,10 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol
 
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
-from gateway.agent.ending import Ending, ending_with
-from gateway.agent.entries import AssistantMessage, Entry, ToolCall, ToolResult
+from gateway.agent.models.entries import AssistantMessage, Entry, ToolCall, ToolResult
+from gateway.agent.result import Ending, ending_with
 from gateway.agent.silence import NO_REPLY, without_silence
-from gateway.tools.toolbox import Deferred, Toolbox
+from gateway.tools.executor import Deferred, Toolbox
 
 _LONGEST_REMARK = 200
 

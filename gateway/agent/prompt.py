@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from gateway.agent.entries import Compaction, Entry, Header, Message, UserMessage
+from gateway.agent.models.entries import Compaction, Entry, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
 _DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)

@@ -57,7 +57,7 @@ def unpair(
     config_path: ConfigOption = None,
 ) -> None:
     """Revoke a person or a group that was let in by pairing or /allow, and stop their work."""
-    from gateway.sessions.revoke import revoke, still_let_in_by
+    from gateway.sessions.runs.revoke import revoke, still_let_in_by
 
     config = config_of(ctx, config_path)
     scope, _, subject = who.rpartition(":")

@@ -14,7 +14,7 @@ from gateway.cli.shared import ConfigOption, config_of, fail, printable
 from gateway.config import ConfigError
 
 if TYPE_CHECKING:
-    from gateway.care.restore import Prepared
+    from gateway.admin.maintenance.restore import Prepared
 
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 
@@ -23,7 +23,7 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 def plain_errors() -> Iterator[None]:
     from sqlalchemy.exc import DBAPIError
 
-    from gateway.care.archive import CareError
+    from gateway.admin.maintenance.archive import CareError
     from gateway.store import damage
     from gateway.store.schema import StoreError
 
@@ -48,7 +48,7 @@ def backup(
     config_path: ConfigOption = None,
 ) -> None:
     """Copy the store, memory, workspaces and attachments into one file. The gateway may be running."""
-    from gateway.care import archive
+    from gateway.admin.maintenance import archive
     from gateway.store.database import make_private_folder
     from gateway.store.schema import backup_path
 
@@ -76,9 +76,9 @@ def restore(
     config_path: ConfigOption = None,
 ) -> None:
     """Bring a backup back, here or in an empty folder. No old reply is sent again."""
-    from gateway import locks
-    from gateway.care import archive, server
-    from gateway.care.restore import install, layout_of, prepare, workspace_moves, would_replace
+    from gateway.admin.maintenance import archive, server
+    from gateway.admin.maintenance.restore import install, layout_of, prepare, workspace_moves, would_replace
+    from gateway.store import locks
     from gateway.store.schema import backup_path
 
     # Not ~/.baton/agents.yaml: a restore in an empty folder is meant for that folder.

@@ -11,7 +11,7 @@ from gateway.cli.backup import plain_errors
 from gateway.cli.run import log_to_file
 from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
 from gateway.config import Config
-from gateway.secrets import Redactor
+from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
     from gateway.store.database import Store

@@ -6,10 +6,9 @@ from collections.abc import Callable
 from contextlib import closing, suppress
 
 from channels import terminal
-from gateway import locks
-from gateway.app import Gateway, terminal_door
 from gateway.config import Config
-from gateway.store import approvals, inbox, outbox
+from gateway.server.app import Gateway, terminal_door
+from gateway.store import approvals, inbox, locks, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, InboxRow, RunRow, new_id

@@ -14,13 +14,13 @@ from rich.spinner import Spinner
 
 from channels import terminal
 from channels.types import Author
-from gateway.agent.entries import AssistantMessage, Entry, UserMessage
+from gateway.agent.models.entries import AssistantMessage, Entry, UserMessage
 from gateway.agent.silence import is_silence
 from gateway.cli.chat_client import ChatClient
 from gateway.cli.shared import printable
 from gateway.config import Config
+from gateway.engine.commands import MENU
 from gateway.routing import Origin, route
-from gateway.sessions.commands import MENU
 from gateway.store import transcript
 from gateway.store.database import Db, Store
 from gateway.store.tables import SessionRow

@@ -10,10 +10,10 @@ from zoneinfo import ZoneInfo
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, to_json, transaction
-from gateway.clock import machine_zone, now
 from gateway.config import TERMINAL, Config, ConfigError, load_config
 from gateway.config.problems import unknown
-from gateway.cron.schedule import ScheduleError, parse
+from gateway.config.schedule import ScheduleError, parse
+from gateway.util.clock import machine_zone, now
 
 if TYPE_CHECKING:
     from gateway.store.database import Db
@@ -24,7 +24,7 @@ app = typer.Typer(help="Schedule work, and see what became of it.", no_args_is_h
 @contextmanager
 def _jobs(config: Config) -> Iterator["Db"]:
     """With the file's jobs in the store, whether or not a gateway has started yet."""
-    from gateway.cron.editing import JobError, sync_file
+    from gateway.sessions.runs.jobs.editing import JobError, sync_file
 
     try:
         with transaction(config, write=True) as db:
@@ -37,7 +37,7 @@ def _jobs(config: Config) -> Iterator["Db"]:
 @app.command("list")
 def list_jobs(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the jobs that are still to fire."""
-    from gateway.cron.editing import described
+    from gateway.sessions.runs.jobs.editing import described
     from gateway.store import jobs
 
     config = config_of(ctx, config_path)
@@ -75,7 +75,7 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Add a job of the owner's."""
-    from gateway.cron import editing
+    from gateway.sessions.runs.jobs import editing
     from gateway.store.tables import new_id
 
     config = config_of(ctx, config_path)
@@ -103,7 +103,7 @@ def _register(action: str, help_text: str) -> None:
     def command(
         ctx: typer.Context, job_id: Annotated[str, typer.Argument(metavar="ID")], config_path: ConfigOption = None
     ) -> None:
-        from gateway.cron import editing
+        from gateway.sessions.runs.jobs import editing
 
         config = config_of(ctx, config_path)
         with _jobs(config) as db:
@@ -126,7 +126,7 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List firings, the newest first."""
-    from gateway.cron import editing
+    from gateway.sessions.runs.jobs import editing
 
     config = config_of(ctx, config_path)
     with _jobs(config) as db:

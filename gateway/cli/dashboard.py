@@ -7,7 +7,7 @@ import typer
 
 from gateway.cli.shared import ConfigOption, config_of, fail
 from gateway.config import Config
-from gateway.web import auth
+from gateway.server.web import auth
 
 
 def dashboard(
@@ -17,7 +17,7 @@ def dashboard(
     config_path: ConfigOption = None,
 ) -> None:
     """Print a link that signs in to the dashboard."""
-    from gateway.locks import gateway_is_running
+    from gateway.store.locks import gateway_is_running
 
     config = config_of(ctx, config_path)
     if not config.web.enabled:
@@ -43,7 +43,7 @@ def _own_url(config: Config) -> str:
 def _link(config: Config, url: str, token: str) -> str:
     from starlette.datastructures import Headers
 
-    from gateway.web.public import is_public
+    from gateway.server.web.public import is_public
 
     try:
         place = urlsplit(url)

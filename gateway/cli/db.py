@@ -20,9 +20,9 @@ def copy(
     config_path: ConfigOption = None,
 ) -> None:
     """Copy the SQLite store in stateDir to PostgreSQL, and verify every row."""
-    from gateway import locks
-    from gateway.care import server
-    from gateway.care.archive import DATABASE
+    from gateway.admin.maintenance import server
+    from gateway.admin.maintenance.archive import DATABASE
+    from gateway.store import locks
     from gateway.store.database import Store
     from gateway.store.schema import copy_database
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.checkup.finding import SECONDS
+from gateway.admin.doctor.finding import SECONDS
 from gateway.cli.shared import ConfigOption, JsonOption, printable, to_json
 
 
@@ -18,7 +18,7 @@ def doctor(
     as_json: JsonOption = False,
 ) -> None:
     """Check the whole set-up and say how to fix it. Makes one tiny real call to each model."""
-    from gateway.checkup.doctor import examine
+    from gateway.admin.doctor.checks import examine
 
     if not as_json:
         typer.echo("Checking. Each model gets one tiny real call, which its provider bills.", err=True)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gateway.admin.evaluation.conversation import KINDS, MOST_FACTS
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, open_store, print_rows, printable, to_json
 from gateway.config import Config
-from gateway.evaluation.conversation import KINDS, MOST_FACTS
-from gateway.logs import start_logging
-from gateway.secrets import Redactor
+from gateway.util.logs import start_logging
+from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
-    from gateway.evaluation.trial import Result
+    from gateway.admin.evaluation.trial import Result
 
 app = typer.Typer(no_args_is_help=True)
 
@@ -43,7 +43,7 @@ def context(
     as_json: JsonOption = False,
 ) -> None:
     """Score what a model keeps of a long conversation: after compaction, with recall, and after a handoff."""
-    from gateway.evaluation.stage import staged
+    from gateway.admin.evaluation.stage import staged
 
     config = config_of(ctx, config_path)
     if agent is not None and agent not in config.agent_by_id:
@@ -75,10 +75,10 @@ async def _window_of(config: Config, name: str) -> int | None:
 
 
 async def _run(config: Config, facts: int, seed: int) -> "Result":
+    from gateway.admin.evaluation.trial import TooSmall, Trial
     from gateway.agent.models.protocol import ModelError
-    from gateway.evaluation.trial import TooSmall, Trial
-    from gateway.sessions.budgets import BudgetReached
-    from gateway.sessions.services import Services
+    from gateway.sessions.runs.budgets import BudgetReached
+    from gateway.sessions.runs.services import Services
     from gateway.store import usage
 
     with closing(open_store(config)) as store:

@@ -27,11 +27,11 @@ def handoff(
 
 
 async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
-    from gateway.context.handoff import document
-    from gateway.sessions.budgets import BudgetReached
-    from gateway.sessions.caller import Caller
-    from gateway.sessions.commands import chosen_model
-    from gateway.sessions.services import Services
+    from gateway.engine.commands import chosen_model
+    from gateway.sessions.context.handoff import document
+    from gateway.sessions.runs.budgets import BudgetReached
+    from gateway.sessions.runs.run_context import Caller
+    from gateway.sessions.runs.services import Services
     from gateway.store import transcript
     from gateway.store.tables import RunRow
 

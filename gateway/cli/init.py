@@ -12,10 +12,10 @@ import typer
 from gateway.cli.shared import fail
 from gateway.config import ConfigError
 from gateway.config.values import Person, Url
-from gateway.logs import start_logging
+from gateway.util.logs import start_logging
 
 if TYPE_CHECKING:
-    from gateway.checkup.draft import Draft
+    from gateway.cli.setup.draft import Draft
 
 ApiUrl = Annotated[str | None, typer.Option(help="The platform's API, if not its own.")]
 
@@ -45,8 +45,8 @@ def init(
     path = Path(config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or "agents.yaml")
     path = path.expanduser().absolute()
     _refuse_to_overwrite(path)
-    from gateway.checkup.draft import Draft
-    from gateway.checkup.questions import ask_all, dollars, valid
+    from gateway.cli.setup.draft import Draft
+    from gateway.cli.setup.questions import ask_all, dollars, valid
 
     start_logging(logging.NullHandler(), str)  # The findings say the same.
     tokens = {
@@ -81,7 +81,7 @@ def _refuse_to_overwrite(path: Path) -> None:
     if path.is_dir() or path == env:
         fail(f"--config names the file to write, such as {path / 'agents.yaml' if path.is_dir() else 'agents.yaml'}.")
     if os.path.lexists(path):
-        from gateway.care.restore import layout_of
+        from gateway.admin.maintenance.restore import layout_of
 
         with suppress(ConfigError, OSError):  # The advice below puts keys beside it.
             _keep_out_of_git(env, layout_of(path, path).state_dir)
@@ -96,7 +96,7 @@ def _refuse_to_overwrite(path: Path) -> None:
 
 
 def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
-    from gateway.checkup.questions import NO_PRICE, errors_of
+    from gateway.cli.setup.questions import NO_PRICE, errors_of
 
     variable = draft.key_variable
     draft.env[variable] = (key or os.environ.get(variable, "")).strip()
@@ -109,7 +109,7 @@ def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
 
 
 def _keep_out_of_git(env: Path, state_dir: Path) -> None:
-    from gateway.checkup import gitignore
+    from gateway.cli.setup import gitignore
 
     for path in (env, state_dir):
         try:
@@ -134,7 +134,7 @@ def _finish(draft: "Draft", pair: bool) -> None:
     _keep_out_of_git(draft.env_path, config.state_dir)
     has_owner = bool(draft.owners)
     if pair and draft.platforms and not has_owner:
-        from gateway.checkup.first_message import pair_owner
+        from gateway.cli.setup.first_message import pair_owner
 
         try:
             has_owner = pair_owner(config, draft.platforms)

@@ -47,8 +47,8 @@ def list_outbox(
 @app.command()
 def show(ctx: typer.Context, id: int, config_path: ConfigOption = None) -> None:
     """Print a message's whole text."""
-    from gateway.secrets import Redactor
     from gateway.store.tables import OutboxRow
+    from gateway.util.secrets import Redactor
 
     config = config_of(ctx, config_path)
     with transaction(config) as db:

@@ -13,7 +13,7 @@ from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printa
 from gateway.config import Config
 
 if TYPE_CHECKING:
-    from gateway.care.removal import Removal
+    from gateway.admin.maintenance.removal import Removal
     from gateway.store.database import Store
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]
@@ -34,9 +34,9 @@ def prune(
     config_path: ConfigOption = None,
 ) -> None:
     """Delete old conversations, records, attachments and scratch folders. Memory and workspaces stay."""
-    from gateway.care import prune as pruning
-    from gateway.clock import now
-    from gateway.cron.durations import ScheduleError, parse_duration
+    from gateway.admin.maintenance import prune as pruning
+    from gateway.config.durations import ScheduleError, parse_duration
+    from gateway.util.clock import now
 
     config = config_of(ctx, config_path)
     try:
@@ -61,8 +61,8 @@ def erase(
     config_path: ConfigOption = None,
 ) -> None:
     """Delete what is stored about one person, and stop their work."""
-    from gateway.care import erase as erasing
-    from gateway.care.removal import Removal
+    from gateway.admin.maintenance import erase as erasing
+    from gateway.admin.maintenance.removal import Removal
     from gateway.store import removals
 
     config = config_of(ctx, config_path)
@@ -88,7 +88,7 @@ def erase(
 
 @contextmanager
 def _opened(config: Config) -> Iterator["Store"]:
-    from gateway.cluster import folder
+    from gateway.server.cluster import folder
 
     with plain_errors(), closing(open_store(config)) as store:
         with store.transaction(write=False) as db:
@@ -98,8 +98,8 @@ def _opened(config: Config) -> Iterator["Store"]:
 
 
 def _is_at_work(config: Config, store: "Store") -> bool:
-    from gateway import locks
-    from gateway.care import server
+    from gateway.admin.maintenance import server
+    from gateway.store import locks
 
     if not (idle := locks.take_worker_lock(config.state_dir)):
         return True
@@ -109,7 +109,7 @@ def _is_at_work(config: Config, store: "Store") -> bool:
 
 
 def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:
-    from gateway.care.removal import Removal
+    from gateway.admin.maintenance.removal import Removal
 
     with store.transaction() as db:
         work(trial := Removal(db, is_trial=True))
@@ -125,8 +125,8 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
 
 
 def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
-    from gateway.care.archive import DATABASE
-    from gateway.care.removal import Removal, wipe
+    from gateway.admin.maintenance.archive import DATABASE
+    from gateway.admin.maintenance.removal import Removal, wipe
     from gateway.store.schema import BACKUPS
 
     with store.transaction() as db:

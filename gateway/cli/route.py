@@ -75,8 +75,8 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
 
 
 def explained(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
-    from gateway.tools.offer import not_set_up
     from gateway.tools.registry import permitted_names
+    from gateway.tools.toolset import not_set_up
 
     role = routing.role_of(config, grants, origin)
     chosen = routing.route(config, origin, role)

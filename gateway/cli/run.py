@@ -16,8 +16,8 @@ import typer
 
 from gateway.cli.shared import ConfigOption, config_of, fail
 from gateway.config import Config
-from gateway.logs import outage_in, start_logging
-from gateway.secrets import Redactor
+from gateway.util.logs import outage_in, start_logging
+from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
     from gateway.store.database import Store
@@ -48,7 +48,7 @@ def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None
 def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Start the gateway."""
     _exit_on_sigterm()
-    from gateway import locks
+    from gateway.store import locks
 
     config = config_of(ctx, config_path)
     redact = Redactor(config.secrets)
@@ -118,7 +118,7 @@ def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], Non
 async def _serve(
     config: Config, store: "Store", redact: Redactor, in_terminal: bool = False, *, worker_only: bool = False
 ) -> None:
-    from gateway.app import Gateway
+    from gateway.server.app import Gateway
 
     stop = asyncio.Event()
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.agent.entries import AssistantMessage, Compaction, Flush, Header
+from gateway.agent.models.entries import AssistantMessage, Compaction, Flush, Header
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, to_json, transaction
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ def import_session(
     config_path: ConfigOption = None,
 ) -> None:
     """Add a conversation to a session, which is made if need be. A bad line or item imports nothing."""
-    from gateway.context.importing import BadImport, read_lines, store_lines
+    from gateway.sessions.context.importing import BadImport, read_lines, store_lines
 
     config = config_of(ctx, config_path)
     try:
@@ -110,9 +110,9 @@ def search_session(
     as_json: JsonOption = False,
 ) -> None:
     """Search a session's whole past, the best hit first."""
-    from gateway.context import memory
+    from gateway.backends.workspace import memory
+    from gateway.backends.workspace.folders import folders_for
     from gateway.store import search
-    from gateway.tools.folders import folders_for
 
     config = config_of(ctx, config_path)
     with transaction(config, write=everywhere) as db:

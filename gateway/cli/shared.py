@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 import typer
 
 from gateway.config import Config, ConfigError
-from gateway.secrets import Redactor
+from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
     from gateway.store.database import Db, Store
@@ -37,7 +37,7 @@ def fail(message: str) -> NoReturn:
 
 def config_of(ctx: typer.Context, path: Path | None) -> Config:
     """`--config` may stand before the command or after it."""
-    from gateway.sessions.pricing import load_priced_config
+    from gateway.sessions.runs.pricing import load_priced_config
 
     try:
         return load_priced_config(path or ctx.find_root().obj)

@@ -91,8 +91,8 @@ def revoke(
     config_path: ConfigOption = None,
 ) -> None:
     """End a token at once, and cancel the work that it asked for."""
+    from gateway.server.web.api_exchange import cancel_requests
     from gateway.store import tokens
-    from gateway.web.api_exchange import cancel_requests
 
     config = config_of(ctx, config_path)
     with transaction(config, write=True) as db:

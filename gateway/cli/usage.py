@@ -15,7 +15,7 @@ def usage(
     as_json: JsonOption = False,
 ) -> None:
     """Show tokens and cost by agent, model, person and day."""
-    from gateway.sessions import spending
+    from gateway.sessions.runs import spending
 
     if by not in (None, *spending.GROUPINGS):
         fail(f"--by takes {', '.join(spending.GROUPINGS)}.")
@@ -33,7 +33,7 @@ def usage(
 
 def agents(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show each agent's record as a child, by task type."""
-    from gateway.sessions.delegation.choice import metrics
+    from gateway.sessions.runs.delegation.choice import metrics
 
     config = config_of(ctx, config_path)
     with transaction(config) as db:

@@ -24,9 +24,9 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Explain what became of recent messages."""
-    from gateway import locks
-    from gateway.care import server
-    from gateway.care.why import Inquiry, arrivals
+    from gateway.admin.maintenance import server
+    from gateway.admin.maintenance.why import Inquiry, arrivals
+    from gateway.store import locks
 
     config = config_of(ctx, config_path)
     with transaction(config) as db:

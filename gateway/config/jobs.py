@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gateway.clock import now
+from gateway.config.schedule import Schedule, parse, parse_duration
 from gateway.config.values import Id, Name, Section, ZoneName, one_of
-from gateway.cron.schedule import Schedule, parse, parse_duration
+from gateway.util.clock import now
 
 
 def _duration(text: str) -> str:

@@ -16,7 +16,7 @@ from gateway.config.files import read_text
 from gateway.config.problems import ConfigError, Problem, Report
 from gateway.config.schema import Config, Settings
 from gateway.config.shaping import Data, Shaper
-from gateway.secrets import Redactor
+from gateway.util.secrets import Redactor
 
 _WORDING = {
     "missing": "this setting is required",

@@ -8,7 +8,6 @@ from zoneinfo import ZoneInfo
 
 from pydantic import AfterValidator, Field
 
-from gateway.clock import machine_zone
 from gateway.config.agents import Agents, AgentSettings, CompactionSettings, ModelSettings, Sandbox
 from gateway.config.chats import Binding, ChannelSettings
 from gateway.config.jobs import CronJob, Hook
@@ -16,6 +15,7 @@ from gateway.config.problems import Key
 from gateway.config.scripts import scripts_in, shell_words
 from gateway.config.services import McpServer, ServerName, ToolServices
 from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, Url, ZoneName
+from gateway.util.clock import machine_zone
 
 
 def _database(url: str) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from gateway.config.values import Section, Url, one_of
-from gateway.fetching.addresses import checked_allowance
+from gateway.util.addresses import checked_allowance
 
 
 def _server_name(name: str) -> str:

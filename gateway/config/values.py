@@ -9,7 +9,7 @@ from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
-from gateway import plugins
+from gateway.config import plugins
 from gateway.config.problems import nearest, quoted, unknown
 
 if TYPE_CHECKING:

@@ -1,1 +1,1 @@
-"""From an arriving message to the end of its run."""
+"""A session's context, its runs, and the delivery of what they say."""

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta
 from sqlalchemy import bindparam
 from sqlmodel import col, delete, or_, select
 
-from gateway.clock import now
 from gateway.routing import Grants, Origin
 from gateway.store import blocks
 from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, ChatMoveRow, Fate, GrantRow, PairingRow
+from gateway.util.clock import now
 
 PAIRING_LIFETIME = timedelta(hours=1)
 _CODE_LETTERS = "ABCDEFGHJKMNPQRSTUVWXYZ23456789"  # none that look alike

@@ -9,13 +9,13 @@ from sqlalchemy import String, bindparam
 from sqlmodel import Field, col, select
 
 from channels.types import Address
-from gateway.agent.entries import ToolCall
-from gateway.clock import now
+from gateway.agent.models.entries import ToolCall
 from gateway.store import inbox
 from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.places import columns
 from gateway.store.tables import Addressed, Envelope, SessionRow, json_field
+from gateway.util.clock import now
 
 LIFETIME = timedelta(hours=1)
 _ARGUMENTS_KEPT = 2000

@@ -6,10 +6,10 @@ from datetime import datetime
 
 from sqlmodel import Field, SQLModel, col, select
 
-from gateway.clock import now
 from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import new_id
+from gateway.util.clock import now
 
 
 class ForgetRow(SQLModel, table=True):

@@ -5,11 +5,11 @@ from datetime import datetime
 from sqlmodel import Field, SQLModel, col, delete, select
 
 from channels.types import Address
-from gateway.clock import now
 from gateway.config import TERMINAL
 from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field
+from gateway.util.clock import now
 
 
 class HandoffRow(SQLModel, table=True):

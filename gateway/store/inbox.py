@@ -7,12 +7,12 @@ from sqlalchemy import bindparam, event, literal
 from sqlmodel import col, func, or_, select
 
 from channels.types import Address
-from gateway.agent.entries import UserMessage
-from gateway.clock import now
+from gateway.agent.models.entries import UserMessage
 from gateway.routing import Origin
 from gateway.store.database import Db, hint
 from gateway.store.places import at
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+from gateway.util.clock import now
 
 _OPEN = ("pending", "claimed", "taken")
 _IS_OPEN = col(InboxRow.state).in_([literal(state) for state in _OPEN])

@@ -9,12 +9,12 @@ from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel, col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.clock import now
 from gateway.config import CronJob, WorkspaceAccess
-from gateway.cron.schedule import Schedule
+from gateway.config.schedule import Schedule
 from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field
+from gateway.util.clock import now
 
 
 class JobRow(Envelope, table=True):

@@ -7,10 +7,10 @@ from sqlalchemy import bindparam, case
 from sqlmodel import col, func, select, update
 
 from channels.types import Address, Button, File
-from gateway.clock import now
 from gateway.store.database import Db, hint
 from gateway.store.places import at, columns
 from gateway.store.tables import OutboxRow, RunRow, new_id
+from gateway.util.clock import now
 
 TO_PERSON = "@"
 """Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from sqlalchemy import String, bindparam
 from sqlmodel import Field, SQLModel, col, select
 
-from gateway.agent import tokens
+from gateway.agent.models import tokens
 from gateway.routing import Role
 from gateway.store import inbox
 from gateway.store.columns import AnyText

@@ -7,9 +7,9 @@ from typing import Literal
 from sqlalchemy import String
 from sqlmodel import Field, SQLModel, col, select
 
-from gateway.clock import now
 from gateway.store.database import Db
 from gateway.store.tables import new_id
+from gateway.util.clock import now
 
 Kind = Literal["erase", "unpair", "block", "unblock", "token"]
 

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Engine, inspect
 
-from gateway.clock import now
 from gateway.store import damage
+from gateway.util.clock import now
 
 if TYPE_CHECKING:
     from alembic.config import Config
@@ -56,7 +56,7 @@ def bring_up_to_date(engine: Engine, state_dir: Path) -> None:
             if is_sqlite:
                 copy_database(Path(engine.url.database or ""), copy)
             else:
-                from gateway.care.tables import snapshot
+                from gateway.store.copying import snapshot
 
                 snapshot(connection, copy)
         command.upgrade(alembic_config(connection), "head")

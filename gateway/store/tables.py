@@ -10,11 +10,11 @@ from sqlalchemy import Index, String
 from sqlmodel import Field, SQLModel
 
 from channels.types import Address, Attachment, Button, Incoming
-from gateway.agent.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
-from gateway.clock import now
+from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import ToolSettings, WorkspaceAccess
 from gateway.routing import Origin, Role
 from gateway.store.columns import AnyText, Json
+from gateway.util.clock import now
 
 
 def new_id() -> str:

@@ -7,12 +7,12 @@ from typing import Any, Literal
 from sqlalchemy import Index, String, bindparam, false
 from sqlmodel import Field, col, select
 
-from gateway.agent.entries import Outcome
-from gateway.clock import now
+from gateway.agent.models.entries import Outcome
 from gateway.config import ToolSettings
 from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field, new_id
+from gateway.util.clock import now
 
 GENERAL = "general"
 """The type of a task that names none."""

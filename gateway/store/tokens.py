@@ -9,12 +9,12 @@ from pydantic import TypeAdapter
 from sqlalchemy import Column
 from sqlmodel import Field, SQLModel, col, select
 
-from gateway.clock import now
 from gateway.config import API
 from gateway.routing.routes import escaped
 from gateway.store import removals
 from gateway.store.columns import Json
 from gateway.store.database import Db
+from gateway.util.clock import now
 
 
 class TokenRow(SQLModel, table=True):

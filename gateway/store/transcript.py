@@ -7,11 +7,11 @@ from typing import Any
 from sqlalchemy import Text, bindparam, type_coerce
 from sqlmodel import col, func, select
 
-from gateway.agent.entries import ENTRY, AssistantMessage, Compaction, Entry, UserMessage
-from gateway.clock import now
+from gateway.agent.models.entries import ENTRY, AssistantMessage, Compaction, Entry, UserMessage
 from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow, SessionRow
+from gateway.util.clock import now
 
 _HERE = EntryRow.session_id == bindparam("session_id")
 _LAST_COMPACTION = (

@@ -8,7 +8,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from typing import Literal
 
-from gateway.agent.entries import Image
+from gateway.agent.models.entries import Image
 from gateway.agent.prompt import as_data
 from gateway.tools.files import save
 from gateway.tools.tool import Output, ToolContext, ToolError, tool
@@ -45,9 +45,9 @@ async def browser(
             "with the pip of its virtual environment."
         )
     for module in ("urls", "browsers"):
-        await asyncio.to_thread(import_module, f"gateway.fetching.{module}")
-    from gateway.fetching.browsers import Browsers
-    from gateway.fetching.urls import web_url
+        await asyncio.to_thread(import_module, f"gateway.backends.fetching.{module}")
+    from gateway.backends.fetching.browsers import Browsers
+    from gateway.backends.fetching.urls import web_url
 
     browsers, key = context.caller.services.resources.get(Browsers), context.caller.session.key
     if action == "close":

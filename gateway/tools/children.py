@@ -5,17 +5,18 @@ from typing import Literal
 
 from sqlmodel import col, or_
 
-from gateway.clock import now
-from gateway.sessions import outcomes
-from gateway.sessions.caller import Caller
-from gateway.sessions.delegation import choice, circles, named_files, reports, settle, spawn, turns
-from gateway.sessions.delegation.spawn import Order
+from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.delegation import choice, deadlocks, reports, settle, spawn, task_lifecycle
+from gateway.sessions.runs.delegation.spawn import Order
+from gateway.sessions.runs.run_context import Caller
 from gateway.store import inbox
 from gateway.store import tasks as stored
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, new_id
 from gateway.store.tasks import BatchRow, TaskRow
+from gateway.tools import named_files
 from gateway.tools.tool import Effect, Texts, ToolContext, ToolError, Wait, as_json, tool
+from gateway.util.clock import now
 
 MOST_IN_BATCH = 50
 MOST_LISTED = 50
@@ -108,7 +109,7 @@ async def session_manage(
             if action == "wait" and unfinished and timeout_seconds > 0:
                 if any(task.state == "held" for task in unfinished):
                     raise ToolError("That batch has not been started. Use action start first.")
-                circles.refuse_circle(db, caller.session.key, map(turns.holder, unfinished))
+                deadlocks.refuse_circle(db, caller.session.key, map(task_lifecycle.holder, unfinished))
                 return Wait("tasks", tuple(task.id for task in chosen), timeout_seconds)
             answer = reports.results(chosen, "running" if unfinished else "ok")
             settle.hand_over(db, chosen)
@@ -169,8 +170,8 @@ def _steer(db: Db, caller: Caller, unfinished: Sequence[TaskRow], text: str) -> 
         if not set(spawn.ceiling_for(caller, task.agent_id)) <= set(task.child_ceiling):
             raise ToolError("Refused: that child has tools which this run may not pass on.")
         if task.state == "running":
-            entry = turns.message(caller.config, task, text, caller.agent.id)
-            inbox.add(db, turns.row_for(db, task, f"steer:{new_id()}", entry))
+            entry = task_lifecycle.message(caller.config, task, text, caller.agent.id)
+            inbox.add(db, task_lifecycle.row_for(db, task, f"steer:{new_id()}", entry))
         else:
             task.text += f"\n\n{text}"
 

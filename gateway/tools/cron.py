@@ -2,13 +2,13 @@
 
 from typing import Literal
 
-from gateway.clock import now
-from gateway.cron import editing
-from gateway.cron.editing import JobError
-from gateway.sessions.delegation.visibility import sees_all
+from gateway.sessions.runs.delegation.visibility import sees_all
+from gateway.sessions.runs.jobs import editing
+from gateway.sessions.runs.jobs.editing import JobError
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, new_id
 from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
+from gateway.util.clock import now
 
 MOST_LISTED = 50
 

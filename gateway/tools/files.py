@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gateway.secrets import PLACEHOLDER
-from gateway.tools.disk import Disk, on_disk
-from gateway.tools.placeholders import restored
-from gateway.tools.text import LINE_CHARS, edited, lines_of
+from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.backends.workspace.placeholders import restored
+from gateway.backends.workspace.text import LINE_CHARS, edited, lines_of
 from gateway.tools.tool import Output, ToolContext, ToolError, tool
+from gateway.util.secrets import PLACEHOLDER
 
 MAX_EDIT_BYTES = 10_000_000
 

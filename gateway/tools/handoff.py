@@ -2,12 +2,12 @@
 
 from typing import Literal
 
-from gateway.context.handoff import document
-from gateway.sessions.delegation import settle, spawn
+from gateway.backends.workspace.disk import on_disk
+from gateway.sessions.context.handoff import document
+from gateway.sessions.runs.delegation import settle, spawn
 from gateway.store import transcript
 from gateway.store.database import Db
 from gateway.tools import children, files
-from gateway.tools.disk import on_disk
 from gateway.tools.tool import Effect, Output, ToolContext, ToolError, as_json, tool
 
 

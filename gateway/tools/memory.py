@@ -3,12 +3,13 @@
 import asyncio
 
 from gateway.agent.prompt import as_data, spoken_lines
-from gateway.context import memory, recall
-from gateway.secrets import PLACEHOLDER
-from gateway.sessions.budgets import today
+from gateway.backends.workspace import memory
+from gateway.sessions.context import recall
+from gateway.sessions.runs.budgets import today
 from gateway.store import pins, search
 from gateway.store.database import Db
 from gateway.tools.tool import Effect, ToolContext, ToolError, tool
+from gateway.util.secrets import PLACEHOLDER
 
 LONGEST_NOTE = 4000
 _HITS = 10

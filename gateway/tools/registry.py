@@ -4,8 +4,8 @@ import logging
 from collections.abc import Iterator
 from dataclasses import replace
 
-from gateway import plugins
-from gateway.config import ToolSettings
+from gateway.agent.policy import decide
+from gateway.config import ToolSettings, plugins
 from gateway.config.values import plugin_channels, plugin_tools
 from gateway.routing import Role
 from gateway.tools import (
@@ -22,7 +22,6 @@ from gateway.tools import (
     skills,
     web,
 )
-from gateway.tools.policy import decide
 from gateway.tools.tool import Tool
 
 log = logging.getLogger(__name__)

@@ -8,9 +8,9 @@ from fnmatch import fnmatchcase
 
 import regex
 
-from gateway.tools.disk import Disk, on_disk
-from gateway.tools.reach import Place
-from gateway.tools.text import LINE_CHARS, lines_of
+from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.backends.workspace.path_policy import Place
+from gateway.backends.workspace.text import LINE_CHARS, lines_of
 from gateway.tools.tool import ToolContext, ToolError, tool
 
 MAX_ENTRIES = 5_000

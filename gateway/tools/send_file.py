@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from channels.sizes import size_in_words
 from channels.types import File
+from gateway.backends.workspace.disk import Disk, on_disk
 from gateway.store import outbox
 from gateway.store.database import Db
-from gateway.tools.disk import Disk, on_disk
 from gateway.tools.tool import Effect, Output, ToolContext, ToolError, tool
 
 _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")

@@ -5,20 +5,20 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator
 
-from gateway.agent import tokens
-from gateway.agent.entries import AssistantMessage, Message, ToolResult, UserMessage
-from gateway.clock import now
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import AssistantMessage, Message, ToolResult, UserMessage
 from gateway.config import ToolSettings
-from gateway.context import forget
-from gateway.sessions import worlds
-from gateway.sessions.caller import Caller
-from gateway.sessions.delegation import circles, spawn, turns, visibility
+from gateway.sessions.context import forget
+from gateway.sessions.runs import worlds
+from gateway.sessions.runs.delegation import deadlocks, spawn, task_lifecycle, visibility
+from gateway.sessions.runs.run_context import Caller
 from gateway.store import forgotten, inbox, tasks, transcript, usage
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
 from gateway.store.tables import CallRow, EntryRow, SessionRow
 from gateway.store.tasks import TaskRow
 from gateway.tools.tool import Effect, ToolContext, ToolError, Wait, as_json, listed, tool
+from gateway.util.clock import now
 
 Kinds = Annotated[
     tuple[Literal["main", "direct", "group", "subagent", "world", "cron", "hook"], ...], BeforeValidator(listed)
@@ -45,7 +45,7 @@ async def sessions_send(
             return as_json({"status": "ok"})
         _check(db, caller, target)
         if timeout_seconds > 0 or not caller.run.answers_chat:
-            circles.refuse_circle(db, caller.session.key, [target.key])
+            deadlocks.refuse_circle(db, caller.session.key, [target.key])
         task = spawn.new_task(
             caller,
             target,
@@ -56,7 +56,7 @@ async def sessions_send(
             child_timeout=caller.agent.subagents.run_timeout_seconds if target.kind == "subagent" else None,
         )
         db.add(task)
-        turns.pass_on(db, caller.config, task, message)
+        task_lifecycle.pass_on(db, caller.config, task, message)
         return Wait("reply", (task.id,), timeout_seconds) if timeout_seconds > 0 else as_json({"status": "accepted"})
 
     return effect
@@ -67,7 +67,7 @@ def _check(db: Db, caller: Caller, target: SessionRow) -> None:
         raise ToolError("That is this session.")
     if target.agent_id not in caller.config.agent_by_id:
         raise ToolError(f"Its agent {target.agent_id} is no longer set up.")
-    if caller.run.hops >= turns.most_hops(caller.config):
+    if caller.run.hops >= task_lifecycle.most_hops(caller.config):
         raise ToolError("Refused: this talk has reached session.agentToAgent.maxPingPongTurns. Give your answer.")
     if tasks.unfinished(db, TaskRow.child_key == target.key, TaskRow.state != "running"):
         raise ToolError("That child has not started yet. Use session_manage steer to add to its task.")

@@ -4,13 +4,13 @@ import asyncio
 from contextlib import suppress
 from typing import Any, Literal
 
-from gateway.sandbox import limits
-from gateway.sandbox.allowlist import is_allowed
-from gateway.sandbox.changes import changed_since, stamps_of
-from gateway.sandbox.command import Command
-from gateway.sandbox.launch import rights_of
-from gateway.sandbox.shells import Shells, in_thread
-from gateway.tools.policy import Verdict, decide
+from gateway.agent.policy import Verdict, decide
+from gateway.backends.sandbox import limits
+from gateway.backends.sandbox.allowlist import is_allowed
+from gateway.backends.sandbox.changes import changed_since, stamps_of
+from gateway.backends.sandbox.command import Command
+from gateway.backends.sandbox.launch import rights_of
+from gateway.backends.sandbox.shells import Shells, in_thread
 from gateway.tools.tool import Output, Scrutiny, ToolContext, ToolError, tool
 
 _GLANCE_SECONDS = 2

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-from gateway.skills import Library, Skill, find, installed, suggest
-from gateway.tools.disk import Disk, on_disk
-from gateway.tools.reach import Place, Reach
-from gateway.tools.text import lines_of
+from gateway.backends.skills import Library, Skill, find, installed, suggest
+from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.backends.workspace.path_policy import Place, Reach
+from gateway.backends.workspace.text import lines_of
 from gateway.tools.tool import ToolContext, ToolError, tool
 
 MAX_FILE_BYTES = 1_000_000

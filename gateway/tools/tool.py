@@ -13,12 +13,12 @@ from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema, from_json
 
-from gateway.agent.entries import Image, ToolSchema
-from gateway.secrets import Redactor
-from gateway.tools.folders import Folders
+from gateway.agent.models.entries import Image, ToolSchema
+from gateway.backends.workspace.folders import Folders
+from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
-    from gateway.sessions.caller import Caller
+    from gateway.sessions.runs.run_context import Caller
     from gateway.store.database import Db
 
 

@@ -10,8 +10,8 @@ from gateway.tools.tool import ToolContext, ToolError, tool
 @tool(group="web", repeatable=True, looks_up=True)
 async def web_fetch(context: ToolContext, url: str) -> str:
     """Get a web page's main text as Markdown. Also reads PDF, JSON and plain text."""
-    await asyncio.to_thread(import_module, "gateway.fetching.pages")
-    from gateway.fetching.pages import Pages
+    await asyncio.to_thread(import_module, "gateway.backends.fetching.pages")
+    from gateway.backends.fetching.pages import Pages
 
     return as_data("web page", await context.caller.services.resources.get(Pages).read(url))
 
@@ -24,8 +24,8 @@ async def web_search(context: ToolContext, query: str) -> str:
         raise ToolError("No search engine is set up. The owner can name one in tools.webSearch.")
     if not query.strip():
         raise ToolError("query is empty.")
-    await asyncio.to_thread(import_module, "gateway.fetching.search")
-    from gateway.fetching.search import search
+    await asyncio.to_thread(import_module, "gateway.backends.fetching.search")
+    from gateway.backends.fetching.search import search
 
     results = await search(settings, query.strip())
     return as_data("web search", "\n\n".join(results)) if results else "Nothing was found."

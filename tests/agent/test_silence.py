@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.agent.silence import is_silence
-from gateway.delivery.preview import showable
+from gateway.sessions.delivery.preview import showable
 
 SILENT = ["NO_REPLY", "no_reply", ' "NO_REPLY". ', "**NO_REPLY**", "`REPLY_SKIP`", "“Announce_Skip”!", "NO\\_REPLY\n"]
 

@@ -8,9 +8,9 @@ from contextlib import AsyncExitStack, closing
 from typer.testing import CliRunner
 
 from channels import terminal
-from gateway.app import Gateway, terminal_door
 from gateway.cli.main import app
 from gateway.config import load_config
+from gateway.server.app import Gateway, terminal_door
 from gateway.store.database import Store
 from tests.loopback.platform import eventually
 from tests.loopback.process import Baton

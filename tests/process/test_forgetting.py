@@ -7,9 +7,9 @@ from pathlib import Path
 
 import pytest
 
+from tests.backends.media.samples import pdf, picture
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
-from tests.media.samples import pdf, picture
 from tests.process.scripts import OPEN, ask, by_kind, call, hold_until, is_child, next_reply, said, steps, words
 
 pytestmark = pytest.mark.long

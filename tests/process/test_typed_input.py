@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.checkup.test_gitignore import INIT, git, seen_by_git
+from tests.admin.doctor.test_gitignore import INIT, git, seen_by_git
 from tests.process.scripts import ask, call, steps
 
 pytestmark = pytest.mark.long

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from channels.types import Address
-from gateway.sessions.answers import without_repeats
+from gateway.sessions.runs.answers import without_repeats
 from gateway.store import outbox
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.sessions.approvals import shown_exactly
+from gateway.sessions.runs.approvals import shown_exactly
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, next_reply, steps

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from gateway.sessions.delegation import progress
+from gateway.sessions.runs.delegation import progress
 from tests.loopback.model import Fail
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, hold_until, last_result, never, steps

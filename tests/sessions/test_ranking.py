@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.selection import SCENARIOS, simulate
-from gateway.sessions.delegation.ranking import Candidate, Ranked, Result, rank, reputation_from
+from gateway.sessions.runs.delegation.ranking import Candidate, Ranked, Result, rank, reputation_from
 
 MODES = ["efficiency", "market"]
 

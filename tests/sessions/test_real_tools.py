@@ -3,9 +3,9 @@
 import sys
 from pathlib import Path
 
+from tests.backends.media.samples import pdf, picture
 from tests.loopback.model import recording
 from tests.loopback.platform import eventually
-from tests.media.samples import pdf, picture
 from tests.process.scripts import OPEN, ask, by_kind, by_words, call, echo, is_child, steps
 
 OFFICE = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "connectors" / "server.py"), "--office"]}

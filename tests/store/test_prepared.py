@@ -10,7 +10,7 @@ from sqlalchemy.exc import IntegrityError, OperationalError
 from sqlmodel import col, select
 from sqlmodel.main import default_registry
 
-import gateway.app  # noqa: F401 - it imports every table
+import gateway.server.app  # noqa: F401 - it imports every table
 from channels.types import Address, Button, File
 from gateway.store import outbox
 from gateway.store.database import Db, Store, is_outage

@@ -9,10 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import recall as locomo
-from gateway.agent.entries import AssistantMessage, Header, ToolResult, UserMessage
+from gateway.agent.models.entries import AssistantMessage, Header, ToolResult, UserMessage
 from gateway.store import search
 from gateway.store.database import Store
-from gateway.store.search_index import sql
+from gateway.store.search.search_index import sql
 from gateway.store.tables import EntryRow
 
 FACT = "my locker code is 4417"

@@ -6,14 +6,15 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 from sqlmodel import SQLModel
 
-import gateway.app
+import gateway.server.app
 import gateway.store.removals
 import gateway.store.tokens  # noqa: F401 - these import every table
 from channels.types import Address
-from gateway.agent.entries import UserMessage
-from gateway.store import inbox, outbox, search_index, transcript
+from gateway.agent.models.entries import UserMessage
+from gateway.store import inbox, outbox, transcript
 from gateway.store.database import Store
 from gateway.store.schema import StoreError, alembic_config, known_revisions
+from gateway.store.search import search_index
 
 HERE = Address("telegram", "1")
 

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
-from gateway.agent.entries import ToolCall
+from gateway.agent.models.entries import ToolCall
+from gateway.backends.workspace.folders import Folders
 from gateway.config import ToolSettings
-from gateway.secrets import Redactor
-from gateway.tools.folders import Folders
-from gateway.tools.offer import Offer
+from gateway.tools.executor import Toolbox
 from gateway.tools.tool import ToolContext
-from gateway.tools.toolbox import Toolbox
+from gateway.tools.toolset import Offer
+from gateway.util.secrets import Redactor
 
 
 class Session:

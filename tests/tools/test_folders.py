@@ -3,8 +3,8 @@ import re
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from gateway.backends.workspace.folders import folder_name, folders_for
 from gateway.config import load_config
-from gateway.tools.folders import folder_name, folders_for
 
 CONFIG = """
 agents:

@@ -1,7 +1,7 @@
 import pytest
 
 from gateway.config.credentials import secrets_in
-from gateway.secrets import Redactor
+from gateway.util.secrets import Redactor
 
 ONE, TWO = "sk-0123456789-very-secret", "xoxb-9876543210-other"
 

@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.agent.policy import decide
 from gateway.config import ToolSettings
-from gateway.tools.policy import decide
 from gateway.tools.registry import TOOLS, permitted_names
 
 EVERY = set(TOOLS)

@@ -11,8 +11,8 @@ from contextlib import aclosing
 from contextvars import ContextVar
 from dataclasses import replace
 
-from gateway.agent.entries import AssistantMessage, Image
 from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.entries import AssistantMessage, Image
 from gateway.agent.models.facts import OUTPUT_LIMITS, UNKNOWN, look_up, priced, with_settings
 from gateway.agent.models.failures import CallFailed, explain, explain_transcription
 from gateway.agent.models.images import Blame, ImageScreen

@@ -6,8 +6,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
-from gateway.agent.entries import Usage
 from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.entries import Usage
 from gateway.agent.models.protocol import ModelFacts, Price
 from gateway.config import ModelSettings
 

@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.protocol import FailureKind, ModelError
-from gateway.secrets import Redactor
+from gateway.util.secrets import Redactor
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length|request_too_large"

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal
 
-from gateway.agent.entries import AssistantMessage, Image
+from gateway.agent.models.entries import AssistantMessage, Image
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.protocol import Request
 

@@ -10,8 +10,8 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
-from gateway.agent.entries import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
 from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.entries import AssistantMessage, Image, Message, ToolCall, ToolResult, UserMessage
 from gateway.agent.models.images import LEFT_OUT
 from gateway.agent.models.protocol import Request
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from gateway.agent.entries import AssistantMessage, Message, ToolSchema, Usage
+from gateway.agent.models.entries import AssistantMessage, Message, ToolSchema, Usage
 
 OnText = Callable[[str], None]
 """Called with all of the answer's text so far, so a retry simply starts it again."""

@@ -5,7 +5,7 @@ import re
 import secrets
 from dataclasses import dataclass, field
 
-from gateway.agent.entries import AssistantMessage, ToolCall, Usage
+from gateway.agent.models.entries import AssistantMessage, ToolCall, Usage
 from gateway.agent.models.messages import PORTABLE_ID, Json, well_formed
 
 _IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')

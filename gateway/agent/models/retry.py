@@ -9,8 +9,8 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from gateway.agent.entries import AssistantMessage
 from gateway.agent.models.client import patience
+from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.protocol import Model, ModelError, OnText, Request
 
 log = logging.getLogger(__name__)

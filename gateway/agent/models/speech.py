@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from gateway.agent.entries import Usage
+from gateway.agent.models.entries import Usage
 from gateway.agent.models.facts import priced
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.messages import well_formed

@@ -1,6 +1,6 @@
 import pytest
 
-from gateway.agent.entries import ToolResult, ToolSchema, UserMessage
+from gateway.agent.models.entries import ToolResult, ToolSchema, UserMessage
 from gateway.agent.models.protocol import ModelError, Request
 
 READ = ToolSchema(name="read", description="Read a file.", parameters={"type": "object", "properties": {}})

@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from gateway.agent.entries import AssistantMessage, ToolResult, UserMessage
+from gateway.agent.models.entries import AssistantMessage, ToolResult, UserMessage
 from tests.agent.models.asking import HELLO, ask, failure_of, ignore, request, results
 from tests.loopback.model import Call, Fail, Raw, Say
 from tests.loopback.model_anthropic import cache_markers

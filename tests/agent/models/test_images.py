@@ -2,12 +2,12 @@ import base64
 
 import pytest
 
-from gateway.agent.entries import Image, ToolResult, UserMessage
+from gateway.agent.models.entries import Image, ToolResult, UserMessage
 from gateway.agent.models.images import LEFT_OUT
 from tests.agent.models.asking import HELLO, ask, failure_of
+from tests.backends.media.samples import picture
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.model_anthropic import cache_markers
-from tests.media.samples import picture
 
 
 def image(width, media_type="image/png", cut=None):

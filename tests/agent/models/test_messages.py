@@ -4,8 +4,8 @@ import re
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gateway.agent.entries import AssistantMessage, ToolCall, UserMessage
 from gateway.agent.models.endpoint import Endpoint
+from gateway.agent.models.entries import AssistantMessage, ToolCall, UserMessage
 from gateway.agent.models.messages import to_prompt
 from tests.agent.models.asking import HELLO, request, results
 from tests.loopback.model_openai import OpenAI

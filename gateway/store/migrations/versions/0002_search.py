@@ -1,4 +1,4 @@
-"""The search index. `gateway/store/search_index.py` explains the tables."""
+"""The search index. `gateway/store/search/search_index.py` explains the tables."""
 
 import sqlalchemy as sa
 from alembic import op

@@ -1,0 +1,1 @@
+"""What an operator runs beside the gateway: checks, maintenance and evaluation."""

@@ -1,0 +1,109 @@
+"""Sessions to evaluate in: the user's models and instructions, and none of their state, tools or chats."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from gateway.admin.evaluation.conversation import Exchange
+from gateway.agent.models.entries import AssistantMessage, UserMessage
+from gateway.agent.models.protocol import Request
+from gateway.agent.prompt import build_request, messages_of, stamp
+from gateway.config import TERMINAL, AgentSettings, Config, ToolSettings
+from gateway.config.agents import Agents, ModelSettings
+from gateway.engine.runner.prompt_builder import Briefing
+from gateway.sessions.context import recall
+from gateway.sessions.context.compactor import Keeper
+from gateway.sessions.context.sizes import Sizes
+from gateway.sessions.runs import run_rows
+from gateway.sessions.runs.journal import StoredJournal
+from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.services import Services
+from gateway.store import inbox
+from gateway.store.database import Db
+from gateway.store.tables import Cause, InboxRow, RunRow, SessionRow, new_id
+from gateway.tools.toolset import own_tools
+from gateway.util.clock import now
+
+_SPEAKER = "Sam"
+_TAKEN_OVER = ("timezone", "budget", "path", "env_path", "env", "secrets", "lines", "warnings")
+_TRIGGER = "eval"
+"""One for all calls, so that `limits.tokensPerTrigger` holds for the whole."""
+
+
+def staged(config: Config, agent: AgentSettings, model: str | None, window: int, folder: Path) -> Config:
+    """A `model` that is named does all the work. No fallback does any, or the score would not be the model's."""
+    name = model or agent.model
+    alias = config.models.get(name) or ModelSettings(model=name)
+    compaction = agent.compaction.model_copy(
+        update={"enabled": True, "model": None if model else agent.compaction.model}
+    )
+    bare = AgentSettings(
+        id=agent.id,
+        model=name,
+        instructions=agent.instructions,
+        compaction=compaction,
+        limits=agent.limits,
+        tools=ToolSettings(allow=(), deny=agent.tools.deny),
+    )
+    # Built anew and not copied, so that no other setting, and nothing that the config has cached, comes along.
+    return Config(
+        **{field: getattr(config, field) for field in _TAKEN_OVER},
+        state_dir=folder,
+        models=config.models | {name: alias.model_copy(update={"context_window": window})},
+        agents=Agents(list=(bare,)),
+    )
+
+
+def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tuple[SessionRow, RunRow]:
+    session = inbox.open_session(db, f"agent:{agent_id}:{name}", agent_id=agent_id, kind="main", audience=name)
+    place: dict[str, Any] = {"channel": TERMINAL, "chat": name, "session_key": session.key, "audience": name}
+    asker: dict[str, Any] = {"sender": f"{TERMINAL}:owner", "role": "owner", "trigger_id": _TRIGGER}
+    row = InboxRow(**place, **asker, cause=cause, source_id=new_id(), message=UserMessage(content=argument))
+    run = run_rows.start(db, session, row)
+    if argument:
+        db.add(row)
+    return session, run
+
+
+class Chat:
+    """One session, in an audience of its own."""
+
+    def __init__(self, services: Services, session: SessionRow, run: RunRow) -> None:
+        self.store = services.store
+        self.caller = Caller(services, session, run)
+        self.journal = StoredJournal(services, session, run, [], [])
+        self.keeper = Keeper(self.caller, self.journal, self.caller.tool_context())
+
+    @classmethod
+    async def open(cls, services: Services, name: str, cause: Cause = "job", argument: str = "") -> "Chat":
+        """Like a job's, its run answers nobody's message. A chore's `cause` goes with its command's `argument`."""
+        return cls(
+            services, *await services.store.write(_open, services.config.default_agent.id, name, cause, argument)
+        )
+
+    async def brief(self) -> None:
+        await Briefing(self.caller, self.journal, own_tools(self.caller)).bring_up_to_date()
+
+    async def end_chore(self) -> None:
+        """Its argument is no message for the model."""
+        await self.store.write(run_rows.take, self.caller.run)
+
+    def _message(self, text: str) -> UserMessage:
+        preface = stamp(now().astimezone(self.caller.config.zone), _SPEAKER, "owner")
+        return UserMessage(content=text, name=_SPEAKER, sent_at=now(), preface=preface)
+
+    async def add(self, exchange: Exchange) -> None:
+        """Both sides are given, so only flushes and summaries cost anything."""
+        await self.journal.commit(lambda *_: [self._message(exchange[0]), AssistantMessage(content=exchange[1])])
+
+    async def request(self, question: str, *, with_recall: bool = False) -> Request:
+        """It is not stored, so that no answer helps with a later one."""
+        caller, message = self.caller, self._message(question)
+        request, view = build_request(self.journal.entries), messages_of(self.journal.entries)
+
+        def recalled(db: Db) -> UserMessage:
+            session, known = db.get_one(SessionRow, caller.session.key), recall.recalled_before(request.system, view)
+            most = Sizes(caller.agent.compaction, caller.window).extra(recall.MOST_TOKENS)
+            return recall.with_recalled(db, caller.config, session, message, known, most)
+
+        return replace(request, messages=[*view, await self.store.read(recalled) if with_recall else message])

@@ -1,0 +1,143 @@
+"""Taking a model through the conversation, and asking it for what was planted."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from random import Random
+
+from gateway.admin.evaluation import conversation
+from gateway.admin.evaluation.conversation import Kind, Plant
+from gateway.admin.evaluation.stage import Chat
+from gateway.agent.models.entries import Compaction, UserMessage
+from gateway.agent.models.protocol import ModelError
+from gateway.agent.prompt import messages_of
+from gateway.engine.runner import session_commands
+from gateway.sessions.context.handoff import document
+from gateway.sessions.context.sizes import Sizes, measure
+from gateway.sessions.runs import meter
+from gateway.sessions.runs.services import Services
+from gateway.store import pins, usage
+
+_LEAST_COMPACTIONS = 2
+_ANSWER_TOKENS = 4000
+_PURPOSE = "Take over as Sam's assistant: answer Sam's questions about the files, and keep to Sam's rules."
+
+
+class TooSmall(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Answer:
+    stage: str
+    kind: Kind
+    question: str
+    expected: str
+    reply: str
+    right: bool
+    present: bool
+    """The request held what was expected, so a wrong answer is not the fault of the summary or of recall."""
+
+
+@dataclass(frozen=True)
+class Result:
+    turns: int
+    compactions: dict[str, int]
+    """By how they were made."""
+    answers: list[Answer]
+    spend: usage.Spend
+
+
+class Trial:
+    """`run` raises `ModelError`, `BudgetReached` or `TooSmall`."""
+
+    def __init__(self, services: Services, facts: int, seed: int, tell: Callable[[str], None]) -> None:
+        self._services = services
+        self._chance = Random(seed)
+        self._planted = conversation.plants(self._chance, facts)
+        self._tell = tell
+        self._answers: list[Answer] = []
+
+    async def run(self) -> Result:
+        await self._services.models.prepare(self._services.config.default_agent.models)
+        await self._ask(await self._short_chat(), "in view")
+        if not any(answer.reply.strip() for answer in self._answers):
+            raise ModelError("rejected", "All its answers were empty. If it thinks first, try a larger --window.")
+        self._tell("Talking until everything planted has been compacted…")
+        chat = await self._long_chat()
+        await self._ask(chat, "compacted")
+        await self._ask(chat, "compacted, with recall", with_recall=True)
+        self._tell("Writing a handoff…")
+        await self._ask(await self._picked_up_from(chat), "handed off")
+        entries = chat.journal.run_entries
+        return Result(
+            sum(isinstance(entry, UserMessage) for entry in entries),
+            dict(Counter(entry.how for entry in entries if isinstance(entry, Compaction))),
+            self._answers,
+            await chat.store.read(usage.spend),
+        )
+
+    @staticmethod
+    async def _plant(chat: Chat, plant: Plant) -> None:
+        if plant.kind == "pins":
+            await chat.store.write(pins.add, chat.caller.session, chat.caller.run, plant.said)
+            await chat.brief()
+        else:
+            await chat.add(plant.exchange)
+
+    async def _short_chat(self) -> Chat:
+        """Only the plants, which shows what the model can do when nothing is lost."""
+        chat = await Chat.open(self._services, "short")
+        await chat.brief()
+        for plant in self._planted:
+            await self._plant(chat, plant)
+        if (size := measure(chat.journal.entries).total) > (most := _sizes(chat).flush_at):
+            raise TooSmall(
+                f"The instructions and what is planted take {size:,} tokens, and there is room for {most:,}. "
+                "Use fewer --facts or a larger --window."
+            )
+        return chat
+
+    async def _long_chat(self) -> Chat:
+        chat = await Chat.open(self._services, "long")
+        await chat.brief()
+        for step in conversation.opening(self._chance, self._planted, _sizes(chat).room):
+            await (self._plant(chat, step) if isinstance(step, Plant) else chat.add(step))
+            await chat.keeper.request()
+        while not self._is_compacted(chat):
+            await chat.add(conversation.small_talk(self._chance))
+            await chat.keeper.request()
+        await chat.brief()  # which indexes what the flushes have saved
+        return chat
+
+    def _is_compacted(self, chat: Chat) -> bool:
+        in_view = {message.content for message in messages_of(chat.journal.entries)}
+        count = sum(isinstance(entry, Compaction) for entry in chat.journal.run_entries)
+        return count >= _LEAST_COMPACTIONS and in_view.isdisjoint(plant.said for plant in self._planted)
+
+    async def _picked_up_from(self, chat: Chat) -> Chat:
+        """It has the document, and neither the pins nor the past of the chat."""
+        written = await document.compose(chat.caller, chat.journal.entries, _PURPOSE)
+        row = await document.save(chat.caller, written, "handoff.md")
+        await chat.store.write(lambda db: db.add(row))
+        reader = await Chat.open(self._services, "reader", "pickup", row.id)
+        await session_commands.pickup(reader.caller, reader.journal)
+        await reader.end_chore()
+        await reader.brief()
+        return reader
+
+    async def _ask(self, chat: Chat, stage: str, *, with_recall: bool = False) -> None:
+        self._tell(f"Asking {len(self._planted)} questions: {stage}…")
+        caller = chat.caller
+        most = min(_ANSWER_TOKENS, (caller.window or 0) // 8)
+        for plant in self._planted:
+            request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=most)
+            reply = (await meter.ask(caller, caller.models, request)).content
+            texts = [m.prompt_text if isinstance(m, UserMessage) else m.content for m in request.messages]
+            present = plant.is_in("\n".join([request.system, *texts]))
+            right = conversation.is_right(reply, plant, self._planted)
+            self._answers.append(Answer(stage, plant.kind, plant.question, plant.answer, reply, right, present))
+
+
+def _sizes(chat: Chat) -> Sizes:
+    return Sizes(chat.caller.agent.compaction, chat.caller.window, measure(chat.journal.entries).header)

@@ -1,0 +1,174 @@
+"""Applying to a restored store the erasures and revocations that were made after its backup."""
+
+from collections import Counter
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+from sqlmodel import col, delete, func, select
+
+from gateway.admin.maintenance import erase
+from gateway.admin.maintenance.archive import CareError
+from gateway.admin.maintenance.blanking import ERASED
+from gateway.admin.maintenance.newer import Newer
+from gateway.admin.maintenance.removal import Removal, wipe
+from gateway.config import API, Config
+from gateway.sessions.context import forget
+from gateway.sessions.runs import revoke
+from gateway.store import access, inbox, removals, tokens
+from gateway.store.database import Db, Store
+from gateway.store.forgotten import ForgetRow
+from gateway.store.removals import RemovalRow
+from gateway.store.tables import ArrivalRow, CallRow, GrantRow, InboxRow, SessionRow
+from gateway.store.tokens import TokenRow
+
+_NAMES = {
+    "erase": "people erased",
+    "unpair": "pairings revoked",
+    "block": "blocks",
+    "unblock": "blocks lifted",
+    "token": "tokens revoked",
+}
+
+
+@dataclass
+class Replayed:
+    is_at_hand: bool = False
+    """The state that is replaced goes on from the backup, and is not another's, an older copy or a fresh one."""
+    is_whole: bool = True
+    """Its record of erasures and revocations could all be read."""
+    counts: Counter[str] = field(default_factory=Counter)
+    problems: list[str] = field(default_factory=list)
+
+
+def replay(
+    unpacked: Path, newer: Newer, get_config: Callable[[], Config], moves: dict[str, str], *, has_record: bool
+) -> Replayed:
+    """Apply what the newer store has removed and the unpacked one has not.
+
+    `get_config` gives settings whose folders are the unpacked ones, and `moves` the new names of renamed channels.
+    `has_record` is false for a backup of format 0002, whose release recorded no removals.
+    """
+    with closing(Store(unpacked)) as store:
+        with store.transaction(write=False) as db:
+            known = {row.id for row in removals.in_order(db)}
+            recorded = [row for row in newer.rows(RemovalRow) if row.id not in known]
+            done = set(db.exec(select(ForgetRow.id).where(col(ForgetRow.confirmed_at).is_not(None))))
+            forgets = [row for row in newer.rows(ForgetRow) if row.confirmed_at and row.id not in done]
+            result = Replayed(_goes_on_from(db, newer, bool(recorded)), not {RemovalRow, ForgetRow} & newer.unread)
+            later = [*_unrecorded(db, newer, recorded, has_record or not result.is_at_hand), *recorded]
+        if not later and not forgets:
+            return result
+        config, grants = get_config(), {_key(grant) for grant in newer.rows(GrantRow)}
+        for request in forgets:
+            _forget(store, config, request, result)
+        for row in later:
+            if all(row.scope not in (name, channel.type) for name, channel in config.channels.items()):
+                row.scope = moves.get(row.scope, row.scope)
+            with store.transaction() as db:
+                _apply(removal := Removal(db, is_trial=False), config, row, grants, result)
+                # The record is the newer store's, so that a second restore finds the same rows.
+                db.flush()
+                db.exec(delete(RemovalRow).where(col(RemovalRow.id).not_in(known)))
+                db.add(RemovalRow(**row.model_dump(exclude={"number"})))
+                known.add(row.id)
+            result.problems += removal.change_files()
+        wipe(store, unpacked)
+    return result
+
+
+def _key(grant: GrantRow) -> tuple[str, str, str]:
+    return grant.kind, grant.scope, grant.subject
+
+
+def _goes_on_from(db: Db, newer: Newer, has_removed_since: bool) -> bool:
+    def marks(read: Callable[..., list[Any]]) -> set[object]:
+        sessions, grants = read(SessionRow, only=("created_at",)), read(GrantRow)
+        return {
+            *(row.source_id for row in read(ArrivalRow, only=("sent_at",))),
+            *((row.key, row.created_at) for row in sessions),
+            *((row.subject, row.created_at) for row in grants),
+            *(row.run_id for row in read(CallRow, only=("run_id",))),
+            *(row.id for table in (RemovalRow, TokenRow) for row in read(table)),
+        }
+
+    ours, theirs = marks(Newer(db.connection()).rows), marks(newer.rows)
+    if ours.isdisjoint(theirs):
+        return bool(theirs) and not ours
+    last = db.exec(select(func.max(ArrivalRow.sent_at))).one()
+    since = last is None or bool(newer.rows(ArrivalRow, ArrivalRow.sent_at >= last, only=("sent_at",)))
+    return since or has_removed_since or ArrivalRow in newer.unread
+
+
+def _unrecorded(db: Db, newer: Newer, recorded: list[RemovalRow], has_record: bool) -> list[RemovalRow]:
+    """What shows in the rows themselves, where it was done by a release without the record or the record is lost."""
+    arrivals = {row.source_id for row in newer.rows(ArrivalRow, ArrivalRow.sender == ERASED, only=("sender",))}
+    runs = {row.run_id for row in newer.rows(CallRow, CallRow.sender == ERASED, only=("run_id",))}
+    senders = {who for id, who in db.exec(select(ArrivalRow.source_id, ArrivalRow.sender)) if id in arrivals}
+    paid = select(CallRow.run_id, CallRow.sender).where(CallRow.role == "guest").distinct()
+    senders.update(who for id, who in db.exec(paid) if id in runs)
+    erased = {erase.fingerprint(_plain(sender)) for sender in senders - {ERASED}}
+    found = [RemovalRow(kind="erase", scope="", subject=each) for each in erased - {row.subject for row in recorded}]
+    grants, revoked = set(map(_key, newer.rows(GrantRow))), newer.rows(TokenRow, col(TokenRow.revoked_at).is_not(None))
+    if (not has_record or RemovalRow in newer.unread) and GrantRow not in newer.unread:
+        named = {row.subject for row in recorded}
+        gone = (grant for grant in access.grant_rows(db) if _key(grant) not in grants and grant.subject not in named)
+        found[:0] = [RemovalRow(kind="unpair", scope=grant.scope, subject=grant.subject) for grant in gone]
+    if RemovalRow in newer.unread:
+        found += [RemovalRow(kind="token", scope="", subject=row.id) for row in revoked if tokens.is_valid(db, row.id)]
+    return found
+
+
+def _plain(sender: str) -> str:
+    """A caller of the API without its token's suffix."""
+    return ":".join(sender.split(":")[:2]) if sender.startswith(f"{API}:") else sender
+
+
+def _apply(
+    removal: Removal, config: Config, row: RemovalRow, grants: set[tuple[str, str, str]], result: Replayed
+) -> None:
+    db = removal.db
+    if row.kind == "erase":
+        try:
+            for person in _people(db, config, row.subject):
+                erase.erase(removal, config, person)
+        except CareError as error:
+            return result.problems.append(str(error))
+    elif row.kind == "unpair":
+        held = {_key(grant) for grant in access.grant_rows(db, access.with_other_ids(db, row.subject))}
+        if held and held <= grants:  # they have been let in again since
+            return None
+        revoke.revoke(db, config, row.scope or None, row.subject)
+    elif row.kind == "token":
+        tokens.revoke(db, row.subject, record=False)
+    else:
+        (revoke.block if row.kind == "block" else revoke.unblock)(db, config, row.scope, row.subject)
+    result.counts[_NAMES[row.kind]] += 1
+    return None
+
+
+def _people(db: Db, config: Config, fingerprint: str) -> list[erase.Person]:
+    """The record holds no id, so each that the backup knows is tried. None fits if they came after it."""
+    senders = {sender for table in (ArrivalRow, InboxRow) for sender in db.exec(select(table.sender).distinct())}
+    platforms = {name: channel.type for name, channel in config.channels.items()}
+    senders.update(f"{platforms.get(grant.scope, grant.scope)}:{grant.subject}" for grant in access.grant_rows(db))
+    for session in inbox.all_sessions(db):  # an imported chat has no sender
+        kind, _, rest = session.audience.partition(":")
+        channel, _, user = rest.partition(":")
+        senders.add(f"{platforms.get(channel)}:{unquote(user)}" if kind == "direct" else session.audience)
+    for sender in map(_plain, senders):
+        if erase.fingerprint(sender) == fingerprint:
+            return erase.find(db, config, unquote(sender) if sender.startswith(f"{API}:") else sender)
+    return []
+
+
+def _forget(store: Store, config: Config, request: ForgetRow, result: Replayed) -> None:
+    result.problems += forget.from_files(store, config, request.audience, request.text).failed
+    with store.transaction() as db:
+        forget.index_memory(db, config, request.audience)
+        for session in forget.from_store(db, config, db.merge(request)):
+            forget.from_view(db, session, request.text)
+    result.counts["/forget requests"] += 1

@@ -1,0 +1,214 @@
+"""Bringing a backup back. All is checked and prepared in a folder of its own before anything is moved."""
+
+import filecmp
+import os
+import shutil
+import sqlite3
+import tempfile
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy.exc import DatabaseError
+
+from gateway.admin.maintenance import newer, replay, rewind, server
+from gateway.admin.maintenance.archive import DATABASE, SETTINGS, WORKSPACES, CareError
+from gateway.backends.workspace.folders import AUDIENCES
+from gateway.config import Config, ConfigError, load_config
+from gateway.config.document import parse
+from gateway.config.environment import read_environment
+from gateway.config.problems import Report
+from gateway.config.schema import Settings
+from gateway.config.shaping import Shaper
+from gateway.sessions.runs.jobs import editing
+from gateway.store.copying import snapshot
+from gateway.store.database import Store
+from gateway.store.schema import known_revisions, revision_of
+from gateway.util.clock import now
+
+
+@dataclass(frozen=True)
+class Layout:
+    state_dir: Path
+    workspaces: dict[str, Path]
+    database: str | None = field(repr=False)
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """What a restore replaces in `state_dir`."""
+        return (AUDIENCES,) if self.database else (f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, AUDIENCES)
+
+
+def layout_of(settings: Path, place: Path) -> Layout:
+    """Where `settings` would keep things if it stood at `place`. Its tokens and keys need not be set yet."""
+    root, (env, _) = parse(settings), read_environment(place.with_name(".env"))
+    report = Report(place)
+    data = Shaper(report, env).section(root, Settings, ()) if root else {}
+    if report.is_faulty(("state_dir",)) or report.is_faulty(("database",)):
+        raise ConfigError(*report.problems)
+    agents = data.get("agents", {})
+    default = agents.get("defaults", {}).get("workspace")
+    named = {agent.get("id"): agent.get("workspace", default) for agent in agents.get("list") or [{"id": "main"}]}
+    state_dir = data.get("state_dir") or (place.parent / Settings().state_dir).resolve()
+    return Layout(state_dir, {agent_id: folder for agent_id, folder in named.items() if folder}, data.get("database"))
+
+
+@dataclass
+class Prepared:
+    set_aside: Counter[str]
+    replayed: replay.Replayed
+    taken_over: Counter[str] = field(default_factory=Counter)
+    keeps_places: bool = False
+    """Slack and Discord go on from where the newer store had got to."""
+
+
+def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
+    """Check the store, bring it up to date, take the old work out, and add what must last of the newer state."""
+    revision, set_aside = _rewind(unpacked, settings)
+    with newer.opened(layout.state_dir / DATABASE, layout.database) as replaced:
+        with closing(Store(unpacked)) as store, store.transaction() as db:
+            moves = rewind.follow_renames(db, replaced, unpacked)
+        get_config = partial(_config_for, unpacked, settings)
+        prepared = Prepared(
+            set_aside, replay.replay(unpacked, replaced, get_config, moves, has_record=revision > "0002")
+        )
+        if prepared.replayed.is_at_hand:
+            with closing(Store(unpacked)) as store, store.transaction() as db:
+                prepared.keeps_places = rewind.keep_places(db, replaced)
+                if replaced.is_damaged():
+                    prepared.taken_over = rewind.keep_unanswered(db, replaced)
+    return prepared
+
+
+def _config_for(unpacked: Path, settings: Path) -> Config:
+    """The settings that will be in force, with the unpacked folders in place of the real ones."""
+    try:
+        if settings.exists():
+            config = load_config(settings)
+        else:  # its paths and its .env are relative to its place
+            with tempfile.NamedTemporaryFile(dir=settings.parent, prefix=".agents-", suffix=".yaml") as copy:
+                shutil.copyfile(unpacked / SETTINGS, copy.name)
+                config = load_config(Path(copy.name))
+    except ConfigError as error:
+        raise CareError(
+            f"{error}\nNothing was restored. Applying the erasures and revocations since the backup needs the settings."
+        ) from error
+    holder = {agent.workspace: agent.id for agent in reversed(config.agents.list)}
+    agents = tuple(
+        agent.model_copy(update={"workspace": agent.workspace and unpacked / WORKSPACES / holder[agent.workspace]})
+        for agent in config.agents.list
+    )
+    moved: dict[str, Any] = {"state_dir": unpacked, "agents": config.agents.model_copy(update={"list": agents})}
+    return Config.model_construct(**{name: getattr(config, name) for name in Config.model_fields} | moved)
+
+
+def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
+    """Returns the backup's format, and what was set aside."""
+    try:
+        with closing(sqlite3.connect(unpacked / DATABASE)) as raw:
+            if (verdict := raw.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
+                raise sqlite3.DatabaseError(verdict)
+            if (
+                revision := raw.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
+            ) not in known_revisions():
+                raise CareError(f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first.")
+        with closing(Store(unpacked)) as store, store.transaction() as db:
+            at = now()
+            done = rewind.stop_work(db, at)
+            with suppress(ConfigError):  # a one-off that was added to the file since may have fired too
+                editing.sync_file(db, load_config(settings), at)
+            done += rewind.skip_due_jobs(db, at)
+            rewind.skip_history(db, at)
+    except (sqlite3.DatabaseError, DatabaseError) as error:
+        raise CareError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
+    return revision, done
+
+
+def _keep_arrivals(restored: Path, replaced: Path) -> None:
+    """Telegram offers again what was answered but not yet acknowledged. The store that is replaced may be broken."""
+    if replaced.exists():
+        with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(restored)) as db, db:
+            db.execute("ATTACH ? AS replaced", (str(replaced),))
+            db.execute("INSERT OR IGNORE INTO arrival SELECT * FROM replaced.arrival")
+
+
+def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:
+    """Where each named workspace goes; None if its agent has none now."""
+    return {folder: layout.workspaces.get(folder.name) for folder in sorted(unpacked.glob(f"{WORKSPACES}/*"))}
+
+
+def would_replace(unpacked: Path, layout: Layout) -> bool:
+    moves = workspace_moves(unpacked, layout).items()
+    named = (target / child.name for source, target in moves if target for child in source.iterdir())
+    if layout.database:
+        with server.reading(layout.database) as connection:
+            if server.is_running(connection):
+                raise CareError(server.RUNNING)
+            if revision_of(connection):
+                return True
+    return any(map(os.path.lexists, [*(layout.state_dir / name for name in layout.state), *named]))
+
+
+def install(unpacked: Path, layout: Layout, aside: Path) -> None:
+    """Whatever is in the way is moved to `aside`."""
+    if layout.database:
+        with _replacing_rows(unpacked, layout, aside):
+            _install_files(unpacked, layout, aside)
+    else:
+        _keep_arrivals(unpacked / DATABASE, layout.state_dir / DATABASE)
+        _install_files(unpacked, layout, aside)
+
+
+@contextmanager
+def _replacing_rows(unpacked: Path, layout: Layout, aside: Path) -> Iterator[None]:
+    """The commit comes last, so a gateway that starts meanwhile waits until the files are there too."""
+    with closing(Store(layout.state_dir, layout.database)) as store, store.transaction() as db:
+        if server.is_running(db.connection()):
+            raise CareError(server.RUNNING)
+        with closing(Store(unpacked)) as source:
+            with source.transaction(write=False) as sqlite:
+                holds_data = server.holds_data(db, sqlite)
+            if holds_data:
+                aside.mkdir(exist_ok=True)
+                snapshot(db.connection(), aside / DATABASE)
+                _keep_arrivals(unpacked / DATABASE, aside / DATABASE)
+            with source.transaction(write=False) as sqlite:
+                server.fill(db, sqlite, layout.state_dir)
+        yield
+
+
+def _install_files(unpacked: Path, layout: Layout, aside: Path) -> None:
+    for source, target in workspace_moves(unpacked, layout).items():
+        if target:
+            _merge(source, target, aside / WORKSPACES / source.name)
+        else:
+            _move(source, aside / "unplaced" / source.name)
+    for name in layout.state:
+        if os.path.lexists(layout.state_dir / name):
+            _move(layout.state_dir / name, aside / name)
+    for name in reversed(layout.state):
+        if (unpacked / name).exists():
+            _move(unpacked / name, layout.state_dir / name)
+
+
+def _merge(source: Path, target: Path, aside: Path) -> None:
+    """A named workspace may hold the owner's own files, so those that the backup lacks stay where they are."""
+    if not (source.is_symlink() or target.is_symlink()):
+        if source.is_dir() and target.is_dir():
+            for child in list(source.iterdir()):
+                _merge(child, target / child.name, aside / child.name)
+            return
+        if source.is_file() and target.is_file() and filecmp.cmp(source, target, shallow=False):
+            return
+    if os.path.lexists(target):
+        _move(target, aside)
+    _move(source, target)
+
+
+def _move(source: Path, target: Path) -> None:
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.move(source, target)

@@ -1,0 +1,143 @@
+"""Making a restored store safe to start. Whatever it still had to do may have been done since the backup."""
+
+from collections import Counter
+from datetime import datetime
+from pathlib import Path
+
+from sqlmodel import col, delete, select, update
+
+from gateway.admin.maintenance.newer import Newer
+from gateway.agent.result import Ending
+from gateway.server.renaming import folders as renamed_folders
+from gateway.server.renaming import rows as renamed_rows
+from gateway.sessions.runs import run_rows
+from gateway.store import approvals, inbox, jobs, outbox, tasks
+from gateway.store.approvals import ApprovalRow
+from gateway.store.database import Db
+from gateway.store.jobs import FiringRow, JobRow
+from gateway.store.tables import (
+    CHAT_KINDS,
+    ArrivalRow,
+    BotRow,
+    ChannelStateRow,
+    InboxRow,
+    OutboxRow,
+    PairingRow,
+    RunRow,
+    SessionRow,
+)
+from gateway.store.tasks import TaskRow
+
+SET_ASIDE = "set aside by a restore, since it may have been sent after the backup"
+_DISCORD_EPOCH_MS = 1420070400000
+
+
+def stop_work(db: Db, at: datetime) -> Counter[str]:
+    """Nobody is told, since a notice would be an old reply too. Returns how much of each kind there was."""
+    done: Counter[str] = Counter()
+    for key in inbox.sessions_with_work(db):
+        if run := inbox.live_run(db, key):
+            run_rows.close(db, db.get_one(SessionRow, key), run, Ending("cancelled"))
+            done["runs in flight, now stopped"] += 1
+        for row in inbox.in_state(db, key, "pending"):
+            if row.kind in ("message", "command"):
+                row.state = "done"
+                done["queued messages, now dropped"] += 1
+    for task in tasks.unfinished(db):
+        task.state, task.outcome, task.ended_at = "ended", "cancelled", at
+        done["tasks, now cancelled"] += 1
+    db.exec(update(TaskRow).values(delivered=True))
+    for batch in tasks.open_batches(db):
+        batch.delivered, batch.ended_at = True, at
+    db.exec(update(FiringRow).where(col(FiringRow.outcome).is_(None)).values(outcome="cancelled"))
+    for approval in approvals.waiting(db):
+        approval.state = "withdrawn"
+        approvals.record(db, approval, approval.call, "withdrawn", "a backup was restored")
+        done["requests for approval, now withdrawn"] += 1
+    db.exec(update(ApprovalRow).where(col(ApprovalRow.state) == "approved").values(used=True))
+    done["pairing requests, now dropped"] = db.exec(delete(PairingRow)).rowcount
+    db.exec(delete(OutboxRow).where(col(OutboxRow.state) == "draft"))
+    for reply in outbox.listing(db, ["pending"]):
+        reply.state, reply.error = "failed", SET_ASIDE
+        done["unsent replies (see `baton outbox list`)"] += 1
+    return done
+
+
+def skip_due_jobs(db: Db, at: datetime) -> Counter[str]:
+    done: Counter[str] = Counter()
+    for job in jobs.where(db, col(JobRow.next_due) <= at, ~col(JobRow.paused)):
+        if job.schedule.kind == "at":
+            job.paused, job.paused_because = True, "it fell due before a restore, and may have run"
+            done["one-off jobs that fell due, now paused (see `baton cron list`)"] += 1
+        else:
+            job.next_due = job.schedule.next_after(at, job.anchor)
+            done["repeating jobs, which go on from their next time"] += 1
+    return done
+
+
+def skip_history(db: Db, at: datetime) -> None:
+    """Move Slack's and Discord's cursors up, or they would catch up on all that was answered since."""
+    slack = f"{at.timestamp():.6f}"
+    discord = str((int(at.timestamp() * 1000) - _DISCORD_EPOCH_MS) << 22)
+    marks = {"since": slack, "chat": slack, "first_start": discord, "guild": discord, "room": discord}
+    rows = db.exec(select(ChannelStateRow)).all()
+    known = {row.channel for row in rows if row.key in ("since", "first_start")}
+    for row in rows:
+        if row.channel in known:
+            row.value = marks.get(row.key.partition(":")[0], row.value)
+
+
+def follow_renames(db: Db, newer: Newer, folder: Path) -> dict[str, str]:
+    """Give each bot the name that it has in the newer store, whose rows could not be matched otherwise."""
+    names = {row.fingerprint: row.channel for row in newer.rows(BotRow)}
+    known = {row.channel: names.get(row.fingerprint, row.channel) for row in db.exec(select(BotRow))}
+    for channel in set(db.exec(select(ArrivalRow.channel).distinct())) - set(known):  # format 0002 records no bots
+        heard = select(ArrivalRow).where(ArrivalRow.channel == channel).order_by(col(ArrivalRow.sent_at).desc())
+        last = db.exec(heard.limit(1)).one()
+        then = newer.rows(ArrivalRow, ArrivalRow.sent_at == last.sent_at)
+        same = [row.channel for row in then if row.source_id.partition(":")[2] == last.source_id.partition(":")[2]]
+        known[channel] = same[0] if same and channel not in same else channel
+    moves = {old: new for old, new in known.items() if old != new}
+    if not moves or len(set(known.values())) < len(known):
+        return {}
+    renamed_folders.pack(folder, renamed_rows.sessions_of(db, moves), moves)
+    renamed_rows.rename(db, moves)
+    renamed_folders.unpack(folder)
+    return moves
+
+
+def keep_places(db: Db, newer: Newer) -> bool:
+    """Take Slack's and Discord's cursors from the newer store, so that what it never took in is caught up on."""
+    rows = newer.rows(ChannelStateRow)
+    if ChannelStateRow in newer.unread:
+        return False
+    known = {row.channel for row in rows if row.key in ("since", "first_start")}
+    db.exec(delete(ChannelStateRow).where(col(ChannelStateRow.channel).in_(known)))
+    db.add_all(row for row in rows if row.channel in known)
+    return True
+
+
+def keep_unanswered(db: Db, newer: Newer) -> Counter[str]:
+    """Take over the messages that a damaged store acknowledged but never acted on, and the replies it never sent."""
+    done: Counter[str] = Counter()
+    is_open = col(InboxRow.state).in_(("pending", "claimed", "taken"))
+    begun = {run.id for run in newer.rows(RunRow, col(RunRow.state).in_(("running", "parked"))) if run.steps}
+    for row in newer.rows(InboxRow, is_open, InboxRow.kind == "message", InboxRow.cause == "person"):
+        session = db.get(SessionRow, row.session_key) or _session_for(db, newer, row)
+        if session and row.run_id not in begun and inbox.by_source(db, row.source_id) is None:
+            row.id, row.state, row.run_id = None, "pending", None
+            inbox.add(db, row)
+            done["messages that were still to be answered"] += 1
+    for reply in newer.rows(OutboxRow, OutboxRow.state == "pending"):
+        if outbox.by_delivery_id(db, reply.delivery_id) is None:
+            reply.id = None
+            db.add(reply)
+            done["replies that were still to be sent"] += 1
+    return done
+
+
+def _session_for(db: Db, newer: Newer, row: InboxRow) -> SessionRow | None:
+    for was in newer.rows(SessionRow, SessionRow.key == row.session_key):
+        if was.kind in CHAT_KINDS and not was.is_side:
+            return inbox.open_session(db, was.key, agent_id=was.agent_id, kind=was.kind, audience=was.audience)
+    return None

@@ -1,0 +1,94 @@
+"""Looking after a store in PostgreSQL."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, make_url
+from sqlalchemy.exc import ArgumentError
+from sqlmodel import SQLModel
+
+from gateway.server.cluster import folder
+from gateway.store import leases, postgres
+from gateway.store.database import Db
+from gateway.store.schema import StoreError, revision_of
+
+RUNNING = "Baton is running on that database. Stop every gateway and worker first; a killed one counts for 10 s."
+_SEARCH = ("search_shelf", "search_passage", "search_file", "search_token")
+
+
+def name_of(url: str) -> str:
+    """Without the password. A URL that is misread would put part of it in the host or the port, so it is refused."""
+    try:
+        parts = make_url(url)
+        if parts.get_backend_name() in ("postgresql", "postgres") and "@" not in f"{parts.host}{parts.database}":
+            return f"postgresql://{parts.host or ''}{f':{parts.port}' if parts.port else ''}/{parts.database or ''}"
+    except (ArgumentError, ValueError):
+        pass
+    raise StoreError("The database must be a URL such as postgresql://baton:PASSWORD@db/baton, with %40 for an @.")
+
+
+@contextmanager
+def _connected(url: str, isolation: str) -> Iterator[Connection]:
+    name_of(url)
+    engine = postgres.engine_for(url)
+    try:
+        with engine.connect() as connection:
+            yield connection.execution_options(isolation_level=isolation)
+    finally:
+        engine.dispose()
+
+
+@contextmanager
+def reading(url: str) -> Iterator[Connection]:
+    """As of one instant. Unlike opening a Store, it creates and migrates nothing."""
+    with _connected(url, "REPEATABLE READ") as connection:
+        connection.exec_driver_sql("SET TRANSACTION READ ONLY")
+        yield connection
+
+
+def is_running(connection: Connection) -> bool:
+    """On any machine: a gateway holds the lease, or a worker's heart beats."""
+    tables = inspect(connection).get_table_names()
+    with Db(connection) as db:
+        if "lease" in tables and not leases.is_free(db):
+            return True
+    alive = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > clock_timestamp() - interval '10 s'"
+    return "procrastinate_workers" in tables and connection.exec_driver_sql(alive).first() is not None
+
+
+def folder_problem(connection: Connection, state_dir: Path) -> str | None:
+    with Db(connection) as db:
+        return folder.problem(db, state_dir) if revision_of(connection) else None
+
+
+def holds_data(db: Db, sqlite: Db) -> bool:
+    from gateway.store.copying import contents, tables_of
+
+    return any(
+        db.connection().execute(contents(table).limit(1)).first()
+        for table in tables_of(db.connection(), sqlite.connection())
+    )
+
+
+def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
+    """Replace all that it holds. The files that go with the rows are in `state_dir`, so that is the shared folder."""
+    from gateway.store.copying import copy_tables, tables_of
+
+    target, source = db.connection(), sqlite.connection()
+    names = ", ".join([*(f'"{table.name}"' for table in tables_of(target, source)), "search_token"])
+    target.exec_driver_sql(f"TRUNCATE {names}")
+    counts = copy_tables(source, target)
+    target.exec_driver_sql(f"ANALYZE {names}")
+    folder.problem(db, state_dir, claim=True)
+    return counts
+
+
+def rewrite(url: str) -> None:
+    """Deleted rows stay in the tables' files until then, and samples of them in the planner's statistics."""
+    ours = {*SQLModel.metadata.tables, *_SEARCH, "procrastinate_jobs"} - {"lease"}  # a job names its session
+    with _connected(url, "AUTOCOMMIT") as connection:
+        names = ", ".join(f'"{name}"' for name in inspect(connection).get_table_names() if name in ours)
+        connection.exec_driver_sql("SET lock_timeout = '30s'")
+        connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")

@@ -1,0 +1,32 @@
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.agent.models.entries import AssistantMessage, Outcome
+from gateway.agent.silence import is_silence
+
+
+@dataclass(frozen=True)
+class Ending:
+    outcome: Outcome
+    text: str = ""
+    """The answer, or what went wrong and what to do."""
+    reply: AssistantMessage | None = None
+    """The last entry, which is committed together with the outcome."""
+    outage: Literal["model", "budget", "chat"] | None = None
+    """What was out, where the failure is not the work's own and will pass."""
+    retry_after: float | None = None
+    """The seconds that the provider has asked for."""
+
+    @property
+    def went_well(self) -> bool:
+        return self.outcome in ("ok", "silent")
+
+
+def ending_with(reply: AssistantMessage) -> Ending:
+    if is_silence(reply.content):
+        return Ending("silent", reply=reply)
+    if not reply.content.strip():
+        cause = "used up its output limit before it answered" if reply.truncated else "gave an empty answer"
+        return Ending("error", f"The model {cause}. Send your message again, or try another model.")
+    cut = "\n\n(The model reached its output limit here. Say “continue” for the rest.)" if reply.truncated else ""
+    return Ending("ok", reply.content + cut, reply)

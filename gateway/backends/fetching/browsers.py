@@ -1,0 +1,143 @@
+"""One Chromium for the gateway and a context for each session, kept only while they are in use."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Collection, Coroutine
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+from playwright.async_api import Browser, Error
+
+from gateway.agent.prompt import as_data
+from gateway.backends.fetching.chromium import START_SECONDS, launch
+from gateway.backends.fetching.tabs import Tabs, reason_for
+from gateway.config import Config
+from gateway.tools.tool import ToolError
+from gateway.util.addresses import AddressRule
+
+log = logging.getLogger(__name__)
+
+MAX_CONTEXTS = 8
+IDLE_SECONDS = 300.0
+CALL_SECONDS = 45.0
+
+T = TypeVar("T")
+
+
+@dataclass
+class _Visit:
+    tabs: Tabs = field(default_factory=Tabs)
+    stack: AsyncExitStack = field(default_factory=AsyncExitStack)
+    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+    idle: asyncio.TimerHandle | None = None
+
+
+class Browsers:
+    def __init__(self, config: Config) -> None:
+        self._rule = AddressRule(config.tools.web_fetch.allow_hosts)
+        self._home = config.state_dir / "chromium"
+        self._browser: Browser | None = None
+        self._stack = AsyncExitStack()
+        self._visits: dict[str, _Visit] = {}
+        self._changing = asyncio.Lock()
+        self._changes: set[asyncio.Task[Any]] = set()
+
+    @asynccontextmanager
+    async def tabs(self, key: str, *, start: bool) -> AsyncIterator[Tabs]:
+        """The session's tabs, for one call at a time."""
+        if visit := self._visits.get(key):
+            self._close_when_idle(key, visit)
+        if start:
+            visit = await asyncio.shield(self._change(self._enter(key)))
+        if visit is None:
+            raise ToolError(f"No page is open. Open a URL first; it closes after {IDLE_SECONDS / 60:g} idle minutes.")
+        async with visit.turn:
+            if visit.idle:
+                visit.idle.cancel()
+            try:
+                async with asyncio.timeout(CALL_SECONDS):
+                    yield visit.tabs
+            except ToolError:
+                raise
+            except Exception as error:
+                raise await self._failure(key, visit, error) from None
+            finally:
+                self._close_when_idle(key, visit)
+
+    @staticmethod
+    def settings(config: Config) -> object:
+        return config.tools.web_fetch
+
+    def session_keys(self) -> Collection[str]:
+        return list(self._visits)
+
+    async def release(self, session_key: str) -> None:
+        await asyncio.shield(self._change(self._leave(session_key)))
+
+    async def close(self) -> None:
+        await asyncio.shield(self._change(self._stop()))
+
+    async def _failure(self, key: str, visit: _Visit, error: Exception) -> ToolError:
+        if isinstance(error, Error) and self._is_running and await visit.tabs.respond():
+            details = "\n".join([*visit.tabs.take_notes(), reason_for(error)])
+            return ToolError(f"That did not work.\n{as_data('browser', details)}")
+        log.warning("A browser context hung or crashed: %r", error)
+        if self._visits.get(key) is visit:
+            await self.release(key)
+        return ToolError("The page hung or crashed, and was closed. Open a URL to start again.")
+
+    @property
+    def _is_running(self) -> bool:
+        return self._browser is not None and self._browser.is_connected()
+
+    def _change(self, change: Coroutine[None, None, T]) -> asyncio.Task[T]:
+        """Starts and stops take turns, and outlast a cancelled call so that no process is left without an owner."""
+
+        async def in_turn() -> T:
+            async with self._changing:
+                return await change
+
+        task = asyncio.create_task(in_turn())
+        self._changes.add(task)
+        task.add_done_callback(self._changes.discard)
+        return task
+
+    def _close_when_idle(self, key: str, visit: _Visit) -> None:
+        if visit.idle:
+            visit.idle.cancel()
+        if self._visits.get(key) is visit:
+            visit.idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, lambda: self._change(self._leave(key)))
+
+    async def _enter(self, key: str) -> _Visit:
+        if not self._is_running:
+            await self._stop()
+        if key in self._visits:
+            return self._visits[key]
+        if len(self._visits) >= MAX_CONTEXTS:
+            raise ToolError(f"{MAX_CONTEXTS} sessions have the browser open, which is the limit. Try again later.")
+        visit = self._visits[key] = _Visit()
+        try:
+            self._browser = self._browser or await launch(self._home, self._stack)
+            await asyncio.wait_for(visit.tabs.start(self._browser, self._rule, visit.stack), START_SECONDS)
+        except Exception as error:
+            await self._stop()
+            if isinstance(error, ToolError):
+                raise
+            log.warning("Chromium gave no new context: %r", error)
+            raise ToolError("The browser failed and was closed. Open the URL again.") from None
+        self._close_when_idle(key, visit)
+        return visit
+
+    async def _leave(self, key: str) -> None:
+        if visit := self._visits.pop(key, None):
+            if visit.idle:
+                visit.idle.cancel()
+            await visit.stack.aclose()
+        if not self._visits:
+            self._browser = None
+            await self._stack.aclose()
+
+    async def _stop(self) -> None:
+        for key in list(self._visits):
+            await self._leave(key)

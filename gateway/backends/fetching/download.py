@@ -1,0 +1,85 @@
+"""A GET request, within the address rule and the limits."""
+
+import asyncio
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from http.client import responses
+
+import aiohttp
+from aiohttp.abc import AbstractCookieJar
+from yarl import URL
+
+from gateway.backends.fetching.guard import Guard
+from gateway.backends.fetching.urls import web_url
+from gateway.tools.tool import ToolError
+from gateway.util.addresses import AddressRule
+
+MAX_BYTES = 10_000_000
+MAX_REDIRECTS = 10
+SECONDS = 30.0
+
+_HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Baton)", "Accept-Encoding": "gzip, deflate"}
+
+
+@asynccontextmanager
+async def get(
+    url: URL, rule: AddressRule, headers: Mapping[str, str], redirects: int = MAX_REDIRECTS
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    """The last response, with its body unread. Reading it counts towards the time limit."""
+    cookies = aiohttp.CookieJar(quote_cookie=False)
+    try:
+        async with asyncio.timeout(SECONDS):
+            for _ in range(redirects + 1):
+                async with _request(url, rule, headers, cookies) as response:
+                    if response.status not in (301, 302, 303, 307, 308) or "Location" not in response.headers:
+                        yield response
+                        return
+                    url = web_url(response.headers["Location"], url)
+    except TimeoutError:
+        raise ToolError(f"The server took more than {SECONDS:g} seconds.") from None
+    raise ToolError(f"Too many redirects: the limit is {redirects}.")
+
+
+@asynccontextmanager
+async def _request(
+    url: URL, rule: AddressRule, headers: Mapping[str, str], cookies: AbstractCookieJar
+) -> AsyncIterator[aiohttp.ClientResponse]:
+    guard = Guard(rule, url.raw_host or "", url.port or 0)
+    async with aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(socket_factory=guard.socket_for),
+        cookie_jar=cookies,
+        headers={**_HEADERS, **headers},
+        trust_env=False,
+        max_field_size=65_536,
+    ) as session:
+        try:
+            async with session.get(url, allow_redirects=False) as response:
+                yield response
+        except aiohttp.ClientConnectorCertificateError as error:
+            reason = getattr(error.certificate_error, "verify_message", "it is not valid")
+            raise ToolError(f"The certificate of {url.raw_host} was refused: {reason}.") from None
+        except aiohttp.ClientSSLError:
+            raise ToolError(f"No TLS connection could be made to {url.raw_host}.") from None
+        except aiohttp.ClientConnectorError:
+            raise ToolError(guard.explain_failure()) from None
+        except (aiohttp.InvalidURL, ValueError):
+            raise ToolError("That URL can't be requested: its host or its user name is malformed.") from None
+        except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):
+            raise ToolError("The server's answer was broken off or malformed.") from None
+
+
+async def body_of(response: aiohttp.ClientResponse) -> bytes:
+    too_large = ToolError(f"That is too large: the limit is {MAX_BYTES // 1_000_000} MB.")
+    if (response.content_length or 0) > MAX_BYTES:
+        raise too_large
+    body = bytearray()
+    async for chunk in response.content.iter_chunked(65_536):
+        body += chunk
+        if len(body) > MAX_BYTES:
+            raise too_large
+    return bytes(body)
+
+
+def status_of(response: aiohttp.ClientResponse) -> str:
+    """In the standard's words, since the server's own would reach the model unmarked."""
+    return f"HTTP {response.status} {responses.get(response.status, '')}".strip()

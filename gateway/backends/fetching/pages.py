@@ -1,0 +1,109 @@
+"""From a URL to its text."""
+
+import asyncio
+import logging
+import re
+import signal
+import sys
+from asyncio.subprocess import PIPE
+from collections.abc import Collection
+from contextlib import suppress
+
+from gateway.backends.fetching import extract
+from gateway.backends.fetching.charsets import decoded
+from gateway.backends.fetching.download import body_of, get, status_of
+from gateway.backends.fetching.urls import web_url
+from gateway.backends.media.pdf import pdf_text
+from gateway.config import Config
+from gateway.tools.tool import ToolError
+from gateway.util.addresses import AddressRule
+
+log = logging.getLogger(__name__)
+
+MAX_PARSERS = 4
+
+_ACCEPT = {"Accept": "text/html, text/markdown, application/json, application/pdf, text/*;q=0.9, */*;q=0.5"}
+_KINDS = {
+    "html": r"text/html|application/xhtml\+xml",
+    "pdf": r"application/(x-)?pdf",
+    "xml": r"(text|application)/(.*\+)?xml",
+    "text": r"text/.*|application/((.*\+)?json|(x-)?(ndjson|jsonl|yaml|toml|javascript|sh))",
+    "unknown": r"(application|binary)/octet-stream",
+}
+
+
+class Pages:
+    """A resource only so that all sessions share its limit on parsers. Nothing outlives a call."""
+
+    def __init__(self, config: Config) -> None:
+        self._rule = AddressRule(config.tools.web_fetch.allow_hosts)
+        self._parsers = asyncio.Semaphore(MAX_PARSERS)
+
+    async def read(self, address: str) -> str:
+        async with get(web_url(address), self._rule, _ACCEPT) as response:
+            if response.status >= 300:
+                raise ToolError(f"The server answered {status_of(response)}.")
+            kind = next((kind for kind, types in _KINDS.items() if re.fullmatch(types, response.content_type)), None)
+            if kind is None:
+                raise _unsupported(response.content_type[:40])
+            content = await body_of(response)
+        url, charset = str(response.url.with_user(None)), re.sub(r"[^\w:.-]", "", response.charset or "")
+        kind = "pdf" if content.startswith(b"%PDF-") else _sniffed(content) if kind == "unknown" else kind
+        if kind == "pdf":
+            text = await self._pdf(content)
+        elif content and kind == "html":
+            text = await self._html(content, url, charset)
+        else:
+            text = await asyncio.to_thread(decoded, content, charset, markup=kind == "xml")
+        if "\0" in text[:1024] and kind != "pdf":
+            raise _unsupported("binary data")
+        return f"URL: {url}\n\n{text or '(empty)'}"
+
+    async def _pdf(self, content: bytes) -> str:
+        async with self._parsers:
+            try:
+                return await asyncio.to_thread(pdf_text, content)
+            except ValueError as error:
+                raise ToolError(f"That can't be read: {error}.") from None
+
+    async def _html(self, content: bytes, url: str, charset: str) -> str:
+        async with self._parsers:
+            # -P keeps the current folder, which an agent may write to, off the import path.
+            process = await asyncio.create_subprocess_exec(
+                sys.executable, "-P", "-m", extract.__name__, url, charset, stdin=PIPE, stdout=PIPE, stderr=PIPE
+            )
+            try:
+                output, errors = await process.communicate(content)
+            finally:
+                with suppress(ProcessLookupError):
+                    process.kill()
+                await process.wait()
+        if process.returncode == 0:
+            return output.decode()
+        if process.returncode == extract.UNREADABLE:
+            raise ToolError(f"That can't be read: {output.decode()}.")
+        if process.returncode == -signal.SIGALRM:
+            raise ToolError(f"Finding the text took more than {extract.SECONDS} seconds.")
+        log.warning("The parser ended with status %s: %r", process.returncode, errors[-300:])
+        raise ToolError("That can't be read: the parser failed on it.")
+
+    @staticmethod
+    def settings(config: Config) -> object:
+        return config.tools.web_fetch
+
+    def session_keys(self) -> Collection[str]:
+        return ()
+
+    async def release(self, session_key: str) -> None:
+        """Cancelling a call is enough."""
+
+    async def close(self) -> None:
+        """As for `release`."""
+
+
+def _sniffed(content: bytes) -> str:
+    return "html" if re.match(rb"(?i)\s*<(!doctype html|html|head|body)", content[:1024]) else "text"
+
+
+def _unsupported(what: str) -> ToolError:
+    return ToolError(f"That is {what}. Only HTML, PDF, JSON and plain text can be read.")

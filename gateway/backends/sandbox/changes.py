@@ -1,0 +1,49 @@
+"""Which workspace files a command changed, judged by size and time. This blocks."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.backends.sandbox import limits
+from gateway.backends.workspace.folders import Folders
+from gateway.backends.workspace.path_policy import is_hidden_name
+from gateway.backends.workspace.paths import real
+
+Stamps = dict[str, tuple[int, ...]]
+
+_IGNORED = {".git", ".venv", "venv", "node_modules", "__pycache__", ".cache", ".tox", ".hypothesis"}
+_IGNORED |= {".pytest_cache", ".mypy_cache", ".ruff_cache"}
+
+
+def stamps_of(folders: Folders) -> Stamps | None:
+    """None if there are too many to compare cheaply."""
+    workspace = real(folders.workspace)
+    # The file tools would take the last two for the session's own folders.
+    skipped = (*map(real, (folders.state_dir, *folders.hidden)), workspace / "memory", workspace / "scratch")
+    out_of_sight = set(map(str, skipped))
+    stamps: Stamps = {}
+    pending, seen = [str(workspace)], 0
+    while pending:
+        with suppress(OSError), os.scandir(pending.pop()) as entries:
+            for entry in entries:
+                if (seen := seen + 1) > limits.COMPARED_ENTRIES:
+                    return None
+                if entry.name in _IGNORED or entry.path in out_of_sight or is_hidden_name(entry.name):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    pending.append(entry.path)
+                    continue
+                with suppress(FileNotFoundError):
+                    status = entry.stat(follow_symlinks=False)
+                    stamps[entry.path] = (status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode)
+    return stamps
+
+
+def changed_since(before: Stamps, folders: Folders) -> tuple[str, ...]:
+    """Made, changed or removed."""
+    after = stamps_of(folders)
+    if after is None:
+        return ()
+    workspace = real(folders.workspace)
+    paths = sorted({path for path, _ in before.items() ^ after.items()})[: limits.REPORTED_FILES]
+    return tuple(os.fsencode(Path(path).relative_to(workspace)).decode(errors="replace") for path in paths)

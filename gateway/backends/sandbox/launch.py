@@ -1,0 +1,163 @@
+"""Prepares one command's job, in the sandbox or on the host. This blocks."""
+
+import os
+import shutil
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gateway.backends.sandbox import ledger
+from gateway.backends.sandbox.command import Job, Option
+from gateway.backends.sandbox.git_config import TMP_SUFFIX
+from gateway.backends.sandbox.masks import GIT_FOLDER, write_git_settings
+from gateway.backends.sandbox.mounts import Mounts
+from gateway.backends.sandbox.network import Loopback
+from gateway.backends.sandbox.placeholders import Placeholders
+from gateway.backends.sandbox.protected_paths import Survey
+from gateway.backends.workspace.disk import make_private
+from gateway.backends.workspace.folders import Folders
+from gateway.backends.workspace.paths import real
+from gateway.config import AgentSettings
+from gateway.tools.tool import ToolError
+
+_SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
+_FROM_THE_HOST = ("HOME", "USER", "LOGNAME", "TMPDIR", "LANG")
+_ISOLATION = (
+    *("--unshare-user", "--unshare-pid", "--unshare-ipc", "--unshare-uts", "--unshare-cgroup-try"),
+    *("--disable-userns", "--die-with-parent", "--new-session", "--cap-drop", "ALL", "--clearenv"),
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Where and for whom a command runs."""
+
+    agent: AgentSettings
+    folders: Folders
+    fixed: tuple[Path, ...] = ()
+    """The paths that settings name, as they are written."""
+
+
+def rights_of(folders: Folders) -> object:
+    """What can differ between the runs of one session, as between the owner's and a guest's in a group."""
+    shut = frozenset(path for path in folders.read_only if path.is_relative_to(folders.memory))
+    return folders.workspace, folders.workspace_access, folders.memory, folders.scratch, shut
+
+
+def host_job(setting: Setting, text: str) -> Job:
+    inherited = {name: os.environ[name] for name in _FROM_THE_HOST if name in os.environ}
+    return Job(_shell(text), cwd=_make_folders(setting.folders), env=_environment(setting, _host_path(), inherited))
+
+
+class Jail:
+    """What the sandboxed commands of one session share, if their runs have the same rights: a loopback and /tmp."""
+
+    def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path, family: str) -> None:
+        """The jails of one session have the same `family`."""
+        self._bwrap = bwrap
+        self._placeholders = placeholders
+        self._loopback = Loopback()
+        # Beside scratch/, not in it, where a command could swap it for a symlink.
+        self._folder = scratch.with_name(scratch.name + TMP_SUFFIX) / f"{family}-{os.urandom(4).hex()}"
+        self._family = family
+
+    def job(self, setting: Setting, text: str, cleanup: ExitStack) -> Job:
+        agent = setting.agent
+        cwd = _make_folders(setting.folders)
+        private = self._make_private_folder(cleanup)
+        survey = Survey(setting.folders, _read_paths(agent), setting.fixed)
+        self._hold_placeholders(survey, cleanup)
+        mounts = Mounts(survey)
+        write_git_settings(private / "git", agent.id, (path for path, kind in mounts.kinds.items() if kind == "mask"))
+        options: list[Option] = [*_ISOLATION, *mounts.options(self._folder / "tmp", private), "--chdir", cwd]
+        path = [folder for folder in _host_path() if mounts.shows(real(folder))]
+        own = {"HOME": "/tmp", "GIT_CONFIG_SYSTEM": f"{GIT_FOLDER}/config"}
+        for name, value in _environment(setting, path, own).items():
+            options += ["--setenv", name, value]
+        # The user namespace alone gives the right to mount the links.
+        wanted = 2 if not agent.sandbox.network else 1 if mounts.links else 0
+        return Job(
+            [self._bwrap, *_shell(text)],
+            options=options,
+            namespaces=cleanup.enter_context(self._loopback.hold(self._bwrap))[:wanted] if wanted else (),
+            mounted=list(map(str, mounts.guarded)),
+            links={str(link): target for link, target in mounts.links.items()},
+            swept={
+                "folder": str(setting.folders.state_dir / ledger.FOLDER),
+                "roots": [str(path) for path, kind in mounts.kinds.items() if kind == "rw"],
+                "hidden": [str(path) for path, kind in mounts.kinds.items() if kind == "empty"],
+            },
+        )
+
+    def remove(self) -> None:
+        _remove(self._folder)
+        with suppress(OSError):
+            self._folder.parent.rmdir()
+
+    def _make_private_folder(self, cleanup: ExitStack) -> Path:
+        make_private(self._folder / "tmp")
+        for folder in self._folder.parent.iterdir():
+            if not folder.name.startswith(self._family):  # Left by a crash.
+                _remove(folder)
+        return Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)))
+
+    def _hold_placeholders(self, survey: Survey, cleanup: ExitStack) -> None:
+        for path, content in sorted((dict.fromkeys(survey.pinned) | survey.read_only).items()):
+            if survey.is_writable(path):
+                for folder in filter(survey.is_writable, reversed(path.parents)):
+                    cleanup.enter_context(self._placeholders.hold(folder, None))
+                cleanup.enter_context(self._placeholders.hold(path, content))
+
+
+def _make_folders(folders: Folders) -> str:
+    """Returns the one that commands start in."""
+    start = folders.scratch if folders.workspace_access == "none" else folders.workspace
+    for folder in (folders.memory, folders.scratch, start):
+        make_private(folder)
+    return str(real(start))
+
+
+def _read_paths(agent: AgentSettings) -> list[Path]:
+    for path in agent.sandbox.read_paths:
+        if not path.exists():
+            raise ToolError(f"Nothing ran: sandbox.readPaths names {path}, which does not exist.")
+    return [*agent.sandbox.read_paths, *filter(Path.exists, agent.skills)]
+
+
+def _shell(text: str) -> list[str]:
+    return [shutil.which("bash", path="/bin:/usr/bin:/usr/local/bin") or "/bin/sh", "-c", "--", text]
+
+
+def _host_path() -> list[str]:
+    """Without relative folders, by which a workspace could supply the program that allowCommands names."""
+    return list(filter(os.path.isabs, os.get_exec_path()))
+
+
+def _environment(setting: Setting, path: Iterable[str], own: dict[str, str]) -> dict[str, str]:
+    given = {name: value for name, value in setting.agent.sandbox.env.items() if value is not None}
+    for name, value in given.items():
+        if not name or "=" in name or "\0" in name + value:
+            raise ToolError(f"Nothing ran: {name!r} in sandbox.env can't be an environment variable.")
+    return {
+        "PATH": os.pathsep.join(dict.fromkeys([*path, *_SYSTEM_PATH])),
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "PYTHONUNBUFFERED": "1",
+        "SCRATCH": str(real(setting.folders.scratch)),
+        "MEMORY": str(real(setting.folders.memory)),
+        **own,
+        **given,
+    }
+
+
+def _remove(folder: Path) -> None:
+    with suppress(OSError, RecursionError):
+        # Go, for one, makes its cache read-only.
+        for parent, names, _ in os.walk(folder):
+            for path in (os.path.join(parent, name) for name in names):
+                if not os.path.islink(path):
+                    os.chmod(path, 0o700)
+    with suppress(RecursionError):
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,124 @@
+"""Turns a survey into bubblewrap's mounts. This blocks."""
+
+import glob
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+from gateway.backends.sandbox import limits
+from gateway.backends.sandbox.command import Option
+from gateway.backends.sandbox.masks import GIT_FOLDER, write_mask
+from gateway.backends.sandbox.protected_paths import Survey
+from gateway.tools.tool import ToolError
+
+Kind = Literal["rw", "ro", "mask", "empty"]
+
+_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+# Not all of /etc, where root could read passwords and keys.
+_ETC = (
+    *("alternatives", "ld.so.cache", "passwd", "group", "localtime", "os-release", "mime.types", "fonts", "terminfo"),
+    *("hosts", "resolv.conf", "nsswitch.conf", "protocols", "services", "crypto-policies", "ca-certificates"),
+    *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "java*", "php", "R"),
+)
+_TMP = Path("/tmp")
+
+
+class Mounts:
+    def __init__(self, survey: Survey) -> None:
+        self._survey = survey
+        self._programs = [Path(path) for path in _PROGRAMS if os.path.exists(path)]
+        self.kinds: dict[Path, Kind] = {path: "ro" for path in self._programs if not path.is_symlink()}
+        self._plan()
+        self.links = {link: target for link, target in survey.all_links.items() if self._kind_at(link.parent) == "rw"}
+        self.guarded = [path for path, kind in self.kinds.items() if kind != "rw" and self._kind_at(path.parent)]
+        self._pins = self._choose_pins()
+        if len(self.kinds) + len(self._pins) + len(self.links) > limits.GUARDED_PATHS:
+            raise ToolError(f"Nothing ran: the sandbox would have to guard more than {limits.GUARDED_PATHS} paths.")
+
+    def shows(self, path: Path) -> bool:
+        return self._kind_at(path) in ("rw", "ro")
+
+    def options(self, tmp: Path, private: Path) -> Iterator[Option]:
+        """`private` holds the git settings, and takes the masks."""
+        yield from self._pin_options()
+        yield from ("--bind", str(tmp), "/tmp", "--ro-bind", str(private / "git"), GIT_FOLDER)
+        yield from (
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+            "--size",
+            str(limits.SHARED_MEMORY_BYTES),
+            "--tmpfs",
+            "/dev/shm",
+        )
+        for link in filter(Path.is_symlink, self._programs):
+            yield from ("--symlink", os.readlink(link), str(link))
+        for found in (path for name in _ETC for path in glob.glob(f"/etc/{name}")):
+            yield from ("--ro-bind-try", found, found)
+        links = {
+            link: target
+            for link, target in self._survey.links.items()
+            if not self._kind_at(link) and link not in self._programs and self.shows(Path(os.path.realpath(link)))
+        }
+        # Commands can write in /tmp, so the folders that lead to a mount there must not be theirs to swap.
+        empty = sorted(
+            {_TMP / path.parts[2] for path in (*self.kinds, *links) if _TMP in path.parents[1:]} - {*self.kinds}
+        )
+        for path in empty:
+            yield from ("--tmpfs", str(path))
+        for number, (path, kind) in enumerate(sorted(self.kinds.items())):
+            if kind == "empty":
+                empty.append(path)
+                yield from ("--tmpfs", str(path))
+            elif kind == "mask":
+                write_mask(mask := private / str(number), path)
+                yield from ("--ro-bind", str(mask), str(path))
+            else:
+                yield from ("--bind-fd" if kind == "rw" else "--ro-bind-fd", {"open": str(path)}, str(path))
+        for link, target in links.items():
+            yield from ("--symlink", target, str(link))
+        # /proc too: root could write to /proc/sys without any privilege.
+        for sealed in (*(path for path in empty if not self.shows(path)), "/proc", "/dev", "/"):
+            yield from ("--remount-ro", str(sealed))
+
+    def _plan(self) -> None:
+        survey = self._survey
+        for path in sorted({*survey.roots, *survey.hidden, *survey.read_only}):
+            if path in survey.roots:
+                self.kinds[path] = "rw" if survey.roots[path] else "ro"
+            if not self.shows(path):
+                continue
+            if not os.path.exists(path):
+                self._block(path)
+            elif path in survey.hidden:
+                self.kinds[path] = "empty" if path.is_dir() else "mask"
+            elif path in survey.read_only and self._kind_at(path) == "rw":
+                self.kinds[path] = "ro"
+
+    def _block(self, missing: Path) -> None:
+        """It got no stand-in, so a command must not be able to clear the way for it."""
+        nearest = next(path for path in missing.parents if os.path.exists(path))
+        if missing in self._survey.read_only and self._kind_at(nearest) == "rw":
+            self.kinds[nearest] = "ro"
+
+    def _kind_at(self, path: Path) -> Kind | None:
+        return next((self.kinds[each] for each in (path, *path.parents) if each in self.kinds), None)
+
+    def _choose_pins(self) -> set[Path]:
+        """The folders by whose renaming a command could put something else at a guarded path."""
+        ways = {folder for path in (*self.kinds, *self.links, *self._survey.pinned) for folder in path.parents}
+        folders = (ways | self._survey.pinned) - {*self.kinds}
+        return {folder for folder in folders if self._kind_at(folder) == "rw" and folder.is_dir()}
+
+    def _pin_options(self) -> Iterator[Option]:
+        """A folder that is a mount point anywhere in the sandbox can't be renamed.
+
+        These mounts are on a second view, which /tmp then covers. In place they would stop files being moved in or out.
+        """
+        for number, root in enumerate(self._survey.roots):
+            if pins := [pin for pin in self._pins if self._survey.root_of(pin) == root]:
+                yield from ("--ro-bind-fd", {"open": str(root)}, f"/tmp/{number}")
+                for pin in sorted(pins, reverse=True):
+                    yield from ("--tmpfs", f"/tmp/{number}/{pin.relative_to(root)}")

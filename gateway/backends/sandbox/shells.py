@@ -1,0 +1,178 @@
+"""Every session's commands, from their start to their end."""
+
+import asyncio
+import logging
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Collection
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+from gateway.backends.sandbox import ledger, limits
+from gateway.backends.sandbox.command import Command, Job
+from gateway.backends.sandbox.launch import Jail, Setting, host_job, rights_of
+from gateway.backends.sandbox.placeholders import Placeholders
+from gateway.backends.workspace.folders import Folders
+from gateway.config import AgentSettings, Config
+from gateway.tools.tool import ToolError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+# Threads of their own, so that a large workspace holds up neither the store nor DNS look-ups.
+_THREADS = ThreadPoolExecutor(max_workers=8, thread_name_prefix="shell")
+_TRIAL_SECONDS = 20
+
+
+async def in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)
+
+
+async def sweep_after_crash(state_dir: Path) -> None:
+    """Disarm what commands planted for git, if their keepers were killed before they could."""
+    try:
+        _log_disarmed(await in_thread(ledger.recover, str(state_dir / ledger.FOLDER)))
+    except OSError as error:
+        log.error("What interrupted commands left for git could not be checked: %s", error)
+
+
+def _log_disarmed(notes: list[str]) -> None:
+    for note in notes:
+        log.warning("Disabled, since a command may have made it and git would obey it: %r", note)
+
+
+@dataclass
+class _Shell:
+    commands: list[Command] = field(default_factory=list)
+    jails: dict[object, Jail] = field(default_factory=dict)
+    """By rights, so that a run can't act through the /tmp or the servers of one that may do more."""
+    family: str = field(default_factory=lambda: os.urandom(4).hex())
+
+
+class Shells:
+    def __init__(self, config: Config) -> None:
+        self.foreground_turn = asyncio.Semaphore(limits.FOREGROUND_AT_ONCE)
+        self._fixed = tuple({*config.named_paths.values()})
+        self._placeholders = Placeholders()
+        self._shells: dict[str, _Shell] = {}
+        self._lives: set[asyncio.Task[None]] = set()
+        self._bwrap = ""
+        self._trial: asyncio.Task[str] | None = None
+
+    async def obstacle(self, agent: AgentSettings) -> str:
+        """Why the agent's commands can't have the sandbox that its settings ask for. Empty if nothing is amiss."""
+        if agent.sandbox.mode == "off":
+            return ""
+        self._trial = self._trial or asyncio.create_task(self._try_bubblewrap())
+        return await asyncio.shield(self._trial)
+
+    def background(self, session_key: str) -> list[Command]:
+        shell = self._shells.get(session_key)
+        return [command for command in shell.commands if command.background] if shell else []
+
+    async def start(self, session_key: str, agent: AgentSettings, folders: Folders, command: Command) -> None:
+        sandboxed = agent.sandbox.mode == "auto" and not await self.obstacle(agent)
+        if command.background:
+            self._check_room(session_key)
+        shell = self._shells.setdefault(session_key, _Shell())
+        command.rights = rights_of(folders)
+        if sandboxed and command.rights not in shell.jails:
+            shell.jails[command.rights] = Jail(self._bwrap, self._placeholders, folders.scratch, shell.family)
+        jail = shell.jails[command.rights] if sandboxed else None
+        ended = [each for each in shell.commands if each.ended.is_set()]
+        for old in ended[: -limits.ENDED_PER_SESSION]:
+            shell.commands.remove(old)
+        shell.commands.append(command)
+        # A task of its own, which nothing cancels, so that what was set up is always taken down.
+        life = asyncio.create_task(self._live(shell, jail, Setting(agent, folders, self._fixed), command))
+        self._lives.add(life)
+        life.add_done_callback(self._lives.discard)
+
+    @staticmethod
+    def settings(config: Config) -> object:
+        """A running command can still write what has become protected since its start."""
+        resolved = (
+            (agent.workspace, agent.instructions_file, *agent.skills, *agent.sandbox.read_paths)
+            for agent in config.agents.list
+        )
+        return {
+            *config.named_paths.values(),
+            *config.obeyed_files,
+            *(path for paths in resolved for path in paths if path),
+        }
+
+    def session_keys(self) -> Collection[str]:
+        return self._shells.keys()
+
+    async def release(self, session_key: str) -> None:
+        if shell := self._shells.pop(session_key, None):
+            commands = list(shell.commands)
+            for command in commands:
+                command.stop()
+            await asyncio.gather(*(command.ended.wait() for command in commands))
+            for jail in shell.jails.values():
+                await in_thread(jail.remove)
+
+    async def close(self) -> None:
+        await asyncio.gather(*map(self.release, list(self._shells)))
+        if tasks := [*self._lives, *filter(None, [self._trial])]:
+            await asyncio.wait(tasks)
+
+    def _check_room(self, session_key: str) -> None:
+        running = {key: sum(not each.ended.is_set() for each in self.background(key)) for key in self._shells}
+        if running.get(session_key, 0) >= limits.BACKGROUND_PER_SESSION:
+            raise ToolError(f"A session can have {limits.BACKGROUND_PER_SESSION} background commands. End one first.")
+        if sum(running.values()) >= limits.BACKGROUND_IN_ALL:
+            raise ToolError(f"The gateway is at its limit of {limits.BACKGROUND_IN_ALL} background commands.")
+
+    async def _live(self, shell: _Shell, jail: Jail | None, setting: Setting, command: Command) -> None:
+        cleanup = ExitStack()
+        prepare: Callable[[], Job] = partial(host_job, setting, command.text)
+        if jail:
+            prepare = partial(jail.job, setting, command.text, cleanup)
+        try:
+            try:
+                await command.run(await in_thread(prepare))
+                _log_disarmed(command.disarmed)
+                if command.outcome == "link":
+                    log.warning("A symlink was put back, as a command may have changed it. If you did, do it again.")
+                if jail and not command.outcome.isdigit():
+                    await sweep_after_crash(setting.folders.state_dir)
+            finally:
+                await in_thread(cleanup.close)
+        except (ToolError, OSError) as error:
+            command.unread.add(str(error).encode(errors="replace"))
+        except Exception:
+            log.exception("Running a command failed")
+        finally:
+            command.finish()
+            if not command.background:
+                shell.commands.remove(command)
+
+    async def _try_bubblewrap(self) -> str:
+        self._bwrap = await in_thread(lambda: shutil.which("bwrap") or "")
+        problem = await self._trial_run() if self._bwrap else "bwrap is not on PATH"
+        if not problem:
+            return ""
+        log.warning("bubblewrap can't run here (%s). Commands run without a sandbox, and need approval.", problem)
+        return f"bubblewrap can't run here ({problem})"
+
+    async def _trial_run(self) -> str:
+        """The same way as every command, since a bwrap that starts may still lack an option or a namespace."""
+        command = Command("echo works", _TRIAL_SECONDS, background=False, secrets=())
+        temporary = await in_thread(lambda: tempfile.TemporaryDirectory(prefix="baton-"))
+        try:
+            home = Path(temporary.name)
+            folders = Folders(home / "workspace", home / "memory", home / "scratch", home / "state")
+            jail = Jail(self._bwrap, self._placeholders, folders.scratch, "trial")
+            await self._live(_Shell([command]), jail, Setting(AgentSettings(id="trial"), folders), command)
+        finally:
+            await in_thread(temporary.cleanup)
+        said = " ".join(command.take_output().split())
+        return "" if command.outcome == "0" and said.endswith("works") else said[:300] or command.status

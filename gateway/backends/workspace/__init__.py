@@ -1,0 +1,1 @@
+"""A session's folders, and safe access to the files in them."""

@@ -1,0 +1,168 @@
+"""File work for the tools: off the event loop, in order, atomic, and never through a symlink."""
+
+import asyncio
+import errno
+import fcntl
+import os
+import stat
+import threading
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+from gateway.backends.workspace.folders import Folders
+from gateway.backends.workspace.path_policy import PARTIAL_FILE, Place, Reach
+from gateway.tools.tool import ToolContext, ToolError
+
+T = TypeVar("T")
+
+TIME_LIMIT_SECONDS = 20
+# Threads of their own, so that slow searches hold up neither the store nor DNS look-ups.
+_THREADS = ThreadPoolExecutor(max_workers=16, thread_name_prefix="files")
+_PLAIN_ERRORS: dict[int | None, str] = {
+    errno.ENOENT: "No such file or folder.",
+    errno.ENOTDIR: "Part of that path is not a folder.",
+    errno.ELOOP: "That path has a symlink that can't be followed.",
+}
+
+
+class Disk:
+    """One call's access to the disk."""
+
+    def __init__(self, folders: Folders, cancelled: threading.Event) -> None:
+        self.reach = Reach(folders)
+        self._cancelled = cancelled
+        self._deadline = time.monotonic() + TIME_LIMIT_SECONDS
+
+    def check_time(self) -> None:
+        """A thread can't be stopped from outside, so long work calls this as it goes."""
+        if self._cancelled.is_set() or time.monotonic() > self._deadline:
+            raise TimeoutError
+
+    def is_folder(self, place: Place) -> bool:
+        return place.path == place.root or os.path.isdir(place.path)
+
+    def children(self, place: Place) -> list[tuple[Place, bool]]:
+        with _open_folder(place.root, place.path) as folder, os.scandir(folder) as entries:
+            return list(self.reach.children(place, list(entries)))
+
+    def open(self, place: Place) -> BinaryIO:
+        if self.is_folder(place):
+            raise ToolError("That is a folder, not a file.")
+        with _open_folder(place.root, place.path.parent) as folder:
+            return _open_file(folder, place.path.name)
+
+    def replace(self, place: Place, content: bytes) -> None:
+        with _open_folder(place.root, place.path.parent, create=True) as folder:
+            self._lock(folder)
+            _replace(folder, place.path.name, content)
+
+    def update(self, place: Place, change: Callable[[BinaryIO], bytes]) -> None:
+        with _open_folder(place.root, place.path.parent) as folder:
+            self._lock(folder)
+            with _open_file(folder, place.path.name) as file:
+                content = change(file)
+            self.check_time()
+            _replace(folder, place.path.name, content)
+
+    def _lock(self, folder: int) -> None:
+        """Keeps other sessions and processes from writing in the folder until it is closed."""
+        while True:
+            self.check_time()
+            with suppress(BlockingIOError):
+                return fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._cancelled.wait(0.005)
+
+
+async def on_disk(context: ToolContext, work: Callable[[Disk], T]) -> T:
+    """A run's calls take turns in the order they were started, since any two paths may be one file."""
+    cancelled = threading.Event()
+    try:
+        async with context.file_turn:
+            loop = asyncio.get_running_loop()
+            return await loop.run_in_executor(_THREADS, lambda: work(Disk(context.folders, cancelled)))
+    except TimeoutError:
+        raise ToolError(f"Gave up after {TIME_LIMIT_SECONDS} s. Nothing was changed.") from None
+    except OSError as error:
+        # Not str(error), which holds the host's path.
+        raise ToolError(_PLAIN_ERRORS.get(error.errno, f"{error.strerror}.")) from None
+    finally:
+        cancelled.set()
+
+
+@contextmanager
+def _open_folder(root: Path, path: Path, create: bool = False) -> Iterator[int]:
+    """Steps down from the root. The path was checked without symlinks, so one found now was swapped in since."""
+    make_private(root)
+    flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+    folder = os.open(root, flags)
+    try:
+        for name in path.relative_to(root).parts:
+            if create:
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+                    os.fsync(folder)
+            parent, folder = folder, os.open(name, flags, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)
+
+
+def make_private(folder: Path) -> None:
+    if folder.exists():
+        return
+    make_private(folder.parent)
+    folder.mkdir(mode=0o700, exist_ok=True)
+    parent = os.open(folder.parent, os.O_RDONLY)
+    try:
+        os.fsync(parent)
+    finally:
+        os.close(parent)
+
+
+def _regular_file(folder: int, name: str) -> os.stat_result:
+    status = os.stat(name, dir_fd=folder, follow_symlinks=False)
+    if stat.S_ISDIR(status.st_mode):
+        raise ToolError("That is a folder, not a file.")
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError("That is not a regular file, but a pipe, a socket, a device or a broken link.")
+    return status
+
+
+def _open_file(folder: int, name: str) -> BinaryIO:
+    _regular_file(folder, name)
+    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+
+def _replace(folder: int, name: str, content: bytes) -> None:
+    try:
+        old = _regular_file(folder, name)
+    except FileNotFoundError:
+        old = None
+    if old and not old.st_mode & 0o222:
+        raise ToolError("That file is read-only: its mode allows no writing.")
+    # The folder is locked, so a partial file that is already there was left by a crash.
+    _remove_partial(folder)
+    try:
+        descriptor = os.open(PARTIAL_FILE, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if old else 0o666, dir_fd=folder)
+        with open(descriptor, "wb") as file:
+            if old:
+                with suppress(OSError):
+                    os.fchown(descriptor, old.st_uid, old.st_gid)
+                os.fchmod(descriptor, old.st_mode & 0o777)
+            file.write(content)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(PARTIAL_FILE, name, src_dir_fd=folder, dst_dir_fd=folder)
+        os.fsync(folder)
+    finally:
+        _remove_partial(folder)
+
+
+def _remove_partial(folder: int) -> None:
+    with suppress(FileNotFoundError):
+        os.unlink(PARTIAL_FILE, dir_fd=folder)

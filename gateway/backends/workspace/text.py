@@ -1,0 +1,101 @@
+"""A file's bytes as the text that tools show, and a change to that text as bytes again."""
+
+import io
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from gateway.backends.workspace.placeholders import restored
+from gateway.tools.tool import ToolError
+from gateway.util.secrets import PLACEHOLDER, Redactor
+
+LINE_CHARS = 4_000
+"""A longer line counts as several, so that it can be paged."""
+_CHARS_AT_ONCE = 250 * LINE_CHARS
+_UNDECODED_BYTE = re.compile("[\udc80-\udcff]")
+
+
+def lines_of(file: BinaryIO, redact: Callable[[str], str]) -> Iterator[tuple[int, str]]:
+    """Each line with its number, ending in a plain newline if it has an end."""
+    number = 1
+    encoding = _encoding(file)
+    with io.TextIOWrapper(file, encoding, errors="replace") as text:
+        while line := text.readline(_CHARS_AT_ONCE):
+            line = redact(line.removeprefix("\ufeff") if number == 1 else line)
+            yield number, line
+            number += -(-len(line) // LINE_CHARS)
+
+
+def edited(file: BinaryIO, old: str, new: str, redact: Redactor, *, may_be_literal: bool) -> bytes:
+    """Replace `old` as `lines_of` shows it. Every byte outside the change stays as it was."""
+    encoding = _encoding(file)
+    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    try:
+        stored = file.read().decode(encoding, errors)
+    except UnicodeDecodeError:
+        raise ToolError(f"That file is not valid {encoding}, so it can't be edited.") from None
+    shown, undecoded = _UNDECODED_BYTE.subn("\ufffd", _plain_newlines(stored))
+    start, end = _only_match(shown, _plain_newlines(old), redact)
+    old = shown[start:end]
+    new = restored(_plain_newlines(new), old, redact, may_be_literal=may_be_literal)
+
+    same_head = _common_start(old, new)
+    same_tail = _common_start(old[same_head:][::-1], new[same_head:][::-1])
+    inserted = new[same_head : len(new) - same_tail]
+    if undecoded and not inserted.isascii():
+        raise ToolError("That file is not UTF-8, so edit can put only ASCII into it. Use write to replace it whole.")
+    begin, end = _stored_index(stored, start + same_head), _stored_index(stored, start + len(old) - same_tail)
+    line_end = re.search(r"\r\n?|\n", stored[begin:]) or re.search(r"\r\n?|\n", stored)
+    inserted = inserted.replace("\n", line_end[0] if line_end else "\n")
+    return (stored[:begin] + inserted + stored[end:]).encode(encoding, errors)
+
+
+def _encoding(file: BinaryIO) -> str:
+    """The codec that keeps the file's byte order mark as a character, so that it is written back."""
+    head = file.read(8192)
+    file.seek(0)
+    marked = (name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") if _has_mark(head, name))
+    encoding = next(marked, "utf-8")
+    if "\0" in head.decode(encoding, "replace"):
+        raise ToolError(f"That is a binary file of {os.fstat(file.fileno()).st_size} bytes, not text.")
+    return encoding
+
+
+def _has_mark(head: bytes, encoding: str) -> bool:
+    return head.startswith("\ufeff".encode(encoding))
+
+
+def _plain_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _only_match(text: str, old: str, redact: Redactor) -> tuple[int, int]:
+    """It is looked for in the redacted text, or an edit could guess at a secret, or break it up and show it."""
+    shown = redact(text)
+    start = shown.find(old)
+    if start < 0:
+        raise ToolError("old was not found. Read the file and copy the text exactly.")
+    if shown.find(old, start + 1) >= 0:
+        raise ToolError("old occurs more than once. Include more of the text around it.")
+    ends = [start, start + len(old)]
+    for hidden in redact.placeholders(text):
+        if hidden[0] != PLACEHOLDER and any(0 < at - hidden.start() < len(PLACEHOLDER) for at in ends):
+            raise ToolError(f"{PLACEHOLDER} stands for text that is hidden from you. Take all of it into old, or none.")
+        ends = [at + len(hidden[0]) - len(PLACEHOLDER) if at > hidden.start() else at for at in ends]
+    return ends[0], ends[1]
+
+
+def _common_start(one: str, other: str) -> int:
+    shorter = min(len(one), len(other))
+    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
+
+
+def _stored_index(stored: str, shown_index: int) -> int:
+    """Each CRLF before the index was shown as one character."""
+    index = shown_index
+    for line_end in re.finditer("\r\n", stored):
+        if line_end.start() >= index:
+            break
+        index += 1
+    return index

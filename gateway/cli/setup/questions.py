@@ -1,0 +1,141 @@
+"""The questions of `baton init`."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import typer
+from pydantic import TypeAdapter, ValidationError
+
+from gateway.admin.doctor.finding import Finding
+from gateway.cli.setup.draft import OWN_KEY, TOKENS, Draft
+from gateway.cli.shared import printable
+from gateway.config import DEFAULT_MODELS
+from gateway.config.values import Url
+
+T = TypeVar("T")
+
+NO_PRICE = "A daily cap needs the model's price, which is not known. Add `price` under models, then budget.usdPerDay."
+_WHERE = {
+    "TELEGRAM_BOT_TOKEN": "Send /newbot to @BotFather in Telegram to get a token.",
+    "SLACK_BOT_TOKEN": "Make an app at api.slack.com/apps from the manifest in docs/slack.md, and install it.\n"
+    "Its bot token (xoxb-…) is under OAuth & Permissions.",
+    "SLACK_APP_TOKEN": "Under Basic Information, make an app-level token (xapp-…) with the scope connections:write.",
+    "DISCORD_BOT_TOKEN": "Make an app at discord.com/developers/applications. On its Bot page, turn on\n"
+    "Message Content Intent and choose Reset Token.",
+}
+
+
+def errors_of(draft: Draft, platform: str | None) -> list[Finding]:
+    """Check that platform, or else the model, and print all that is found."""
+    typer.echo(f"Checking {platform or draft.model}…")
+    findings = draft.check(platform)
+    for finding in findings:
+        typer.echo(printable(str(finding)))
+    return [finding for finding in findings if finding.level == "error"]
+
+
+def valid(kind: Any, value: str) -> str:
+    try:
+        return str(TypeAdapter(kind).validate_python(value))
+    except ValidationError as error:
+        raise typer.BadParameter(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
+
+
+def dollars(text: str) -> float | None:
+    try:
+        amount = float(text.removeprefix("$")) if text else None
+    except ValueError:
+        amount = math.nan
+    if amount is not None and not 0 < amount < math.inf:
+        raise typer.BadParameter("a daily cap is a number above 0, such as 5")
+    return amount
+
+
+def ask_all(draft: Draft, key: str | None, check: bool) -> None:
+    """What flags and the environment gave is tried first."""
+    given, draft.env = draft.env, {}
+    while not _ask_model(draft, key, check):
+        draft.env.clear()
+        key = None
+    default = " ".join(name for name, tokens in TOKENS.items() if any(map(given.get, tokens.values()))) or "telegram"
+    for platform in _ask(f"\nPlatforms: any of {', '.join(TOKENS)}, or none", default, _platforms):
+        for variable in TOKENS[platform].values():
+            typer.echo(f"\n{_WHERE[variable]}")
+            while not _ask_secret(draft, variable, given.pop(variable, ""), platform, check):
+                pass
+            if not draft.env[variable]:
+                typer.echo(f"Leaving {platform} out.")
+                draft.env = {name: value for name, value in draft.env.items() if name not in TOKENS[platform].values()}
+                break
+    if not draft.has_price():
+        typer.echo(f"\n{NO_PRICE}")
+        draft.daily_cap = None
+    elif draft.daily_cap is None:
+        draft.daily_cap = _ask(
+            "\nMost to spend in a day, in USD, or none",
+            "5",
+            lambda text: dollars("" if text.lower() in ("none", "no", "n") else text),
+        )
+
+
+def _ask(question: str, default: str | None, read: Callable[[str], T]) -> T:
+    while True:
+        try:
+            return read(typer.prompt(question, default=default).strip())
+        except typer.BadParameter as error:
+            typer.echo(f"Try again: {error.message}.")
+
+
+def _choose(question: str, choices: Sequence[str], default: str) -> str:
+    def read(text: str) -> str:
+        if len(fitting := [each for each in choices if each.startswith(text.lower())]) != 1:
+            raise typer.BadParameter(f"choose one of {', '.join(choices)}")
+        return fitting[0]
+
+    return _ask(f"{question} ({', '.join(choices)})", default, read)
+
+
+def _platforms(text: str) -> list[str]:
+    names = [name for name in dict.fromkeys(text.lower().replace(",", " ").split()) if name not in ("none", "and")]
+    if not set(names) <= TOKENS.keys():
+        raise typer.BadParameter(f"choose from {', '.join(TOKENS)}")
+    return names
+
+
+def _ask_model(draft: Draft, key: str | None, check: bool) -> bool:
+    models = {model.partition("/")[0]: model for model in DEFAULT_MODELS.values()}
+    keyed = [model.partition("/")[0] for variable, model in DEFAULT_MODELS.items() if os.environ.get(variable)]
+    provider = _choose("Provider", [*models, "local"], "local" if draft.api_base else [*keyed, *models][0])
+    if provider == "local":
+        base = draft.api_base or "http://127.0.0.1:8080/v1"
+        draft.api_base = _ask("Address of its OpenAI-compatible API", base, lambda text: valid(Url, text))
+    else:
+        draft.api_base = None
+    name = ""
+    while not name:
+        name = _ask("Model", models.get(provider), str)
+    prefix = "openai/" if provider == "local" else f"{provider}/"
+    draft.model = prefix + name.removeprefix(prefix)
+    return _ask_secret(draft, draft.key_variable, key or os.environ.get(draft.key_variable, ""), None, check)
+
+
+def _ask_secret(draft: Draft, variable: str, value: str, platform: str | None, check: bool) -> bool:
+    """False if the person wants to change their answers."""
+    if value:
+        typer.echo(f"Using the {variable} that was given.")
+    while True:
+        question = f"{variable} (hidden; Enter for none)"
+        value = draft.env[variable] = (value or typer.prompt(question, "", hide_input=True, show_default=False)).strip()
+        if not check or not (value or variable == OWN_KEY):
+            return True
+        while errors := errors_of(draft, platform):
+            if any(error.wrong_key for error in errors):
+                break
+            choice = _choose("Check again, change it, or keep it as it is?", ["again", "change", "keep"], "again")
+            if choice != "again":
+                return choice == "keep"
+        else:
+            return True
+        value = ""

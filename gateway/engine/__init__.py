@@ -1,0 +1,1 @@
+"""Takes messages in, runs sessions and answers chat commands."""

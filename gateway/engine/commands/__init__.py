@@ -1,0 +1,101 @@
+"""Chat commands. They cost no model call, and are answered in the transaction that stores them."""
+
+import logging
+
+from channels.commands import parse_command
+from channels.types import MenuItem
+from gateway.engine.commands import approve, block, context, control, cron, handoff, report, work
+from gateway.engine.commands.command import Answer, Asked, ChatCommand
+from gateway.engine.commands.control import chosen_model
+from gateway.sessions.runs.services import Services
+from gateway.store import inbox, outbox
+from gateway.store.columns import storable
+from gateway.store.database import Db, is_outage
+from gateway.store.tables import InboxRow, SessionRow
+
+__all__ = ["COMMANDS", "MENU", "answer", "chosen_model", "submit"]
+
+log = logging.getLogger(__name__)
+
+
+def _help(asked: Asked) -> str:
+    lines = [
+        f"- {asked.spell(command.name, command.arguments)}: {command.description}"
+        for command in _LISTED
+        if command.permits(asked.row)
+    ]
+    return "\n".join(["Write to me, or use a command:", "", *lines])
+
+
+_HELP = ChatCommand("help", "List the commands", _help)
+_LISTED = (
+    _HELP,
+    ChatCommand("new", "Start a fresh conversation", control.new, who="owner in groups", queued=True),
+    ChatCommand("stop", "Stop the work in progress", work.stop),
+    ChatCommand("status", "Show the agent, session, model, context and cost", report.status),
+    ChatCommand("context", "Show what fills the context window", context.context),
+    ChatCommand("compact", "Condense the conversation now", context.compact, "[FOCUS]", who="owner in groups"),
+    ChatCommand("pin", "Keep a rule in every request", context.pin, "TEXT", who="owner in groups"),
+    ChatCommand("pins", "List the pinned rules", context.list_pins),
+    ChatCommand("unpin", "Remove a pinned rule", context.unpin, "NUMBER"),
+    ChatCommand("memory", "Show the memory files", context.show_memory, "[FILE]"),
+    ChatCommand("forget", "Take text out of memory and search", context.forget, "TEXT", who="owner in groups"),
+    ChatCommand("handoff", "Write a document for another session or tool", handoff.handoff, "[PURPOSE]"),
+    ChatCommand("pickup", "Start a side session from a handoff", handoff.pickup, "[ID]"),
+    ChatCommand("handback", "Leave the side session, and report back", handoff.handback),
+    ChatCommand("tasks", "Show the tree of running work", work.list_tasks),
+    ChatCommand("usage", "Show tokens and cost", report.spent, "[DAYS]"),
+    ChatCommand("agents", "List the agents and their record", work.agents),
+    ChatCommand("rate", "Rate the last result of a child", work.rate, "1-5"),
+    ChatCommand("cron", "List this chat's jobs, or act on one", cron.cron, "[ACTION ID]"),
+    ChatCommand("skills", "List the agent's skills", report.list_skills),
+    ChatCommand("approve", "Allow a call that is waiting", approve.approve, "[ID] [session]", who="owner"),
+    ChatCommand("deny", "Refuse a call that is waiting", approve.deny, "[ID]", who="owner"),
+    ChatCommand("whoami", "Show your id, your role and this chat's id", report.whoami),
+    ChatCommand("tools", "List the agent's tools", report.tools),
+    ChatCommand("model", "Show or change this chat's model", control.model, "[NAME]", who="owner", queued=True),
+    ChatCommand("allow", "Let in a person by pairing code, or this group", control.allow, "[CODE]", who="owner"),
+    ChatCommand("block", "Shut out a person or a chat, or list who is", block.block, "[CHANNEL:ID]", who="owner"),
+    ChatCommand("unblock", "Lift a block", block.unblock, "CHANNEL:ID", who="owner"),
+)
+# Telegram sends /start when a chat is opened.
+COMMANDS = {command.name: command for command in _LISTED} | {"start": _HELP}
+MENU = tuple(
+    MenuItem(command.name, command.description, bool(command.arguments), takes_file=command.name == "pickup")
+    for command in _LISTED
+)
+
+
+def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name: str) -> None:
+    """Answer now, unless the command changes the session and has to wait for the messages before it."""
+    command = COMMANDS[name]
+    if command.queued and command.permits(row) and inbox.is_busy(db, session.key):
+        inbox.add(db, row)
+    else:
+        answer(db, services, session, row)
+
+
+def _tried(command: ChatCommand, asked: Asked) -> str | Answer | None:
+    """A command that raised would be offered again for ever, and hold up its channel."""
+    try:
+        with asked.db.attempt():
+            return command.handler(asked)
+    except Exception as error:
+        if is_outage(error):
+            raise
+        log.exception("The command %s failed", command.name)
+        return "That command failed. The gateway's log says why."
+
+
+def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
+    typed = parse_command(storable(row.message.content))
+    assert typed is not None
+    command, asked = COMMANDS[typed.name], Asked(db, services, session, row, typed.arguments.strip())
+    if session.agent_id not in services.config.agent_by_id:
+        reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
+    elif command.permits(row):
+        reply = _tried(command, asked)
+    else:
+        reply = f"Only the owner can use {asked.spell(command.name)} here."
+    if reply := Answer(reply) if isinstance(reply, str) else reply:
+        outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)

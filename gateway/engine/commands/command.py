@@ -1,0 +1,65 @@
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+from channels.types import Button
+from gateway.agent.models.entries import UserMessage
+from gateway.config import AgentSettings, Config
+from gateway.routing.formatting import spell
+from gateway.sessions.runs.services import Services
+from gateway.store import inbox
+from gateway.store.database import Db
+from gateway.store.tables import Cause, InboxRow, SessionRow
+
+
+@dataclass(frozen=True)
+class Asked:
+    db: Db
+    services: Services
+    session: SessionRow
+    row: InboxRow
+    arguments: str
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
+
+    @property
+    def agent(self) -> AgentSettings:
+        return self.config.agent_by_id[self.session.agent_id]
+
+    @property
+    def audience_shown(self) -> str | None:
+        """Whose work and spend a command shows. In the owner's DM it is everybody's."""
+        return None if self.session.audience == "owner" else self.session.audience
+
+    def start_chore(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
+        """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
+        envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
+        message = UserMessage(content=self.services.redact(argument))
+        inbox.add(
+            self.db,
+            InboxRow(**envelope, source_id=self.row.source_id, message=message, attachments=self.row.attachments),
+        )
+
+    def spell(self, name: str, arguments: str = "") -> str:
+        return spell(self.config, self.row.channel, name, arguments)
+
+
+@dataclass(frozen=True)
+class Answer:
+    text: str
+    buttons: tuple[Button, ...] = ()
+
+
+@dataclass(frozen=True)
+class ChatCommand:
+    name: str
+    description: str
+    handler: Callable[[Asked], str | Answer | None]
+    arguments: str = ""
+    who: Literal["anyone", "owner", "owner in groups"] = "anyone"
+    queued: bool = False
+
+    def permits(self, row: InboxRow) -> bool:
+        return row.role != "guest" or self.who == "anyone" or (self.who == "owner in groups" and not row.in_group)

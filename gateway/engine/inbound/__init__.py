@@ -1,0 +1,1 @@
+"""Turns messages, due jobs and webhook requests into inbox rows."""

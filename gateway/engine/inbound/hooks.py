@@ -1,0 +1,114 @@
+"""A webhook's request, from its bytes to an inbox row."""
+
+import hashlib
+import hmac
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import datetime, timedelta
+from email import message_from_bytes, policy
+from typing import Any, Literal
+from urllib.parse import parse_qsl
+
+from gateway.agent.models.entries import UserMessage
+from gateway.agent.prompt import plain_name, stamp
+from gateway.agent.result import Ending
+from gateway.config import Config, Hook
+from gateway.sessions.runs.jobs import destinations, firing
+from gateway.store import inbox, jobs, places
+from gateway.store.database import Db
+from gateway.store.jobs import FiringRow
+from gateway.store.tables import InboxRow, new_id
+
+A_MINUTE = 60
+MOST_WAITING = 1000
+_CALLED = (
+    "Another program has called this hook. Your reply goes to the chat, or reply NO_REPLY if there is nothing to say."
+)
+
+
+def is_authentic(hook: Hook, headers: Mapping[str, str], body: bytes) -> bool:
+    """Header values are as a server gives them: each byte one character."""
+    secret = hook.secret.encode()
+    scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
+    signature = b"sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest().encode()
+    # Digests are compared, so that not even the secret's length shows in the time taken.
+    bears = hmac.compare_digest(hashlib.sha256(token.strip()).digest(), hashlib.sha256(secret).digest())
+    signed = hmac.compare_digest(headers.get("x-hub-signature-256", "").encode("latin-1").lower(), signature)
+    return (bears and scheme.lower() == b"bearer") or signed
+
+
+def read_body(content_type: str, body: bytes) -> Any:
+    """JSON's value, a form's fields, or else text. This blocks."""
+    message = message_from_bytes(f"Content-Type: {content_type}\n\n".encode("latin-1") + body, policy=policy.HTTP)
+    if message.is_multipart():
+        return {str(part.get_param("name", "", "content-disposition")): _part(part) for part in message.iter_parts()}
+    try:
+        text = body.decode(message.get_content_charset() or json.detect_encoding(body), errors="replace")
+    except (LookupError, UnicodeError):
+        text = body.decode(errors="replace")
+    with suppress(ValueError, RecursionError):  # whatever it is said to be: curl -d calls everything a form
+        return json.loads(text)
+    if message.get_content_type() != "application/x-www-form-urlencoded" or "=" not in text:
+        return text
+    fields: dict[str, str] = {}
+    for name, value in parse_qsl(text, keep_blank_values=True):
+        fields[name] = f"{fields[name]}, {value}" if name in fields else value
+    with suppress(KeyError, ValueError, RecursionError):
+        return json.loads(fields["payload"])  # GitHub's form
+    return fields
+
+
+def _part(part: Any) -> str:
+    content = (part.get_payload(decode=True) or b"").decode(errors="replace")
+    return f"(the file {part.get_filename()})" if "\0" in content else content
+
+
+def event_of(headers: Mapping[str, str], payload: Any) -> str:
+    event, action = headers.get("x-github-event", ""), payload.get("action") if isinstance(payload, dict) else None
+    return f"{event}.{action}" if event and isinstance(action, str) else event
+
+
+def is_wanted(hook: Hook, event: str) -> bool:
+    """GitHub's ping only tests the address."""
+    wanted = {name.lower() for name in hook.events}
+    return not wanted.isdisjoint((event.lower(), event.lower().partition(".")[0])) if wanted else event != "ping"
+
+
+def take_in(
+    db: Db, config: Config, hook: Hook, key: str | None, event: str, text: str, now: datetime
+) -> Literal["accepted", "duplicate", "limited"]:
+    name = f"hook:{hook.id}"
+    source_id = f"{name}:{hashlib.sha256(key.encode()).hexdigest()[:32] if key else new_id()}"
+    if jobs.firing(db, FiringRow.id == source_id):
+        return "duplicate"
+    # Requests from long after now were taken before the clock was set back.
+    if jobs.fired_between(db, name, now - timedelta(minutes=1), now + timedelta(seconds=10), A_MINUTE) >= A_MINUTE:
+        return "limited"
+    place, agent_id = destinations.named(db, config, hook.deliver), hook.agent_id or config.default_agent.id
+    inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
+    about = f" The event is {plain_name(event)}." if event else ""
+    preface = f"{stamp(now.astimezone(config.zone), f'hook {hook.id}', 'guest')} {_CALLED}{about}"
+    row = InboxRow(
+        **places.columns(place.address),
+        source_id=source_id,
+        session_key=name,
+        audience=name,
+        sender=name,
+        role="guest",
+        cause="hook",
+        job_id=name,
+        trigger_agent=agent_id,
+        chat_key=place.session(db).key,
+        run_id=new_id(),
+        message=UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text),
+    )
+    fired = FiringRow(
+        id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id
+    )
+    db.add(fired)
+    if inbox.count_pending(db, name) < MOST_WAITING:
+        inbox.add(db, row)
+    else:
+        firing.conclude(db, config, row, fired, Ending("limit", f"{MOST_WAITING:,} requests are waiting."), [row])
+    return "accepted"

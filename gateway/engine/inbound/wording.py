@@ -1,0 +1,42 @@
+"""Turning a platform's message into the entry that the model reads."""
+
+from collections.abc import Sequence
+
+from channels.types import Incoming, Quote
+from gateway.agent.models.entries import UserMessage
+from gateway.agent.prompt import as_data, spoken_lines, stamp
+from gateway.routing import Role
+from gateway.sessions.runs.services import Services
+
+NO_TEXT = "(no text)"
+LONGEST_QUOTE = 4000
+LONGEST_CHATTER = 1000
+
+
+def shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else text[:limit] + " […]"
+
+
+def user_message(services: Services, message: Incoming, role: Role, earlier: Sequence[Quote]) -> UserMessage:
+    def data(source: str, quotes: Sequence[Quote], limit: int) -> str:
+        # Redacted before it is cut, or half a secret could stay. The first may be a thread's root, its subject.
+        limits = [LONGEST_QUOTE, *[limit] * len(quotes)]
+        said = (
+            (quote.name, shortened(services.redact(quote.text), most))
+            for quote, most in zip(quotes, limits, strict=False)
+        )
+        return as_data(source, spoken_lines(said))
+
+    author = message.author
+    preface = [stamp(message.sent_at.astimezone(services.config.zone), author.name, "bot" if author.is_bot else role)]
+    if earlier:
+        preface.append(data("earlier in this chat", earlier, LONGEST_CHATTER))
+    if message.quote:
+        preface.append(data("the message this replies to", [message.quote], LONGEST_QUOTE))
+    content = services.redact(message.text) or NO_TEXT
+    return UserMessage(
+        content=as_data("a bot", content) if author.is_bot else content,
+        name=author.name,
+        sent_at=message.sent_at,
+        preface="\n".join(preface),
+    )

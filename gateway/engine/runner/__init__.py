@@ -1,0 +1,1 @@
+"""Claims sessions with work and executes their runs."""

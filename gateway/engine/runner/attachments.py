@@ -1,0 +1,177 @@
+"""A message's attachments, saved where the tools can read them and turned into what a model takes in."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import TypeVar
+
+from channels.errors import SendFailed, TryAgain
+from channels.sizes import size_in_words
+from channels.types import Attachment
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Image, UserMessage
+from gateway.agent.models.protocol import ModelFacts
+from gateway.agent.models.speech import Recording
+from gateway.agent.prompt import as_data
+from gateway.backends.media.images import fitted
+from gateway.backends.media.names import ATTACHMENTS, safe_name, unique_name
+from gateway.backends.media.pdf import is_pdf, pdf_text
+from gateway.backends.media.retrying import with_retries
+from gateway.backends.media.text import decoded
+from gateway.engine.runner.voice import transcribe
+from gateway.sessions.runs.budgets import BudgetReached
+from gateway.sessions.runs.run_context import Caller
+from gateway.tools.files import save
+from gateway.tools.tool import ToolContext, ToolError
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+LARGEST_DOWNLOAD = 20_000_000
+MOST_FILES = 10
+MOST_TEXT_TOKENS = 8000
+"""For all of one message's files together."""
+FOLDER = f"scratch/{ATTACHMENTS}"
+
+_IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
+# Few, since one decoded image can take hundreds of megabytes.
+_THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="media")
+
+
+@dataclass(frozen=True)
+class Unpacked:
+    text: str
+    """To put with the message. It also tells the model of each file that could not be read."""
+    images: tuple[Image, ...]
+    notices: list[str]
+    """For the chat."""
+    readable: bool
+    """The model was given some content, or a file of a type that is left to its tools."""
+
+
+async def unpack(caller: Caller, attachments: Sequence[Attachment]) -> Unpacked:
+    """Harmless to repeat. Raises only `BudgetReached`."""
+    model = caller.models[0]
+    await caller.services.models.prepare([model])
+    taken = attachments[:MOST_FILES]
+    unpacking = _Unpacking(caller, caller.services.models.get(model).facts, len(taken))
+    for attachment in taken:
+        await unpacking.add(attachment)
+    if len(attachments) > MOST_FILES:
+        unpacking.notices.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
+        unpacking.lines.append(f"[{len(attachments) - MOST_FILES} more files were left out.]")
+    return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
+
+
+async def text_of(caller: Caller, attachment: Attachment) -> str:
+    """All of a text file or a PDF, redacted. Raises ValueError with a sentence for the chat."""
+    try:
+        text = await _in_thread(_text, await _download(caller, attachment), caller.services.redact)
+        if text is None:
+            raise ValueError("it is not a text file")
+    except ValueError as error:
+        raise ValueError(_cannot_read(_name_of(caller, attachment), str(error))) from None
+    return text
+
+
+class _Unpacking:
+    def __init__(self, caller: Caller, facts: ModelFacts, count: int) -> None:
+        self.lines: list[str] = []
+        self.images: list[Image] = []
+        self.notices: list[str] = []
+        self.readable = False
+        self._caller, self._facts = caller, facts
+        self._context = ToolContext(caller.folders)
+        self._context.caller = caller
+        text_tokens = min(MOST_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MOST_TEXT_TOKENS
+        self._tokens_each = text_tokens // max(count, 1)
+
+    async def add(self, attachment: Attachment) -> None:
+        name = where = _name_of(self._caller, attachment)
+        try:
+            content = await _download(self._caller, attachment)
+            path = await self._save(f"{FOLDER}/{await _in_thread(unique_name, name, content)}", content)
+            where = f"{path} ({size_in_words(len(content))})"
+            self.lines.append(f"[Attached: {where}]{await self._read(attachment, name, path, content)}")
+            self.readable = True
+        except BudgetReached:
+            raise
+        except Exception as error:
+            if not isinstance(error, ValueError):
+                log.exception("The attachment %s could not be unpacked", name)
+            reason = str(error) if isinstance(error, ValueError) else "something went wrong, and the log says what"
+            self.notices.append(_cannot_read(name, reason))
+            self.lines.append(f"[Attached: {where}. It could not be read, and the sender was told: {reason}]")
+
+    async def _read(self, attachment: Attachment, name: str, path: str, content: bytes) -> str:
+        """What follows the file's heading. Its bytes count for more than the type that it claims."""
+        if not content.startswith(_IMAGE_STARTS):
+            text = await _in_thread(_text, content, self._caller.services.redact)
+            if text is not None:
+                return await self._quoted("file", text, path, content)
+        if attachment.kind == "image" or content.startswith(_IMAGE_STARTS):
+            await self._show(content)
+            return f" It is image {len(self.images)} of this message."
+        if attachment.kind == "audio":
+            recording = Recording(name, content, attachment.media_type or "audio/ogg", attachment.seconds)
+            words = self._caller.services.redact(await transcribe(self._caller, recording))
+            return await self._quoted("transcript", words, path, content)
+        self.notices.append(f"I can't read this type of file myself, but `{name}` is saved for my tools.")
+        return " It is not text, a PDF, an image or audio."
+
+    async def _show(self, content: bytes) -> None:
+        if self._facts.sees is False:
+            raise ValueError(f"the model {self._caller.models[0]} can't see images")
+        image, window = await _in_thread(fitted, content), self._facts.context_window
+        size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))
+        if self.images and window and size > window // 2:
+            raise ValueError(f"the model {self._caller.models[0]} has no room for more images in one message")
+        self.images.append(image)
+
+    async def _quoted(self, source: str, text: str, path: str, content: bytes) -> str:
+        start = tokens.head(text, self._tokens_each)
+        if start == text:
+            return f"\n{as_data(source, text)}"
+        if (whole := text.encode()) != content:
+            path = await self._save(f"{path}.txt", whole)
+        return f"\n{as_data(source, start)}\n[{len(text) - len(start)} more characters. The whole text is in {path}]"
+
+    async def _save(self, path: str, content: bytes) -> str:
+        try:
+            return await save(self._context, path, content)
+        except ToolError as error:
+            raise ValueError(f"it could not be saved. {error}") from None
+
+
+async def _download(caller: Caller, attachment: Attachment) -> bytes:
+    channel = caller.services.channels.get(caller.run.channel)
+    if channel is None:
+        raise ValueError(f"the channel {caller.run.channel} is not set up any more")
+    try:
+        content = await with_retries(lambda: channel.download(attachment, LARGEST_DOWNLOAD))
+    except SendFailed as failure:
+        reason = caller.services.redact(str(failure)).rstrip(".")
+        raise ValueError(f"{reason}. Send it again later" if isinstance(failure, TryAgain) else reason) from None
+    if not content:
+        raise ValueError("it is empty")
+    return content
+
+
+def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
+    text = pdf_text(content) if is_pdf(content) else decoded(content)
+    return text and redact(text)
+
+
+def _name_of(caller: Caller, attachment: Attachment) -> str:
+    return safe_name(caller.services.redact(attachment.name))
+
+
+def _cannot_read(name: str, reason: str) -> str:
+    return f"I can't read `{name}`: {reason}{'' if reason.endswith(('.', '`')) else '.'}"
+
+
+async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
+    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)

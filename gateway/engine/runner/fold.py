@@ -1,0 +1,39 @@
+"""Folding a world's updates into a snapshot."""
+
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Compaction, UserMessage
+from gateway.agent.models.protocol import Request
+from gateway.agent.prompt import as_data, messages_of, prompt_beside
+from gateway.agent.result import Ending
+from gateway.agent.silence import is_silence
+from gateway.sessions.runs import meter, worlds
+from gateway.sessions.runs.journal import StoredJournal
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import transcript
+
+_PROMPT = prompt_beside(__file__, "fold")
+
+
+async def fold(caller: Caller, journal: StoredJournal) -> Ending:
+    world = worlds.by_key(caller.config, caller.session.key)
+    if world is None or not worlds.is_due(world, journal.entries):
+        return Ending("silent")
+    room = (caller.window or 32_000) // 3
+    updates: list[str] = []
+    for update in worlds.updates_of(journal.entries):
+        if (room := room - tokens.of_text(update)) < 0 and updates:
+            break
+        updates.append(update)
+    size = world.max_state_tokens // 2
+    system = f"{_PROMPT.format(words=size // 2)}\n\n{caller.services.redact(caller.agent.instructions)}".strip()
+    given = as_data("snapshot", worlds.snapshot_of(journal.entries)) + "\n" + as_data("updates", "\n".join(updates))
+    reply = await meter.ask(caller, caller.models, Request(system, [UserMessage(content=given)]))
+    if not reply.content.strip() or is_silence(reply.content):
+        return Ending("error", "The model wrote no snapshot.")
+    snapshot = tokens.clipped(reply.content.strip(), size)
+    await journal.commit(
+        lambda db, session, _run: [
+            Compaction(summary=snapshot, kept=tuple(messages_of(transcript.conversation(db, session))[len(updates) :]))
+        ]
+    )
+    return Ending("silent")

@@ -1,0 +1,92 @@
+"""What comes before the model in a firing: a look at its chat, a job's gate, and putting a long body aside."""
+
+import asyncio
+import os
+import signal
+from contextlib import suppress
+
+from gateway.agent.models import tokens
+from gateway.agent.prompt import as_data
+from gateway.agent.result import Ending
+from gateway.sessions.runs.jobs import refusals
+from gateway.sessions.runs.jobs.firing import GATED
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import inbox
+from gateway.store.database import Db
+from gateway.store.jobs import JobRow
+from gateway.store.tables import InboxRow
+from gateway.tools.files import save
+
+GATE_SECONDS = 60
+DATA_TOKENS = 6000
+_MOST_BYTES = 1_000_000
+_COULD_NOT_RUN = (126, 127)
+
+
+async def prepare(caller: Caller) -> Ending | None:
+    """None if the agent is to run."""
+    store = caller.services.store
+    if ending := await store.write(refusals.check, caller.config, caller.run):
+        return ending
+    [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
+    data, source = row.message.attached, "the request's body"
+    job = await store.read(lambda db: db.get(JobRow, caller.run.job_id))
+    if job and (gate := job.settings.gate):
+        try:
+            status, data, errors = await _run(caller, gate)
+        except TimeoutError:
+            return Ending("error", f"Its gate took longer than {GATE_SECONDS} seconds.")
+        if status in _COULD_NOT_RUN:
+            return Ending("error", f"Its gate could not be run: {errors.strip()[-300:]}")
+        if status:
+            return Ending("silent", GATED)
+        if job.settings.text:
+            return Ending("ok", job.settings.text)
+        source = "the output of the job's gate"
+    if data.strip() and not row.message.tag:
+        marked = await _marked(caller, source, caller.services.redact(data))
+
+        def attach(db: Db) -> None:
+            stored = db.get_one(InboxRow, row.id)
+            stored.message = row.message.model_copy(update={"attached": marked, "tag": "prepared"})
+            if row.cause == "hook":
+                stored.fallback = data
+
+        await store.write(attach)
+    return None
+
+
+async def _marked(caller: Caller, source: str, data: str) -> str:
+    if (head := tokens.head(data, DATA_TOKENS)) == data:
+        return as_data(source, data)
+    path = await save(caller.tool_context(), f"scratch/{caller.run.cause}-data.txt", data.encode(errors="replace"))
+    return f"{as_data(source, head)}\n[Cut. All {len(data):,} characters are in {path}]"
+
+
+async def _run(caller: Caller, command: str) -> tuple[int, str, str]:
+    """On the host, in the config's folder, and without the variables that hold the config's secrets."""
+    redact, pipe = caller.services.redact, asyncio.subprocess.PIPE
+    process = await asyncio.create_subprocess_shell(
+        command,
+        cwd=caller.config.path.parent,
+        env={name: value for name, value in os.environ.items() if redact(value) == value},
+        stdin=asyncio.subprocess.DEVNULL,
+        stdout=pipe,
+        stderr=pipe,
+        start_new_session=True,
+    )
+    try:
+        async with asyncio.timeout(GATE_SECONDS):
+            output, errors = await asyncio.gather(_read(process.stdout), _read(process.stderr))
+            return await process.wait(), output, errors
+    finally:
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        await process.wait()
+
+
+async def _read(stream: asyncio.StreamReader | None) -> str:
+    kept = b""
+    while stream and (chunk := await stream.read(65536)):
+        kept += chunk[: _MOST_BYTES - len(kept)]
+    return kept.decode(errors="replace")

@@ -1,0 +1,161 @@
+"""Gives each session with work a task, and each run a slot."""
+
+import asyncio
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Protocol
+
+from gateway.agent.result import Ending
+from gateway.engine import commands
+from gateway.engine.runner.runner import carry_out
+from gateway.engine.runner.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
+from gateway.sessions.context import forget
+from gateway.sessions.delivery.activity import Signs
+from gateway.sessions.runs import outcomes, run_rows, waits
+from gateway.sessions.runs.journal import StoredJournal
+from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.services import Services
+from gateway.store import inbox, outbox, transcript, usage
+from gateway.store.database import Db
+from gateway.store.tables import InboxRow, RunRow, SessionRow
+from gateway.util.workers import Workers
+
+MAX_RESUMES = 5
+
+
+class Dispatcher(Protocol):
+    """Calls the manager for each session that is woken, and for no session twice at once."""
+
+    closing: bool
+
+    def wake(self, key: str) -> None: ...
+
+    async def wake_idle(self, keys: Iterable[str]) -> None:
+        """Those that nobody is working on."""
+
+    async def close(self, grace: float) -> None: ...
+
+
+class SessionManager:
+    def __init__(self, services: Services, signs: Signs) -> None:
+        self._services = services
+        self._signs = signs
+        self._slots = Slots(services.config.max_concurrent_runs)
+        self._sessions: Dispatcher = Workers(self._work)
+        self._running: dict[str, asyncio.Task[None]] = {}
+
+    async def start(self, grace: float) -> None:
+        store = self._services.store
+        if store.url:
+            module = await asyncio.to_thread(import_module, "gateway.server.cluster.queue")
+            self._sessions = queue = module.Queue(store, self._work, self._services.config.max_concurrent_runs)
+            await queue.start(grace)
+        else:
+            await store.write(usage.release)  # no call is under way, so what a crash left set aside is free
+        store.listen("session", self._sessions.wake)
+        store.listen("interrupt", self._interrupt)
+
+    async def wake_waiting(self, only_channel: str | None) -> None:
+        await self._sessions.wake_idle(await self._services.store.read(inbox.sessions_to_wake, only_channel))
+
+    async def sweep(self) -> None:
+        self._slots.resize(self._services.config.max_concurrent_runs)
+        if self._slots.waiting:  # the owner may have written in a session that waits as a guest's
+            self._slots.hurry(await self._services.store.read(urgent_sessions))
+        if self._running:
+            for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
+                self._interrupt(run_id)
+
+    async def close(self, grace: float) -> None:
+        """Runs that don't finish in time stay in the store, and go on after the next start."""
+        await self._sessions.close(grace)
+
+    def _interrupt(self, run_id: str) -> None:
+        if task := self._running.get(run_id):
+            task.cancel()
+
+    async def _work(self, key: str) -> None:
+        if not (slot := await self._slot_for(key)):
+            return
+        try:
+            claim = None if self._sessions.closing else await self._services.store.write(self._claim, key)
+            if isinstance(claim, tuple):
+                self._slots.reassign(slot, Claimant.of(claim[0].run))
+                await self._run(*claim)
+        finally:
+            self._slots.release(slot)
+        if isinstance(claim, InboxRow):
+            await forget.finish(self._services, claim)
+        elif claim and not claim[1].left_session_idle:
+            self._sessions.wake(key)  # to the back of the queue for a slot, so that a busy chat can't keep one
+
+    async def _slot_for(self, key: str) -> Slot | None:
+        store = self._services.store
+        claimant = Claimant() if self._slots.is_roomy else await store.read(claimant_of, key)
+        if store.url:  # waiting would hold a place in the queue's worker; the sweep brings the session back
+            return self._slots.try_take(claimant)
+        return await self._slots.take(key, claimant)
+
+    async def _run(self, caller: Caller, journal: StoredJournal) -> None:
+        self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
+        task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._signs, caller, journal))
+        try:
+            await task
+        except asyncio.CancelledError:
+            if (own := asyncio.current_task()) and own.cancelling():
+                raise
+        finally:
+            if self._running.get(caller.run.id) is task:
+                del self._running[caller.run.id]
+
+    def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | InboxRow | None:
+        """A row is returned if it needs file work, which is done outside the transaction."""
+        if not inbox.is_busy(db, key):
+            return None
+        session = db.get_one(SessionRow, key)
+        if run := inbox.live_run(db, key):
+            self._resume(db, session, run)
+        run_entries = transcript.of_run(db, run.id) if run and run.state == "running" else []
+        if run is None or run.state == "ended":
+            if isinstance(started := self._start_next(db, session), InboxRow):
+                return started
+            run = started
+            if run and inbox.in_state(db, key, "taken"):
+                run_entries = transcript.of_run(db, run.id)
+        if run is None or run.state == "parked":
+            return None
+        session.epoch += 1
+        entries = transcript.conversation(db, session)
+        return (
+            Caller(self._services, session, run, commands.chosen_model(db, session)),
+            StoredJournal(self._services, session, run, entries, run_entries),
+        )
+
+    def _resume(self, db: Db, session: SessionRow, run: RunRow) -> None:
+        config = self._services.config
+        if inbox.waits_of(db, run):
+            waits.review(db, config, session, run)
+        elif run.resumes < MAX_RESUMES:
+            run.resumes += 1
+            usage.release(db, run.id)
+        else:  # it may be what brings the gateway down
+            notice = (
+                f"I gave up on this: the gateway restarted {MAX_RESUMES} times and the work got no further. "
+                "Send it again, and if this repeats, the gateway's log will say why."
+            )
+            outcomes.end(db, config, session, run, Ending("error", notice))
+
+    def _start_next(self, db: Db, session: SessionRow) -> RunRow | InboxRow | None:
+        for row in inbox.in_state(db, session.key, "pending"):
+            if row.kind == "message":
+                # More replies could only queue. Meanwhile a flood's messages gather, to be answered in one run.
+                is_held = row.cause == "person" and outbox.is_backed_up(db, row.address)
+                return None if is_held else run_rows.start(db, session, row)
+            if row.kind == "forget":
+                return row
+            row.state = "done"
+            if row.kind == "note":
+                transcript.append(db, session, None, row.message)
+            else:
+                commands.answer(db, self._services, session, row)
+        return None

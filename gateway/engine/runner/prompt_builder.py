@@ -1,0 +1,130 @@
+"""What a run is told before a model call: the header, the worlds it is in, and new messages."""
+
+import asyncio
+from collections.abc import Sequence
+from dataclasses import replace
+
+from channels.types import Author
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
+from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
+from gateway.backends import skills
+from gateway.backends.connectors import MOST_OFFERED
+from gateway.config import AgentSettings
+from gateway.engine.runner import fetch_attachments
+from gateway.sessions.context import forget, recall
+from gateway.sessions.context.compactor import live_tag
+from gateway.sessions.context.sizes import Sizes
+from gateway.sessions.runs import run_rows, worlds
+from gateway.sessions.runs.delegation import spawn
+from gateway.sessions.runs.journal import StoredJournal
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import pins
+from gateway.store.database import Db
+from gateway.store.tables import CHAT_KINDS, InboxRow, RunRow, SessionRow
+from gateway.tools import named_files
+from gateway.tools.toolset import Offer
+
+_CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
+MEMORY_TOKENS = 2000
+_OLDER_LEFT_OUT = "[Older lines are left out; memory_search finds them.]\n"
+_RECALLED_FOR = 3
+"""Of messages that come together, the last ones."""
+
+
+class NothingToAnswer(Exception):
+    """All that came was a file that can't be read, and the chat has been told so."""
+
+
+class _Unfetched(Exception):
+    """Rolls the transaction back: a platform can't be asked from inside one."""
+
+
+class Briefing:
+    def __init__(self, caller: Caller, journal: StoredJournal, offer: Offer) -> None:
+        self._caller = caller
+        self._journal = journal
+        self._offer = offer
+        self._sizes = Sizes(caller.agent.compaction, caller.window)
+        self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
+        self._memory: str | None = None
+        self._skills = ""
+
+    async def bring_up_to_date(self) -> None:
+        caller, journal = self._caller, self._journal
+        if has_just_woken := self._memory is None:  # once, since a change would cost the provider's cache
+            self._memory = await recall.look_at_memory(caller) if self._is_chat or caller.session.kind == "cron" else ""
+            if caller.agent.skills:
+                self._skills = skills.prompt_section(await asyncio.to_thread(skills.installed, caller.agent))
+        notes = [] if journal.run_entries else await named_files.notes(caller)
+        while True:
+            try:
+                await journal.commit(lambda db, session, run: self._news(db, session, run, notes, has_just_woken))
+                break
+            except _Unfetched as unfetched:
+                for row_id in unfetched.args:
+                    await fetch_attachments.fetch(caller, row_id)
+        is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
+        if caller.run.cause == "person" and not is_asked:
+            raise NothingToAnswer
+
+    def _news(
+        self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage], has_just_woken: bool
+    ) -> list[Entry]:
+        caller, view, rows = self._caller, messages_of(self._journal.entries), run_rows.take(db, run)
+        if unfetched := [row.id for row in rows if row.attachments]:
+            raise _Unfetched(*unfetched)
+        caller.run.trigger_id = run.trigger_id
+        self._journal.to_forget = forget.waiting(db, session.key)
+        for needle in self._journal.to_forget:
+            self._memory = forget.without(self._memory or "", needle)
+        loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
+        tools = self._offer.schemas(loaded[-MOST_OFFERED:])
+        header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
+        messages: list[UserMessage] = []
+        for place, row in enumerate(rows, 1 - len(rows)):
+            is_recent = place > -_RECALLED_FOR
+            known = recall.recalled_before(header.system, [*view, *messages]) if is_recent else None
+            messages.append(self._message(db, session, row, known))
+        in_view = {message.tag for message in view if isinstance(message, UserMessage)}
+        states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or has_just_woken)
+        return [*([] if header == latest_header(self._journal.entries) else [header]), *states, *notes, *messages]
+
+    def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str | None) -> UserMessage:
+        if row.message.note:
+            return row.message
+        message = row.message.model_copy(update={"tag": live_tag(self._caller.run.id)})
+        if self._is_chat and row.cause == "person" and known is not None:
+            most = self._sizes.extra(recall.MOST_TOKENS)
+            return recall.with_recalled(db, self._caller.config, session, message, known, most)
+        return message
+
+    def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
+        caller, names = self._caller, {tool.name for tool in tools}
+        parts = [(_CHILD if caller.session.kind == "subagent" else _CHAT).format(agent=caller.agent.id)]
+        if names & {"sessions_spawn", "agent_spawn"} and (others := self._other_agents()):
+            parts.append("\n".join(["Agents you can spawn:", *(f"- {a.id} {a.description}".rstrip() for a in others)]))
+        parts += [self._skills if "skill" in names else "", caller.agent.instructions]
+        if self._memory and self._memory.strip():
+            text = _newest(caller.services.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
+            parts.append(as_data("memory/MEMORY.md", text))
+        if rules := pins.in_force(db, caller.session, caller.run.chat_key):
+            listed = (f"- {pin.text}" for pin in rules)
+            parts.append("\n".join(["Standing rules that were pinned in this chat:", *listed]))
+        return caller.services.redact("\n\n".join(filter(None, parts)))
+
+    def _other_agents(self) -> list[AgentSettings]:
+        caller, work = self._caller, self._caller.run
+        if work.in_group:  # its members share one prompt, so it lists what all of them can reach
+            anybody = work.origin and replace(work.origin, author=Author("", ""))
+            work = RunRow(**work.envelope(role="guest", origin=anybody), session_id="")
+        allowed = spawn.allowed_agents(caller.config, caller.agent, caller.session, work)
+        return [agent for agent in allowed if agent.id != caller.agent.id]
+
+
+def _newest(memory: str, most_tokens: int) -> str:
+    """Notes are added at the end, so it is the start that is left out."""
+    if tokens.of_text(memory) <= most_tokens:
+        return memory
+    end = tokens.head(memory[::-1], most_tokens - tokens.of_text(_OLDER_LEFT_OUT))[::-1]
+    return _OLDER_LEFT_OUT + (end.partition("\n")[2] or end)

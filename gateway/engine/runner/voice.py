@@ -1,0 +1,30 @@
+"""A voice note as words."""
+
+from gateway.agent.models.protocol import ModelError
+from gateway.agent.models.speech import Recording, usage_of
+from gateway.backends.media.retrying import with_retries
+from gateway.sessions.runs.budgets import Output
+from gateway.sessions.runs.meter import billed
+from gateway.sessions.runs.run_context import Caller
+
+
+async def transcribe(caller: Caller, recording: Recording) -> str:
+    """Raises ValueError with a plain reason, or `BudgetReached`."""
+    name, catalog = caller.config.tools.transcription.model, caller.services.models
+    if not name:
+        raise ValueError("no transcription model is set (`tools.transcription.model`)")
+    await catalog.prepare([name])
+
+    async def attempt() -> str:
+        async with billed(caller, name, usage_of(recording, catalog.get(name).facts), Output()) as bill:
+            transcript = await catalog.transcribe(name, recording)
+            bill.used = transcript.usage
+        return transcript.text
+
+    try:
+        words = await with_retries(attempt)
+    except ModelError as error:
+        raise ValueError(str(error)) from None
+    if not words:
+        raise ValueError("I heard no words in it")
+    return words

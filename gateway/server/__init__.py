@@ -1,0 +1,1 @@
+"""The running process: it builds every part and connects them."""

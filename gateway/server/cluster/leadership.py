@@ -1,0 +1,66 @@
+"""One `baton run` at a time holds the channels, the outbox and the scheduler. The others stand by."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, ExitStack, suppress
+from datetime import timedelta
+from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
+
+from gateway.store import leases, locks
+from gateway.store.database import Store
+
+log = logging.getLogger(__name__)
+
+LEASE = timedelta(seconds=8)
+_LOOK_SECONDS = 1
+
+
+async def lead_when_free(
+    store: Store, state_dir: Path, leading: Callable[[], AbstractAsyncContextManager[None]]
+) -> None:
+    """Until cancelled, be inside `leading` whenever this process has the lease."""
+    try:
+        while True:
+            if not await _take(store):
+                log.info("Standing by, as another gateway leads")
+                while not await _take(store):  # noqa: ASYNC110 - a lease runs out by the clock
+                    await asyncio.sleep(_LOOK_SECONDS)
+            log.info("Leading")
+            renewing = asyncio.create_task(_keep(store, state_dir))
+            try:
+                async with leading():
+                    await asyncio.shield(renewing)
+            except Exception:
+                log.exception("Leading failed")
+                await asyncio.sleep(_LOOK_SECONDS)
+            finally:
+                renewing.cancel()
+            log.warning("No longer leading")
+    finally:
+        with suppress(DBAPIError):
+            await store.write(leases.give_up, store.name)
+
+
+async def _take(store: Store) -> bool:
+    with suppress(DBAPIError):
+        return await store.read(leases.is_free) and await store.write(leases.take, store.name, LEASE)
+    return False
+
+
+async def _keep(store: Store, state_dir: Path) -> None:
+    """Returns once the lease is lost, or may be. The file lock is how the command line sees that a gateway runs."""
+    renewed, file_lock = time.monotonic(), None
+    with ExitStack() as held:
+        while time.monotonic() - renewed < LEASE.total_seconds():
+            with suppress(OSError):
+                if file_lock is None and (file_lock := await asyncio.to_thread(locks.take_gateway_lock, state_dir)):
+                    held.callback(file_lock.release)
+            await asyncio.sleep(_LOOK_SECONDS)
+            with suppress(DBAPIError):
+                if not await store.write(leases.take, store.name, LEASE):
+                    return
+                renewed = time.monotonic()

@@ -1,0 +1,128 @@
+"""Keeping each channel connected. One channel's trouble never reaches another."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Mapping, Sequence
+from datetime import timedelta
+from functools import partial
+
+from channels.errors import ChannelDown
+from channels.protocol import Channel
+from channels.types import Health, Incoming
+from gateway.config import Config
+from gateway.engine.commands import MENU
+from gateway.engine.inbound.intake import Intake
+from gateway.engine.inbound.named_people import named_people
+from gateway.server.adapters import build_channel
+from gateway.sessions.delivery.sender import backoff
+from gateway.store import places
+from gateway.store.database import Store
+
+log = logging.getLogger(__name__)
+
+_STEADY_AFTER = 60
+_CLOSE_SECONDS = 2.5
+
+
+class Connection:
+    """Runs one channel, and is its `Host`."""
+
+    menu = MENU
+
+    def __init__(self, channel: Channel, store: Store, intake: Intake) -> None:
+        self._channel = channel
+        self._store = store
+        self._intake = intake
+        self._trouble = ""
+
+    async def receive(self, message: Incoming) -> None:
+        await self._intake.receive(message)
+
+    async def chat_moved(self, old: str, new: str) -> None:
+        await self._store.write(places.move_chat, self._channel.name, old, new)
+
+    async def load_state(self) -> dict[str, str]:
+        return await self._store.read(places.load_state, self._channel.name)
+
+    async def save_state(self, changes: Mapping[str, str | None]) -> None:
+        await self._store.write(places.save_state, self._channel.name, dict(changes))
+
+    def health(self) -> Health:
+        health = self._channel.health()
+        return Health(False, self._trouble) if self._trouble and not health.ok else health
+
+    async def keep_up(self) -> None:
+        failures, failing_since = 0, time.monotonic()
+        while True:
+            started = time.monotonic()
+            down = await self._run_once()
+            if time.monotonic() - started > _STEADY_AFTER:
+                failures, failing_since, self._trouble = 0, time.monotonic(), ""
+            if down.needs_owner:
+                pause = min(15 * 2.0 ** min(failures, 6), 600)
+            else:
+                pause = backoff(failures, timedelta(seconds=time.monotonic() - failing_since))
+            if str(down) != self._trouble:
+                level = logging.ERROR if down.needs_owner else logging.WARNING
+                log.log(level, "%s is down and will keep trying: %s", self._channel.name, down)
+            failures, self._trouble = failures + 1, str(down)
+            await asyncio.sleep(pause)
+
+    async def _run_once(self) -> ChannelDown:
+        try:
+            await self._channel.run(self)
+        except ChannelDown as down:
+            return down
+        except Exception as error:
+            log.exception("%s failed unexpectedly", self._channel.name)
+            return ChannelDown(f"an unexpected {type(error).__name__}")
+        return ChannelDown("the connection closed")
+
+
+class Connections:
+    """The channels that are up. `channels` is shared with the courier, so it is only ever changed in place."""
+
+    def __init__(self, channels: dict[str, Channel], store: Store, intake: Intake) -> None:
+        self._channels = channels
+        self._store = store
+        self._intake = intake
+        self._up: dict[str, tuple[Connection, asyncio.Task[None]]] = {}
+        self._logins: dict[str, object] = {}
+        self._config: Config | None = None
+
+    def health(self) -> dict[str, Health]:
+        return {name: connection.health() for name, (connection, _) in self._up.items()}
+
+    def open(self, channel: Channel) -> None:
+        connection = Connection(channel, self._store, self._intake)
+        self._channels[channel.name] = channel
+        self._up[channel.name] = connection, asyncio.create_task(connection.keep_up())
+
+    async def follow(self, config: Config) -> None:
+        """Connect the config's bots. One whose login is unchanged is left alone."""
+        self._config = config
+        wanted = {name: settings for name, settings in config.channels.items() if settings.enabled}
+        changed = [name for name, login in self._logins.items() if name not in wanted or wanted[name].login != login]
+        await self.close(changed)
+        for name, settings in wanted.items():
+            if name not in self._logins:
+                self._logins[name] = settings.login
+                try:
+                    self.open(await asyncio.to_thread(build_channel, name, settings, partial(self._people, name)))
+                except Exception:
+                    log.exception("The channel %s could not be set up", name)
+
+    async def _people(self, channel: str) -> Sequence[str]:
+        return await self._store.read(named_people, self._config, channel) if self._config else ()
+
+    async def close(self, names: Sequence[str] | None = None) -> None:
+        tasks = []
+        for name in list(self._up) if names is None else names:
+            self._logins.pop(name, None)
+            self._channels.pop(name, None)
+            if name in self._up:
+                tasks.append(task := self._up.pop(name)[1])
+                task.cancel()
+        if tasks:
+            await asyncio.wait(tasks, timeout=_CLOSE_SECONDS)

@@ -1,0 +1,140 @@
+"""The parts that only one process may have: the channels, the outbox, the scheduler and the web port."""
+
+import asyncio
+import importlib
+import logging
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager, nullcontext, suppress
+from pathlib import Path
+
+from sqlalchemy.exc import DBAPIError
+
+from channels import terminal
+from channels.mailbox import Mailbox
+from channels.protocol import Channel
+from gateway.config import API, WEB, Config
+from gateway.engine.inbound.intake import Intake
+from gateway.engine.inbound.scheduler import Scheduler
+from gateway.server import renaming
+from gateway.server.connections import Connections
+from gateway.server.web.deps import Parts
+from gateway.sessions.delivery.activity import OwnSigns
+from gateway.sessions.delivery.sender import Courier
+from gateway.sessions.runs.approvals import Expiry
+from gateway.sessions.runs.delegation.progress import Progress
+from gateway.sessions.runs.services import Services
+from gateway.store import outbox
+from gateway.util.tasks import Tasks, sweep
+
+log = logging.getLogger(__name__)
+
+_ASK_AGAIN_SECONDS = 15
+_SCHEDULER_GRACE = 2.5
+
+
+def terminal_door(config: Config) -> Path:
+    return config.state_dir / "terminal.json"
+
+
+class Front:
+    """With `terminal_only`, no bot connects and no port is served. It runs once."""
+
+    def __init__(self, services: Services, *, terminal_only: bool = False) -> None:
+        store = services.store
+        self._services = services
+        self._only_channel = terminal.NAME if terminal_only else None
+        self.channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
+        self._terminal = terminal.TerminalChannel(
+            terminal_door(services.config), lambda: store.write(outbox.hurry, terminal.NAME)
+        )
+        self._courier = Courier(store, self.channels, services.redact, leased=bool(store.url) and not terminal_only)
+        self.signs = OwnSigns(self._courier)
+        self._progress = Progress(self._courier)
+        self._scheduler = Scheduler(services, self._only_channel)
+        self._intake = Intake(services, self.channels)
+        self._connections = Connections(self.channels, store, self._intake)
+        self._tasks = Tasks()
+        self._serving: tuple[str, int] | None = None
+        self._nudge = asyncio.Event()
+        self._sweeps: list[Callable[[], Awaitable[None]]] = []
+        self._following = asyncio.Lock()
+        self._undecided: dict[str, str] = {}
+        store.listen("pairing", lambda _: self._nudge.set())
+
+    @asynccontextmanager
+    async def running(
+        self, wake_sessions: Callable[[str | None], Awaitable[None]], grace: float
+    ) -> AsyncIterator[None]:
+        parts = (self._intake, self._courier, self._progress, Expiry(self._services.store))
+        self._connections.open(self._terminal)
+        try:
+            await self.adopt()
+            await self.follow_config()
+            self._sweeps = [lambda: wake_sessions(self._only_channel), *(part.sweep for part in parts)]
+            await self._start_sweeping()
+            await self._tasks.start("undecided", self._ask_again())
+            yield
+        finally:
+            await self._tasks.stop("undecided")
+            self.signs.close()
+            await asyncio.gather(*(part.close(grace) for part in (self._scheduler, self._courier, self._progress)))
+            await asyncio.gather(self._connections.close(), self._tasks.stop())
+            self._terminal.hang_up()
+
+    async def _start_sweeping(self) -> None:
+        if self._sweeps:
+            await self._tasks.start("sweep", sweep([*self._sweeps, self._scheduler.sweep], self._nudge))
+
+    async def adopt(self, config: Config | None = None) -> None:
+        """Put the settings in force, once the store has each bot under the name that they give it."""
+        services = self._services
+        async with self._following:
+            config = config or services.config
+            if not self._only_channel:
+                plan = await renaming.make_plan(services.store, config)
+                for name, why in plan.undecided.items() - self._undecided.items():
+                    log.warning("%s may be a renamed channel, and connects once its platform has said: %s", name, why)
+                async with self._standing_still(plan.moves) if plan.moves else nullcontext():
+                    await renaming.carry_out(services.store, config, plan)
+                    services.config, self._undecided = config, plan.undecided
+            services.config = config
+
+    @asynccontextmanager
+    async def _standing_still(self, moves: Mapping[str, str]) -> AsyncIterator[None]:
+        """No job fires, no waiting work starts, and these channels neither send nor receive."""
+        names = [*moves, *moves.values()]
+        await self._tasks.stop("sweep")
+        await self._scheduler.close(_SCHEDULER_GRACE)
+        try:
+            for name in names:
+                self.channels.pop(name, None)
+            await self._courier.let_go(names)
+            await self._connections.close(names)
+            yield
+        finally:
+            self._scheduler = Scheduler(self._services, self._only_channel)
+            await self._start_sweeping()
+
+    async def _ask_again(self) -> None:
+        while True:
+            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            if self._undecided:
+                with suppress(DBAPIError):
+                    await self.adopt()
+                    await self.follow_config()
+
+    async def follow_config(self) -> None:
+        if self._only_channel:
+            return
+        config = self._services.config
+        decided = {name: settings for name, settings in config.channels.items() if name not in self._undecided}
+        await self._connections.follow(config.model_copy(update={"channels": decided}) if self._undecided else config)
+        address = (config.web.host, config.web.port) if config.web.enabled else None
+        if address != self._serving:
+            self._serving = address
+            await (self._tasks.start("web", self._serve_web()) if address else self._tasks.stop("web"))
+        self._nudge.set()
+
+    async def _serve_web(self) -> None:
+        server = await asyncio.to_thread(importlib.import_module, "gateway.server.web.server")
+        await server.serve(Parts(self._services, self._intake.receive, self._connections.health))

@@ -1,0 +1,101 @@
+"""Applying a saved agents.yaml or .env."""
+
+import asyncio
+import logging
+import os
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+
+from gateway.backends.sandbox.shells import sweep_after_crash
+from gateway.config import Config, ConfigError
+from gateway.sessions.runs.owner import owners_dm
+from gateway.sessions.runs.pricing import load_priced_config
+from gateway.sessions.runs.services import Services
+from gateway.store import outbox
+from gateway.store.database import Db
+from gateway.store.tables import new_id
+
+log = logging.getLogger(__name__)
+
+_LOOK_SECONDS = 0.5
+_SETTLE_SECONDS = 0.2
+_RETRY_SECONDS = 3
+_PROBLEMS_TOLD = 10
+
+
+def _stamps(config: Config) -> list[object]:
+    """By looking, not by events: those miss network folders, mounted files and swapped links."""
+
+    def stamp(path: Path) -> object:
+        try:
+            status = os.stat(path)
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    instructions = [agent.instructions_file for agent in config.agents.list if agent.instructions_file]
+    targets = map(os.path.realpath, dict.fromkeys(config.named_paths.values()))
+    return [*map(stamp, (config.path, config.env_path, *instructions)), *targets]
+
+
+def _needs_restart(old: Config, new: Config) -> list[str]:
+    return [
+        name
+        for name, same in (("stateDir", old.state_dir == new.state_dir), ("database", old.database == new.database))
+        if not same
+    ]
+
+
+class Reloader:
+    def __init__(self, services: Services, apply: Callable[[Config], Awaitable[None]]) -> None:
+        self._services = services
+        self._apply = apply
+        self._seen = _stamps(services.config)
+        self._refused = ""
+        self._retry_at = 0.0
+
+    async def watch(self) -> None:
+        await sweep_after_crash(self._services.config.state_dir)
+        while True:
+            await asyncio.sleep(_LOOK_SECONDS)
+            stamps = await asyncio.to_thread(_stamps, self._services.config)
+            # What was wrong may lie in another file, such as instructions that did not exist yet.
+            if stamps == self._seen and not (self._refused and time.monotonic() > self._retry_at):
+                continue
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through saving
+            if await asyncio.to_thread(_stamps, self._services.config) == stamps:
+                self._seen = stamps
+                try:
+                    await self._reload()
+                except Exception:
+                    log.exception("Applying the new settings failed")
+
+    async def _reload(self) -> None:
+        old = self._services.config
+        try:
+            new = await asyncio.to_thread(load_priced_config, old.path)
+        except ConfigError as error:
+            return await self._refuse(list(map(str, error.problems)))
+        if not await asyncio.to_thread(lambda: old.path.read_bytes().strip()):
+            return await self._refuse([f"{old.path} is empty"])
+        if fixed := _needs_restart(old, new):
+            return await self._refuse([f"{name} changes only at a restart" for name in fixed])
+        self._refused = ""
+        await self._apply(new)
+        log.info("Applied the new settings")
+
+    async def _refuse(self, problems: list[str]) -> None:
+        listed = "\n".join(problems[:_PROBLEMS_TOLD]).replace("```", "")
+        if listed == self._refused:
+            return
+        self._refused = listed
+        log.error("The new settings have not been applied, and the last good ones stay in force:\n%s", listed)
+        text = f"The saved settings have not been applied, so the last good ones stay in force.\n\n```\n{listed}\n```"
+        about = f"config:{new_id()}"
+
+        def tell(db: Db) -> None:
+            outbox.post(db, about, owners_dm(db, self._services.config), text)
+
+        await self._services.store.write(tell)

@@ -1,0 +1,32 @@
+"""Following a bot whose channel has a new name in agents.yaml. Its rows and its folders are filed under the name."""
+
+import asyncio
+import logging
+
+from gateway.config import Config
+from gateway.server.renaming import folders, rows
+from gateway.server.renaming.plan import Plan, make_plan
+from gateway.store.database import Db, Store
+
+__all__ = ["Plan", "carry_out", "make_plan"]
+
+log = logging.getLogger(__name__)
+
+
+async def carry_out(store: Store, config: Config, plan: Plan) -> None:
+    """Nothing may be sending or firing for the names that move. After a crash, the same plan is made again."""
+
+    def write(db: Db) -> None:
+        if plan.moves:
+            folders.pack(config.state_dir, rows.sessions_of(db, plan.moves), plan.moves)
+            rows.rename(db, plan.moves)
+        rows.record_bots(db, plan.fingerprints)
+
+    if plan.moves or plan.fingerprints:
+        await store.write(write)
+    await asyncio.to_thread(folders.unpack, config.state_dir)
+    for old, new in plan.moves.items():
+        if new in config.channels:
+            log.info("The channel %s is now called %s, and its chats, people and jobs have followed", old, new)
+        else:
+            log.warning("The name %s is now another bot's. What the earlier bot had is kept until it is back", old)

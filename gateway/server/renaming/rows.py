@@ -1,0 +1,132 @@
+"""Renaming channels in the store. Columns are found by their names, so a new table needs nothing here."""
+
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any, get_args
+
+from sqlalchemy import ColumnElement, TableClause, Text, column, delete, inspect, literal, table, update
+from sqlmodel import col, func, select
+
+from gateway.config.values import Platform
+from gateway.server.renaming.keys import KINDS, in_audience, in_key, new_audience, new_key
+from gateway.store import jobs
+from gateway.store.database import Db, hint
+from gateway.store.jobs import FiringRow, JobRow
+from gateway.store.tables import BotRow, RunRow, SessionRow
+
+_KEYS = ("session_key", "chat_key", "parent_key", "child_key", "returns_to", "session.key", "search_shelf.name")
+_JSON_WITH_ADDRESS = ("origin", "asked_at", "held")
+_SCOPES = ("access_grant.scope", "access_block.scope")
+
+
+def record_bots(db: Db, fingerprints: Mapping[str, str]) -> None:
+    for channel, fingerprint in fingerprints.items():
+        db.merge(BotRow(channel=channel, fingerprint=fingerprint))
+
+
+def sessions_of(db: Db, moves: Mapping[str, str]) -> list[tuple[str, str, str]]:
+    """The key, the agent's id and the audience of each session that the moves change."""
+    sessions = db.exec(select(SessionRow.key, SessionRow.agent_id, SessionRow.audience))
+    return [
+        (key, agent_id, audience)
+        for key, agent_id, audience in sessions
+        if (new_key(key, moves), new_audience(audience, moves)) != (key, audience)
+    ]
+
+
+def rename(db: Db, moves: Mapping[str, str]) -> None:
+    """All at once, from each old name to its new one."""
+    _interrupt_runs(db, moves)
+    _resume_jobs(db, moves)
+    db.flush()
+    tables = dict(_tables(db))
+    steps = list(moves.items())
+    if set(moves) & set(moves.values()):  # a name has to be free before it is taken
+        steps = [(old, f"~{old}") for old in moves] + [(f"~{old}", new) for old, new in moves.items()]
+    for old, new in steps:
+        for each, primary_key in tables.items():
+            _rename_in(db, each, primary_key, old, new)
+    db.expunge_all()
+
+
+def _interrupt_runs(db: Db, moves: Mapping[str, str]) -> None:
+    """They hold the old name in memory, and go on from their last entry under the new one."""
+    keys = {key for key, _, _ in sessions_of(db, moves)}
+    epoch = db.exec(select(func.max(SessionRow.epoch))).one() or 0
+    for run in db.exec(select(RunRow).where(RunRow.state == "running")).all():
+        if run.channel in moves or run.session_key in keys:
+            db.get_one(SessionRow, run.session_key).epoch = epoch + 1
+            hint(db, "interrupt", run.id)
+    for key in keys:
+        hint(db, "release", key)  # commands in the background, whose folders move
+
+
+def _resume_jobs(db: Db, moves: Mapping[str, str]) -> None:
+    """Those that fell due while the bot had no name at all. If another reason holds, they are stopped again."""
+    for job in jobs.where(db, col(JobRow.channel).in_(moves), col(JobRow.paused)):
+        last = jobs.firing(db, FiringRow.job_id == job.id)
+        if last and (last.outcome, last.detail) == ("stopped", job.paused_because):
+            job.paused, job.paused_because, job.next_due = False, "", last.due_at
+            db.delete(last)
+
+
+def _tables(db: Db) -> Iterator[tuple[TableClause, list[str]]]:
+    schema = inspect(db.connection())
+    for name in schema.get_table_names():
+        texts = [
+            each["name"] for each in schema.get_columns(name) if "CHAR" in (kind := str(each["type"])) or kind == "TEXT"
+        ]
+        yield (
+            table(name, *(column(each, Text) for each in texts)),
+            schema.get_pk_constraint(name)["constrained_columns"],
+        )
+
+
+def _rename_in(db: Db, rows: TableClause, primary_key: list[str], old: str, new: str) -> None:
+    def change(cell: ColumnElement[str], value: Any, *conditions: Any) -> None:
+        db.exec(update(rows).where(*conditions).values({cell: value}))
+
+    for cell in rows.c:
+        for before, after in _starts(cell.name, rows.name, old, new):
+            here = [rows.c.channel == old] if cell.name in ("source_id", "delivery_id") else []
+            rest = func.substr(cell, len(before) + 1, type_=Text)
+            change(cell, literal(after) + rest, func.substr(cell, 1, len(before)) == before, *here)
+        for before, after in _passages(cell.name, rows.name, old, new):
+            change(cell, replaced := func.replace(cell, before, after), cell != replaced)
+    # Last, since the ids above are told by it.
+    for cell in (cell for cell in rows.c if cell.name == "channel" or f"{rows.name}.{cell.name}" in _SCOPES):
+        if rows.name == "access_block" and old in get_args(Platform):
+            continue  # it holds for every bot on that platform
+        of_channel = [rows.c.kind != "owner"] if rows.name == "access_grant" else []
+        if cell.name in primary_key:
+            _drop_twins(db, rows, primary_key, cell.name, old, new)
+        change(cell, new, cell == old, *of_channel)
+
+
+def _drop_twins(db: Db, rows: TableClause, primary_key: list[str], name: str, old: str, new: str) -> None:
+    """The command line may have made the same row under the new name already, such as a grant."""
+    earlier = rows.alias()
+    same = [earlier.c[each] == rows.c[each] for each in primary_key if each != name]
+    has_twin = select(earlier.c[name]).where(earlier.c[name] == old, *same).exists()
+    of_channel = [rows.c.kind != "owner"] if rows.name == "access_grant" else []
+    db.exec(delete(rows).where(rows.c[name] == new, has_twin, *of_channel))
+
+
+def _starts(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
+    """What a cell of this column may start with, and what takes its place."""
+    if name == "audience":
+        return [(in_audience(old, kind), in_audience(new, kind)) for kind in KINDS]
+    if (table_name, name) == ("side", "place"):
+        return [(f"({old!r}, ", f"({new!r}, ")]
+    leads = {"source_id": [""], "delivery_id": ["reply:", "attachment:"]}.get(name, [])
+    return [(f"{lead}{old}:", f"{lead}{new}:") for lead in leads]
+
+
+def _passages(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
+    """What a cell of this column may hold, and what takes its place."""
+    if name in _KEYS or f"{table_name}.{name}" in _KEYS:
+        return [(in_key(old, kind), in_key(new, kind)) for kind in KINDS]
+    before, after = (json.dumps(channel, ensure_ascii=False) for channel in (old, new))
+    if name in _JSON_WITH_ADDRESS:
+        return [(f'"channel": {before}', f'"channel": {after}')]
+    return [(f'"channel":{before}', f'"channel":{after}')] if (table_name, name) == ("job", "written") else []

@@ -1,0 +1,213 @@
+"""POST /v1/chat/completions and GET /v1/models, as OpenAI's clients expect them."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing, suppress
+from typing import Any
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse, Response, StreamingResponse
+from sqlalchemy.exc import OperationalError
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Scope, Send
+
+from gateway.agent.models.entries import Usage
+from gateway.config import API, Config, Match
+from gateway.server.web.api_exchange import Exchange
+from gateway.server.web.api_request import ApiError, ChatRequest, parse, worded
+from gateway.server.web.api_stream import Paragraphs, safe_start
+from gateway.server.web.deps import Parts
+from gateway.sessions.runs.services import Services
+from gateway.store.tokens import TokenRow
+
+log = logging.getLogger(__name__)
+
+LARGEST_BODY = 20 * 2**20
+_LOOK_EVERY = 0.5  # for what no hint announces: silence, a cancel, a client that has gone
+_BETWEEN_CHUNKS = 0.05
+_FAILURES = {"error": 502, "timeout": 504, "limit": 429, "cancelled": 409}
+
+
+def error_body(error: ApiError) -> dict[str, Any]:
+    kind = "server_error" if error.status >= 500 else "rate_limit_error" if error.status == 429 else None
+    details = {"message": str(error), "type": kind or "invalid_request_error", "param": error.param, "code": error.code}
+    return {"error": details}
+
+
+def _refusal(error: ApiError) -> JSONResponse:
+    # The gateway has retried already, and a client's own retry would run the tools again.
+    return JSONResponse(error_body(error), error.status, {"x-should-retry": "false"})
+
+
+class _Completion:
+    def __init__(self, services: Services, request: Request, asked: ChatRequest) -> None:
+        self._services, self._request, self._asked = services, request, asked
+        self._exchange = Exchange(asked.model, asked.user, request.state.token)
+        self._head = {"id": f"chatcmpl-{self._exchange.id}", "created": int(time.time()), "model": asked.model}
+        self._news = asyncio.Event()
+        self._draft = ""
+        self._finish_reason = "stop"
+        self._usage = Usage()
+
+    def _on_text(self, draft: str) -> None:
+        self._draft = draft
+        self._news.set()
+
+    async def pieces(self, waiting: dict[object, asyncio.Event]) -> AsyncGenerator[str, None]:
+        """The answer as it comes. Raises ApiError."""
+        services, exchange = self._services, self._exchange
+        history, message = await asyncio.to_thread(worded, services, self._asked)
+        chat = exchange.address.channel, exchange.address.chat
+        waiting[chat] = self._news
+        if self._asked.stream:
+            services.on_text[exchange.id] = self._on_text
+        try:
+            await services.store.write(exchange.take_in, history, message)
+            paragraphs, is_over = Paragraphs(), False
+            while not is_over:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._news.wait(), _LOOK_EVERY)
+                self._news.clear()
+                piece, is_over = await self._look(paragraphs)
+                if piece:
+                    yield piece
+                await asyncio.sleep(0 if is_over else _BETWEEN_CHUNKS)
+            self._usage = await services.store.read(exchange.usage)
+        except OperationalError as error:
+            log.error("An API request failed in the store: %s", error.orig)
+            raise ApiError(503, "store_unavailable", "The store failed; the gateway's log says why.") from None
+        finally:
+            del waiting[chat]
+            services.on_text.pop(exchange.id, None)
+            if not exchange.user:
+                with suppress(OperationalError):
+                    await services.store.write(exchange.discard, services.config)
+
+    async def _look(self, paragraphs: Paragraphs) -> tuple[str, bool]:
+        if await self._request.is_disconnected():
+            raise ApiError(499, "hung_up", "The client has gone.")
+        services, redact = self._services, self._services.redact
+        # Taken before the store is read, so that every remark before it is in what is read.
+        draft = safe_start(self._draft, redact, services.config.secrets)
+        progress = await services.store.read(self._exchange.progress)
+        delivered = [redact(text) for text in progress.delivered]
+        if progress.outcome in _FAILURES:
+            said = "\n\n".join(delivered) or "The request was cancelled."
+            raise ApiError(_FAILURES[progress.outcome], progress.outcome, said)
+        if progress.outcome and progress.replies and progress.replies[-1].truncated:
+            self._finish_reason = "length"
+        remarks = [redact(reply.content) for reply in progress.replies if reply.calls and not reply.in_answer]
+        return paragraphs.advance(remarks, delivered, "" if progress.outcome else draft), progress.is_over
+
+    def _counts(self) -> dict[str, Any]:
+        return {
+            "prompt_tokens": self._usage.input_tokens,
+            "completion_tokens": self._usage.output_tokens,
+            "total_tokens": self._usage.input_tokens + self._usage.output_tokens,
+            "prompt_tokens_details": {"cached_tokens": self._usage.cached_tokens},
+        }
+
+    def whole(self, text: str) -> dict[str, Any]:
+        choice = {"index": 0, "message": {"role": "assistant", "content": text}, "finish_reason": self._finish_reason}
+        return {**self._head, "object": "chat.completion", "choices": [choice], "usage": self._counts()}
+
+    async def events(self, first: str, rest: AsyncIterator[str]) -> AsyncIterator[str]:
+        def event(**fields: Any) -> str:
+            return f"data: {json.dumps({**self._head, 'object': 'chat.completion.chunk', **fields})}\n\n"
+
+        def delta(finish_reason: str | None = None, **added: str) -> str:
+            return event(choices=[{"index": 0, "delta": added, "finish_reason": finish_reason}])
+
+        yield delta(role="assistant", content=first)
+        try:
+            async for piece in rest:
+                yield delta(content=piece)
+        except ApiError as error:
+            yield f"data: {json.dumps(error_body(error))}\n\n"
+            return
+        yield delta(self._finish_reason)
+        if self._asked.stream_options and self._asked.stream_options.include_usage:
+            yield event(choices=[], usage=self._counts())
+        yield "data: [DONE]\n\n"
+
+
+class _Stream(StreamingResponse):
+    """Closes its source however the connection ends."""
+
+    def __init__(self, events: AsyncIterator[str], source: AsyncGenerator[str, None]) -> None:
+        super().__init__(events, 200, {"cache-control": "no-store", "x-accel-buffering": "no"}, "text/event-stream")
+        self._source = source
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async with aclosing(self._source):
+            with suppress(ClientDisconnect):
+                await super().__call__(scope, receive, send)
+
+
+async def _body(request: Request) -> bytes:
+    body = bytearray()
+    try:
+        async with asyncio.timeout(60):
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > LARGEST_BODY:
+                    raise ApiError(413, "request_too_large", "The body is over the limit of 20 MB.")
+    except (TimeoutError, ClientDisconnect):
+        raise ApiError(408, "invalid_request", "The body did not arrive.") from None
+    return bytes(body)
+
+
+def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
+    """The owner reaches every agent. A program reaches those named for it, or else those that no binding reserves."""
+    if token is None:
+        return list(config.agent_by_id)
+    if token.agents:
+        return [agent_id for agent_id in token.agents if agent_id in config.agent_by_id]
+    for_anybody = next((each.agent_id for each in config.bindings if each.match == Match()), config.default_agent.id)
+    for_programs = {each.agent_id for each in config.bindings if each.match == Match(channel=API)}
+    reserved = {each.agent_id for each in config.bindings} - {for_anybody, *for_programs}
+    return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
+
+
+def router(parts: Parts) -> APIRouter:
+    routes, services, started = APIRouter(prefix="/v1"), parts.services, int(time.time())
+    waiting: dict[object, asyncio.Event] = {}
+    services.store.listen("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
+
+    def checked(request: Request, agent_id: str) -> str:
+        if agent_id not in (agents := _agents_for(services.config, request.state.token)):
+            raise ApiError(404, "model_not_found", f"`model` must be an agent's id: {', '.join(agents)}.", "model")
+        return agent_id
+
+    def described(agent_id: str) -> dict[str, Any]:
+        return {"id": agent_id, "object": "model", "created": started, "owned_by": "baton"}
+
+    @routes.get("/models")
+    async def models(request: Request) -> Response:
+        agents = _agents_for(services.config, request.state.token)
+        return JSONResponse({"object": "list", "data": list(map(described, agents))})
+
+    @routes.get("/models/{agent_id:path}")
+    async def model(agent_id: str, request: Request) -> Response:
+        try:
+            return JSONResponse(described(checked(request, agent_id)))
+        except ApiError as error:
+            return _refusal(error)
+
+    @routes.post("/chat/completions")
+    async def complete(request: Request) -> Response:
+        try:
+            asked = await asyncio.to_thread(parse, await _body(request))
+            checked(request, asked.model)
+            completion = _Completion(services, request, asked)
+            pieces = completion.pieces(waiting)
+            if asked.stream:  # the status waits for the first text, so that an early failure gets its own
+                return _Stream(completion.events(await anext(pieces, ""), pieces), pieces)
+            return JSONResponse(completion.whole("".join([piece async for piece in pieces])))
+        except ApiError as error:
+            return _refusal(error)
+
+    return routes

@@ -1,0 +1,125 @@
+"""One API request in the store: its inbox row, what has come of it, and its end."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlmodel import col, func, select
+
+from channels.types import Address
+from gateway.agent.models.entries import AssistantMessage, Outcome, Usage, UserMessage
+from gateway.config import API, Config
+from gateway.routing.routes import escaped
+from gateway.sessions.runs import outcomes, run_rows
+from gateway.store import inbox, outbox, places, tasks, tokens, transcript
+from gateway.store.database import Db
+from gateway.store.tables import CallRow, EntryRow, Envelope, InboxRow, OutboxRow, RunRow, SessionRow, new_id
+from gateway.store.tasks import TaskRow
+from gateway.store.tokens import TokenRow
+from gateway.util.clock import now
+
+_NOBODY = f"{API}:%once"  # no user's name is escaped to this
+
+
+@dataclass(frozen=True)
+class Progress:
+    outcome: Outcome | None
+    """Of the request's own run. Its children may still be at work."""
+    is_over: bool
+    replies: Sequence[AssistantMessage]
+    delivered: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Exchange:
+    agent_id: str
+    user: str | None
+    token: TokenRow | None
+    """None for the owner's web token."""
+    id: str = field(default_factory=new_id)
+    """Of the run and the trigger. It is also the chat, so that no other request joins the run or reads its reply."""
+
+    @property
+    def audience(self) -> str:
+        return self.sender if self.user else f"{_NOBODY}-{self.id}"
+
+    @property
+    def sender(self) -> str:
+        """A token's requests without a user count as one guest, or each would have a guest's whole budget."""
+        name = f"{API}:{escaped(self.user)}" if self.user else _NOBODY
+        return name + (tokens.suffix(self.token.callers_of) if self.token else "")
+
+    @property
+    def key(self) -> str:
+        return f"agent:{self.agent_id}:{self.audience}"
+
+    @property
+    def address(self) -> Address:
+        return Address(API, self.id)
+
+    def take_in(self, db: Db, history: Sequence[UserMessage | AssistantMessage], message: UserMessage) -> None:
+        if self._is_revoked(db):  # while its body was arriving
+            return
+        session = inbox.open_session(db, self.key, agent_id=self.agent_id, kind="api", audience=self.audience)
+        if history:
+            transcript.append_rows(db, session, [transcript.new_row(session, None, entry) for entry in history])
+        row = InboxRow(
+            **places.columns(self.address),
+            source_id=f"{API}:{self.token.id}:{self.id}" if self.token else f"{API}:{self.id}",
+            session_key=self.key,
+            audience=self.audience,
+            sender=self.sender,
+            role="guest",
+            trigger_id=self.id,
+            trigger_agent=self.agent_id,
+            run_id=self.id,
+            message=message,
+        )
+        inbox.add(db, row)
+
+    def _is_revoked(self, db: Db) -> bool:
+        return self.token is not None and not tokens.is_valid(db, self.token.id)
+
+    def progress(self, db: Db) -> Progress:
+        run, is_over = db.get(RunRow, self.id), not inbox.trigger_is_busy(db, self.id)
+        said = select(col(EntryRow.entry)).where(EntryRow.run_id == self.id, EntryRow.kind == "assistant")
+        posted = select(OutboxRow.delivery_id, OutboxRow.text).where(places.at(OutboxRow, self.address))
+        rows = db.exec(posted.order_by(col(OutboxRow.id))).all()
+        return Progress(
+            run.outcome if run else "cancelled" if is_over else None,
+            is_over,
+            run_rows.replies(db.exec(said.order_by(col(EntryRow.id))).all()),
+            # Not progress reports, nor requests for approval.
+            [text for delivery_id, text in rows if text and delivery_id.startswith((outbox.OF_RUN, "result:"))],
+        )
+
+    def usage(self, db: Db) -> Usage:
+        names = ("input_tokens", "output_tokens", "cached_tokens")
+        sums: list[Any] = [func.coalesce(func.sum(getattr(CallRow, name)), 0) for name in names]
+        return Usage(**dict(zip(names, db.exec(select(*sums).where(CallRow.trigger_id == self.id)).one(), strict=True)))
+
+    def discard(self, db: Db, config: Config) -> None:
+        """Nobody can come back to a one-off session, so whatever still goes on in it is cancelled."""
+        if (session := db.get(SessionRow, self.key)) is None:
+            return
+        outcomes.cancel_tasks(db, config, tasks.unfinished(db, TaskRow.session_key == self.key))
+        if run := inbox.live_run(db, self.key):
+            outcomes.cancel_run(db, config, run)
+        for row in inbox.in_state(db, self.key, "pending"):
+            outcomes.drop(db, config, row)
+        session.archive_at = now()
+
+
+def cancel_requests(db: Db, config: Config, token_id: str) -> None:
+    """Cancel what a token has asked for and is not done yet, children included."""
+
+    def is_its(work: Envelope) -> bool:
+        source = InboxRow.source_id == f"{API}:{token_id}:{work.trigger_id}"
+        return db.exec(select(InboxRow.id).where(source)).first() is not None
+
+    outcomes.cancel_tasks(db, config, filter(is_its, tasks.unfinished(db)))
+    for key in inbox.sessions_with_work(db):
+        for row in filter(is_its, inbox.in_state(db, key, "pending")):
+            outcomes.drop(db, config, row)
+        if (run := inbox.live_run(db, key)) and is_its(run):
+            outcomes.cancel_run(db, config, run)

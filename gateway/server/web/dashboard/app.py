@@ -1,0 +1,102 @@
+"""The dashboard's routes."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import parse_qsl
+
+from fastapi import FastAPI, Request
+from sqlalchemy.exc import OperationalError
+from starlette.responses import HTMLResponse, PlainTextResponse, Response
+from starlette.staticfiles import StaticFiles
+
+from gateway.server.web.dashboard import chat, costs, decisions, jobs, overview, routes, sessions, timeline
+from gateway.server.web.dashboard.page_request import Problem, Values, Visit, found
+from gateway.server.web.dashboard.rendering import environment
+from gateway.server.web.deps import Parts
+from gateway.store.database import Db
+
+_LARGEST_FORM = 1024 * 1024
+_PAGES: dict[str, Callable[[Db, Visit], Values]] = {
+    "overview": overview.page,
+    "sessions": sessions.listing,
+    "session": sessions.transcript,
+    "request": sessions.request,
+    "timeline": timeline.listing,
+    "trigger": timeline.tree,
+    "costs": costs.page,
+    "jobs": jobs.page,
+    "approvals": decisions.page,
+    "route": routes.page,
+    "chat": chat.page,
+}
+_ACTIONS: dict[str, Callable[[Db, Visit], str]] = {
+    "cancel": timeline.cancel,
+    "job": jobs.act,
+    "approval": decisions.decide,
+    "pairing": decisions.pair,
+}
+
+
+def build(parts: Parts) -> FastAPI:
+    app, services = FastAPI(openapi_url=None), parts.services
+    templates = environment(services)
+    app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
+
+    def visit_with(fields: Mapping[str, str]) -> Visit:
+        if any("\0" in value for value in fields.values()):
+            raise Problem("A field has a NUL character in it.")
+        return Visit(services, services.config, dict(parts.channel_health()), fields)
+
+    # Pages are read on threads of their own, so that a slow one never holds up the store's thread and the chats.
+    def render(name: str, visit: Visit) -> Response:
+        with services.store.transaction(write=False) as db:
+            try:
+                values, status = found(_PAGES.get(name), "page")(db, visit), 200
+            except Problem as problem:
+                name, values, status = "problem", {"problem": str(problem)}, problem.status
+            values |= {"visit": visit, "config": visit.config, "undecided": decisions.count(db)}
+        body = templates.get_template(f"{name}.html").render(values).encode(errors="replace")
+        return HTMLResponse(body, status, {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'})
+
+    @app.exception_handler(Problem)
+    async def refuse(_request: Request, problem: Problem) -> Response:
+        return PlainTextResponse(services.redact(str(problem)), problem.status)
+
+    @app.exception_handler(OperationalError)
+    async def store_failed(_request: Request, error: OperationalError) -> Response:
+        return PlainTextResponse(services.redact(f"The store failed: {error.orig}"), 503)
+
+    @app.get("/request.json")
+    def request_as_json(request: Request) -> Response:
+        with services.store.transaction(write=False) as db:
+            prompt = sessions.request(db, visit_with(request.query_params))["prompt"]
+        return Response(services.redact(json.dumps(prompt, indent=2)), media_type="application/json")
+
+    @app.get("/")
+    @app.get("/{name}")
+    async def show(request: Request) -> Response:
+        name = request.path_params.get("name", "overview")
+        page = await asyncio.to_thread(render, name, visit_with(request.query_params))
+        return Response(status_code=304) if request.headers.get("if-none-match") == page.headers["etag"] else page
+
+    @app.post("/do/{name}")
+    async def act(name: str, request: Request) -> Response:
+        visit = visit_with(await _form(request))
+        if name == "say":
+            await parts.receive(chat.incoming(visit))
+            return PlainTextResponse("")
+        return PlainTextResponse(await services.store.write(found(_ACTIONS.get(name), "action"), visit))
+
+    return app
+
+
+async def _form(request: Request) -> dict[str, str]:
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > _LARGEST_FORM:
+            raise Problem("That is over the limit of 1 MB.", 413)
+    return dict(parse_qsl(body.decode(errors="replace")))

@@ -1,0 +1,50 @@
+"""The owner's chat with each agent: the inbox and outbox rows at the address `web`, `<agent id>`."""
+
+from typing import Any
+
+from sqlmodel import select
+
+from channels.commands import parse_command
+from channels.mailbox import Mailbox
+from channels.types import Address, Author, Incoming
+from gateway.config import WEB
+from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.store import inbox, places
+from gateway.store.database import Db
+from gateway.store.tables import InboxRow, OutboxRow, new_id
+from gateway.util.clock import now
+
+
+def _address(visit: Visit) -> Address:
+    return Address(
+        WEB, found(visit.config.agent_by_id.get(visit.text("agent") or visit.config.default_agent.id), "agent").id
+    )
+
+
+def page(db: Db, visit: Visit) -> Values:
+    address, skip, channel = _address(visit), visit.offset(), visit.services.channels[WEB]
+
+    def latest(table: Any, *conditions: Any) -> list[Any]:
+        query = select(table).where(places.at(table, address), *conditions).order_by(table.id.desc())
+        return list(db.exec(query.limit(skip + PAGE + 1)))
+
+    said = [
+        {"id": f"in{row.id}", "at": row.created_at, "mine": True, "text": row.message.content, "buttons": ()}
+        for row in latest(InboxRow, InboxRow.source_id.startswith(f"{WEB}:"))
+    ] + [
+        {"id": f"out{row.id}", "at": row.created_at, "mine": False, "text": row.text, "buttons": row.buttons}
+        for row in latest(OutboxRow, OutboxRow.state != "draft", OutboxRow.text != "")
+    ]
+    return {
+        "agent": address.chat,
+        "messages": visit.paged(sorted(said, key=lambda each: each["at"], reverse=True)[skip:]),
+        "preview": channel.previews.get(address) if isinstance(channel, Mailbox) else None,
+        "busy": bool(inbox.sessions_with_work(db, WEB, address.chat)),
+    }
+
+
+def incoming(visit: Visit) -> Incoming:
+    if not (text := visit.text("text")):
+        raise Problem("Write a message first.")
+    message_id, owner, command = new_id(), Author("owner", "owner"), parse_command(text)
+    return Incoming(message_id, _address(visit), "direct", owner, text, now(), message_id=message_id, command=command)

@@ -1,0 +1,29 @@
+"""The figures behind the charts."""
+
+from datetime import timedelta
+
+from sqlmodel import func, select
+
+from gateway.server.web.dashboard.page_request import Values, Visit
+from gateway.sessions.runs import budgets, spending
+from gateway.sessions.runs.delegation.choice import metrics
+from gateway.store.database import Db
+from gateway.store.tables import CallRow
+from gateway.store.usage import Spend
+
+
+def page(db: Db, visit: Visit) -> Values:
+    count, today = visit.number("days", 30, 366), budgets.today(visit.config)
+    days = [(today - timedelta(days=back)).isoformat() for back in reversed(range(count))]
+    grouped = spending.by_grouping(db, visit.config, count)
+    spent = dict(grouped["day"])
+    inputs = select(CallRow.day, func.sum(CallRow.input_tokens)).where(CallRow.day >= days[0]).group_by(CallRow.day)
+    prompts = {day: int(tokens) for day, tokens in db.exec(inputs)}
+    total = Spend(**{name: sum(getattr(each, name) for each in spent.values()) for name in vars(Spend())})
+    return {
+        "days": [{"day": day, "spent": spent.get(day, Spend()), "prompt": prompts.get(day, 0)} for day in days],
+        "grouped": grouped,
+        "total": total,
+        "prompt": sum(prompts.values()),
+        "records": metrics(db, visit.config, None),
+    }

@@ -1,0 +1,47 @@
+"""What the gateway is doing now."""
+
+from typing import Any
+
+from sqlmodel import col, func, select
+
+from gateway.config import Config
+from gateway.server.web.dashboard.page_request import Values, Visit
+from gateway.sessions.runs import budgets
+from gateway.store import usage
+from gateway.store.database import Db
+from gateway.store.tables import CallRow, InboxRow, OutboxRow, RunRow, WaitRow
+from gateway.store.tasks import TaskRow
+
+_SHOWN = 10
+
+
+def page(db: Db, visit: Visit) -> Values:
+    def oldest(table: Any, order: Any, *conditions: Any) -> Values:
+        count = db.exec(select(func.count()).select_from(table).where(*conditions)).one()
+        return {"count": count, "rows": db.exec(select(table).where(*conditions).order_by(order).limit(_SHOWN)).all()}
+
+    today = CallRow.day == budgets.today(visit.config).isoformat()
+    at_work = select(TaskRow.child_key, TaskRow.agent_id, TaskRow.label).where(
+        col(TaskRow.state).in_(("held", "queued", "running")), TaskRow.kind == "spawn"
+    )
+    return {
+        "running": oldest(RunRow, RunRow.started_at, RunRow.state == "running"),
+        "parked": oldest(RunRow, RunRow.started_at, RunRow.state == "parked"),
+        "children": {child: f"{agent}: {label}" for child, agent, label in db.exec(at_work)},
+        "waits": dict(db.exec(select(WaitRow.run_id, WaitRow.kind)).all()),
+        "queued": oldest(InboxRow, InboxRow.id, InboxRow.state == "pending", InboxRow.kind == "message"),
+        "unstarted": oldest(TaskRow, TaskRow.number, col(TaskRow.state).in_(("held", "queued"))),
+        "pending": oldest(OutboxRow, OutboxRow.id, OutboxRow.state == "pending"),
+        "failed": oldest(OutboxRow, col(OutboxRow.id).desc(), OutboxRow.state == "failed"),
+        "spent": usage.spend(db, today),
+        "agents": sorted(usage.spend_by(db, CallRow.agent_id, today).items(), key=lambda row: -row[1].cost),
+        "budgets": [(each, usage.spend(db, *each.calls).cost) for each in _budgets(db, visit.config, today)],
+    }
+
+
+def _budgets(db: Db, config: Config, today: Any) -> list[budgets.Daily]:
+    """The budget for each guest is shown for the one who is nearest to it."""
+    guests = usage.spend_by(db, CallRow.sender, today, CallRow.role == "guest")
+    guest = max(guests, key=lambda sender: guests[sender].cost, default="each guest")
+    every = (each for agent in config.agents.list for each in budgets.daily_budgets(config, agent, guest, True))
+    return list({(each.setting, each.whose): each for each in every}.values())

@@ -1,0 +1,60 @@
+"""What a page or an action is given."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from channels.types import Health
+from gateway.config import Config
+from gateway.sessions.runs.services import Services
+
+PAGE = 50
+T = TypeVar("T")
+Values = dict[str, Any]
+
+
+class Problem(Exception):
+    def __init__(self, text: str, status: int = 400) -> None:
+        super().__init__(text)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Visit:
+    services: Services
+    config: Config
+    health: Mapping[str, Health]
+    fields: Mapping[str, str]
+    """Of the query or the form."""
+
+    def text(self, name: str) -> str:
+        return self.fields.get(name, "").strip()
+
+    def number(self, name: str, default: int = 0, most: int = 2**31 - 1) -> int:
+        text = self.text(name)
+        if text and not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
+            raise Problem(f"{name} has to be a whole number from 1 to {most}.")
+        return int(text or default)
+
+    def link(self, **changes: object) -> str:
+        """To the same page."""
+        return "?" + urlencode({name: value for name, value in {**self.fields, **changes}.items() if value})
+
+    def offset(self, name: str = "page") -> int:
+        return (self.number(name, 1, 10**6) - 1) * PAGE
+
+    def paged(self, rows: Sequence[T], name: str = "page") -> Values:
+        """`rows` start at the offset. One more than a page of them shows that there is a next."""
+        page = self.number(name, 1)
+        return {
+            "rows": rows[:PAGE],
+            "previous": page > 1 and self.link(**{name: page - 1}),
+            "next": len(rows) > PAGE and self.link(**{name: page + 1}),
+        }
+
+
+def found(row: T | None, what: str) -> T:
+    if row is None:
+        raise Problem(f"There is no such {what}.", 404)
+    return row

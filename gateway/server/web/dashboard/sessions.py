@@ -1,0 +1,77 @@
+"""Finding a session, reading it, and rebuilding what its model was sent."""
+
+from sqlmodel import col, func, select
+
+from gateway.agent.models.endpoint import resolve
+from gateway.agent.models.entries import AssistantMessage
+from gateway.agent.models.images import ImageScreen
+from gateway.agent.models.messages import to_prompt
+from gateway.agent.prompt import build_request, latest_header
+from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.store import inbox, search, usage
+from gateway.store.database import Db
+from gateway.store.tables import CallRow, EntryRow, SessionRow
+
+_HITS = 20
+_AUDIENCES_SEARCHED = 500
+
+
+def _window(visit: Visit, session: SessionRow) -> Values:
+    agent = visit.config.agent_by_id.get(session.agent_id)
+    if agent is None:
+        return {"model": session.model, "window": None, "compacts_at": None}
+    model, services = session.model or agent.model, visit.services
+    compacts_at = services.usable_context(agent, session.model) if agent.compaction.enabled else None
+    return {"model": model, "window": services.models.get(model).facts.context_window, "compacts_at": compacts_at}
+
+
+def listing(db: Db, visit: Visit) -> Values:
+    words = visit.text("q")
+    named = select(SessionRow).where(col(SessionRow.key).icontains(words, autoescape=True))
+    rows = db.exec(named.order_by(col(SessionRow.updated_at).desc()).offset(visit.offset()).limit(PAGE + 1))
+    sessions = [{"row": row, "state": inbox.state_of(db, row.key)} | _window(visit, row) for row in rows.all()]
+    return {"sessions": visit.paged(sessions), "hits": _hits(db, words) if words else []}
+
+
+def _hits(db: Db, words: str) -> list[tuple[search.Hit, str]]:
+    """The index is kept by audience, and scores don't compare between two. So each one's best comes first."""
+    latest = select(SessionRow.audience).group_by(SessionRow.audience).order_by(func.max(SessionRow.updated_at).desc())
+    audiences = db.exec(latest.limit(_AUDIENCES_SEARCHED)).all()
+    ranked = [pair for audience in audiences for pair in enumerate(search.find(db, audience, words, _HITS))]
+    ranked.sort(key=lambda pair: (pair[0], -pair[1].score))
+    return [(hit, search.excerpt(hit.content, words, 240)) for _, hit in ranked[:_HITS]]
+
+
+def transcript(db: Db, visit: Visit) -> Values:
+    session = found(db.get(SessionRow, visit.text("key")), "session")
+    here, entry_id = EntryRow.session_key == session.key, col(EntryRow.id)
+
+    def id_past(start: int, count: int) -> int:
+        later = select(EntryRow.id).where(here, entry_id >= start).order_by(entry_id)
+        return db.exec(later.offset(count).limit(1)).first() or 0
+
+    before = id_past(at, PAGE // 5) if (at := visit.number("at")) else visit.number("before")
+    query = select(EntryRow).where(here, *([entry_id < before] if before else []))
+    rows = db.exec(query.order_by(entry_id.desc()).limit(PAGE + 1)).all()
+    return _window(visit, session) | {
+        "session": session,
+        "state": inbox.state_of(db, session.key),
+        "spent": usage.spend(db, CallRow.session_key == session.key),
+        "rows": rows[:PAGE][::-1],
+        "earlier": len(rows) > PAGE and visit.link(at=None, before=rows[PAGE - 1].id),
+        "later": before and visit.link(at=None, before=id_past(before, PAGE)),
+    }
+
+
+def request(db: Db, visit: Visit) -> Values:
+    """A request is a function of the entries before its reply, so none has to be stored."""
+    row = found(db.get(EntryRow, visit.number("entry")), "entry")
+    before = (EntryRow.session_id == row.session_id, col(EntryRow.id) < row.id)
+    start = db.exec(select(func.max(EntryRow.id)).where(*before, EntryRow.kind == "compaction")).one()
+    in_view = select(col(EntryRow.entry)).where(*before, col(EntryRow.id) >= (start or 0))
+    entries, reply = db.exec(in_view.order_by(col(EntryRow.id))).all(), row.entry
+    if not (isinstance(reply, AssistantMessage) and reply.model and latest_header(entries)):
+        raise Problem("That entry is not a model's reply to a request.", 404)
+    asked = build_request(entries)
+    images = () if visit.services.models.get(reply.model).facts.sees is False else ImageScreen().passing(asked)
+    return {"row": row, "prompt": to_prompt(asked, resolve(reply.model, visit.config), images)}

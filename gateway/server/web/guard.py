@@ -1,0 +1,125 @@
+"""Who may use the `web` port: the checks of token, Host and Origin, and the headers of every answer."""
+
+import asyncio
+import logging
+from urllib.parse import urlsplit
+
+from sqlalchemy.exc import SQLAlchemyError
+from starlette.datastructures import MutableHeaders
+from starlette.requests import Request
+from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from gateway.config import Config
+from gateway.server.web import auth
+from gateway.sessions.runs.services import Services
+from gateway.store import tokens
+
+log = logging.getLogger(__name__)
+
+_HEADERS = {
+    "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+    "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+    "Referrer-Policy": "same-origin",
+    "Cache-Control": "no-store",
+}
+_SIGN_IN = "Run `baton dashboard` and open the link that it prints, or send a token as a bearer."
+
+
+def is_open(path: str) -> bool:
+    return path == "/healthz" or path.startswith("/hooks/")
+
+
+def _scope_of(path: str) -> str | None:
+    """The scope of the tokens that open this path. None where only the owner may go."""
+    return "api" if path.startswith("/v1/") else "metrics" if path == "/metrics" else None
+
+
+def refusal(path: str, status: int, text: str) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+    if not path.startswith("/v1/"):
+        return PlainTextResponse(text, status, headers)
+    code = "invalid_api_key" if status == 401 else None
+    error = {"message": text, "type": "invalid_request_error", "param": None, "code": code}
+    return JSONResponse({"error": error}, status, headers)
+
+
+class Guard:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app = app
+        self._services = services
+        self._known: tuple[Config, str] | None = None
+
+    async def token(self) -> str | None:
+        config = self._services.config
+        if self._known is None or self._known[0] is not config:
+            try:
+                self._known = config, await asyncio.to_thread(auth.token_of, config)
+            except OSError as error:
+                log.error("Can't keep a web token in %s (%s). Set web.token.", config.state_dir, error)
+                return None
+            self._services.redact.add([self._known[1]])
+        return self._known[1]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_with_headers(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                MutableHeaders(scope=message).update(_HEADERS)
+            await send(message)
+
+        answer = None if is_open(scope["path"]) else await self._intercept(Request(scope))
+        await (answer or self._app)(scope, receive, send_with_headers)
+
+    async def _intercept(self, request: Request) -> Response | None:
+        """None lets the request through, with `state.token` set to a program's token, or to None for the owner."""
+        path, token = request.scope["path"], await self.token()
+        host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
+        request.state.token = None
+        if token is None:
+            return refusal(path, 503, "The web token can't be read or stored. The gateway's log says why.")
+        if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
+            return refusal(path, 403, "A page from another origin may not call the gateway.")
+        scheme, _, bearer = request.headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            return _check_browser(request, token, host, origin)
+        # No browser adds a bearer by itself, so any Host will do.
+        return None if auth.is_same(bearer.strip(), token) else await self._check_program(request, bearer.strip())
+
+    async def _check_program(self, request: Request, bearer: str) -> Response | None:
+        """The store is asked each time, so that a new or revoked token counts at once."""
+        path = request.scope["path"]
+        try:
+            found = await self._services.store.read(tokens.find, bearer)
+        except SQLAlchemyError as error:
+            log.error("A token could not be checked: %s", getattr(error, "orig", error))
+            return refusal(path, 503, "The store failed; the gateway's log says why.")
+        if found is None:
+            return refusal(path, 401, "That token is wrong, or has been revoked.")
+        if found.scope != _scope_of(path):
+            return refusal(path, 403, f"That token has the scope {found.scope}, which does not open this path.")
+        request.state.token = found
+        return None
+
+
+def _check_browser(request: Request, token: str, host: str, origin: str | None) -> Response | None:
+    path = request.scope["path"]
+    try:
+        asked = urlsplit(f"//{host}")
+        # Browsers share cookies between ports, and two gateways must not sign each other out.
+        hostname, cookie = asked.hostname or "", f"baton-{asked.port or 0}"
+    except ValueError:
+        return refusal(path, 400, "The Host header is not a host.")
+    if path == "/login" and auth.is_valid_pass(request.query_params.get("pass", ""), token, "link", hostname):
+        welcome, value = RedirectResponse("/", 303), auth.make_pass(token, "cookie", hostname)
+        secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+        welcome.set_cookie(cookie, value, auth.LIFETIMES["cookie"], httponly=True, samesite="lax", secure=secure)
+        return welcome
+    if auth.is_valid_pass(request.cookies.get(cookie, ""), token, "cookie", hostname):
+        if origin is None and request.method not in ("GET", "HEAD"):
+            return refusal(path, 403, "A change that is made with the cookie needs an Origin header.")
+        return RedirectResponse("/", 303) if path == "/login" else None
+    if auth.dns_name(hostname) and not path.startswith("/v1/"):
+        return refusal(path, 403, "Not signed in under this host name. Get a link with `baton dashboard --url URL`.")
+    return refusal(path, 401, f"That link is wrong or has expired. {_SIGN_IN}" if path == "/login" else _SIGN_IN)

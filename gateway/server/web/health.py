@@ -1,0 +1,47 @@
+"""GET /healthz"""
+
+import asyncio
+
+from fastapi import APIRouter
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import SQLAlchemyError
+
+from channels.types import Health
+from gateway.server.web.deps import Parts
+from gateway.sessions.runs.services import Services
+from gateway.store import damage, outbox
+
+
+def router(parts: Parts) -> APIRouter:
+    routes, services = APIRouter(), parts.services
+
+    @routes.get("/healthz")
+    async def healthz() -> JSONResponse:
+        store = await _store_health(services)
+        states = parts.channel_health()
+        status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
+
+        def shown(health: Health) -> dict[str, object]:
+            return {"ok": health.ok, "detail": services.redact(health.detail)}
+
+        body = {"status": status, "store": shown(store), "channels": {name: shown(s) for name, s in states.items()}}
+        # One bot's bad token is no reason for a supervisor to restart the others.
+        return JSONResponse(body, 200 if store.ok else 503)
+
+    return routes
+
+
+async def _store_health(services: Services) -> Health:
+    health, watch = await _answer_of_store(services), services.store.watch
+    await asyncio.to_thread(watch.look_if_quick)
+    return Health(False, damage.told(watch.fault)) if watch.fault else health
+
+
+async def _answer_of_store(services: Services) -> Health:
+    try:
+        waiting = await asyncio.wait_for(services.store.read(outbox.count_pending), 5)
+    except (SQLAlchemyError, TimeoutError) as error:
+        return Health(False, str(getattr(error, "orig", "no answer in 5 s")))
+    if failure := services.store.write_failure:
+        return Health(False, f"the last write failed: {failure}")
+    return Health(True, f"{waiting} in the outbox")

@@ -1,0 +1,75 @@
+"""POST /hooks/<id>"""
+
+import asyncio
+import logging
+from collections.abc import Callable
+
+from fastapi import APIRouter, Request
+from fastapi.responses import JSONResponse
+from sqlalchemy.exc import OperationalError
+from starlette.requests import ClientDisconnect
+
+from gateway.engine.inbound import hooks
+from gateway.sessions.runs.services import Services
+from gateway.tools.tool import as_json
+from gateway.util.clock import now
+
+log = logging.getLogger(__name__)
+
+LARGEST_BODY = 1024 * 1024
+_READ_SECONDS = 30
+
+
+def _error(status: int, text: str, **headers: str) -> JSONResponse:
+    return JSONResponse({"error": text}, status, {name.replace("_", "-"): value for name, value in headers.items()})
+
+
+async def _body(request: Request) -> bytes | None:
+    """None as soon as it is too large."""
+    body = bytearray()
+    async with asyncio.timeout(_READ_SECONDS):
+        async for chunk in request.stream():
+            body += chunk
+            if len(body) > LARGEST_BODY:
+                return None
+    return bytes(body)
+
+
+def _understood(request: Request, body: bytes, redact: Callable[[str], str]) -> tuple[str, str]:
+    payload = hooks.read_body(request.headers.get("content-type", ""), body)
+    return hooks.event_of(request.headers, payload), redact(payload if isinstance(payload, str) else as_json(payload))
+
+
+def router(services: Services) -> APIRouter:
+    routes = APIRouter()
+
+    @routes.post("/hooks/{hook_id}")
+    async def call(hook_id: str, request: Request) -> JSONResponse:
+        config = services.config
+        hook = next((hook for hook in config.hooks if hook.id == hook_id and hook.secret), None)
+        if hook is None:
+            return _error(404, "There is no such hook, or its secret is empty.")
+        try:
+            body = await _body(request)
+        except (TimeoutError, ClientDisconnect):
+            return _error(408, "The body did not arrive.")
+        if body is None:
+            return _error(413, "The body is over the limit of 1 MB.")
+        if not hooks.is_authentic(hook, request.headers, body):
+            return _error(
+                401, "Give the secret as a bearer token, or sign with X-Hub-Signature-256.", WWW_Authenticate="Bearer"
+            )
+        event, text = await asyncio.to_thread(_understood, request, body, services.redact)
+        if not hooks.is_wanted(hook, event):
+            return JSONResponse({"status": "ignored"}, 202)
+        key = request.headers.get("idempotency-key") or request.headers.get("x-github-delivery")
+        try:
+            status = await services.store.write(hooks.take_in, config, hook, key, event, text, now())
+        except OperationalError as error:
+            log.error("The hook %s could not be stored: %s", hook.id, error.orig)
+            return _error(503, "It could not be stored. Send it again.", Retry_After="60")
+        if status == "limited":
+            return _error(429, f"A hook takes {hooks.A_MINUTE} requests a minute.", Retry_After="60")
+        return JSONResponse({"status": status}, 202)
+
+    return routes

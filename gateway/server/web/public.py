@@ -1,0 +1,37 @@
+"""What a tunnel or proxy lets in from outside is served the hooks, and nothing else."""
+
+from urllib.parse import urlsplit
+
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.sessions.runs.services import Services
+
+
+def is_public(public_url: str | None, headers: Headers) -> bool:
+    if public_url is None:
+        return False
+    public = urlsplit(public_url)
+    for host in ",".join([*headers.getlist("host"), *headers.getlist("x-forwarded-host")]).split(","):
+        try:
+            asked = urlsplit(f"//{host.strip()}")
+            # A proxy on this very machine differs from the gateway only by its port.
+            same_port = public.hostname not in ("localhost", "127.0.0.1", "::1") or asked.port == public.port
+        except ValueError:
+            return True
+        if (asked.hostname or "").rstrip(".") == (public.hostname or "").rstrip(".") and same_port:
+            return True
+    return False
+
+
+class HooksOnly:
+    def __init__(self, app: ASGIApp, services: Services) -> None:
+        self._app = app
+        self._services = services
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        shut = not scope["path"].startswith("/hooks/") and is_public(
+            self._services.config.web.public_url, Headers(scope=scope)
+        )
+        await (JSONResponse({"error": "Not found."}, 404) if shut else self._app)(scope, receive, send)

@@ -1,0 +1,88 @@
+"""The web server, inside the gateway's own event loop."""
+
+import asyncio
+import importlib
+import logging
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import uvicorn
+from fastapi import FastAPI
+from starlette.types import ASGIApp, Receive, Scope, Send
+
+from gateway.server.web import api, health, hooks, metrics
+from gateway.server.web.deps import Parts
+from gateway.server.web.guard import Guard, is_open, refusal
+from gateway.server.web.public import HooksOnly
+
+log = logging.getLogger(__name__)
+
+
+class _Server(uvicorn.Server):
+    @contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        yield  # they are the gateway's
+
+    async def main_loop(self) -> None:
+        await asyncio.Future()  # uvicorn's own wakes ten times a second
+
+
+class _Dashboard:
+    """Gets what no route has taken. Its modules and Jinja are loaded when the first page is opened."""
+
+    def __init__(self, parts: Parts) -> None:
+        self._parts = parts
+        self._app: ASGIApp | None = None
+
+    def _load(self) -> ASGIApp:
+        app: ASGIApp = importlib.import_module("gateway.server.web.dashboard.app").build(self._parts)
+        return app
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if is_open(scope["path"]) or scope["path"].startswith("/v1/"):
+            return await refusal(scope["path"], 404, "Not found.")(scope, receive, send)
+        self._app = self._app or await asyncio.to_thread(self._load)
+        await self._app(scope, receive, send)
+
+
+async def _listen(host: str, port: int) -> socket.socket:
+    """Keeps trying, since a leader that was paused may still hold the port."""
+    family, is_told = socket.AF_INET6 if ":" in host else socket.AF_INET, False
+    while True:
+        try:
+            return await asyncio.to_thread(socket.create_server, (host, port), family=family)
+        except OSError as error:
+            if not is_told:
+                log.error(
+                    "Can't listen on %s port %s (%s). Change web.host or web.port; chats go on.", host, port, error
+                )
+            is_told = True
+        await asyncio.sleep(2)
+
+
+async def serve(parts: Parts) -> None:
+    services = parts.services
+    host, port = services.config.web.host, services.config.web.port
+    app = FastAPI(openapi_url=None)
+    app.include_router(health.router(parts))
+    app.include_router(hooks.router(services))
+    app.include_router(api.router(parts))
+    app.include_router(metrics.router(parts))
+    app.router.default = _Dashboard(parts)
+    guard = Guard(app, services)
+    await guard.token()  # so that it is redacted from the start
+    listener = await _listen(host, port)
+    served = HooksOnly(guard, services)
+    server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
+    log.info(
+        "Serving http://%s:%s; `baton dashboard` prints a link that signs in",
+        f"[{host}]" if ":" in host else host,
+        listener.getsockname()[1],
+    )
+    try:
+        await server.serve([listener])
+    finally:
+        if server.started:
+            await server.shutdown([listener])
+        listener.close()

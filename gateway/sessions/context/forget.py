@@ -1,0 +1,265 @@
+"""/forget: taking text out of all that an agent can read. The raw transcript keeps it, and is read through a mask.
+
+The store's part is done at the confirmation. The files' part is an inbox row of the kind `forget`, and every session
+that is at work gets such a row too, so that all is gone through again once it has finished.
+"""
+
+import asyncio
+import logging
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from urllib.parse import unquote
+
+from sqlalchemy import literal
+from sqlmodel import col, func, select
+
+from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Message, UserMessage
+from gateway.agent.prompt import latest_header, messages_of
+from gateway.backends.workspace import memory
+from gateway.backends.workspace.folders import AUDIENCES, folder_name, folders_for
+from gateway.config import Config
+from gateway.routing.formatting import counted
+from gateway.sessions.context import history, sources
+from gateway.sessions.context.handoff import copies
+from gateway.sessions.context.masks import M, Mask, Phrase
+from gateway.sessions.context.scrubbing import Scrubber
+from gateway.sessions.context.sizes import measure
+from gateway.sessions.runs.services import Services
+from gateway.store import access, forgotten, inbox, jobs, outbox, search, tasks, transcript
+from gateway.store.database import Db, Store, hint
+from gateway.store.forgotten import ForgetRow
+from gateway.store.handoffs import HandoffRow
+from gateway.store.jobs import JobRow
+from gateway.store.pins import PinRow
+from gateway.store.tables import ChatterRow, EntryRow, Envelope, InboxRow, SessionRow, new_id
+from gateway.store.tasks import TaskRow
+from gateway.util.clock import now
+from gateway.util.secrets import Redactor
+
+log = logging.getLogger(__name__)
+
+_AGAIN = "forget:"
+"""Starts the source id of a row that repeats the work, and tells nobody."""
+_PENDING = select(InboxRow).where(InboxRow.state == literal("pending"), InboxRow.kind == "forget")
+
+
+def without(text: str, needle: str) -> str:
+    return Phrase(needle).over(text)
+
+
+def masked(message: M, needle: str) -> M:
+    return Phrase(needle).over_message(message)
+
+
+def view_without(entries: Sequence[Entry], needle: str) -> list[Entry]:
+    """What to append to take it out of view."""
+    mask = Phrase(needle)
+    view, last = messages_of(entries), history.last_compaction(entries)
+    kept, summary = list(map(mask.over_message, view)), mask.over(last.summary)
+    if kept == view and summary == last.summary:
+        return []
+    for at in sources.behind(view, mask):
+        if not isinstance(kept[at], AssistantMessage):
+            kept[at] = kept[at].model_copy(update={"images": ()})
+    read, written = (tuple(path for path in paths if not mask.is_in(path)) for paths in history.files_touched(entries))
+    compaction = Compaction(
+        how="forget",
+        summary=summary,
+        kept=tuple(kept),
+        files_read=read,
+        files_written=written,
+        scale=measure(entries).scale,
+    )
+    return [compaction, *filter(None, [latest_header(entries)])]
+
+
+def waiting(db: Db, session_key: str) -> list[str]:
+    """What a run must not see: what was forgotten while it was at work, and what is leaving its audience's files."""
+
+    def concerns(row: InboxRow) -> bool:
+        is_here = row.audience == db.get_one(SessionRow, session_key).audience
+        return row.session_key == session_key or (is_here and inbox.live_run(db, row.session_key) is None)
+
+    return list(dict.fromkeys(row.message.content for row in db.all(_PENDING) if concerns(row)))
+
+
+def from_view(db: Db, session: SessionRow, needle: str) -> None:
+    """For a session that has no live run."""
+    for entry in view_without(transcript.conversation(db, session), needle):
+        transcript.append(db, session, None, entry)
+
+
+def index_memory(db: Db, config: Config, audience: str) -> None:
+    redact = Redactor(config.secrets)
+    for agent in config.agents.list:
+        files = memory.read_all(folders_for(config, agent, audience, "").memory)
+        search.sync_memory(db, audience, agent.id, {name: redact(text) for name, text in files.items()})
+
+
+def _pins(db: Db, audience: str, mask: Mask) -> list[PinRow]:
+    return [pin for pin in db.exec(select(PinRow).where(PinRow.audience == audience)) if mask.is_in(pin.text)]
+
+
+def _jobs(db: Db, audience: str, mask: Mask) -> list[JobRow]:
+    """Those that were made in a chat. The others' words are the owner's settings."""
+    made = jobs.where(db, JobRow.audience == audience, JobRow.source == "chat")
+    return [job for job in made if mask.is_in(job.settings.message or job.settings.text or "")]
+
+
+def count_matches(db: Db, config: Config, audience: str, needle: str) -> dict[str, int]:
+    index_memory(db, config, audience)
+    mask = Phrase(needle)
+    return {
+        "passage": search.count_containing(db, audience, needle),
+        "pin": len(_pins(db, audience, mask)),
+        "job": len(_jobs(db, audience, mask)),
+    }
+
+
+def begin(db: Db, config: Config, session: SessionRow, asker: InboxRow, request: ForgetRow) -> None:
+    """Do the store's part, and queue the files'. The answer follows that."""
+    request.confirmed_at = now()
+    at_work = from_store(db, config, request)
+    if session in at_work:  # the files are not to wait for it
+        session = SessionRow(
+            key=f"forget:{new_id()}", agent_id=session.agent_id, kind="forget", audience=session.audience
+        )
+        session.archive_at = now()
+        db.add(session)
+    _queue(db, asker, session, request.text, asker.source_id)
+    for each in at_work:
+        _queue(db, asker, each, request.text, _AGAIN + new_id())
+
+
+def _queue(db: Db, asker: Envelope, session: SessionRow, needle: str, source_id: str) -> None:
+    envelope = asker.envelope(session_key=session.key)
+    inbox.add(db, InboxRow(**envelope, source_id=source_id, kind="forget", message=UserMessage(content=needle)))
+
+
+def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
+    """Harmless to repeat. Returns the sessions that are at work, whose views are left to their runs."""
+    audience, mask = request.audience, Phrase(request.text)
+    search.forget(db, audience, request.text)
+    for pin in _pins(db, audience, mask):
+        if pin.sender == request.sender or not audience.startswith(("direct:", "api:")):  # or it is the owner's
+            db.delete(pin)
+    if audience.startswith("group:"):
+        channel, chat = audience.split(":")[1:3]
+        here = (ChatterRow.channel == channel, col(ChatterRow.chat).in_(access.with_other_ids(db, unquote(chat))))
+        for said in db.exec(select(ChatterRow).where(*here)):
+            said.text = mask.over(said.text)
+    for job in _jobs(db, audience, mask):
+        name = "message" if job.settings.message else "text"
+        left = mask.cut_from(getattr(job.settings, name)).strip()
+        job.written = job.settings.model_copy(update={name: left or mask.mark}).model_dump_json(exclude_defaults=True)
+        if not left:
+            job.paused, job.paused_because = True, "its words were forgotten"
+    from_records(db, audience, mask)
+    # Only the owner takes lines out of a world that others put there.
+    if audience == "owner":
+        from_worlds(db, config, mask)
+    elif sent := list(filter(mask.is_in, sources.sent_to_worlds(db, config, EntryRow.audience == audience))):
+        from_worlds(db, config, Phrase(*sent))
+    at_work = []
+    for session in inbox.all_sessions(db, audience=audience):
+        for row in inbox.in_state(db, session.key, "pending"):
+            if row.kind == "note" or (row.kind == "message" and not row.from_person):
+                row.message, row.fallback = mask.over_message(row.message), mask.over(row.fallback)
+        if inbox.live_run(db, session.key) or any(
+            row.kind == "message" for row in inbox.in_state(db, session.key, "pending")
+        ):
+            at_work.append(session)
+        else:
+            from_view(db, session, request.text)
+    return at_work
+
+
+def from_worlds(db: Db, config: Config, mask: Mask) -> None:
+    """A world's transcript is its state and nobody's record, so it is changed in place."""
+    keys = [world.key for world in config.worlds]
+    for row in db.exec(select(EntryRow).where(col(EntryRow.session_key).in_(keys))).all():
+        if isinstance(entry := row.entry, Compaction):
+            kept = tuple(map(mask.over_message, entry.kept))
+            row.entry = entry.model_copy(update={"summary": mask.over(entry.summary), "kept": kept})
+        elif isinstance(entry, Message):
+            row.entry = mask.over_message(entry)
+    restart_runs(db, keys)
+
+
+def restart_runs(db: Db, session_keys: Iterable[str]) -> None:
+    """A run holds its transcript in memory. One that loses its session goes on from the stored entries."""
+    for key in session_keys:
+        if (run := inbox.live_run(db, key)) and run.state == "running":
+            db.get_one(SessionRow, key).epoch += 1
+            hint(db, "session", key)
+
+
+def from_records(db: Db, audience: str, mask: Mask) -> None:
+    """Mask an audience's tasks, its jobs' last output and its stored handoffs."""
+    for task in tasks.where(db, TaskRow.audience == audience):
+        task.label, task.text, task.result = map(mask.over, (task.label, task.text, task.result))
+    for job in jobs.where(db, JobRow.audience == audience):
+        job.last_output = mask.over(job.last_output)
+    for handoff in db.exec(select(HandoffRow).where(HandoffRow.audience == audience)):
+        handoff.text = mask.over(handoff.text)
+        handoff.files = {name: mask.over(text) for name, text in handoff.files.items()}
+
+
+def files_of(db: Db, config: Config, audience: str) -> tuple[Path, list[Path]]:
+    """An audience's folder, and the handoff documents that it has elsewhere."""
+    made = db.exec(select(HandoffRow).where(HandoffRow.audience == audience)).all()
+    documents = (copies.as_made(db, config, handoff) for handoff in made)
+    return config.state_dir / AUDIENCES / folder_name(audience), list(filter(None, documents))
+
+
+def from_files(store: Store, config: Config, audience: str, needle: str) -> Scrubber:
+    """Memory, the private workspaces, every session's scratch folder and the handoff documents. This blocks."""
+    mask = Phrase(needle)
+    with store.transaction(write=False) as db:
+        scrubber = Scrubber(mask, suspect=sources.hashes_behind(db, audience, mask))
+        folder, documents = files_of(db, config, audience)
+    scrubber.everything(folder, documents)
+    return scrubber
+
+
+async def finish(services: Services, row: InboxRow) -> None:
+    """Carry out an inbox row of the kind `forget`, and wake its session again."""
+    scrubber = await asyncio.to_thread(from_files, services.store, services.config, row.audience, row.message.content)
+    for failure in scrubber.failed:
+        log.warning("%s: /forget could not change %s", row.audience, failure)
+    await services.store.write(_close, services.config, row.id, scrubber)
+
+
+def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> None:
+    row = db.get(InboxRow, row_id)
+    if row is None or row.state == "done":
+        return
+    row.state, needle, session = "done", row.message.content, db.get_one(SessionRow, row.session_key)
+    hint(db, "session", session.key)
+    index_memory(db, config, row.audience)
+    same = [request for request in forgotten.confirmed(db, row.audience) if request.text == needle]
+    # Up to this time the raw transcript is masked. An entry can be dated later, if the clock has been set back.
+    keys = select(SessionRow.key).where(SessionRow.audience == row.audience)
+    latest = db.exec(select(func.max(EntryRow.created_at)).where(col(EntryRow.session_key).in_(keys))).one()
+    for request in same:
+        request.confirmed_at = max(now(), latest or now())
+    if not row.source_id.startswith(_AGAIN):
+        outbox.post(db, f"reply:{row.source_id}", row.address, _answer(scrubber))
+    elif same:
+        for other in from_store(db, config, same[0]):
+            if other.key == session.key:
+                from_view(db, session, needle)
+            elif needle not in waiting(db, other.key) and view_without(transcript.conversation(db, other), needle):
+                _queue(db, row, other, needle, _AGAIN + new_id())  # it has just been told, as by a child's result
+    if session.kind == "forget":
+        db.delete(session)
+        row.session_key = row.chat_key or ""
+
+
+def _answer(scrubber: Scrubber) -> str:
+    parts = ["Forgotten."]
+    if scrubber.deleted:
+        parts.append(f"I deleted {counted(len(scrubber.deleted), 'file')} whose lines can't be taken out.")
+    if scrubber.failed:
+        parts.append(f"{counted(len(scrubber.failed), 'file')} could not be changed, and the gateway's log says why.")
+    return " ".join([*parts, "The raw transcript still has it, where no agent can read it."])

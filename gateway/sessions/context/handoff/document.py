@@ -1,0 +1,168 @@
+"""Putting a handoff document together, and sending it."""
+
+import asyncio
+import logging
+import secrets
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from channels.types import Button, File
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Entry
+from gateway.agent.models.protocol import ModelError
+from gateway.agent.prompt import messages_of, spoken_lines
+from gateway.backends import skills
+from gateway.backends.workspace.disk import on_disk
+from gateway.sessions.context import history, recall
+from gateway.sessions.context.handoff import pointers, writer
+from gateway.sessions.context.side_calls import SideCalls
+from gateway.sessions.context.sizes import measure
+from gateway.sessions.runs.budgets import BudgetReached
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import handoffs, outbox, pins, search
+from gateway.store.database import Db
+from gateway.store.handoffs import HandoffRow
+from gateway.tools import files
+
+log = logging.getLogger(__name__)
+
+DEFAULT_PURPOSE = "Go on with the work of this conversation."
+MOST_TOKENS = 2500
+
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    copies: dict[str, str]
+
+
+async def scrubbed(text: str) -> str:
+    """Its patterns take a while to compile, so they are loaded on first use."""
+    return str(await asyncio.to_thread(lambda: import_module("gateway.sessions.context.redaction").scrub(text)))
+
+
+def _section(title: str, items: Sequence[str]) -> str:
+    return (
+        "\n".join([f"## {title}", "", *(item if item.startswith("- ") else f"- {item}" for item in items)])
+        if items
+        else ""
+    )
+
+
+class _Composer:
+    def __init__(self, caller: Caller, entries: Sequence[Entry], purpose: str) -> None:
+        self.caller = caller
+        self.entries = entries
+        self.purpose = purpose
+        self.calls = SideCalls(caller, measure(entries).scale)
+        self.summary = history.last_compaction(entries).summary
+        self.messages = [message for message in messages_of(entries) if not history.is_summary(message)]
+
+    async def body(self) -> str:
+        try:
+            return await writer.write(self.calls, self.purpose, self.summary, self.messages, MOST_TOKENS)
+        except ModelError as error:
+            log.warning("%s: the handoff's writer failed: %s", self.caller.session.key, error)
+            excerpts = history.digest(self.summary, self.messages, MOST_TOKENS)
+            return f"## State\n\nThe model could not write this part, so code has put it together.\n\n{excerpts}"
+
+    async def assembled(self, body: str, gaps: writer.Gaps, remark: str = "") -> Document:
+        caller = self.caller
+        body = "\n\n".join(filter(None, [body, _section("Further details", gaps.answers)]))
+        for name in ("scratch", "memory", "workspace"):
+            body = body.replace(f"{getattr(caller.folders, name)}/", "" if name == "workspace" else f"{name}/")
+        found = pointers.Pointers()
+        if caller.may_use(files.read):
+            named = pointers.named_in(
+                f"{self.purpose}\n{body}", [p for each in history.files_touched(self.entries) for p in each]
+            )
+            context = caller.tool_context()
+            found = await on_disk(context, lambda disk: pointers.check(disk, caller.folders, named, context.redact))
+        rules = await caller.services.store.read(pins.in_force, caller.session, caller.run.chat_key)
+        fitting = skills.suggest(await asyncio.to_thread(skills.installed, caller.agent), f"{self.purpose}\n{body}")
+        parts = [
+            f"# Handoff\n\n## Purpose\n\n{self.purpose}",
+            body,
+            _section("Standing rules", [pin.text for pin in rules]),
+            _section("Where things are", found.lines),
+            _section("Suggested skills", [f"{skill.name}: {skill.description}" for skill in fitting]),
+            _section("Open questions", gaps.open),
+            remark,
+        ]
+        text = await scrubbed(caller.services.redact("\n\n".join(filter(None, parts))))
+        return Document(f"{text}\n", found.copies)
+
+    def searched(self, db: Db, questions: Sequence[str]) -> str:
+        """Answers may lie in turns that were compacted."""
+        session = self.caller.session
+        hits = ((hit, q) for q in questions for hit in search.find(db, session.audience, q, 3, session_key=session.key))
+        return spoken_lines(dict.fromkeys(recall.passage(self.caller.config, hit, q, 150) for hit, q in hits))
+
+
+async def compose(caller: Caller, entries: Sequence[Entry], purpose: str) -> Document:
+    """The session's context is left as it was."""
+    composer = _Composer(caller, entries, purpose)
+    body = await composer.body()
+    draft = await composer.assembled(body, gaps := writer.Gaps([]))
+    try:
+        gaps.open = await writer.cold_read(
+            composer.calls, tokens.clipped(draft.text, await composer.calls.window() // 2)
+        )
+    except (ModelError, BudgetReached):
+        return await composer.assembled(
+            body, gaps, "The cold read failed, so nobody has checked this document for gaps."
+        )
+    if not gaps.open:
+        return draft
+    older = await caller.services.store.read(composer.searched, gaps.open) if composer.summary else ""
+    try:
+        await writer.fill(
+            composer.calls, gaps, "\n".join([composer.summary, older, history.as_text(composer.messages)])
+        )
+    except (ModelError, BudgetReached) as error:
+        log.warning("%s: the handoff's gaps stay open: %s", caller.session.key, error)
+    return await composer.assembled(body, gaps)
+
+
+async def save(caller: Caller, document: Document, path: str | None = None) -> HandoffRow:
+    """`path` is in the workspace. The row is for `send` to store."""
+    handoff_id, content = secrets.token_hex(4), document.text.encode(errors="replace")
+    if path:
+        saved = await files.save(caller.tool_context(), path, content)
+    else:
+        saved = await asyncio.to_thread(_save_privately, f"handoff-{handoff_id}.md", content)
+    return HandoffRow(
+        id=handoff_id,
+        session_key=caller.session.key,
+        audience=caller.session.audience,
+        person=handoffs.person_of(caller.run),
+        text=document.text,
+        path=saved,
+        in_workspace=bool(path),
+        files=document.copies,
+    )
+
+
+def _save_privately(name: str, content: bytes) -> str:
+    path = Path(tempfile.mkdtemp(prefix="baton-handoff-"), name)
+    path.touch(mode=0o600)
+    path.write_bytes(content)
+    return str(path)
+
+
+def send(db: Db, caller: Caller, handoff: HandoffRow) -> None:
+    db.add(handoff)
+    spelled = caller.spell("pickup", handoff.id)
+    text = f"Handoff `{handoff.id}`. Go on from it in a fresh session with {spelled}, or give the file to another tool."
+    if handoff.in_workspace or handoff.audience == "owner":
+        text += f" It is saved as `{handoff.path}`, where you can edit it first."
+    buttons = []
+    if handoff.files:
+        text += f"\n\nIt names files that exist only here: {', '.join(f'`{name}`' for name in handoff.files)}."
+        buttons.append(Button("Send those files", f"/handoff files {handoff.id}"))
+    file = File(f"handoff-{handoff.id}.md", handoff.text.encode(errors="replace"))
+    outbox.post(db, f"handoff:{handoff.id}", caller.run.address, text, buttons)
+    outbox.post(db, f"handoff:{handoff.id}:file", caller.run.address, "", file=file)

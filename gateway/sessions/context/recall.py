@@ -1,0 +1,64 @@
+"""Finding what is no longer in view: on request, and by itself for each message in a chat."""
+
+import asyncio
+from collections.abc import Sequence
+
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Message, UserMessage
+from gateway.agent.prompt import as_data, spoken_lines
+from gateway.backends.workspace import memory
+from gateway.config import Config
+from gateway.sessions.context import history
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import search
+from gateway.store.database import Db
+from gateway.store.search import Hit
+from gateway.store.tables import SessionRow
+
+MOST_PASSAGES = 3
+MOST_TOKENS = 450
+
+
+async def look_at_memory(caller: Caller) -> str:
+    """Bring the index up to date with the memory files, and return MEMORY.md."""
+    services, folder = caller.services, caller.folders.memory
+    stamps = await asyncio.to_thread(memory.stamps, folder)
+    if services.memory_seen.get(folder) != stamps:
+        files = await asyncio.to_thread(
+            lambda: {name: services.redact(text) for name, text in memory.read_all(folder).items()}
+        )
+        await services.store.write(search.sync_memory, caller.session.audience, caller.agent.id, files)
+        services.memory_seen[folder] = stamps
+    return await asyncio.to_thread(memory.read, folder, memory.MAIN_FILE) if memory.MAIN_FILE in stamps else ""
+
+
+def passage(config: Config, hit: Hit, query: str, most_tokens: int) -> tuple[str, str]:
+    """Who said it and when, and the part that matches."""
+    day = f" on {hit.said_at.astimezone(config.zone):%Y-%m-%d}" if hit.said_at and not hit.source else ""
+    chars = most_tokens * len(hit.content) // max(1, tokens.of_text(hit.content))
+    who = f"memory/{hit.source}" if hit.source else hit.speaker or "gateway"
+    return who + day, search.excerpt(hit.content, query, chars)
+
+
+def with_recalled(
+    db: Db, config: Config, session: SessionRow, message: UserMessage, in_view: str, most_tokens: int
+) -> UserMessage:
+    hidden = (session.session_id, session.view_from)
+    hits = search.recall(
+        db, session.audience, message.content, 2 * MOST_PASSAGES, agent_id=session.agent_id, hidden=hidden
+    )
+    found = (passage(config, hit, message.content, most_tokens // MOST_PASSAGES - 15) for hit in hits)
+    new = [said for said in found if said[1] != message.content and not _is_in(said[1], in_view)][:MOST_PASSAGES]
+    if not new:
+        return message
+    recalled = as_data(history.RECALLED, spoken_lines(new))
+    return message.model_copy(update={"preface": f"{message.preface}\n{recalled}"})
+
+
+def _is_in(text: str, in_view: str) -> bool:
+    return all(line.strip() in in_view for line in text.splitlines())
+
+
+def recalled_before(system: str, view: Sequence[Message]) -> str:
+    """What recall has no need to bring again."""
+    return "\n".join([system, *(message.preface for message in view if isinstance(message, UserMessage))])

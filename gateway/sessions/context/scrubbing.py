@@ -1,0 +1,203 @@
+"""Taking lines out of the files that agents can read. All of it blocks."""
+
+import fcntl
+import gzip
+import hashlib
+import html
+import io
+import lzma
+import os
+import re
+import secrets
+import shutil
+import stat
+import zipfile
+import zlib
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gateway.backends.media.pdf import is_pdf, pdf_text
+from gateway.backends.media.text import decoded
+from gateway.sessions.context.masks import Mask
+
+_LARGEST = 50_000_000
+"""Of a file or an archive's contents, this many bytes are held at once."""
+_DEEPEST = 3
+_NAMED_HASH = re.compile(r"-([0-9a-f]{10})(?:[0-9a-f]{2})?(?:\.|$)")
+_PARAGRAPH_END = re.compile(r"</(?:\w+:)?(?:p|si|row|h\d?)>|<(?:\w+:)?(?:br|tab)/>")
+_TAG = re.compile(r"<[^<>]*>")
+
+
+@dataclass
+class Scrubber:
+    """A text file loses the lines that the mask finds. Any other file that holds them is deleted."""
+
+    mask: Mask
+    doomed: Collection[str] = ()
+    """The hashes, as in attachments' names, of files that go whatever they hold."""
+    spared: Collection[str] = ()
+    """Those of files that stay as they are."""
+    suspect: Collection[str] = ()
+    """Those of files that go unless their text can be extracted."""
+    deleted: list[str] = field(default_factory=list)
+    failed: list[str] = field(default_factory=list)
+
+    def everything(self, root: Path, files: Iterable[Path]) -> None:
+        """An audience's folder, and single files elsewhere."""
+        self._folder(root)
+        for path in files:
+            self._file(path)
+
+    def _folder(self, root: Path) -> None:
+        """Goes by descriptors and follows no link, since a command may be changing the tree."""
+        if not root.is_dir():
+            return
+        for folder, folders, files, descriptor in os.fwalk(root, onerror=self._note):
+            if ".git" in folders:
+                folders.remove(".git")
+                self._history(descriptor)
+            place = Path(folder).relative_to(root).parts[1:]
+            for name in folders:
+                _open_up(name, descriptor, 0o700)
+            for name in files:
+                self._try(name, descriptor, place)
+
+    def _history(self, folder: int) -> None:
+        """A changed object would break a repository, so its history goes whole. Packed objects are not read."""
+        try:
+            with closing(_loose_objects(folder)) as objects:
+                holds = any(self._goes_with(content) for content in objects)
+            if holds:
+                shutil.rmtree(".git", dir_fd=folder)
+                self.deleted.append(".git")
+        except OSError as error:
+            self._note(error)
+
+    def _goes_with(self, content: bytes) -> bool:
+        start = hashlib.sha256(content).hexdigest()[:10]
+        return start not in self.spared and (start in self.doomed or self._holds(content, start in self.suspect))
+
+    def _file(self, path: Path) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            descriptor = os.open(path.parent, os.O_RDONLY | os.O_NOFOLLOW)
+            try:
+                self._try(path.name, descriptor, ())
+            finally:
+                os.close(descriptor)
+
+    def _note(self, error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            self.failed.append(f"{error.filename}: {error.strerror}")
+
+    def _try(self, name: str, folder: int, place: tuple[str, ...]) -> None:
+        try:
+            status = os.lstat(name, dir_fd=folder)
+            if stat.S_ISREG(status.st_mode):
+                _open_up(name, folder, 0o400)
+                self._scrub(name, folder, status, place)
+        except OSError as error:
+            self._note(error)
+
+    def _scrub(self, name: str, folder: int, status: os.stat_result, place: tuple[str, ...]) -> None:
+        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            content = file.read(_LARGEST)
+            hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
+            if not hashes.isdisjoint(self.spared):
+                return
+            is_suspect = not hashes.isdisjoint(self.suspect)
+            text = None if is_pdf(content) else _plain(content)
+            if not hashes.isdisjoint(self.doomed):
+                goes = True
+            elif status.st_size > _LARGEST:
+                goes = self._holds(content) or any(map(self._holds, _rest(file)))
+            else:
+                goes = text is None and self._holds(content, is_suspect)
+        if goes:
+            os.unlink(name, dir_fd=folder)
+            self.deleted.append(name)
+            return
+        if text and self.mask.is_in(text):
+            self._rewrite(name, folder, status, is_memory=place[:1] == ("memory",))
+        if place[:1] == ("scratch",) and (self.mask.is_in(name) or self.mask.is_in(re.sub("[_-]", " ", name))):
+            kept = next(iter(_NAMED_HASH.findall(name)), secrets.token_hex(5))
+            os.rename(name, f"file-{kept}{Path(name).suffix}", src_dir_fd=folder, dst_dir_fd=folder)
+
+    def _rewrite(self, name: str, folder: int, status: os.stat_result, *, is_memory: bool) -> None:
+        """Atomic, and under the file tools' lock. The file keeps its time, which `prune` goes by."""
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        try:
+            with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+                text = _plain(file.read()) or ""
+            fresh = f".baton-{secrets.token_hex(4)}"
+            with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
+                copy.write((self.mask.cut_from(text) if is_memory else self.mask.over(text)).encode(errors="replace"))
+                copy.flush()
+                os.fchmod(copy.fileno(), status.st_mode & 0o777)
+                os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
+                os.fsync(copy.fileno())
+            os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)
+
+    def _holds(self, content: bytes, is_suspect: bool = False, depth: int = 0) -> bool:
+        """`is_suspect` is the answer where no text can be extracted."""
+        with suppress(ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError):
+            if is_pdf(content):
+                return self.mask.is_in(pdf_text(content)) or self.mask.is_in_bytes(content)
+            if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _DEEPEST:
+                return any(self._holds(part, depth=depth + 1) for part in _unpacked(content))
+            if (text := _plain(content)) is not None:
+                return self.mask.is_in(text) or (text.startswith("<") and self.mask.is_in(_untagged(text)))
+        return is_suspect or self.mask.is_in_bytes(content)
+
+
+def _open_up(name: str, folder: int, bits: int) -> None:
+    """A command may have left something that even its owner can't read, until a later command undoes that."""
+    with suppress(OSError):
+        mode = os.lstat(name, dir_fd=folder).st_mode
+        if not stat.S_ISLNK(mode) and mode & bits != bits:
+            os.chmod(name, mode & 0o777 | bits, dir_fd=folder)
+
+
+def _loose_objects(folder: int) -> Generator[bytes, None, None]:
+    """The files and commits that were committed in the repository there."""
+    for path, _, names, descriptor in os.fwalk(".git", dir_fd=folder):
+        for name in names if Path(path).parent == Path(".git/objects") else ():
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with suppress(OSError, zlib.error), open(os.open(name, flags, dir_fd=descriptor), "rb") as file:
+                yield zlib.decompressobj().decompress(file.read(_LARGEST) or b"", _LARGEST).partition(b"\0")[2]
+
+
+def _plain(content: bytes) -> str | None:
+    """UTF-8 keeps its line ends, so that the file's other lines stay as they are."""
+    if b"\0" not in content:
+        with suppress(UnicodeDecodeError):
+            return content.decode()
+    return decoded(content)
+
+
+def _rest(file: io.BufferedReader) -> Iterator[bytes]:
+    """In pieces that overlap."""
+    while file.peek(1):
+        file.seek(-4096, os.SEEK_CUR)
+        yield file.read(_LARGEST)
+
+
+def _unpacked(content: bytes) -> Iterator[bytes]:
+    """The files in a gzip or ZIP archive. Office documents are such archives."""
+    if not content.startswith(b"PK"):
+        yield gzip.GzipFile(fileobj=io.BytesIO(content)).read(_LARGEST)
+        return
+    room = _LARGEST
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        for member in archive.infolist():
+            with archive.open(member) as file:
+                yield (part := file.read(room))
+            room -= len(part)
+
+
+def _untagged(xml: str) -> str:
+    """A word processor splits a sentence over many elements."""
+    return html.unescape(_TAG.sub("", _PARAGRAPH_END.sub("\n", xml)))

@@ -1,0 +1,74 @@
+"""Model calls about a conversation. They are no part of it, and history too large for the model goes in pieces."""
+
+from collections.abc import Awaitable, Callable, Sequence
+
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import AssistantMessage, ToolSchema, UserMessage
+from gateway.agent.models.protocol import ModelError, Request
+from gateway.agent.prompt import as_data
+from gateway.agent.silence import is_silence
+from gateway.sessions.runs import meter
+from gateway.sessions.runs.run_context import Caller
+
+_SMALL_WINDOW = 64_000
+_SMALLEST_PIECE = 200
+
+
+class SideCalls:
+    def __init__(self, caller: Caller, scale: float = 1) -> None:
+        self._caller = caller
+        self._scale = scale
+        self.answered = 0
+        own = caller.agent.compaction.model
+        self._models = list(dict.fromkeys([own, *caller.agent.fallbacks])) if own else caller.models
+
+    async def window(self) -> int:
+        catalog = self._caller.services.models
+        await catalog.prepare(self._models[:1])
+        return catalog.get(self._models[0]).facts.context_window or self._caller.agent.compaction.smart_zone_tokens
+
+    async def ask(self, system: str, text: str, tools: Sequence[ToolSchema] = ()) -> AssistantMessage:
+        window = await self.window()
+        # A small model would write until its window is full; a large one needs room to think.
+        most = window // 4 if window < _SMALL_WINDOW else None
+        reply = await meter.ask(self._caller, self._models, Request(system, [UserMessage(content=text)], tools, most))
+        self.answered += 1
+        return reply
+
+    async def text(self, system: str, text: str) -> str:
+        """Raises `ModelError` if there is none."""
+        answer = (await self.ask(system, text)).content.strip()
+        if not answer or is_silence(answer):
+            raise ModelError("rejected", "The model gave an empty answer.")
+        return answer
+
+    async def in_pieces(self, history: str, beside: int, read: Callable[[str], Awaitable[None]]) -> None:
+        """`read` is given each piece, marked as data, and may send `beside` tokens with it."""
+        size = max(_SMALLEST_PIECE, int(0.65 * await self.window() / self._scale) - beside)
+        while history:
+            piece = tokens.head(history, size)
+            if piece != history and (line_end := piece.rfind("\n", len(piece) // 2)) > 0:
+                piece = piece[: line_end + 1]
+            try:
+                await read(as_data("the conversation", piece))
+            except ModelError as error:
+                size = tokens.of_text(piece) // 2
+                if error.kind != "overflow" or size < _SMALLEST_PIECE:
+                    raise
+            else:
+                history = history[len(piece) :]
+
+    async def condense(self, system: str, so_far: str, history: str, most_tokens: int) -> str:
+        """Have a text rewritten with each piece of the history. `{words}` in `system` becomes its length."""
+        most_tokens = min(most_tokens, int(await self.window() / 5 / self._scale))
+        system = system.replace("{words}", str(most_tokens // 2))
+        if tokens.of_text(so_far) > most_tokens:  # it is read with the history, so that its end is not lost
+            so_far, history = "", f"{so_far}\n{history}"
+
+        async def read(piece: str) -> None:
+            nonlocal so_far
+            earlier = as_data("what you wrote about the conversation before this", tokens.clipped(so_far, most_tokens))
+            so_far = await self.text(system, f"{earlier}\n{piece}" if so_far else piece)
+
+        await self.in_pieces(history or "(nothing new)", tokens.of_text(system) + most_tokens, read)
+        return tokens.clipped(so_far, most_tokens)

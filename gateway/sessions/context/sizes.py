@@ -1,0 +1,98 @@
+"""How large a context is, and how large it may be. Pure functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import AssistantMessage, Compaction, Entry
+from gateway.agent.prompt import latest_header, messages_of
+from gateway.config import CompactionSettings
+
+_MOST_SCALE = 3
+_LEAST_SAMPLE = 2000
+"""In a smaller request, the fixed tokens that a provider adds would pass for a scale."""
+_LEAST_ROOM = 1000
+_NO_LIMIT = 10**9
+
+
+@dataclass(frozen=True)
+class Measure:
+    total: int
+    header: int
+    scale: float
+    """Tokens as the provider counts them, for each that is estimated."""
+
+
+def _estimate(entries: Sequence[Entry]) -> tuple[int, int]:
+    header = latest_header(entries)
+    fixed = tokens.of_header(header) if header else 0
+    return fixed, fixed + sum(map(tokens.of_message, messages_of(entries)))
+
+
+def measure(entries: Sequence[Entry]) -> Measure:
+    """What the provider reported for the last request, and an estimate only of what has changed since."""
+    fixed, estimate = _estimate(entries)
+    for place in reversed(range(len(entries))):
+        entry = entries[place]
+        if isinstance(entry, AssistantMessage) and entry.usage.input_tokens and not entry.usage.estimated:
+            reported, then = entry.usage.input_tokens, _estimate(entries[:place])[1]
+            scale = min(max(1 + (reported - then) / max(then, _LEAST_SAMPLE), 1), _MOST_SCALE)
+            return Measure(round(reported + scale * (estimate - then)), round(scale * fixed), scale)
+    scale = entries[0].scale if entries and isinstance(entries[0], Compaction) else 1
+    return Measure(round(scale * estimate), round(scale * fixed), scale)
+
+
+def _shrunk(settings: CompactionSettings, name: str, space: int) -> int:
+    """A default takes at most a quarter of the space, and a value from the file half."""
+    return int(min(getattr(settings, name), space // (2 if name in settings.model_fields_set else 4)))
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The settings, shrunk to fit one window and one header. All are tokens."""
+
+    settings: CompactionSettings
+    window: int | None
+    header: int = 0
+
+    @property
+    def limit(self) -> int:
+        """No request is larger, so that an answer fits after it."""
+        if self.window is None:
+            return _NO_LIMIT
+        return self.window - min(_shrunk(self.settings, "reserve_tokens", self.window), self.window // 8)
+
+    @property
+    def threshold(self) -> int:
+        """Where compaction starts. A large header pushes it up, or every turn would compact."""
+        wanted = self.settings.smart_zone_tokens
+        if self.window:
+            wanted = min(wanted, self.window - _shrunk(self.settings, "reserve_tokens", self.window))
+        return min(max(wanted, self.header + _LEAST_ROOM), self.limit)
+
+    @property
+    def room(self) -> int:
+        """For messages."""
+        return max(0, self.threshold - self.header)
+
+    @property
+    def flush_at(self) -> int:
+        return self.threshold - min(self.settings.memory_flush.soft_threshold_tokens, self.room // 4)
+
+    @property
+    def keep(self) -> int:
+        return _shrunk(self.settings, "keep_recent_tokens", self.room)
+
+    @property
+    def summary(self) -> int:
+        """With what code adds to it."""
+        return min(3000, self.room // 4)
+
+    @property
+    def page_chars(self) -> int:
+        """The most for one tool result: a third of the room."""
+        return max(1000, self.room)
+
+    def extra(self, most: int) -> int:
+        """For what goes along with a request, such as memory or recalled text."""
+        return min(most, self.threshold // 16)

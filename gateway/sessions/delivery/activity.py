@@ -1,0 +1,112 @@
+"""What a chat sees while a run is at work: typing or a reaction, and the preview of its reply."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
+from typing import NamedTuple, Protocol
+
+from sqlalchemy.exc import DBAPIError
+
+from channels.types import Address
+from gateway.agent.models.protocol import OnText
+from gateway.sessions.delivery.preview import Preview
+from gateway.sessions.delivery.sender import Courier
+from gateway.store.database import Store, hint
+
+_BEAT_SECONDS = 0.5
+_GIVEN_UP_AFTER = 3
+_TEXT_BYTES = 5000
+
+
+class Work(NamedTuple):
+    """Flat, so that it can be sent to another process."""
+
+    delivery_id: str
+    channel: str
+    chat: str
+    thread: str | None
+    message_id: str | None
+    streaming: bool
+
+
+class Signs(Protocol):
+    def showing(self, work: Work) -> AbstractAsyncContextManager[OnText]: ...
+
+
+class OwnSigns:
+    """In the process that holds the channels. It also shows those that other processes send."""
+
+    def __init__(self, courier: Courier) -> None:
+        self._courier = courier
+        self._relayed: dict[Work, tuple[asyncio.Queue[str | None], asyncio.Task[None]]] = {}
+        self._is_closed = False
+        courier.store.listen("signs", self._heard)
+
+    @asynccontextmanager
+    async def showing(self, work: Work) -> AsyncIterator[OnText]:
+        address = Address(work.channel, work.chat, work.thread)
+        preview = Preview(self._courier, work.delivery_id, address)
+        async with AsyncExitStack() as signs:
+            if work.streaming:
+                await signs.enter_async_context(preview)
+            if channel := self._courier.channels.get(work.channel):
+                await signs.enter_async_context(channel.working(address, work.message_id))
+            yield preview.update
+
+    def _heard(self, beat: tuple[str | None, ...]) -> None:
+        work, text = Work._make(beat[:-1]), beat[-1]
+        if work not in self._relayed and text is not None and not self._is_closed:
+            texts: asyncio.Queue[str | None] = asyncio.Queue()
+            self._relayed[work] = texts, asyncio.create_task(self._relay(work, texts))
+        if work in self._relayed:
+            self._relayed[work][0].put_nowait(text)
+
+    async def _relay(self, work: Work, texts: asyncio.Queue[str | None]) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with self.showing(work) as on_text:
+                    while (text := await asyncio.wait_for(texts.get(), _GIVEN_UP_AFTER)) is not None:
+                        on_text(text)
+        finally:
+            del self._relayed[work]
+
+    def close(self) -> None:
+        self._is_closed = True
+        for _, task in self._relayed.values():
+            task.cancel()
+
+
+class SentSigns:
+    """In a process that may not hold the channels: it keeps telling the one that does."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+
+    @asynccontextmanager
+    async def showing(self, work: Work) -> AsyncIterator[OnText]:
+        latest, has_told = "", False
+
+        def on_text(text: str) -> None:
+            nonlocal latest
+            latest = text
+
+        async def beat() -> None:
+            nonlocal has_told
+            while True:
+                await asyncio.sleep(_BEAT_SECONDS)
+                has_told = True
+                await self._tell(
+                    work, latest[:_TEXT_BYTES].encode(errors="replace")[:_TEXT_BYTES].decode(errors="ignore")
+                )
+
+        beating = asyncio.create_task(beat())
+        try:
+            yield on_text
+        finally:
+            beating.cancel()
+            if has_told:
+                await self._tell(work, None)
+
+    async def _tell(self, work: Work, text: str | None) -> None:
+        with suppress(DBAPIError):
+            await self._store.read(hint, "signs", (*work, text))

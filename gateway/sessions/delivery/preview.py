@@ -1,0 +1,100 @@
+"""Showing a message while it is still being written."""
+
+import asyncio
+import logging
+import string
+from contextlib import suppress
+from types import TracebackType
+
+from channels.errors import Refused, SendFailed
+from channels.types import Address, Outgoing
+from gateway.agent.silence import may_become_silence, without_silence
+from gateway.sessions.delivery.sender import Courier, Interrupted, part_key
+from gateway.store import outbox
+from gateway.store.database import Db
+from gateway.store.leases import NotLeading
+from gateway.store.tables import OutboxRow
+
+log = logging.getLogger(__name__)
+
+_TOKEN_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
+_MORE = " …"
+_LONGEST = 4500  # only the first part is shown, so more need not be rendered
+
+
+def showable(streamed: str) -> str:
+    """Hold back what may turn out to be silence, and the last word, which may be the first half of a secret."""
+    text = streamed[:_LONGEST].rstrip(_TOKEN_CHARACTERS).rstrip()
+    return "" if may_become_silence(streamed) or may_become_silence(text) else without_silence(text) + _MORE
+
+
+class Preview:
+    """Keeps one platform message up to date. Posting to the outbox under the same delivery id replaces it."""
+
+    def __init__(self, courier: Courier, delivery_id: str, address: Address) -> None:
+        self._courier = courier
+        self._delivery_id = delivery_id
+        self._address = address
+        self._streamed = ""
+        self._shown = ""
+        self._refused = False
+        self._writing: asyncio.Task[None] | None = None
+
+    def update(self, streamed: str) -> None:
+        self._streamed = streamed
+
+    async def __aenter__(self) -> "Preview":
+        self._task = asyncio.create_task(self._keep_up())
+        return self
+
+    async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._task.cancel()
+
+    async def _keep_up(self) -> None:
+        pause = 0.1 if self._address.channel == "terminal" else 1.0
+        while True:
+            await asyncio.sleep(pause)
+            if text := showable(self._streamed):
+                # Shielded: a send that is cut off would leave a message whose id nobody knows.
+                self._writing = asyncio.create_task(self.show(text))
+                await asyncio.shield(self._writing)
+
+    async def show(self, text: str) -> None:
+        """Does nothing where that would hold up a real message."""
+        if text == self._shown or self._refused or self._address.channel not in self._courier.channels:
+            return
+        lock = self._courier.lock(self._address.channel, self._address.chat)
+        if lock.locked():
+            return
+        try:
+            async with lock:
+                with suppress(SendFailed, NotLeading, Interrupted):
+                    await self._write(text)
+        except Exception:
+            log.exception("%s: a preview failed", self._address.channel)
+
+    def _open_draft(self, db: Db, text: str) -> OutboxRow | None:
+        """A text that stands beside calls has been sent already, and stays the run's latest while they are made."""
+        sent = outbox.texts_of_run(db, self._delivery_id.removeprefix(outbox.OF_RUN))
+        if any(text.removesuffix(_MORE) in row.text for row in sent):
+            self._shown = text
+            return None
+        return outbox.open_draft(db, self._delivery_id, self._address)
+
+    async def _write(self, text: str) -> None:
+        courier, channel = self._courier, self._courier.channels[self._address.channel]
+        if not courier.pacer.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
+            return
+        row = await courier.store.write(self._open_draft, text)
+        parts = await courier.render(channel, text)
+        if row is None or not parts or row.unsure_since:
+            return
+        message = Outgoing(row.address, part_key(row, 0), parts[0], preview=True)
+        try:
+            if row.preview_id:
+                await courier.edit(channel, row.preview_id, message)
+            else:
+                await courier.record(row, preview_id=await courier.send(channel, row, message), unsure_since=None)
+        except Refused:
+            self._refused = True
+        self._shown = text

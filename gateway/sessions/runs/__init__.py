@@ -1,0 +1,1 @@
+"""Runs, their children and jobs, and how each starts, waits and ends."""

@@ -1,0 +1,137 @@
+"""Asking the owner about a call, and what their answer sets off."""
+
+import json
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from channels.types import Button
+from gateway.agent.models.entries import ToolCall
+from gateway.agent.prompt import gateway_note, plain_name
+from gateway.sessions.runs.owner import owners_dm
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import approvals, inbox, outbox
+from gateway.store.approvals import ApprovalRow
+from gateway.store.database import Db, Store
+from gateway.store.tables import InboxRow, RunRow, new_id
+from gateway.tools.tool import Wait
+
+NOT_RUN = {
+    "denied": "Denied by the owner, so the call was not made. Do not try another way round.",
+    "expired": "The owner did not answer within an hour, which counts as a denial. The call was not made.",
+}
+
+
+@dataclass(frozen=True)
+class Approvals:
+    """One run's way to the owner."""
+
+    caller: Caller
+
+    async def is_given(self, call: ToolCall) -> bool:
+        """A yes for one call is used up here, before the call runs, so that a crash can't make it two."""
+        caller = self.caller
+
+        def use(db: Db) -> bool:
+            if once := approvals.unused(db, caller.run.id, call):
+                once.used = True
+            elif approvals.covers_session(db, caller.session, caller.run, call.name):
+                approvals.record(db, caller.run, call, "approved", "by an earlier answer for this session")
+            else:
+                return False
+            return True
+
+        return await caller.services.store.write(use)
+
+    async def is_waiting_to_run(self, call: ToolCall) -> bool:
+        return await self.caller.services.store.read(approvals.unused, self.caller.run.id, call) is not None
+
+    async def note_refusal(self, call: ToolCall, reason: str) -> None:
+        await self.caller.services.store.write(approvals.record, self.caller.run, call, "refused", reason)
+
+    def ask(self, db: Db, call: ToolCall, arguments: dict[str, Any], reason: str) -> Wait:
+        caller, run = self.caller, self.caller.run
+        here = run.role != "guest" and run.job_id is None
+        address = run.address if here else owners_dm(db, caller.config)
+        approval = ApprovalRow(**run.envelope(), run_id=run.id, session_id=run.session_id, call=call, asked_at=address)
+        db.add(approval)
+        approvals.record(db, run, call, "asked", reason)
+        name = run.origin.author.name if run.origin else ""
+        source = f"job `{run.job_id}`" if run.job_id else f"{plain_name(name)} (`{run.sender}`)"
+        text = (
+            f"`{caller.agent.id}` wants to call `{call.name}`{'' if here else f' for {source} in `{run.session_key}`'}:"
+            f"\n\n{shown_exactly(arguments)}\n\nIt needs approval, as {reason}. "
+            f"This is request `{approval.id}`; it lasts an hour."
+        )
+        buttons = [
+            Button("Allow once", f"/approve {approval.id}"),
+            Button("Allow for this session", f"/approve {approval.id} session"),
+            Button("Deny", f"/deny {approval.id}"),
+        ]
+        outbox.post(db, f"approval:{approval.id}", address, text, buttons)
+        if not here and run.job_id is None:
+            outbox.post(
+                db, f"approval:{run.trigger_id}:told", run.address, "That needs the owner's approval. I have asked."
+            )
+        return Wait("approval", (approval.id,), approvals.LIFETIME.total_seconds())
+
+
+def shown_exactly(arguments: dict[str, Any]) -> str:
+    """In a code block that nothing inside can close, with characters that would hide or reorder text spelled out."""
+    lines = []
+    for name, value in arguments.items():
+        text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        lines.append(f"{name}: " + text.replace("\n", "\n  "))
+    hidden = ("Cc", "Cf", "Cs", "Zl", "Zp")
+    shown = "".join(
+        ascii(each)[1:-1] if each not in "\n\t" and unicodedata.category(each) in hidden else each
+        for each in "\n".join(lines) or "(no arguments)"
+    )
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", shown))])
+    return f"{fence}\n{shown}\n{fence}"
+
+
+def settle(
+    db: Db, approval: ApprovalRow, state: Literal["approved", "denied", "expired"], by: str | None = None
+) -> None:
+    approval.state = state
+    detail = ("for the session" if approval.for_session else "once") if state == "approved" else ""
+    approvals.record(db, approval, approval.call, state, detail, by)
+    source_id, name = f"approval:{approval.id}:{state}", approval.call.name
+    if not approval.left_behind:
+        inbox.wake(db, db.get_one(RunRow, approval.run_id))
+    elif state == "approved":
+        approval.run_id, approval.call = new_id(), approval.call.model_copy(update={"id": f"call_{new_id()}"})
+        row = InboxRow(
+            **approval.envelope(cause="results", task_id=None, timeout=None),
+            source_id=source_id,
+            run_id=approval.run_id,
+            call=approval.call,
+            message=gateway_note(f"The owner has now approved your earlier call to {name}. Report its result."),
+        )
+        inbox.add(db, row)
+    else:
+        inbox.add_note(
+            db,
+            approval,
+            approval.session_key,
+            source_id,
+            gateway_note(f"Your earlier call to {name}: {NOT_RUN[state]}"),
+        )
+        if state == "expired" or approval.asked_at != approval.address:
+            outbox.post(db, source_id, approval.address, f"The call to `{name}` was not approved, so it was not made.")
+
+
+def _expire(db: Db) -> None:
+    for approval in approvals.overdue(db):
+        settle(db, approval, "expired")
+
+
+@dataclass(frozen=True)
+class Expiry:
+    store: Store
+
+    async def sweep(self) -> None:
+        if await self.store.read(approvals.overdue):
+            await self.store.write(_expire)

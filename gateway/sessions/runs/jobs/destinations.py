@@ -1,0 +1,68 @@
+"""Where a job or a hook delivers, and which session lives there."""
+
+from dataclasses import dataclass, replace
+
+from channels.types import Address, Author
+from gateway.config import TERMINAL, Config, Deliver
+from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
+from gateway.sessions.runs.owner import owners_dm
+from gateway.store import access, inbox, places
+from gateway.store.database import Db
+from gateway.store.outbox import TO_PERSON
+from gateway.store.tables import Envelope, SessionRow
+
+OWNER = f"{TERMINAL}:owner"
+"""The sender of work from the file and the command line."""
+
+
+@dataclass(frozen=True)
+class Destination:
+    address: Address
+    route: Route
+    role: Role = "owner"
+    """The sender's."""
+
+    def session(self, db: Db) -> SessionRow:
+        route = self.route
+        return inbox.open_session(
+            db, route.session_key, agent_id=route.agent_id, kind=route.session_kind, audience=route.audience
+        )
+
+
+def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
+    address = Address(deliver.channel, deliver.chat, deliver.thread) if deliver else owners_dm(db, config)
+    channel, name = address.channel, address.chat.removeprefix(TO_PERSON)
+    if channel == TERMINAL or name != address.chat or _is_person(db, config, channel, name):
+        origin = Origin(channel, "direct", name, Author(name, ""))
+        if platform_of(config, channel) in ("slack", "discord"):
+            address = replace(address, chat=TO_PERSON + name)
+    else:
+        origin = inbox.last_origin(db, address) or Origin(channel, "group", name, Author("", ""), address.thread)
+        if origin.kind == "group":
+            origin = replace(origin, author=Author("", ""), former_chats=places.former_ids(db, channel, name))
+    return Destination(address, route(config, origin, role_of(config, access.grants(db, [origin.author.id]), origin)))
+
+
+def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
+    platform = platform_of(config, channel)
+    if platform != "discord":
+        return name.isdigit() if platform == "telegram" else name.startswith(("U", "W"))
+    known = f"discord:{name}" in (*config.owner, *config.admins) or name in config.channels[channel].allow_from
+    return known or any(grant.kind != "group" for grant in access.grant_rows(db, [name]))
+
+
+def of_maker(db: Db, config: Config, work: Envelope) -> Destination | None:
+    """The chat that the work was made in, or None if its maker would no longer be let in there as before."""
+    origin = work.origin
+    if origin is None:
+        return None
+    grants = access.grants_for(db, origin)
+    role = role_of(config, grants, origin)
+    chosen = route(config, origin, role)
+    let_in = admit(config, grants, origin, role, chosen).verdict == "allow" and chosen.audience == work.audience
+    demoted = role == "guest" != work.role
+    return (
+        Destination(work.address, chosen, work.role if work.role == "guest" else role)
+        if let_in and not demoted
+        else None
+    )

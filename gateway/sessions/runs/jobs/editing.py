@@ -1,0 +1,251 @@
+"""Making and changing jobs, for the file, the tool, the chat command and the command line alike."""
+
+import re
+import secrets
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pydantic import ValidationError
+from sqlmodel import col, delete, select
+
+from gateway.config import Config, CronJob
+from gateway.config.schedule import Schedule, ScheduleError
+from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.jobs import destinations, firing
+from gateway.store import inbox, jobs, outbox, places, usage
+from gateway.store.database import Db, hint
+from gateway.store.jobs import FiringRow, JobRow
+from gateway.store.tables import CallRow, Envelope, RunRow, SessionRow, new_id
+
+GUEST_JOBS = 10
+GUEST_GAP = timedelta(minutes=5)
+LONGEST_MESSAGE = 10_000
+_TIMES = ("schedule", "every", "at", "timezone")
+
+
+class JobError(Exception):
+    """Its text names the cause."""
+
+
+def checked(fields: dict[str, Any]) -> CronJob:
+    if len(fields.get("message") or fields.get("text") or "") > LONGEST_MESSAGE:
+        raise JobError(f"A job's message or text may have {LONGEST_MESSAGE:,} characters.")
+    try:
+        return CronJob.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
+    except ValidationError as error:
+        problems = ((*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")) for each in error.errors())
+        raise JobError("; ".join(": ".join(problem) for problem in problems)) from None
+
+
+def _parsed(config: Config, settings: CronJob, now: datetime, *, allow_past: bool = False) -> Schedule:
+    try:
+        return settings.parsed(str(config.zone), now, allow_past=allow_past)
+    except ScheduleError as error:
+        raise JobError(str(error)) from None
+
+
+def _timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
+    due = schedule.next_after(now, now) or schedule.latest_until(now, now)
+    return {"schedule": schedule, "anchor": now, "next_due": due}
+
+
+def _written(settings: CronJob) -> str:
+    return settings.model_dump_json(exclude_defaults=True)
+
+
+def _as_owner(db: Db, config: Config, settings: CronJob) -> dict[str, Any]:
+    place = destinations.named(db, config, settings.deliver)
+    terms = {"audience": place.route.audience, "chat_key": place.route.session_key, "session_key": ""}
+    return places.columns(place.address) | terms | {"sender": destinations.OWNER, "role": "owner"}
+
+
+def sync_file(db: Db, config: Config, now: datetime) -> None:
+    """Make the store's record of the file's jobs match it. An unchanged job costs one comparison."""
+    zone = str(config.zone)
+    from_file = select(JobRow.id, JobRow.written).where(JobRow.source == "file")
+    known = dict(db.exec(from_file).all())
+    for settings in config.cron:
+        settings = settings.model_copy(update={"timezone": settings.timezone or zone})
+        if known.pop(settings.id, None) != _written(settings):
+            _store_from_file(db, config, settings, now)
+    for job_id in known:
+        remove(db, config, db.get_one(JobRow, job_id))
+
+
+def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -> None:
+    job = db.get(JobRow, settings.id)
+    if job and job.source != "file":
+        moved = {name: getattr(job, name) for name in JobRow.model_fields}
+        moved["id"] = _free_id(db, config, job.id)
+        db.add(JobRow(**moved))
+        db.delete(job)
+        db.flush()
+        job = None
+    timing = _timing(_parsed(config, settings, now, allow_past=True), now)
+    if job is None:
+        db.add(
+            JobRow(
+                **_as_owner(db, config, settings), **timing, id=settings.id, source="file", written=_written(settings)
+            )
+        )
+    else:
+        same_times = all(getattr(job.settings, name) == getattr(settings, name) for name in _TIMES)
+        same_times |= job.next_due is None and settings.at == job.settings.at  # it has fired, in whatever zone
+        job.sqlmodel_update({"written": _written(settings), "failures": 0} | ({} if same_times else timing))
+        firing.move_to(job, destinations.named(db, config, settings.deliver))
+    hint(db, "job", None)
+
+
+def _is_taken(db: Db, config: Config, job_id: str) -> bool:
+    """A name that was ever used stays used, since its session and its history belong to that job's audience."""
+    in_file = any(job.id == job_id for job in config.cron)
+    used = db.get(JobRow, job_id) or db.get(SessionRow, f"cron:{job_id}") or jobs.firing(db, FiringRow.job_id == job_id)
+    return in_file or bool(used)
+
+
+def _free_id(db: Db, config: Config, wish: str) -> str:
+    """At most 40 bytes, so that it fits in a button."""
+    stem = job_id = re.sub(r"[^A-Za-z0-9_]+", "-", wish).strip("-_")[:32]
+    while not job_id or _is_taken(db, config, job_id):
+        job_id = f"{stem or 'job'}-{secrets.token_hex(2)}"
+    return job_id
+
+
+def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelope | None = None) -> JobRow:
+    """Without a maker, it is the owner's, from the command line. Its id may differ from the one asked for."""
+    if (same := db.get(JobRow, settings.id)) and same.next_due and (maker is None or same.audience == maker.audience):
+        raise JobError(f"There is a job {settings.id} already. Change it, or choose another id.")
+    job = JobRow(
+        **maker.envelope(streaming=False, message_id=None, task_id=None, timeout=None, hops=0)
+        if maker
+        else _as_owner(db, config, settings),
+        **_timing(_parsed(config, settings, now), now),
+        id=_free_id(db, config, settings.id),
+        source="chat" if maker else "cli",
+        written=_written(settings),
+    )
+    if maker and destinations.of_maker(db, config, job) is None:
+        raise JobError("A job can be made only for the chat that asked, in one of its own sessions.")
+    _check_guest(db, job, now)
+    db.add(job)
+    hint(db, "job", None)
+    return job
+
+
+def _check_guest(db: Db, job: JobRow, now: datetime) -> None:
+    if job.role != "guest":
+        return
+    if (job.schedule.shortest_gap(now) or GUEST_GAP) < GUEST_GAP:
+        raise JobError("A guest's job may fire at most every 5 minutes.")
+    if len(jobs.still_to_fire(db, JobRow.sender == job.sender, JobRow.id != job.id)) >= GUEST_JOBS:
+        raise JobError(f"A guest may have {GUEST_JOBS} jobs. Remove one first.")
+
+
+def _check_pace(db: Db, job: JobRow, due: datetime) -> None:
+    last = jobs.last_run(db, job.id)
+    if job.role == "guest" and last and abs(due - last.created_at) < GUEST_GAP:
+        raise JobError("A guest's job may fire at most every 5 minutes, and this one has just fired.")
+
+
+def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: datetime) -> None:
+    changes, fields = {name: value for name, value in changes.items() if value}, job.settings.model_dump()
+    if not changes:
+        raise JobError("Say what to change: schedule, every, at, timezone, message or text.")
+    if job.schedule.kind == "at":  # a delay is not counted again
+        fields["at"] = datetime.fromisoformat(job.schedule.value).replace(tzinfo=None).isoformat()
+    for alternatives in (("schedule", "every", "at"), ("message", "text")):
+        fields |= dict.fromkeys(alternatives) if changes.keys() & alternatives else {}
+    settings = checked(fields | changes)
+    job.written, job.failures = _written(settings), 0
+    if changes.keys() & _TIMES:
+        job.sqlmodel_update(_timing(_parsed(config, settings, now), now))
+        _check_guest(db, job, now)
+        _check_pace(db, job, job.next_due or now)
+    hint(db, "job", None)
+
+
+def visible_to(db: Db, audience: str | None) -> Sequence[JobRow]:
+    """None sees every audience's."""
+    return jobs.still_to_fire(db, *([JobRow.audience == audience] if audience else []))
+
+
+def find(db: Db, job_id: str, action: str, asker: Envelope | None = None, audience: str | None = None) -> JobRow:
+    job = db.get(JobRow, job_id)
+    if job is None or audience not in (None, job.audience):
+        raise JobError(f"There is no job {job_id!r}{' here' if asker else ''}.")
+    if asker and not asker.may_change(job):
+        raise JobError("Somebody else made that job, and a guest may change only their own.")
+    if job.source == "file" and action in ("update", "remove"):
+        raise JobError(f"{job.id} comes from agents.yaml, so change it there. It can be paused here.")
+    return job
+
+
+def act(db: Db, config: Config, job: JobRow, action: str, now: datetime) -> str:
+    """Pause, resume, run or remove it, and say what happened."""
+    hint(db, "job", None)
+    if action == "remove":
+        remove(db, config, job)
+        return f"Removed {job.id}."
+    if action == "pause":
+        job.paused, job.paused_because = True, ""
+        return f"Paused {job.id}."
+    if firing.destination_of(db, config, job) is None:
+        raise JobError(f"The maker of {job.id} no longer has access there, or its channel is gone.")
+    if action == "run":
+        if firing.is_running(db, job):
+            raise JobError(f"{job.id} is still at work on its last firing.")
+        _check_pace(db, job, now)
+        firing.fire(db, config, job, f"job:{job.id}:asked:{new_id()}", now, now)
+        return f"Started {job.id}."
+    if job.paused and job.schedule.kind != "at":
+        job.next_due = job.schedule.next_after(now, job.anchor)
+    job.paused, job.paused_because, job.failures = False, "", 0
+    return f"Resumed {job.id}. Next: {next(iter(next_times(job)), 'never')}."
+
+
+def remove(db: Db, config: Config, job: JobRow, spare_trigger: str | None = None) -> None:
+    """A firing that is under way is cancelled, unless it is the one that asks."""
+    last = jobs.last_run(db, job.id)
+    db.exec(delete(JobRow).where(col(JobRow.id) == job.id))
+    if last and last.outcome is None and last.trigger_id != spare_trigger:
+        if run := db.get(RunRow, last.run_id):
+            outcomes.cancel_run(db, config, run)
+        elif row := inbox.by_source(db, last.id):
+            outcomes.drop(db, config, row)
+
+
+def next_times(job: JobRow, count: int = 3) -> list[str]:
+    times: list[str] = []
+    due = job.next_due
+    while due and len(times) < count:
+        times.append(due.astimezone(ZoneInfo(job.schedule.zone)).isoformat(timespec="seconds"))
+        due = job.schedule.next_after(due, job.anchor)
+    return times
+
+
+def described(job: JobRow) -> dict[str, Any]:
+    settings = job.settings
+    state = "done" if job.next_due is None else "paused" if job.paused else "held" if job.paused_because else "active"
+    about = {"id": job.id, "schedule": job.schedule.words(), "next": next_times(job), "state": state}
+    about |= {"pausedBecause" if job.paused else "heldBecause": job.paused_because} if job.paused_because else {}
+    return about | ({"text": settings.text} if settings.text else {"message": settings.message})
+
+
+def history(db: Db, job_id: str | None, limit: int) -> list[dict[str, Any]]:
+    """The newest first. Delivered means that the platform has given a receipt."""
+    rows = []
+    for each in jobs.firings(db, limit, *([FiringRow.job_id == job_id] if job_id else [])):
+        sent, spent = outbox.by_delivery_id(db, each.id), usage.spend(db, CallRow.trigger_id == each.trigger_id)
+        rows.append(
+            {
+                "jobId": each.job_id,
+                "dueAt": each.due_at,
+                "firedAt": each.created_at,
+                "outcome": each.outcome or ("waiting" if each.detail else "running"),
+            }
+            | {"count": each.count, "tokens": spent.tokens, "cost": None if spent.unpriced_calls else spent.cost}
+            | {"delivered": bool(sent and sent.state == "sent"), "delivery": sent and sent.state, "detail": each.detail}
+        )
+    return rows

@@ -1,0 +1,84 @@
+"""How a firing waits out an outage: its run is parked in the store, and tries again every few seconds."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from sqlmodel import col, func, select
+
+from gateway.agent.result import Ending
+from gateway.config.schedule import parse_duration
+from gateway.sessions.runs.jobs import firing
+from gateway.store import inbox, jobs
+from gateway.store.database import Db
+from gateway.store.jobs import FiringRow, JobRow
+from gateway.store.tables import CallRow, InboxRow, RunRow, WaitRow
+from gateway.util.clock import now
+
+OUTAGE = "outage"
+"""The kind of the wait."""
+LONGEST = timedelta(days=1)
+_SHORTEST = timedelta(minutes=1)
+_SHORT_OUTAGE = timedelta(minutes=10)
+_TRIES_A_SECOND = 5
+"""Of all waiting runs together."""
+_PAID_FAILURES = 12
+"""An answer that breaks off is billed, so such tries are counted."""
+
+
+def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
+    """The firing that the run, or its parent, works for. None once it has waited long enough."""
+    if not run.job_id or run.cause not in ("job", "hook", "task"):
+        return None
+    fired = jobs.firing(db, FiringRow.job_id == run.job_id, FiringRow.trigger_id == run.trigger_id)
+    if fired is None or fired.outcome is not None or now() - fired.created_at >= LONGEST:
+        return None
+    job = db.get(JobRow, run.job_id)
+    if job and job.paused and fired.detail:
+        return None
+    if job is None or firing.is_never_too_late(job):
+        return fired
+    # It also stands for the times that were skipped because of it.
+    latest = jobs.firing(db, FiringRow.job_id == job.id) or fired
+    since = latest.created_at if latest.outcome == "skipped" else fired.created_at
+    return fired if now() - since < max(parse_duration(job.settings.catch_up), _SHORTEST) else None
+
+
+def may_wait(db: Db, run: RunRow) -> bool:
+    return _firing_that_may_wait(db, run) is not None
+
+
+def tries_once(db: Db, run: RunRow) -> bool:
+    """Whether a failed model call is to park the run at once. A job's first try and anybody's last get the retries."""
+    fired = _firing_that_may_wait(db, run)
+    return fired is not None and (bool(fired.detail) or run.cause == "hook")
+
+
+def park(db: Db, run: RunRow, ending: Ending) -> bool:
+    """Put off a run that has met an outage. False if it is to end instead."""
+    fired = _firing_that_may_wait(db, run) if ending.outage in ("model", "chat") else None
+    if fired is None or inbox.person_waits(db, run.session_key):
+        return False
+    if db.exec(select(func.count()).where(CallRow.run_id == run.id)).one() - run.steps >= _PAID_FAILURES:
+        return False
+    if ending.outage == "model" and not fired.detail:
+        firing.report_delay(db, fired, ending)
+    others = db.exec(select(func.count()).where(WaitRow.kind == OUTAGE)).one()
+    pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if ending.outage == "model" else 0.5
+    run.wake_at = now() + timedelta(seconds=max(pause, min(ending.retry_after or 0, 60), others / _TRIES_A_SECOND))
+    run.state, run.seconds, run.resumes = "parked", 0, 0  # failed tries use up neither its time nor its restarts
+    db.add(WaitRow(run_id=run.id, call_id="", kind=OUTAGE, deadline=run.wake_at))
+    return True
+
+
+def overtaken(db: Db, at: datetime) -> Sequence[RunRow]:
+    """The waiting runs that have done nothing yet, and whose job is due again."""
+    waiting = select(WaitRow.run_id).where(WaitRow.kind == OUTAGE)
+    query = select(RunRow).join(JobRow, col(JobRow.id) == RunRow.job_id).where(col(RunRow.id).in_(waiting))
+    is_due = (col(JobRow.next_due) <= at, ~col(JobRow.paused))
+    return db.exec(query.where(RunRow.cause == "job", RunRow.steps == 0, *is_due)).all()
+
+
+def overdue_behind(db: Db, run: RunRow) -> list[InboxRow]:
+    """A hook's later requests that have waited long enough too."""
+    pending = inbox.in_state(db, run.session_key, "pending") if run.cause == "hook" else ()
+    return [row for row in pending if row.kind == "message" and now() - row.created_at >= LONGEST]

@@ -1,0 +1,91 @@
+"""A run's hold on its session's transcript."""
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gateway.agent.calls import Repeats
+from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, ToolCall, ToolResult
+from gateway.agent.result import Ending
+from gateway.sessions.runs import answers, outcomes, run_rows, waits
+from gateway.sessions.runs.services import Services
+from gateway.store import inbox, transcript
+from gateway.store.database import Db
+from gateway.store.tables import RunRow, SessionRow
+from gateway.tools.executor import Deferred
+from gateway.tools.tool import Wait
+
+Step = Callable[[Db, SessionRow, RunRow], Sequence[Entry]]
+
+
+@dataclass
+class StoredJournal:
+    """Every write carries the epoch that the session was claimed with, and raises `SessionLost` if that is over."""
+
+    services: Services
+    session: SessionRow
+    run: RunRow
+    entries: list[Entry]
+    run_entries: list[Entry]
+    with_ending: Callable[[Db], None] | None = None
+    """A chore's effect, which is committed together with its outcome."""
+    to_forget: Sequence[str] = ()
+    """What /forget has asked for while this run is at work."""
+    left_session_idle: bool = False
+    _claimed_at: float = field(default_factory=time.monotonic)
+
+    def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
+        if db.get(SessionRow, self.session.key) is None:  # its channel was renamed, and its key with it
+            raise transcript.SessionLost(self.session.key)
+        session = transcript.hold(db, self.session.key, self.session.epoch)
+        run = db.get_one(RunRow, self.run.id)
+        run.seconds = self.run.seconds + time.monotonic() - self._claimed_at
+        return session, run
+
+    async def commit(self, step: Step) -> None:
+        """Append the entries that `step` returns, in one transaction with whatever else it does."""
+
+        def write(db: Db) -> Sequence[Entry]:
+            session, run = self._hold(db)
+            for entry in (entries := step(db, session, run)):
+                run_rows.append(db, session, run, entry)
+            return entries
+
+        for entry in await self.services.store.write(write):
+            if isinstance(entry, Compaction):
+                self.entries.clear()
+            self.entries.append(entry)
+            self.run_entries.append(entry)
+
+    async def append(self, entry: Entry) -> None:
+        await self.commit(lambda *_: [entry])
+
+    async def append_calls(self, reply: AssistantMessage) -> None:
+        def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
+            if reply.in_answer:
+                answers.send_early(db, self.services.config, run, [*self.run_entries, reply])
+            return [reply]
+
+        await self.commit(step)
+
+    async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
+        def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
+            made = result if isinstance(result, ToolResult) else result(db)
+            if isinstance(made, Wait):
+                waits.begin(db, run, call, made)
+                if made.kind == "approval":  # whoever decides has to see all that was said
+                    answers.send_early(db, self.services.config, run, self.run_entries, urgent=True)
+                return []
+            return [repeats.count(call, made)]
+
+        await self.commit(step)
+
+    async def finish(self, ending: Ending) -> None:
+        def write(db: Db) -> bool:
+            session, run = self._hold(db)
+            if self.with_ending:
+                self.with_ending(db)
+            outcomes.finish(db, self.services.config, session, run, ending)
+            return not inbox.is_busy(db, session.key)
+
+        self.left_session_idle = await self.services.store.write(write)

@@ -1,0 +1,133 @@
+"""Every model call, of a run or on the side, goes through here: it is reserved, made, and then recorded."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, replace
+
+from sqlmodel import col, delete
+
+from gateway.agent.models import retry, tokens
+from gateway.agent.models.entries import AssistantMessage, Usage
+from gateway.agent.models.facts import priced
+from gateway.agent.models.protocol import Model, ModelError, ModelFacts, OnText, Request
+from gateway.sessions.runs import budgets
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import usage
+from gateway.store.database import Db
+from gateway.store.tables import CallRow
+
+EXPECTED_OUTPUT_TOKENS = 1000
+"""What a call under way counts for against `tokensPerTrigger`."""
+_LEAST_OUTPUT_TOKENS = 100
+_USUAL_OUTPUT_TOKENS = 32_768
+"""The most that a model whose own limit is not known may write under a money budget."""
+_PROMPT_MARGIN = 1.2
+"""A prompt's size is an estimate."""
+_LOOK_SECONDS = 0.25
+
+
+async def ask(
+    caller: Caller, names: Sequence[str], request: Request, on_text: OnText = lambda _: None
+) -> AssistantMessage:
+    """Ask the first model, and then its fallbacks. Raises `ModelError` or `BudgetReached`."""
+    catalog = caller.services.models
+    await catalog.prepare(names)
+    return await retry.complete([_Metered(catalog.get(name), caller) for name in names], request, on_text)
+
+
+@dataclass
+class Bill:
+    grant: budgets.Grant
+    used: Usage | None = None
+    """What the call turned out to cost. Left unset, it cost nothing."""
+
+
+@asynccontextmanager
+async def billed(caller: Caller, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
+    """Set the call's cost aside while the block makes it. Raises `BudgetReached` instead of entering."""
+    store, run = caller.services.store, caller.run
+    call = CallRow(
+        **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
+        role=run.role,
+        run_id=run.id,
+        agent_id=caller.agent.id,
+        model=model,
+        day=budgets.today(caller.config).isoformat(),
+        held_tokens=max(1, min(wanted.most, EXPECTED_OUTPUT_TOKENS)),
+        **prompt.model_dump(exclude={"estimated"}),
+        estimated=True,
+    )
+    while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
+        await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
+        call.day = budgets.today(caller.config).isoformat()
+    if isinstance(grant, budgets.BudgetReached):
+        raise grant
+    bill = Bill(grant)
+    try:
+        yield bill
+    except asyncio.CancelledError:
+        bill.used = bill.used or prompt.model_copy(update={"estimated": True})
+        raise
+    finally:
+        await store.write(_record, caller, call, bill.used)
+
+
+def _record(db: Db, caller: Caller, call: CallRow, used: Usage | None) -> None:
+    if used is None:
+        db.exec(delete(CallRow).where(col(CallRow.id) == call.id))
+    else:
+        usage.settle(db, call.id, **used.model_dump())
+        budgets.warn_if_near(db, caller.config, call)
+
+
+@dataclass(frozen=True)
+class _Metered:
+    model: Model
+    caller: Caller
+
+    @property
+    def name(self) -> str:
+        return self.model.name
+
+    @property
+    def facts(self) -> ModelFacts:
+        return self.model.facts
+
+    async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
+        facts, size = self.facts, request.known_tokens or tokens.of_request(request)
+        prompt, wanted = priced(Usage(input_tokens=size), facts.price), _wanted(request, facts, size)
+        streamed = ""
+
+        def note_text(text: str) -> None:
+            nonlocal streamed
+            on_text(streamed := text)
+
+        async with billed(self.caller, self.name, prompt, wanted) as bill:
+            # A limit is sent only where it holds the model back, since some plans count it against their rate.
+            if request.max_output_tokens or (bill.grant.is_capped and bill.grant.tokens != facts.max_output):
+                request = replace(request, max_output_tokens=bill.grant.tokens)
+            try:
+                reply = await self.model.complete(request, note_text)
+            except ModelError as error:
+                bill.used = error.usage
+                raise
+            except asyncio.CancelledError:
+                bill.used = priced(
+                    Usage(input_tokens=size, output_tokens=tokens.of_text(streamed), estimated=True), facts.price
+                )
+                raise
+            bill.used = reply.usage
+        return reply
+
+
+def _wanted(request: Request, facts: ModelFacts, prompt_tokens: int) -> budgets.Output:
+    at_worst, least = round(prompt_tokens * _PROMPT_MARGIN), facts.min_output + _LEAST_OUTPUT_TOKENS
+    most = facts.max_output or max(least, _USUAL_OUTPUT_TOKENS)
+    if facts.context_window and not facts.max_output:  # some servers refuse a limit that the window can't hold
+        most = min(most, max(least, facts.context_window - at_worst, (facts.context_window - prompt_tokens) // 2))
+    most = min(most, request.max_output_tokens or most)
+    if (price := facts.price) is None:
+        return budgets.Output(min(least, most), most)
+    margin = at_worst * max(price.input, price.cache_write) - prompt_tokens * price.input
+    return budgets.Output(min(least, most), most, price.output / 1e6, margin / 1e6)

@@ -1,0 +1,125 @@
+"""Ending work. Its last entry, its inbox rows and whatever it tells anybody are one transaction."""
+
+import logging
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from gateway.agent.prompt import gateway_note
+from gateway.agent.result import Ending
+from gateway.config import Config
+from gateway.sessions.runs import answers, run_rows, worlds
+from gateway.sessions.runs.delegation import reports, settle, task_lifecycle
+from gateway.sessions.runs.jobs import firing, waiting
+from gateway.store import approvals, inbox, jobs, outbox, tasks
+from gateway.store.approvals import ApprovalRow
+from gateway.store.database import Db, hint
+from gateway.store.jobs import FiringRow
+from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+from gateway.store.tasks import BatchRow, TaskRow
+
+log = logging.getLogger(__name__)
+
+
+def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
+    """End the run, unless somebody waits for its one result and more is still to come in.
+
+    A job's or a hook's run that has met an outage is parked instead.
+    """
+    if waiting.park(db, run, ending):
+        return
+    if ending.reply and not run.answers_chat and (settle.awaited_by(db, run) or run_rows.joining(db, run)):
+        run_rows.append(db, session, run, ending.reply)
+        db.add(WaitRow(run_id=run.id, call_id="", kind="children"))
+        settle.settle(db, config, session.key)
+    else:
+        end(db, config, session, run, ending)
+
+
+def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
+    rows = run_rows.close(db, session, run, ending)
+    ending = answers.completed(db, run, ending)
+    if not ending.went_well:
+        asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
+        approvals.withdraw(db, [each for each in asked if ending.outcome == "cancelled" or not each.left_behind])
+    if ending.outcome in ("error", "limit", "timeout"):
+        ending = replace(ending, text="\n\n".join([ending.text, *map(reports.announcement, _taken_in(db, run))]))
+    # A group's session is shared, and a guest ends only what they started.
+    if ending.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
+        hint(db, "release", session.key)
+    if ending.outcome == "cancelled" and run.answers_chat:
+        for task in (task for task in settle.awaited_by(db, run) if task.went_well):
+            note = gateway_note(f"The chat was not told. {reports.for_model(task)}")
+            inbox.add_note(db, task, session.key, f"result:{task.id}", note)
+    if ending.outcome == "cancelled" or not (run.answers_chat or ending.went_well):
+        cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
+    elif not run.answers_chat:
+        cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
+    _report(db, config, run, run.id, ending, rows)
+    for row in waiting.overdue_behind(db, run) if ending.outage == "model" else ():
+        row.state = "done"
+        _report(db, config, row, row.run_id or "", Ending("error", ending.text, outage="model"), [row])
+    settle.settle(db, config, session.key)
+    ids = {"run_id": run.id, "session_key": session.key, "session_id": run.session_id}
+    log.info("%s: run %s ended %s", session.key, run.id, ending.outcome, extra=ids)
+
+
+def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
+    """The results that would be lost with a run that fails. A chat is still to be told of its undelivered ones."""
+    ended = tasks.where(db, TaskRow.parent_run_id == run.id, TaskRow.state == "ended", TaskRow.outcome != "cancelled")
+    return [task for task in ended if task.delivered or not run.answers_chat]
+
+
+def _report(db: Db, config: Config, work: Envelope, run_id: str, ending: Ending, rows: Sequence[InboxRow]) -> None:
+    if work.task_id:
+        task_lifecycle.answered(db, config, tasks.get(db, work.task_id), ending)
+        settle.settle(db, config, tasks.get(db, work.task_id).session_key)
+    elif work.cause in ("job", "hook") and (fired := jobs.firing(db, FiringRow.run_id == run_id)):
+        firing.conclude(db, config, work, fired, ending, rows)
+    elif work.cause == "fold":
+        worlds.folded(db, config, work, ending)
+    else:
+        extras = [row.footer if ending.went_well else row.fallback for row in rows] if ending.text else []
+        outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [ending.text, *extras])))
+
+
+def cancel_run(db: Db, config: Config, run: RunRow) -> None:
+    """Take the session from whoever is running it, so that nothing they still do is written."""
+    session = db.get_one(SessionRow, run.session_key)
+    session.epoch += 1
+    end(db, config, session, run, Ending("cancelled"))
+    hint(db, "interrupt", run.id)
+    hint(db, "session", session.key)
+
+
+def drop(db: Db, config: Config, row: InboxRow) -> None:
+    """Cancel a row that still waits."""
+    if row.cause == "results" and row.call is None:
+        row.kind = "note"  # the work is done and paid for, so the agent gets to know of it
+        return
+    row.state = "done"
+    if row.run_id and db.get(RunRow, row.run_id) is None:
+        _report(db, config, row, row.run_id, Ending("cancelled"), ())
+
+
+def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
+    """End them and all their descendants. Their parent is not told: it is who asked, or it is ended too."""
+    doomed = list(doomed)
+    for task in doomed:
+        task.delivered = True
+        if task.state in ("held", "queued"):  # first, or ending one would start the next
+            task_lifecycle.end(db, config, task, "cancelled", "")
+    touched = (db.get_one(BatchRow, batch_id) for batch_id in {task.batch_id for task in doomed if task.batch_id})
+    closing = [batch for batch in touched if all(task.delivered for task in tasks.of_batch(db, batch.id))]
+    for batch in closing:
+        batch.delivered = True
+    for task in doomed:
+        if task.state == "running" and (run := db.get(RunRow, task.run_id)):
+            cancel_run(db, config, run)
+        elif task.state == "running":
+            for row in inbox.in_state(db, task_lifecycle.holder(task), "pending"):
+                row.state = "done" if row.run_id == task.run_id else row.state
+            task_lifecycle.end(db, config, task, "cancelled", "")
+    for batch in closing:
+        settle.close_batch(db, batch)
+    for key in {task.session_key for task in doomed}:
+        settle.settle(db, config, key)

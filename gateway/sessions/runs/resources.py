@@ -1,0 +1,68 @@
+"""What tools keep alive between calls: shells, browsers, connections. Each kind is made when it is first used."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Collection
+from typing import Protocol, TypeVar, cast
+
+from gateway.config import Config
+from gateway.store.database import Db, Store
+from gateway.store.tables import SessionRow
+from gateway.util.workers import Workers
+
+log = logging.getLogger(__name__)
+
+
+class Resource(Protocol):
+    @staticmethod
+    def settings(config: Config) -> object:
+        """The part of the config that it was made from."""
+
+    def session_keys(self) -> Collection[str]:
+        """The sessions that hold something of this kind."""
+
+    async def release(self, session_key: str) -> None:
+        """End all that the session holds. It was stopped, timed out or archived."""
+
+    async def close(self) -> None: ...
+
+
+R = TypeVar("R", bound=Resource)
+
+
+def _archived(db: Db, keys: Collection[str]) -> list[str]:
+    return [key for key in keys if (session := db.get(SessionRow, key)) is None or session.is_archived]
+
+
+class Resources:
+    def __init__(self, config: Config, store: Store) -> None:
+        self.config = config
+        self._store = store
+        self._made: dict[object, Resource] = {}
+        self._releasing: Workers[str] = Workers(self._release)
+        store.listen("release", self._releasing.wake)
+
+    def get(self, kind: Callable[[Config], R]) -> R:
+        if kind not in self._made:
+            self._made[kind] = kind(self.config)
+        return cast(R, self._made[kind])
+
+    async def follow(self, config: Config) -> None:
+        """End what was made from settings that have changed, so that it is made anew when it is next used."""
+        old, self.config = self.config, config
+        stale = [kind for kind, made in self._made.items() if made.settings(old) != made.settings(config)]
+        await asyncio.gather(*[self._made.pop(kind).close() for kind in stale])
+
+    async def _release(self, session_key: str) -> None:
+        await asyncio.gather(*(resource.release(session_key) for resource in list(self._made.values())))
+
+    async def sweep(self) -> None:
+        keys = {key for resource in self._made.values() for key in resource.session_keys()}
+        for key in await self._store.read(_archived, keys) if keys else ():
+            self._releasing.wake(key)
+
+    async def close(self) -> None:
+        await self._releasing.close(1)
+        for failure in await asyncio.gather(*(each.close() for each in self._made.values()), return_exceptions=True):
+            if failure:
+                log.error("Closing a tool's resources failed", exc_info=failure)

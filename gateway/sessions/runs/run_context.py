@@ -1,0 +1,92 @@
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import get_args
+
+from gateway.agent.policy import decide
+from gateway.backends.workspace.folders import Folders, folders_for, private_workspace, workspace_host
+from gateway.backends.workspace.memory import MAIN_FILE
+from gateway.config import AgentSettings, Config, ToolSettings, WorkspaceAccess
+from gateway.routing.formatting import spell
+from gateway.sessions.runs import guests
+from gateway.sessions.runs.services import Services
+from gateway.store.tables import Envelope, RunRow, SessionRow
+from gateway.tools.tool import Tool, ToolContext
+
+
+def folders_of(config: Config, session: SessionRow, work: Envelope | None = None) -> Folders:
+    """The session's folders, narrowed to what the sender of `work` may reach."""
+    agent = config.agent_by_id[session.agent_id]
+    folders = folders_for(config, agent, session.audience, session.key, session.workspace_of)
+    if work and work.role == "guest":
+        host = workspace_host(config, agent, session.workspace_of)
+        if host.workspace and (instead := guests.private_instead(config, work, host)):
+            folders = replace(folders, workspace=private_workspace(config, session.audience, instead))
+        if work.in_group:  # it goes into everybody's system prompt
+            folders = replace(folders, read_only=(*folders.read_only, folders.memory / MAIN_FILE))
+    least = min(folders.workspace_access, session.workspace_access, key=get_args(WorkspaceAccess).index)
+    return replace(folders, workspace_access=least)
+
+
+@dataclass
+class Caller:
+    """A run as its tools see it. The rows are copies from when it was claimed."""
+
+    services: Services
+    session: SessionRow
+    run: RunRow
+    chosen_model: str | None = None
+    """By /model, or by the spawn."""
+    _config_at_start: Config = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        self._config_at_start = self.services.config
+
+    @property
+    def config(self) -> Config:
+        return self.services.config
+
+    @property
+    def agent(self) -> AgentSettings:
+        """As it is set up now. If it has been taken out of the file meanwhile, the run finishes without tools."""
+        return self.config.agent_by_id.get(self.session.agent_id) or self._as_it_was
+
+    @cached_property
+    def _as_it_was(self) -> AgentSettings:
+        return self._config_at_start.agent_by_id[self.session.agent_id].model_copy(
+            update={"tools": ToolSettings(allow=())}
+        )
+
+    @property
+    def models(self) -> list[str]:
+        return list(dict.fromkeys([self.chosen_model or self.agent.model, *self.agent.fallbacks]))
+
+    @property
+    def window(self) -> int | None:
+        """Known once the model has been prepared."""
+        return self.services.models.get(self.models[0]).facts.context_window
+
+    def tool_context(self) -> ToolContext:
+        context = ToolContext(self.folders, redact=self.services.redact)
+        context.caller = self
+        return context
+
+    @property
+    def layers(self) -> tuple[ToolSettings, ...]:
+        above = (agent.tools for agent in self.config.agents.list if agent.id in self.session.narrowed_by)
+        return tuple(dict.fromkeys([*self.run.ceiling, *above, self.agent.tools]))
+
+    @cached_property
+    def folders(self) -> Folders:
+        return folders_of(self._config_at_start, self.session, self.run)
+
+    @property
+    def depth_limit(self) -> int:
+        own = self.agent.subagents.max_depth
+        return own if self.session.depth_limit is None else min(own, self.session.depth_limit)
+
+    def spell(self, command: str, arguments: str = "") -> str:
+        return spell(self.config, self.run.channel, command, arguments)
+
+    def may_use(self, tool: Tool) -> bool:
+        """For a tool that does another's work on the side, which must not be a way round the gate."""
+        return decide(tool, self.layers, self.run.role, self.run.among_others).action == "allow"

@@ -1,0 +1,93 @@
+"""A run's own rows in the store. Each function is part of one transaction."""
+
+from collections.abc import Sequence
+from itertools import takewhile
+
+from gateway.agent.calls import interrupted, unanswered_calls
+from gateway.agent.models.entries import AssistantMessage, Entry
+from gateway.agent.prompt import gateway_note
+from gateway.agent.result import Ending
+from gateway.store import inbox, transcript, usage
+from gateway.store.database import Db
+from gateway.store.tables import CHORES, InboxRow, RunRow, SessionRow, new_id
+from gateway.util.clock import now
+
+_WHY_NO_ANSWER = {
+    "cancelled": "The request above was stopped. Do not go on with it unless you are asked to.",
+    "error": "The request above failed before it was answered.",
+    "timeout": "The request above ran out of time before it was answered.",
+    "limit": "The request above reached a limit before it was answered.",
+}
+
+
+def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
+    if first.cause in ("job", "hook") and session.kind in ("cron", "hook"):
+        session.start_afresh()
+    run = RunRow(**first.envelope(), id=first.run_id or new_id(), session_id=session.session_id)
+    db.add(run)
+    first.state, first.run_id, session.channel = "claimed", run.id, run.channel
+    if first.call:  # the loop finds it unanswered, as if the model had just made it
+        first.state = "taken"
+        for entry in (first.message, AssistantMessage(calls=(first.call,))):
+            append(db, session, run, entry)
+    return run
+
+
+def joining(db: Db, run: RunRow) -> list[InboxRow]:
+    """What is meant for this run, and what its sender has added at its address short of a command in between."""
+    pending = inbox.in_state(db, run.session_key, "pending")
+    before_command = list(
+        takewhile(lambda row: row.kind == "note" or (row.kind == "message" and row.cause not in CHORES), pending)
+    )
+    terms = ("message", "person", run.sender, run.role, run.address, run.ceiling)
+    added = [
+        row for row in before_command if (row.kind, row.cause, row.sender, row.role, row.address, row.ceiling) == terms
+    ]
+    if not added or not run.answers_chat:
+        return [row for row in pending if row.run_id == run.id]
+    # A note that was shown before they wrote may be what they are answering.
+    return [row for row in before_command[: before_command.index(added[-1]) + 1] if row.kind == "note" or row in added]
+
+
+def take(db: Db, run: RunRow, *, join: bool = True) -> list[InboxRow]:
+    """The rows whose messages the caller now has to append."""
+    rows = [*inbox.in_state(db, run.session_key, "claimed"), *(joining(db, run) if join else ())]
+    for row in rows:
+        row.state, row.run_id = "taken", run.id
+        if row.cause == "person" and row.kind == "message":  # each message brings a budget of its own
+            run.trigger_id = row.trigger_id
+    return rows
+
+
+def append(db: Db, session: SessionRow, run: RunRow, entry: Entry) -> None:
+    transcript.append(db, session, run.id, entry)
+    run.resumes = 0
+    run.steps += isinstance(entry, AssistantMessage)
+
+
+def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[InboxRow]:
+    """Leave the transcript valid, and return the rows that the run has answered."""
+    if ending.reply is not None:
+        append(db, session, run, ending.reply)
+    elif not ending.went_well and run.cause not in CHORES:
+        for call in unanswered_calls(transcript.of_run(db, run.id)):
+            append(db, session, run, interrupted(call))
+        for row in take(db, run, join=False):
+            # A hook's body is not yet marked as data.
+            append(
+                db, session, run, row.message if row.from_person else row.message.model_copy(update={"attached": ""})
+            )
+        append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome], "ending"))
+    for wait in () if ending.reply else inbox.waits_of(db, run):
+        db.delete(wait)
+    if not ending.went_well:
+        usage.release(db, run.id)
+    rows = [row for row in inbox.in_state(db, session.key, "pending", "claimed", "taken") if row.run_id == run.id]
+    run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
+    for row in rows:
+        row.state = "done"
+    return rows
+
+
+def replies(entries: Sequence[Entry]) -> list[AssistantMessage]:
+    return [entry for entry in entries if isinstance(entry, AssistantMessage)]

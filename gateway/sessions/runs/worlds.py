@@ -1,0 +1,110 @@
+"""Worlds: state that agents share. A world's transcript is its latest snapshot and the updates since.
+
+Members append in their own transactions, so the store's order is the one total order.
+"""
+
+import logging
+from collections.abc import Collection, Sequence
+
+from gateway.agent.models import tokens
+from gateway.agent.models.entries import Compaction, Entry, UserMessage
+from gateway.agent.prompt import as_data, gateway_note, messages_of, spoken_lines
+from gateway.agent.result import Ending
+from gateway.config import Config, World
+from gateway.sessions.runs.run_context import Caller
+from gateway.store import inbox, transcript
+from gateway.store.database import Db
+from gateway.store.tables import Envelope, InboxRow, SessionRow, new_id
+from gateway.tools.tool import ToolError
+from gateway.util.clock import now
+
+log = logging.getLogger(__name__)
+
+
+def by_key(config: Config, key: str) -> World | None:
+    return next((world for world in config.worlds if world.key == key), None)
+
+
+def open_to(caller: Caller) -> list[World]:
+    return [
+        world
+        for world in caller.config.worlds
+        if caller.agent.id in (world.agent_id, *world.members) and (world.public or caller.session.audience == "owner")
+    ]
+
+
+def new_session(world: World) -> SessionRow:
+    return SessionRow(key=world.key, agent_id=world.agent_id, kind="world", audience=f"world:{world.id}")
+
+
+def snapshot_of(entries: Sequence[Entry]) -> str:
+    return entries[0].summary if entries and isinstance(entries[0], Compaction) else ""
+
+
+def updates_of(entries: Sequence[Entry]) -> list[str]:
+    updates = (message for message in messages_of(entries) if isinstance(message, UserMessage))
+    return [spoken_lines([(update.name or "", update.content)]) for update in updates]
+
+
+def state_text(entries: Sequence[Entry], most_tokens: int) -> str:
+    """Until a fold has caught up, the oldest updates are what is left out."""
+    snapshot, updates = tokens.clipped(snapshot_of(entries), most_tokens // 2), updates_of(entries)
+    room, shown = most_tokens - tokens.of_text(snapshot) - 20, 0
+    while shown < len(updates) and (room := room - tokens.of_text(updates[-1 - shown]) - 1) >= 0:
+        shown += 1
+    gap = [f"({len(updates) - shown} updates left out; sessions_history has them)"] if shown < len(updates) else []
+    return "\n".join(filter(None, [snapshot, *gap, *updates[len(updates) - shown :]])) or "(empty)"
+
+
+def notes(
+    db: Db, caller: Caller, tags_in_view: Collection[str], most_tokens: int, *, refresh: bool
+) -> list[UserMessage]:
+    """The state of each world that is not in view or, with `refresh`, has changed since it was shown."""
+    said = []
+    for world in open_to(caller):
+        if not refresh and any(tag.startswith(f"{world.key}@") for tag in tags_in_view):
+            continue
+        session = db.get(SessionRow, world.key)
+        rows = transcript.conversation_rows(db, session) if session else []
+        if (tag := f"{world.key}@{rows[-1].id if rows else 0}") not in tags_in_view:
+            state = as_data(
+                "a world", state_text([row.entry for row in rows], min(world.max_state_tokens, most_tokens))
+            )
+            said.append(gateway_note(f"The shared state {world.key} now. Add to it with sessions_send.\n{state}", tag))
+    return said
+
+
+def update(db: Db, caller: Caller, session: SessionRow, text: str) -> None:
+    world = by_key(caller.config, session.key)
+    assert world is not None
+    if tokens.of_text(text) > world.max_state_tokens // 2:
+        raise ToolError(f"An update may have about {world.max_state_tokens // 2} tokens, half of maxStateTokens.")
+    transcript.append(db, session, None, UserMessage(content=text, name=caller.agent.id, sent_at=now()))
+    _fold_if_due(db, world, session, caller.run)
+
+
+def is_due(world: World, entries: Sequence[Entry]) -> bool:
+    updates = updates_of(entries)
+    size = tokens.of_text(snapshot_of(entries)) + sum(tokens.of_text(update) + 1 for update in updates) + 20
+    return len(updates) >= world.epoch_turns or (bool(updates) and size > world.max_state_tokens)
+
+
+def _fold_if_due(db: Db, world: World, session: SessionRow, work: Envelope) -> None:
+    """The fold is paid for by the trigger of the update that made it due."""
+    if not inbox.is_busy(db, session.key) and is_due(world, transcript.conversation(db, session)):
+        envelope = work.envelope(
+            session_key=session.key,
+            audience=session.audience,
+            cause="fold",
+            task_id=None,
+            timeout=None,
+            streaming=False,
+        )
+        inbox.add(db, InboxRow(**envelope, source_id=f"fold:{new_id()}", message=gateway_note("fold")))
+
+
+def folded(db: Db, config: Config, work: Envelope, ending: Ending) -> None:
+    if not ending.went_well:
+        log.warning("%s could not be folded, and the next update tries again: %s", work.session_key, ending.text)
+    elif world := by_key(config, work.session_key):
+        _fold_if_due(db, world, db.get_one(SessionRow, world.key), work)

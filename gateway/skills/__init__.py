@@ -1,7 +1,0 @@
-"""Skills: folders with a SKILL.md, whose instructions an agent reads when it needs them."""
-
-from gateway.skills.library import Library, find, installed, suggest
-from gateway.skills.skill import Skill
-from gateway.skills.wording import invocation, prompt_section
-
-__all__ = ["Library", "Skill", "find", "installed", "invocation", "prompt_section", "suggest"]

@@ -1,0 +1,100 @@
+"""Copying every table between SQLite and PostgreSQL, either way. It goes by what is there, so any format will do."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from sqlalchemy import URL, Connection, MetaData, NullPool, Select, Table, create_engine, func, inspect, select
+
+from gateway.store.database import Db
+from gateway.store.schema import StoreError, alembic_config, known_revisions, revision_of
+from gateway.store.search import search_index
+
+# The format is the same on both sides, a lease is a process's, and each kind of store has its own token index.
+_LEFT_OUT = ("alembic_version", "lease", "search_text")
+_ROWS_AT_ONCE = 200
+NUL_REPLACED = "texts in which a NUL became U+FFFD"
+
+
+def tables_of(connection: Connection, sqlite: Connection) -> list[Table]:
+    """SQLite names them, because a PostgreSQL database holds the queue's too, and maybe another program's."""
+    names = [name for name in inspect(sqlite).get_table_names() if not name.startswith(_LEFT_OUT)]
+    (metadata := MetaData()).reflect(connection, only=names)
+    return [metadata.tables[name] for name in names]
+
+
+def contents(table: Table) -> Select[*tuple[Any, ...]]:
+    """Without the mark of the shared folder, which belongs to a set-up and not to its data."""
+    rows = select(*sorted(table.c, key=lambda column: column.name))
+    return rows.where((table.c.channel != "") | (table.c.key != "stateDir")) if table.name == "channel_state" else rows
+
+
+def copy_tables(source: Connection, target: Connection) -> Counter[str]:
+    """Into empty tables of the same format, in the caller's transactions. Every row is read back and compared."""
+    to_postgres = target.dialect.name == "postgresql"
+    sqlite = source if to_postgres else target
+    counts: Counter[str] = Counter()
+    for original, copy in zip(tables_of(source, sqlite), tables_of(target, sqlite), strict=True):
+        written = 0
+        for rows in _batches(source, original):
+            if to_postgres:
+                counts[NUL_REPLACED] += sum(map(_replace_nul, rows))
+            target.execute(copy.insert(), rows)
+            written += _checksum(rows)
+            counts[copy.name] += len(rows)
+        if sum(map(_checksum, _batches(target, copy))) != written:
+            raise StoreError(f"The copy of the table {copy.name} differs from the original, so nothing was kept.")
+        if to_postgres and (column := copy.autoincrement_column) is not None:
+            # Only ever upwards, since a rollback does not undo it.
+            sequence = func.pg_get_serial_sequence(f'"{copy.name}"', column.name)
+            target.execute(select(func.setval(sequence, func.greatest(func.max(column), func.nextval(sequence)))))
+    if counts["search_passage"]:
+        with Db(target) as db:
+            search_index.index_all(db)
+    return counts
+
+
+def snapshot(source: Connection, target: Path) -> None:
+    """PostgreSQL's store as a SQLite file. The caller's transaction keeps it still. Half a copy is not left behind."""
+    if (revision := revision_of(source)) is None:
+        raise StoreError("There is no store in that database yet, so there is nothing to back up.")
+    if revision not in known_revisions():
+        raise StoreError(f"The store was written by a newer Baton (format {revision}). Upgrade Baton to copy it.")
+    target.touch(mode=0o600, exist_ok=False)
+    try:
+        with create_engine(URL.create("sqlite", database=str(target)), poolclass=NullPool).begin() as copy:
+            copy.exec_driver_sql("BEGIN")
+            command.upgrade(alembic_config(copy), revision)
+            copy_tables(source, copy)
+    except BaseException:
+        target.unlink()
+        raise
+
+
+def _batches(connection: Connection, table: Table) -> Iterator[list[dict[str, Any]]]:
+    with connection.execute(contents(table).execution_options(yield_per=_ROWS_AT_ONCE)) as result:
+        for rows in result.mappings().partitions():
+            yield [{name: _in_utc(value) for name, value in row.items()} for row in rows]
+
+
+def _in_utc(value: Any) -> Any:
+    """SQLite keeps UTC without saying so, and PostgreSQL answers in the server's zone."""
+    if not isinstance(value, datetime):
+        return value
+    return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
+
+
+def _replace_nul(row: dict[str, Any]) -> int:
+    """As the gateway does when it writes to PostgreSQL."""
+    names = [name for name, value in row.items() if isinstance(value, str) and "\0" in value]
+    row.update({name: row[name].replace("\0", "\ufffd") for name in names})
+    return len(names)
+
+
+def _checksum(rows: list[dict[str, Any]]) -> int:
+    """A sum, because the two stores sort text differently."""
+    return sum(int.from_bytes(hashlib.sha256(repr([*row.values()]).encode()).digest()) for row in rows)

@@ -1,0 +1,135 @@
+"""Finding the passages that are worth ranking. However common a word is, only so many of its uses are read."""
+
+import heapq
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations, islice
+from math import log, sqrt
+
+from gateway.store.database import Db
+from gateway.store.search import postgres_tokens
+from gateway.store.search.query import Query
+from gateway.store.search.search_index import sql
+
+_IDS_PER_SEARCH = 16_000
+_IDS_PER_COMBINATION = 200
+_MOST_TERMS = 24
+_MOST_COMBINATIONS = 6
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What one search may see."""
+
+    shelves: list[int]
+    hidden: tuple[str | None, int]
+    """A session id, and the first of its entries to leave out."""
+    passages: int
+    mean_length: float
+
+
+@dataclass(frozen=True)
+class Lookup:
+    counts: dict[str, float]
+    """How many passages have each term and date of the query; an estimate for common ones."""
+    weights: dict[str, float]
+    """Of the terms and dates that the ranking goes by."""
+    candidates: list[int]
+
+
+def scope_of(
+    db: Db, audience: str, agent_id: str | None, session_key: str | None, hidden: tuple[str, int] | None
+) -> Scope:
+    shelves, passages, length = [], 0, 0
+    transcripts = ("transcripts", "") if session_key is None else ("session", session_key)
+    for kind, name in (("memory", agent_id), transcripts):
+        statement = "SELECT id, passages, length FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?"
+        for shelf, its_passages, its_length in sql(db, statement, audience, kind, name):
+            shelves.append(shelf)
+            passages += its_passages
+            length += its_length
+    return Scope(shelves, hidden or (None, 0), passages, max(1, length / max(1, passages)))
+
+
+def rarity(count: float, passages: int) -> float:
+    """BM25's inverse document frequency."""
+    return log((passages + 1) / (min(count, passages) + 0.5))
+
+
+def look_up(db: Db, scope: Scope, query: Query, wanted: int, ids_per_term: int) -> Lookup:
+    shares = query.shares | dict.fromkeys(query.dates, 1.0)
+    cap = min(ids_per_term, _IDS_PER_SEARCH // len(shares))
+    ids = dict(zip(shares, _newest(db, scope, [[(term,)] for term in shares], cap), strict=True))
+    cut_short = {term for term, found in ids.items() if len(found) >= cap}
+    counts = {
+        term: sqrt(len(found) * scope.passages) if term in cut_short else len(found) for term, found in ids.items()
+    }
+    weights = {term: shares[term] * rarity(counts[term], scope.passages) for term in shares if ids[term]}
+    # Of two lists that were cut short, the one that reaches further back is of the rarer term.
+    rarest = sorted(weights, key=lambda term: (-weights[term], ids[term][-1]))[:_MOST_TERMS]
+    weights = {term: weights[term] for term in rarest}
+
+    holders = {term: set(ids[term]) for term in rarest}
+    scores: dict[int, float] = defaultdict(float)
+    for phrases in islice(_combinations(query, rarest, cut_short, holders, wanted), _MOST_COMBINATIONS):
+        (found,) = _newest(db, scope, [phrases], _IDS_PER_COMBINATION)
+        for phrase in phrases:
+            for term in phrase:
+                holders[term].update(found)
+            if len(phrase) > 1:
+                for passage_id in found:
+                    scores[passage_id] += min(weights[term] for term in phrase)
+    for term, weight in weights.items():
+        for passage_id in holders[term]:
+            scores[passage_id] += weight
+    best = heapq.nlargest(wanted, zip(scores.values(), scores, strict=True))
+    return Lookup(counts, weights, [passage_id for _, passage_id in best])
+
+
+def _combinations(
+    query: Query, rarest: list[str], cut_short: set[str], holders: dict[str, set[int]], wanted: int
+) -> Iterator[list[tuple[str, ...]]]:
+    """Further searches, for an old passage that stands out only by having common words together or side by side."""
+
+    def unsettled(terms: Sequence[str]) -> bool:
+        return len(terms) > 1 and not cut_short.isdisjoint(terms)
+
+    if unsettled(rarest[:6]):
+        yield [(term,) for term in rarest[:6]]
+    pairs = [pair for pair in query.pairs if holders.keys() >= set(pair)]
+    for a, b in sorted(pairs, key=lambda pair: sum(map(rarest.index, pair)))[:2]:
+        if unsettled((a, b)) or len(holders[a] & holders[b]) > wanted // 2:
+            yield [(a, b)]
+    for terms in (rarest[:3], *combinations(rarest[:3], 2)):
+        if len(terms) < len(rarest) and unsettled(terms):
+            yield [(term,) for term in terms]
+
+
+def _newest(db: Db, scope: Scope, searches: Sequence[Sequence[tuple[str, ...]]], cap: int) -> list[list[int]]:
+    """For each search, the ids of the newest passages that have all of its phrases: up to `cap` from each shelf."""
+    found: list[list[int]] = [[] for _ in searches]
+    for shelf in scope.shelves:
+        if db.is_postgres:
+            for place, newest in enumerate(postgres_tokens.newest(db, shelf, searches, scope.hidden, cap)):
+                found[place] += newest
+            continue
+        # The "+" keeps the filter out of FTS5, whose NOT would read on to the end of a long list.
+        for index, ids in sql(
+            db,
+            "SELECT search.key, (SELECT json_group_array(id) FROM ("
+            "  SELECT rowid AS id FROM search_text WHERE search_text MATCH search.value"
+            "  AND +rowid NOT IN (SELECT id FROM entry WHERE session_id = ? AND id >= ?) ORDER BY rowid DESC LIMIT ?"
+            ")) FROM json_each(?) AS search",
+            *scope.hidden,
+            cap,
+            json.dumps([_all_of(shelf, phrases) for phrases in searches], ensure_ascii=False),
+        ):
+            found[index] += json.loads(ids)
+    return found
+
+
+def _all_of(shelf: int, phrases: Sequence[tuple[str, ...]]) -> str:
+    """Terms hold no quotes, so nothing in a query can become FTS5 syntax."""
+    return " AND ".join(" + ".join(f'"{shelf}:{term}"' for term in phrase) for phrase in phrases)

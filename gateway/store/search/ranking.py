@@ -1,0 +1,118 @@
+"""Ranking: BM25, with credit for words side by side, for the speaker and date, and from neighbouring turns."""
+
+import json
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from gateway.store.database import Db
+from gateway.store.search.lookup import Lookup, Scope
+from gateway.store.search.query import Query
+from gateway.store.search.search_index import sql, streamed
+
+_SATURATION = 1.2
+_LENGTH_PENALTY = 0.4
+_SIDE_BY_SIDE = 0.3
+_NAMED_SPEAKER = 1.5
+_FROM_NEIGHBOUR = {-2: 0.4, -1: 0.4, 1: 0.4, 2: 0.3}
+"""The part of a term's score that a passage gets from a turn at this distance, if it lacks the term itself."""
+_FROM_QUESTION = 0.8
+"""The same from the turn before, if that ends in a question."""
+_AGREEMENT = 0.1
+"""The part of its neighbours' scores that a passage gets in any case."""
+_CHARACTERS_PER_SEARCH = 400_000
+_CHARACTERS_OF_A_NEIGHBOUR = 1_000
+
+_NEXT_TO = "n.shelf = c.shelf AND n.thread = c.thread AND n.position BETWEEN c.position - 2 AND c.position + 2"
+_IS_NEIGHBOUR = f"""p.id IN (
+    SELECT n.id FROM json_each(?2) j CROSS JOIN search_passage c ON c.id = j.value CROSS JOIN search_passage n
+    ON {_NEXT_TO} EXCEPT SELECT value FROM json_each(?2))"""
+# Given joins, PostgreSQL expects far too many neighbours, and reads the whole table. Arrays keep it to the indexes.
+_IS_NEIGHBOUR_ON_POSTGRES = f"""p.id = ANY(ARRAY(
+    SELECT unnest(ARRAY(SELECT n.id FROM search_passage n WHERE {_NEXT_TO})) FROM search_passage c
+    WHERE c.id = ANY(ARRAY(SELECT value FROM json_each(?2))) EXCEPT SELECT value FROM json_each(?2)))"""
+
+_Place = tuple[int, str, int]
+
+
+@dataclass(slots=True)
+class Passage:
+    id: int
+    shelf: int
+    thread: str
+    position: int
+    speaker: str
+    date: str | None
+    asks: bool
+    length: int
+    labels: str
+    terms: str
+    matches: dict[str, float] = field(default_factory=dict)
+    """The score of each term that is in its own text."""
+    question: "Passage | None" = None
+    """The turn that it answers."""
+    score: float = 0
+
+    @property
+    def said_at(self) -> datetime | None:
+        return datetime.fromisoformat(self.date) if self.date else None
+
+
+def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int) -> list[Passage]:
+    """The candidates and their neighbours, best first, and of equals the newest."""
+    passages = _load(db, scope, query, lookup.candidates, limit)
+    needles = [(term, f" {term} ", weight) for term, weight in lookup.weights.items()]
+    pairs = [(a, b) for a, b in query.pairs if a in lookup.weights and b in lookup.weights]
+    for passage in passages.values():
+        damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * passage.length / scope.mean_length)
+        for term, needle, weight in needles:
+            if count := passage.terms.count(needle):
+                passage.matches[term] = weight * count * (_SATURATION + 1) / (count + damping)
+    for passage in passages.values():
+        own = passage.matches
+        score = _with_neighbours(passage, passages)
+        for a, b in pairs:
+            if a in own and b in own and f" {a} {b} " in passage.terms:
+                score += _SIDE_BY_SIDE * min(own[a], own[b])
+        labels = {term: weight for term, needle, weight in needles if needle in passage.labels}
+        score += sum(labels.values())
+        passage.score = score * (_NAMED_SPEAKER if labels.keys() - query.dates else 1)
+    return sorted((p for p in passages.values() if p.score), key=lambda p: (p.score, p.id), reverse=True)
+
+
+def _with_neighbours(passage: Passage, passages: dict[_Place, Passage]) -> float:
+    best = dict(passage.matches)
+    agreement = 0.0
+    for distance, part in _FROM_NEIGHBOUR.items():
+        if neighbour := passages.get((passage.shelf, passage.thread, passage.position + distance)):
+            if distance == -1 and neighbour.asks:
+                passage.question, part = neighbour, _FROM_QUESTION
+            for term, score in neighbour.matches.items():
+                agreement += score
+                if part * score > best.get(term, 0):
+                    best[term] = part * score
+    return sum(best.values()) + _AGREEMENT * agreement
+
+
+def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int) -> dict[_Place, Passage]:
+    text = "p.stop_words" if query.only_stop_words else "p.terms"
+    columns = "p.id, p.shelf, p.thread, p.position, p.speaker, p.said_at, p.asks, p.length, p.labels"
+    chosen: list[Passage] = []
+    characters = 0
+    in_order = f"SELECT {columns}, {text} FROM json_each(?) c CROSS JOIN search_passage p ON p.id = c.value"
+    in_order += " ORDER BY c.key" if db.is_postgres else ""  # SQLite keeps the order, and reads only what is taken
+    with streamed(db, in_order, json.dumps(candidates)) as rows:
+        for row in rows:
+            chosen.append(Passage(*row))
+            characters += len(chosen[-1].terms)
+            if characters > _CHARACTERS_PER_SEARCH and len(chosen) >= limit:
+                break
+    neighbours = sql(
+        db,
+        f"SELECT {columns}, substr({text}, 1, ?1) FROM search_passage p "
+        f"WHERE {_IS_NEIGHBOUR_ON_POSTGRES if db.is_postgres else _IS_NEIGHBOUR} "
+        "AND NOT p.forgotten AND NOT (p.thread IS ?3 AND p.id >= ?4)",
+        _CHARACTERS_OF_A_NEIGHBOUR,
+        json.dumps([passage.id for passage in chosen]),
+        *scope.hidden,
+    )
+    return {(p.shelf, p.thread, p.position): p for p in (*chosen, *(Passage(*row) for row in neighbours))}

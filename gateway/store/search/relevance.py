@@ -1,0 +1,65 @@
+"""Whether a passage matches well enough to be recalled unasked. A wrong one costs tokens and misleads the model."""
+
+from collections.abc import Iterator
+
+from gateway.store.search.lookup import Lookup, Scope, rarity
+from gateway.store.search.query import Query
+from gateway.store.search.ranking import Passage
+from gateway.util import stop_words
+from gateway.util.terms import terms
+
+_EVERYDAY = frozenset(term.text for term in terms(stop_words.EVERYDAY))
+_EVERYDAY_PART = 0.05
+_RARE_PART = 0.01
+_ALWAYS_RARE = 4
+# In a short history every word is rare, so rarity is judged as if there were at least this many passages.
+_LEAST_HISTORY = 200
+_WINDOW = 60
+"""Words of a long passage count together only within this many terms of each other."""
+
+
+def relevant(ranked: list[Passage], scope: Scope, query: Query, lookup: Lookup) -> Iterator[Passage]:
+    shares, counts = query.shares, lookup.counts
+    history = max(scope.passages, _LEAST_HISTORY)
+    # A word that was never said is no more of a miss than one that was said a few times.
+    least = {term: history * _EVERYDAY_PART if term in _EVERYDAY else _ALWAYS_RARE for term in shares}
+    weights = {term: share * rarity(max(counts[term], least[term]), history) for term, share in shares.items()}
+    seldom_said = {term for term in shares if counts[term] <= max(_ALWAYS_RARE, _RARE_PART * scope.passages)}
+    rare = seldom_said - _EVERYDAY
+    rare_pairs = [pair for pair in query.pairs if not rare.isdisjoint(pair)]
+    whole_weight, whole_words = sum(weights.values()), sum(shares.values())
+
+    def convinces(found: set[str], text: str) -> bool:
+        words = sum(shares[term] for term in found)
+        rare_words = sum(shares[term] for term in found & rare)
+        coverage = sum(weights[term] for term in found) / whole_weight
+        several, one_is_rare = words >= 1.5, rare_words >= 0.75
+        return (
+            (several and coverage >= 0.6)
+            or (one_is_rare and coverage >= (0.35 if several else 0.45))
+            or (found == shares.keys() == seldom_said and words >= 0.75)  # "what's my name?"
+            # In a long message: a few rare words, or a phrase with one.
+            or rare_words >= 2 + whole_words // 15
+            or any(f" {a} {b} " in text for a, b in rare_pairs if a in found and b in found)
+        )
+
+    def matches(passage: Passage) -> bool:
+        speaker = {term for term in passage.labels.split() if term in shares}
+        if not passage.matches or not convinces(passage.matches.keys() | speaker, passage.terms):
+            return False
+        words = passage.terms.split()
+        windows = (words[start : start + _WINDOW] for start in range(0, len(words), _WINDOW // 2))
+        return any(
+            convinces(found | speaker, f" {' '.join(window)} ")
+            for window in windows
+            if (found := passage.matches.keys() & window)
+        )
+
+    seen = set()
+    for passage in ranked:
+        if passage.terms in seen or not (matches(passage) or (passage.question and matches(passage.question))):
+            continue
+        seen.add(passage.terms)
+        # The same question, asked before, adds nothing; its answer does.
+        if not passage.asks or set(passage.terms.split()) - shares.keys():
+            yield passage

@@ -1,0 +1,138 @@
+"""The one gate that every call passes, and what happens to its output."""
+
+import hashlib
+import json
+import logging
+from collections.abc import Callable
+from functools import partial
+
+from gateway.agent.models.entries import ToolCall, ToolResult
+from gateway.backends.workspace.placeholders import REFUSAL, is_shown
+from gateway.sessions.runs.approvals import Approvals
+from gateway.sessions.runs.budgets import BudgetReached
+from gateway.store.database import Db, is_outage
+from gateway.store.transcript import conversation
+from gateway.tools.files import save
+from gateway.tools.tool import Effect, Output, Scrutiny, Tool, ToolContext, ToolError, Wait
+from gateway.tools.toolset import Offer
+from gateway.util.secrets import PLACEHOLDER
+
+log = logging.getLogger(__name__)
+
+Deferred = Callable[[Db], ToolResult | Wait]
+"""A call whose effect is still to be made, in the transaction that stores its result."""
+
+_FOOTER_CHARS = 1_000
+"""A page of `read` and its footer always fit, so reading saved output never saves it again."""
+
+
+class Toolbox:
+    """The tools of one run. Without `approvals`, a call that needs one is refused."""
+
+    def __init__(self, offer: Offer, context: ToolContext, approvals: Approvals | None = None) -> None:
+        self._offer = offer
+        self._context = context
+        self._approvals = approvals
+        self._approved: dict[str, bool] = {}
+
+    def only_looks_up(self, call: ToolCall) -> bool:
+        tool = self._offer.tools.get(call.name)
+        return tool is not None and tool.only_looks_up(call.arguments)
+
+    async def may_run_again(self, call: ToolCall) -> bool:
+        """For a call that was left without a result."""
+        tool = self._offer.tools.get(call.name)
+        # A tool that is unknown has done nothing, unless it is a connector's, which may be down just now.
+        if tool.repeatable if tool else "__" not in call.name:
+            return True
+        self._approved[call.id] = self._approvals is not None and await self._approvals.is_waiting_to_run(call)
+        return self._approved[call.id]
+
+    async def call(self, call: ToolCall) -> ToolResult | Deferred:
+        """Raises nothing but cancellation: whatever goes wrong is a result that the model can act on."""
+        try:
+            output = await self._run(call)
+            if callable(output):
+                return partial(self._apply, call, output)
+            result = self._result(call, output)
+        except BudgetReached as reached:  # of a side call; the run's next call meets it too
+            result = self._result(call, str(reached), is_error=True)
+        except Exception as error:
+            result = self._failure(call, error)
+        if len(result.content) > self._context.page_chars + _FOOTER_CHARS:
+            return result.model_copy(update={"content": await self._cut(result.content)})
+        return result
+
+    async def _run(self, call: ToolCall) -> str | Output | Effect:
+        tool, approvals = self._offer.tools.get(call.name), self._approvals
+        was_approved = self._approved.pop(call.id, False)
+        if tool is None:
+            offered = ", ".join(schema.name for schema in self._offer.schemas()) or "none"
+            raise ToolError(f"Unknown tool {call.name!r}. Available tools: {offered}.")
+        verdict = self._offer.verdict(tool)
+        if verdict.action == "deny":
+            if approvals:
+                await approvals.note_refusal(call, verdict.reason)
+            raise ToolError(f"Refused: {tool.name} is not allowed here, as {verdict.reason}.")
+        arguments = tool.parse(call.arguments)
+        if PLACEHOLDER in json.dumps(arguments, default=str):
+            await self._check_placeholder(tool, call)
+        scrutiny = await tool.scrutinise(self._context, arguments) if tool.scrutinise else Scrutiny()
+        is_asked = verdict.action == "ask" and not (scrutiny.waived and verdict.may_be_waived)
+        if reason := scrutiny.needs_approval or (verdict.reason if is_asked else ""):
+            if approvals is None:
+                raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
+            if not await approvals.is_given(call):
+                written = tool.decoded(call.arguments)
+                return lambda db: approvals.ask(db, call, written, reason)
+        elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
+            await approvals.is_given(call)
+        return await tool.function(self._context, **arguments)
+
+    async def _check_placeholder(self, tool: Tool, call: ToolCall) -> None:
+        """The file tools put the secret back. A command, a connector or a plug-in would store the placeholder."""
+        context = self._context
+        if self._approvals and not context.has_shown_placeholder:
+            caller = context.caller
+            context.has_shown_placeholder = is_shown(await caller.services.store.read(conversation, caller.session))
+        acts_outside = (tool.group in ("runtime", "mcp") or tool.is_plugin) and not tool.only_looks_up(call.arguments)
+        if acts_outside and context.has_shown_placeholder:
+            raise ToolError(REFUSAL)
+
+    def _apply(self, call: ToolCall, effect: Effect, db: Db) -> ToolResult | Wait:
+        try:
+            with db.attempt():
+                output = effect(db)
+        except Exception as error:
+            if is_outage(error):
+                raise
+            return self._failure(call, error)
+        return output if isinstance(output, Wait) else self._result(call, output)
+
+    def _result(self, call: ToolCall, output: str | Output, *, is_error: bool = False) -> ToolResult:
+        output = Output(output) if isinstance(output, str) else output
+        # File names can hold lone surrogates, which neither the store nor a provider accepts.
+        text = self._context.redact(output.text).encode(errors="replace").decode() or "(no output)"
+        facts = {name: value for name, value in vars(output).items() if name != "text"}
+        return ToolResult(call_id=call.id, name=call.name, content=text, is_error=is_error, **facts)
+
+    def _failure(self, call: ToolCall, error: Exception) -> ToolResult:
+        if isinstance(error, ToolError):
+            return self._result(call, str(error), is_error=True)
+        log.error("The tool %s crashed", call.name, exc_info=error)
+        text = f"{call.name} failed unexpectedly ({type(error).__name__}). The gateway's log has the details."
+        return self._result(call, text, is_error=True)
+
+    async def _cut(self, output: str) -> str:
+        # Named by its content, so a repeated call gives the same result and counts as a repeat.
+        whole = output.encode()
+        path = f"scratch/output-{hashlib.sha256(whole).hexdigest()[:12]}.txt"
+        try:
+            await save(self._context, path, whole)
+            rest = f"The whole output is in {path}"
+        except Exception as error:
+            log.warning("Long tool output could not be saved: %s", error)
+            rest = "The whole output could not be saved"
+        tail = self._context.page_chars * 2 // 15
+        head = 4 * tail
+        return f"{output[:head]}\n[{len(output) - head - tail} characters cut. {rest}]\n{output[-tail:]}"
