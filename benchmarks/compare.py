@@ -17,7 +17,7 @@ PRODUCTS = {"direct": "Baton direct", "litellm": "Baton through litellm", "nanob
 SENDS_A_SECOND = 30
 MODEL_SECONDS = 1
 NEAR_FLOOR = 0.5
-MOST_IDLE_CPU = 1
+MAX_IDLE_CPU = 1
 TURN_CHATS = 10
 TURN_GAP = 0.1
 SETTLE_SECONDS = 3
@@ -119,7 +119,7 @@ def judged(name, figures, floor):
     ours, theirs = (figures.get(product, {}).get(name) for product in ("direct", "nanobot"))
     ratio, most = ours / theirs if ours and theirs else None, ROWS[name].most_ratio
     if name == "idle":
-        return ratio, f"under {MOST_IDLE_CPU}% of a core", None if ours is None else ours < MOST_IDLE_CPU
+        return ratio, f"under {MAX_IDLE_CPU}% of a core", None if ours is None else ours < MAX_IDLE_CPU
     met = None if ratio is None else ratio <= most
     if name == "chats":
         near_floor = ours is not None and ours <= floor + NEAR_FLOOR

@@ -13,10 +13,10 @@ from benchmarks.history import History, question
 from benchmarks.report import Table, positive, progress
 from benchmarks.rig import Rig, idle_cpu, rigged
 
-MOST_SLOWER = 1.5
-MOST_MEMORY = 1.2
-MOST_IDLE_CPU = 1
-MOST_SLOWER_IN_FLOOD = 2
+MAX_SLOWER = 1.5
+MAX_MEMORY_BYTES = 1.2
+MAX_IDLE_CPU = 1
+MAX_SLOWER_IN_FLOOD = 2
 SHORT_SESSION = 300
 """Entries: a few more than a compaction keeps."""
 WARM_UP = 2
@@ -93,7 +93,7 @@ def report(cases, options):
     for case in cases:
         base, seconds = case.baseline or case, median(case.times)
         slower, larger = seconds / median(base.times), case.megabytes / base.megabytes
-        met = slower <= MOST_SLOWER and larger <= MOST_MEMORY and case.idle < MOST_IDLE_CPU
+        met = slower <= MAX_SLOWER and larger <= MAX_MEMORY_BYTES and case.idle < MAX_IDLE_CPU
         table.add(
             case.title,
             f"{case.tokens:,}",
@@ -105,8 +105,8 @@ def report(cases, options):
             "not judged" if case.full_view else table.verdict(met),
         )
     table.show(
-        f"Targets: a turn within {MOST_SLOWER} times and memory within {MOST_MEMORY} times that of the fresh store "
-        f"or the short session, and idle CPU under {MOST_IDLE_CPU}% of a core.",
+        f"Targets: a turn within {MAX_SLOWER} times and memory within {MAX_MEMORY_BYTES} times that of the fresh store "
+        f"or the short session, and idle CPU under {MAX_IDLE_CPU}% of a core.",
         f"Held equal: the settings, an instant model, the same {options.turns} messages in one direct chat, and what "
         "the model has in view. Each session ends in a compaction, which keeps a summary and the latest turns.",
         "What grows: the transcript, its search index, and the inbox, run, call and outbox rows of every past turn, "
@@ -142,8 +142,8 @@ async def flood(options):
         "Another chat's turn, median",
         *(f"{1000 * median(times):.0f} ms" for times in (quiet, flooded)),
         f"{slower:.2f}",
-        f"≤ {MOST_SLOWER_IN_FLOOD}",
-        table.verdict(slower <= MOST_SLOWER_IN_FLOOD),
+        f"≤ {MAX_SLOWER_IN_FLOOD}",
+        table.verdict(slower <= MAX_SLOWER_IN_FLOOD),
     )
     table.show(f"The flood is {options.flood_rate} messages a second from an admin, to whom no message limit applies.")
     return table.missed

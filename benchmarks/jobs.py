@@ -12,7 +12,7 @@ from benchmarks.rig import PATIENCE, rigged
 from gateway.sessions.runs.jobs import editing
 from gateway.util.clock import now
 
-MOST_SECONDS = 1
+MAX_SECONDS = 1
 CHATS = 25
 """Fewer than Telegram's 30 sends a second, so that its limit makes no firing late."""
 MINUTES_A_DAY = 24 * 60
@@ -81,13 +81,13 @@ def main():
     table.add(
         "Restart to first reply, median",
         f"{with_jobs:.2f} s, against {without:.2f} s with none: {slower:+.2f} s",
-        f"under {MOST_SECONDS} s slower",
-        table.verdict(slower < MOST_SECONDS),
+        f"under {MAX_SECONDS} s slower",
+        table.verdict(slower < MAX_SECONDS),
     )
     for title, seconds in late.items():
         measured = f"{1000 * median(seconds):.0f} ms late in the median, {1000 * max(seconds):.0f} ms at worst"
-        on_time = min(seconds) >= 0 and max(seconds) < MOST_SECONDS
-        table.add(title, measured, f"none early, all under {MOST_SECONDS} s late", table.verdict(on_time))
+        on_time = min(seconds) >= 0 and max(seconds) < MAX_SECONDS
+        table.add(title, measured, f"none early, all under {MAX_SECONDS} s late", table.verdict(on_time))
     table.show(
         "The stored jobs are daily, spread evenly over the day, and added as `baton cron add` adds them.",
         "A reminder is timed from its due time to its arrival in Telegram, each in a chat of its own.",

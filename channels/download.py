@@ -14,7 +14,7 @@ from channels.types import Attachment
 
 TIME_LIMIT_SECONDS = 120
 _SILENCE_SECONDS = 20
-_MOST_REDIRECTS = 3
+_MAX_REDIRECTS = 3
 
 
 @cache
@@ -65,7 +65,7 @@ class FileHosts:
         )
         try:
             async with client, asyncio.timeout(TIME_LIMIT_SECONDS):
-                for _ in range(1 + _MOST_REDIRECTS):
+                for _ in range(1 + _MAX_REDIRECTS):
                     if not self.include(url):
                         break
                     async with client.stream("GET", url) as response:

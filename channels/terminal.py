@@ -21,7 +21,7 @@ from channels.protocol import Host
 from channels.types import REPEAT_MARK, Address, Attachment, Author, Health, Incoming, Outgoing, Part, Quote, Rate
 
 NAME = "terminal"
-LONGEST_LINE = 64 * 2**20
+MAX_LINE_BYTES = 64 * 2**20
 _RECEIPT_TIMEOUT = 10
 
 
@@ -41,15 +41,15 @@ class TerminalChannel:
     platform = NAME
     largest_file = 1_000_000  # It is shown as text.
 
-    def __init__(self, door: Path, on_attach: Callable[[], Awaitable[None]]) -> None:
-        self._door = door
+    def __init__(self, socket_file: Path, on_attach: Callable[[], Awaitable[None]]) -> None:
+        self._socket_file = socket_file
         self._on_attach = on_attach
         self._secret = secrets.token_hex(16)
         self._clients: dict[str, _Client] = {}
         self._listening = False
 
     async def run(self, host: Host) -> None:
-        server = await asyncio.start_server(lambda r, w: self._serve(host, r, w), "127.0.0.1", 0, limit=LONGEST_LINE)
+        server = await asyncio.start_server(lambda r, w: self._serve(host, r, w), "127.0.0.1", 0, limit=MAX_LINE_BYTES)
         try:
             await asyncio.to_thread(self._write_door, server.sockets[0].getsockname()[1])
             self._listening = True
@@ -64,10 +64,10 @@ class TerminalChannel:
             client.writer.close()
 
     def _write_door(self, port: int) -> None:
-        fresh = self._door.with_suffix(".new")
+        fresh = self._socket_file.with_suffix(".new")
         with open(fresh, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump({"port": port, "secret": self._secret}, file)
-        fresh.replace(self._door)
+        fresh.replace(self._socket_file)
 
     async def _serve(self, host: Host, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         try:

@@ -19,7 +19,7 @@ from tests.loopback.slack import Slack
 from tests.loopback.telegram import Telegram
 
 _MESSAGES_A_SECOND = 6
-_MOST_GROUPS = 6
+_MAX_GROUPS = 6
 """On each platform. Then a person writes about 4 messages a minute, and a Telegram group gets about 15."""
 _BACKLOG = 100
 _CONTEXT_TOKENS = 2000
@@ -41,7 +41,7 @@ class Run:
     def evidence(self):
         return checks.Evidence(self.traffic.messages, self.posts, self.script, self.workspace)
 
-    async def carry_out(self, is_proven):
+    async def execute_run(self, is_proven):
         """`is_proven` says that the evidence so far is enough."""
         async with self._stage():
             await self._until_connected()
@@ -78,7 +78,7 @@ class Run:
             self.model.script, self.model.requests, self.model.keys = self.script, deque(maxlen=0), deque(maxlen=0)
             for platform in self.platforms:
                 platform.shown = checks.Watched(platform.name, self.posts, self.faults.reached)
-                await self.traffic.populate(platform, min(1 + self.options.messages // 100, _MOST_GROUPS))
+                await self.traffic.populate(platform, min(1 + self.options.messages // 100, _MAX_GROUPS))
             self._configure()
             stack.push_async_callback(self.faults.close)
             await self.faults.start()

@@ -12,7 +12,7 @@ from channels.types import Incoming
 RawUpdate = dict[str, Any]
 
 QUIET_SECONDS = 1.0
-_MOST_FILES = 10
+_MAX_FILES = 10
 
 
 class Backlog:
@@ -41,7 +41,7 @@ class Backlog:
             if group[0]["update_id"] in self._stored:
                 continue
             quiet = asked_at - self._first_seen[group[-1]["update_id"]] >= QUIET_SECONDS
-            growing = _album(group[0]) and len(group) < _MOST_FILES and not quiet
+            growing = _album(group[0]) and len(group) < _MAX_FILES and not quiet
             if growing or _chat(group[0]) in waiting_chats:
                 waiting_chats.add(_chat(group[0]))
             else:

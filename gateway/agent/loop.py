@@ -6,11 +6,11 @@ from typing import Protocol
 
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
 from gateway.agent.models.entries import AssistantMessage, Entry, ToolCall, ToolResult
-from gateway.agent.result import Ending, ending_with
+from gateway.agent.result import RunResult, result_of
 from gateway.agent.silence import NO_REPLY, without_silence
-from gateway.tools.executor import Deferred, Toolbox
+from gateway.tools.executor import Deferred, ToolExecutor
 
-_LONGEST_REMARK = 200
+_MAX_REMARK_CHARS = 200
 
 
 class Journal(Protocol):
@@ -27,14 +27,14 @@ class Journal(Protocol):
 
 
 async def run_loop(
-    journal: Journal, ask: Callable[[], Awaitable[AssistantMessage]], toolbox: Toolbox, max_steps: int
-) -> Ending | None:
+    journal: Journal, ask: Callable[[], Awaitable[AssistantMessage]], executor: ToolExecutor, max_steps: int
+) -> RunResult | None:
     """`ask` brings the conversation up to date and calls the model. None means that the run waits for something."""
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
-        is_unknown = cut_off and not await toolbox.may_run_again(call)
-        await journal.answer(call, interrupted(call) if is_unknown else await toolbox.call(call), repeats)
+        is_unknown = cut_off and not await executor.may_run_again(call)
+        await journal.answer(call, interrupted(call) if is_unknown else await executor.call(call), repeats)
 
     async def answer_all(calls: Sequence[ToolCall], *, cut_off: bool) -> None:
         async with asyncio.TaskGroup() as group:
@@ -44,27 +44,27 @@ async def run_loop(
     await answer_all(unanswered_calls(journal.run_entries), cut_off=True)
     while not unanswered_calls(journal.run_entries):
         if limit := _limit_reached(journal.run_entries, repeats, max_steps):
-            return Ending("limit", limit)
+            return RunResult("limit", limit)
         reply = await ask()
         if not reply.calls:
             return _ending(reply, journal.run_entries)
-        await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, toolbox)}))
+        await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, executor)}))
         await answer_all(reply.calls, cut_off=False)
     return None
 
 
-def _is_in_answer(reply: AssistantMessage, toolbox: Toolbox) -> bool:
+def _is_in_answer(reply: AssistantMessage, executor: ToolExecutor) -> bool:
     """Text beside calls is, unless it is a short remark before calls that only look something up."""
     text = without_silence(reply.content)
-    return len(text) >= _LONGEST_REMARK or (bool(text) and not all(map(toolbox.only_looks_up, reply.calls)))
+    return len(text) >= _MAX_REMARK_CHARS or (bool(text) and not all(map(executor.only_looks_up, reply.calls)))
 
 
-def _ending(reply: AssistantMessage, run_entries: Sequence[Entry]) -> Ending:
+def _ending(reply: AssistantMessage, run_entries: Sequence[Entry]) -> RunResult:
     """An empty message is no failure after an answer. It is stored as silence, since providers refuse an empty one."""
     has_answered = any(isinstance(entry, AssistantMessage) and entry.in_answer for entry in run_entries)
     if has_answered and not (reply.content.strip() or reply.truncated):
         reply = reply.model_copy(update={"content": NO_REPLY})
-    return ending_with(reply)
+    return result_of(reply)
 
 
 def _limit_reached(run_entries: Sequence[Entry], repeats: Repeats, max_steps: int) -> str | None:

@@ -6,7 +6,7 @@ from gateway.agent.silence import is_silence
 
 
 @dataclass(frozen=True)
-class Ending:
+class RunResult:
     outcome: Outcome
     text: str = ""
     """The answer, or what went wrong and what to do."""
@@ -18,15 +18,15 @@ class Ending:
     """The seconds that the provider has asked for."""
 
     @property
-    def went_well(self) -> bool:
+    def succeeded(self) -> bool:
         return self.outcome in ("ok", "silent")
 
 
-def ending_with(reply: AssistantMessage) -> Ending:
+def result_of(reply: AssistantMessage) -> RunResult:
     if is_silence(reply.content):
-        return Ending("silent", reply=reply)
+        return RunResult("silent", reply=reply)
     if not reply.content.strip():
         cause = "used up its output limit before it answered" if reply.truncated else "gave an empty answer"
-        return Ending("error", f"The model {cause}. Send your message again, or try another model.")
+        return RunResult("error", f"The model {cause}. Send your message again, or try another model.")
     cut = "\n\n(The model reached its output limit here. Say “continue” for the rest.)" if reply.truncated else ""
-    return Ending("ok", reply.content + cut, reply)
+    return RunResult("ok", reply.content + cut, reply)

@@ -4,7 +4,7 @@ import re
 
 NO_REPLY = "NO_REPLY"
 _WORDS = ("no_reply", "reply_skip", "announce_skip")
-_LONGEST = 80
+_MAX_CHARS = 80
 _WRAPPING = re.compile(r"^[\W_]+|[\W_]+$")
 
 
@@ -14,7 +14,7 @@ def _bare(text: str) -> str:
 
 def is_silence(text: str) -> bool:
     text = text.strip()
-    return len(text) <= _LONGEST and _bare(text) in _WORDS
+    return len(text) <= _MAX_CHARS and _bare(text) in _WORDS
 
 
 def without_silence(text: str) -> str:
@@ -25,4 +25,4 @@ def without_silence(text: str) -> str:
 def may_become_silence(text: str) -> bool:
     """Whether a stream that starts like this has to be held back."""
     text = text.strip()
-    return len(text) <= _LONGEST and any(word.startswith(_bare(text)) for word in _WORDS)
+    return len(text) <= _MAX_CHARS and any(word.startswith(_bare(text)) for word in _WORDS)

@@ -23,13 +23,13 @@ YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 def plain_errors() -> Iterator[None]:
     from sqlalchemy.exc import DBAPIError
 
-    from gateway.admin.maintenance.archive import CareError
+    from gateway.admin.maintenance.archive import MaintenanceError
     from gateway.store import damage
     from gateway.store.schema import StoreError
 
     try:
         yield
-    except (CareError, ConfigError, StoreError, OSError) as error:
+    except (MaintenanceError, ConfigError, StoreError, OSError) as error:
         fail(printable(str(error)))
     except DBAPIError as error:
         fault = damage.shown_by(error)

@@ -7,7 +7,7 @@ from contextlib import closing, suppress
 
 from channels import terminal
 from gateway.config import Config
-from gateway.server.app import Gateway, terminal_door
+from gateway.server.app import Gateway, terminal_socket_file
 from gateway.store import approvals, inbox, locks, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
@@ -43,10 +43,10 @@ class ChatClient:
     async def ask(self, text: str) -> bool:
         """Wait until the answer has been shown, and in a script its children's too. False if the run failed."""
         message_id = self.say(text)
-        while (went_well := await self._store.read(self._outcome, f"{terminal.NAME}:{message_id}")) is None:
+        while (succeeded := await self._store.read(self._outcome, f"{terminal.NAME}:{message_id}")) is None:
             for stopped in (await asyncio.wait(self._tasks, timeout=0.05))[0]:
                 stopped.result()
-        return went_well
+        return succeeded
 
     def _outcome(self, db: Db, source_id: str) -> bool | None:
         row = inbox.by_source(db, source_id)
@@ -69,10 +69,14 @@ class ChatClient:
     async def _stay_connected(self) -> None:
         while True:
             with suppress(OSError, ValueError):
-                door = json.loads(await asyncio.to_thread(terminal_door(self._config).read_text))
-                reader, writer = await asyncio.open_connection("127.0.0.1", door["port"], limit=terminal.LONGEST_LINE)
+                socket_file = json.loads(await asyncio.to_thread(terminal_socket_file(self._config).read_text))
+                reader, writer = await asyncio.open_connection(
+                    "127.0.0.1", socket_file["port"], limit=terminal.MAX_LINE_BYTES
+                )
                 with closing(writer):
-                    terminal.write_line(writer, secret=door["secret"], chat=self._chat, interactive=self._interactive)
+                    terminal.write_line(
+                        writer, secret=socket_file["secret"], chat=self._chat, interactive=self._interactive
+                    )
                     await asyncio.wait_for(reader.readline(), 5)
                     await self._listen(reader, writer)
             await asyncio.sleep(0.05)

@@ -29,8 +29,8 @@ def dashboard(
     if token:
         return typer.echo(secret)
     typer.echo(_link(config, url or _own_url(config), secret))
-    hint = "" if gateway_is_running(config.state_dir) else " No gateway is running: start one with `baton run`."
-    typer.echo(f"The link works for {auth.LIFETIMES['link'] // 60} minutes.{hint}", err=True)
+    notify = "" if gateway_is_running(config.state_dir) else " No gateway is running: start one with `baton run`."
+    typer.echo(f"The link works for {auth.LIFETIMES['link'] // 60} minutes.{notify}", err=True)
 
 
 def _own_url(config: Config) -> str:

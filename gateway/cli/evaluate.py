@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from gateway.admin.evaluation.conversation import KINDS, MOST_FACTS
+from gateway.admin.evaluation.conversation import KINDS, MAX_FACTS
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, open_store, print_rows, printable, to_json
 from gateway.config import Config
 from gateway.util.logs import start_logging
@@ -37,7 +37,7 @@ def context(
     window: Annotated[
         int | None, typer.Option(min=2000, help=f"In tokens. Default: {_USUAL_WINDOW}, or the model's if smaller.")
     ] = None,
-    facts: Annotated[int, typer.Option(min=1, max=MOST_FACTS, help="How many to plant.")] = 12,
+    facts: Annotated[int, typer.Option(min=1, max=MAX_FACTS, help="How many to plant.")] = 12,
     seed: Annotated[int, typer.Option(help="The same seed gives the same conversation.")] = 0,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,

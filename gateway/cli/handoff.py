@@ -30,7 +30,7 @@ async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
     from gateway.engine.commands import chosen_model
     from gateway.sessions.context.handoff import document
     from gateway.sessions.runs.budgets import BudgetReached
-    from gateway.sessions.runs.run_context import Caller
+    from gateway.sessions.runs.run_context import RunContext
     from gateway.sessions.runs.services import Services
     from gateway.store import transcript
     from gateway.store.tables import RunRow
@@ -42,7 +42,7 @@ async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
         fail(f"The agent {session.agent_id} is no longer set up." if entries else "There is nothing to hand off yet.")
     place: dict[str, Any] = {"channel": TERMINAL, "chat": "owner", "session_key": key, "audience": session.audience}
     run = RunRow(**place, session_id=session.session_id, sender=f"{TERMINAL}:owner", role="owner")  # for the bill only
-    caller = Caller(Services.of(config, store), session, run, model)
+    caller = RunContext(Services.of(config, store), session, run, model)
     try:
         written = await document.compose(caller, entries, purpose or document.DEFAULT_PURPOSE)
     except BudgetReached as reached:

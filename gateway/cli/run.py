@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _EXIT_WITHIN = 9
-_MOST_REFUSALS = 3
+_MAX_REFUSALS = 3
 """By a server that is up. A single one may have come while it was still starting."""
 
 
@@ -105,7 +105,7 @@ def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], Non
         except Exception as error:
             cause = outage_in(error) if config.database else None
             refusals = refusals + 1 if cause and postgres.is_up(config.database or "") else 0
-            if cause is None or refusals == _MOST_REFUSALS:
+            if cause is None or refusals == _MAX_REFUSALS:
                 if isinstance(error, StoreError):
                     fail(redact(str(error)))
                 raise

@@ -11,7 +11,7 @@ from dateutil import parser
 from gateway.config.durations import ScheduleError, shown
 from gateway.config.words import MONTHS, WEEKDAYS
 
-_LONGEST = 100
+_MAX_CHARS = 100
 _FIX = "Give a date and time, like 2027-01-05 09:00 or 5 Jan 2027 9am, or a delay like 20m."
 # The time is taken out first: beside a date, dateutil reads 9.30 as a day, and UTC+2 as two hours behind UTC.
 _TIME = re.compile(
@@ -33,7 +33,7 @@ _DAYS_AHEAD = {"today": 0, "tomorrow": 1}
 
 def read_moment(text: str, now: datetime, proper_zone: Callable[[str], str]) -> datetime:
     """The result has a zone only if the text names one. `now` is in the job's zone."""
-    if len(text) > _LONGEST:
+    if len(text) > _MAX_CHARS:
         raise _unreadable(text)
     rest, zone = re.sub(r"(?i)\b(12 ?)?(noon|midday)\b", "12:00", text), None
     if named := _ZONE.search(rest):

@@ -8,7 +8,7 @@ class ScheduleError(ValueError):
     """A time, duration or schedule that can't be used. The text names the cause and the fix."""
 
 
-LONGEST = timedelta(days=36525)
+MAX_DURATION = timedelta(days=36525)
 _SECONDS = {
     name: seconds
     for seconds, names in {
@@ -38,7 +38,7 @@ def parse_duration(text: str) -> timedelta:
         at = part.end()
     if not rest or at < len(rest):
         raise ScheduleError(f"{shown(text)} is not a duration. {_EXAMPLES}")
-    if seconds > LONGEST.total_seconds():
+    if seconds > MAX_DURATION.total_seconds():
         raise ScheduleError(f"The duration {shown(text)} is too long. Use at most 100 years.")
     return timedelta(seconds=seconds)
 

@@ -28,7 +28,7 @@ __all__ = ["Schedule", "ScheduleError", "duration_words", "parse", "parse_durati
 _TICK = timedelta(microseconds=1)
 _MINUTE = timedelta(minutes=1)
 _DAY = timedelta(days=1)
-_LONGEST_WAIT_DAYS = 41 * 366  # February 29 falls on a given weekday at least every 40 years
+_MAX_WAIT_DAYS = 41 * 366  # February 29 falls on a given weekday at least every 40 years
 _CALENDAR_CYCLE = 28 * 366 * _DAY
 _FIRST_YEAR, _LAST_YEAR = 1970, 9998
 _SHORTHANDS = {
@@ -233,7 +233,7 @@ class _Cron:
 
     def _days(self, day: date, direction: int) -> Iterator[date]:
         step, waited = direction * _DAY, 0
-        while waited < _LONGEST_WAIT_DAYS and 1 < day.year <= _LAST_YEAR:
+        while waited < _MAX_WAIT_DAYS and 1 < day.year <= _LAST_YEAR:
             if day.month in self.fields.months and self.fields.match_day(day):
                 waited = 0
                 yield day

@@ -9,13 +9,13 @@ MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-_MOST_TIMES_LISTED = 6
+_MAX_TIMES_LISTED = 6
 
 
 def cron_words(fields: CronSim) -> str:
     times = _times(sorted(fields.hours), sorted(fields.minutes))
     days = _days(fields)
-    if not days and len(fields.hours) * len(fields.minutes) <= _MOST_TIMES_LISTED:
+    if not days and len(fields.hours) * len(fields.minutes) <= _MAX_TIMES_LISTED:
         days = "every day"
     months = f"in {_ranges(fields.months, lambda month: MONTHS[month - 1])}" if len(fields.months) < 12 else ""
     return " ".join(filter(None, [times, days, months]))
@@ -23,7 +23,7 @@ def cron_words(fields: CronSim) -> str:
 
 def _times(hours: Sequence[int], minutes: Sequence[int]) -> str:
     clock = [f"{hour:02}:{minute:02}" for hour in hours for minute in minutes]
-    if len(clock) <= _MOST_TIMES_LISTED:
+    if len(clock) <= _MAX_TIMES_LISTED:
         return f"at {_listed(clock)}"
     past = f"at minute{'s' if len(minutes) > 1 else ''} {_ranges(minutes, str)}"
     if step := _even_step(minutes, 60):

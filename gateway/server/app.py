@@ -12,15 +12,15 @@ from gateway.engine.runner.manager import SessionManager
 from gateway.server.adapters import build_channel
 from gateway.server.cluster import folder
 from gateway.server.cluster.leadership import lead_when_free
-from gateway.server.leader import Front, terminal_door
+from gateway.server.leader import Leader
 from gateway.server.reloading import Reloader
-from gateway.sessions.delivery.activity import SentSigns
+from gateway.sessions.delivery.activity import RemoteActivity
 from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.util.secrets import Redactor
 from gateway.util.tasks import Tasks, sweep
 
-__all__ = ["Gateway", "terminal_door"]
+__all__ = ["Gateway", "terminal_socket_file"]
 
 log = logging.getLogger(__name__)
 
@@ -42,8 +42,8 @@ class Gateway:
         self.services = Services.of(config, store, redact)
         self._may_lead = not worker_only
         is_alone = terminal_only or store.url is None
-        self._front = Front(self.services, terminal_only=terminal_only) if is_alone else None
-        self._sessions = SessionManager(self.services, self._front.signs if self._front else SentSigns(store))
+        self._leader = Leader(self.services, terminal_only=terminal_only) if is_alone else None
+        self._sessions = SessionManager(self.services, self._leader.activity if self._leader else RemoteActivity(store))
         self._tasks = Tasks()
 
     @asynccontextmanager
@@ -62,8 +62,8 @@ class Gateway:
                     log.error("%s Give every process the same shared stateDir.", problem)
             await self._find_channels()
             await self._sessions.start(grace)
-            if self._front:
-                await stack.enter_async_context(self._front.running(self._sessions.wake_waiting, grace))
+            if self._leader:
+                await stack.enter_async_context(self._leader.running(self._sessions.wake_waiting, grace))
             elif self._may_lead:
                 await tasks.start(
                     "lead", lead_when_free(services.store, services.config.state_dir, lambda: self._leading(grace))
@@ -77,24 +77,26 @@ class Gateway:
 
     @asynccontextmanager
     async def _leading(self, grace: float) -> AsyncIterator[None]:
-        self._front = Front(self.services)
+        self._leader = Leader(self.services)
         try:
             await self._find_channels()
-            async with self._front.running(self._sessions.wake_waiting, grace):
+            async with self._leader.running(self._sessions.wake_waiting, grace):
                 yield
         finally:
-            self._front = None
+            self._leader = None
         await self._find_channels()
 
     async def _apply(self, config: Config) -> None:
         services = self.services
         services.redact.add(config.secrets)
         services.models.follow(config)
-        if self._front:
-            await self._front.adopt(config)
+        if self._leader:
+            await self._leader.adopt(config)
         services.config = config
         await self._find_channels()
-        await asyncio.gather(services.resources.follow(config), *([self._front.follow_config()] if self._front else []))
+        await asyncio.gather(
+            services.resources.follow(config), *([self._leader.follow_config()] if self._leader else [])
+        )
         await self._tasks.start("warm up", self._warm_up())
 
     async def _find_channels(self) -> None:
@@ -104,7 +106,7 @@ class Gateway:
             bots = self.services.config.channels.items()
             return {name: build_channel(name, settings) for name, settings in bots if settings.enabled}
 
-        self.services.channels = self._front.channels if self._front else await asyncio.to_thread(unconnected)
+        self.services.channels = self._leader.channels if self._leader else await asyncio.to_thread(unconnected)
 
     async def _warm_up(self) -> None:
         config, models = self.services.config, self.services.models

@@ -17,9 +17,9 @@ from gateway.engine.inbound.intake import Intake
 from gateway.engine.inbound.scheduler import Scheduler
 from gateway.server import renaming
 from gateway.server.connections import Connections
-from gateway.server.web.deps import Parts
-from gateway.sessions.delivery.activity import OwnSigns
-from gateway.sessions.delivery.sender import Courier
+from gateway.server.web.deps import WebDeps
+from gateway.sessions.delivery.activity import LocalActivity
+from gateway.sessions.delivery.sender import OutboxSender
 from gateway.sessions.runs.approvals import Expiry
 from gateway.sessions.runs.delegation.progress import Progress
 from gateway.sessions.runs.services import Services
@@ -32,11 +32,11 @@ _ASK_AGAIN_SECONDS = 15
 _SCHEDULER_GRACE = 2.5
 
 
-def terminal_door(config: Config) -> Path:
+def terminal_socket_file(config: Config) -> Path:
     return config.state_dir / "terminal.json"
 
 
-class Front:
+class Leader:
     """With `terminal_only`, no bot connects and no port is served. It runs once."""
 
     def __init__(self, services: Services, *, terminal_only: bool = False) -> None:
@@ -45,11 +45,13 @@ class Front:
         self._only_channel = terminal.NAME if terminal_only else None
         self.channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
         self._terminal = terminal.TerminalChannel(
-            terminal_door(services.config), lambda: store.write(outbox.hurry, terminal.NAME)
+            terminal_socket_file(services.config), lambda: store.write(outbox.retry_now, terminal.NAME)
         )
-        self._courier = Courier(store, self.channels, services.redact, leased=bool(store.url) and not terminal_only)
-        self.signs = OwnSigns(self._courier)
-        self._progress = Progress(self._courier)
+        self._outbox_sender = OutboxSender(
+            store, self.channels, services.redact, leased=bool(store.url) and not terminal_only
+        )
+        self.activity = LocalActivity(self._outbox_sender)
+        self._progress = Progress(self._outbox_sender)
         self._scheduler = Scheduler(services, self._only_channel)
         self._intake = Intake(services, self.channels)
         self._connections = Connections(self.channels, store, self._intake)
@@ -59,13 +61,13 @@ class Front:
         self._sweeps: list[Callable[[], Awaitable[None]]] = []
         self._following = asyncio.Lock()
         self._undecided: dict[str, str] = {}
-        store.listen("pairing", lambda _: self._nudge.set())
+        store.subscribe("pairing", lambda _: self._nudge.set())
 
     @asynccontextmanager
     async def running(
         self, wake_sessions: Callable[[str | None], Awaitable[None]], grace: float
     ) -> AsyncIterator[None]:
-        parts = (self._intake, self._courier, self._progress, Expiry(self._services.store))
+        parts = (self._intake, self._outbox_sender, self._progress, Expiry(self._services.store))
         self._connections.open(self._terminal)
         try:
             await self.adopt()
@@ -76,8 +78,10 @@ class Front:
             yield
         finally:
             await self._tasks.stop("undecided")
-            self.signs.close()
-            await asyncio.gather(*(part.close(grace) for part in (self._scheduler, self._courier, self._progress)))
+            self.activity.close()
+            await asyncio.gather(
+                *(part.close(grace) for part in (self._scheduler, self._outbox_sender, self._progress))
+            )
             await asyncio.gather(self._connections.close(), self._tasks.stop())
             self._terminal.hang_up()
 
@@ -95,7 +99,7 @@ class Front:
                 for name, why in plan.undecided.items() - self._undecided.items():
                     log.warning("%s may be a renamed channel, and connects once its platform has said: %s", name, why)
                 async with self._standing_still(plan.moves) if plan.moves else nullcontext():
-                    await renaming.carry_out(services.store, config, plan)
+                    await renaming.execute_run(services.store, config, plan)
                     services.config, self._undecided = config, plan.undecided
             services.config = config
 
@@ -108,7 +112,7 @@ class Front:
         try:
             for name in names:
                 self.channels.pop(name, None)
-            await self._courier.let_go(names)
+            await self._outbox_sender.let_go(names)
             await self._connections.close(names)
             yield
         finally:
@@ -137,4 +141,4 @@ class Front:
 
     async def _serve_web(self) -> None:
         server = await asyncio.to_thread(importlib.import_module, "gateway.server.web.server")
-        await server.serve(Parts(self._services, self._intake.receive, self._connections.health))
+        await server.serve(WebDeps(self._services, self._intake.receive, self._connections.health))

@@ -10,7 +10,7 @@ from sqlmodel import col, delete, or_, select
 from gateway.routing import Grants, Origin
 from gateway.store import blocks
 from gateway.store.database import Db
-from gateway.store.tables import ArrivalRow, ChatMoveRow, Fate, GrantRow, PairingRow
+from gateway.store.tables import ArrivalRow, ChatMoveRow, Disposition, GrantRow, PairingRow
 from gateway.util.clock import now
 
 PAIRING_LIFETIME = timedelta(hours=1)
@@ -93,6 +93,6 @@ _FATES = select(ArrivalRow.fate).where(
 )
 
 
-def arrivals_in_minute(db: Db, sender: str, until: datetime, fates: Collection[Fate]) -> int:
+def arrivals_in_minute(db: Db, sender: str, until: datetime, fates: Collection[Disposition]) -> int:
     found = db.all(_FATES, sender=sender, since=until - timedelta(minutes=1), until=until)
     return sum(fate in fates for fate in found)

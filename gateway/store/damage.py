@@ -15,7 +15,7 @@ _QUICK_BYTES = 20_000_000
 """Up to this size, a check is short enough to wait for."""
 _REST_FACTOR = 100
 """The pause after a check, as a multiple of the processor time that it took."""
-_SHORTEST_REST, _LONGEST_REST = 2, 3600
+_SHORTEST_REST, _MAX_REST = 2, 3600
 # SQLite has no checksums, so it misses a page that holds only the end of a long text. Stored JSON never has a NUL.
 _ZEROED = "SELECT id FROM entry WHERE instr(CAST(entry AS BLOB), x'00') LIMIT 1"
 
@@ -89,7 +89,7 @@ class Watch:
         while self._path and not self.fault and not self._closed.wait(rest):
             started = time.thread_time()
             self._look(self._path)
-            rest = min(max(_SHORTEST_REST, _REST_FACTOR * (time.thread_time() - started)), _LONGEST_REST)
+            rest = min(max(_SHORTEST_REST, _REST_FACTOR * (time.thread_time() - started)), _MAX_REST)
 
     def _look(self, path: Path) -> None:
         """A file that has not been written to is read again only now and then, for a disk that has gone bad."""
@@ -100,7 +100,7 @@ class Watch:
                 return self.note(f"{path} is gone")
             status = path.stat()
             stamp = (status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-            if stamp == self._stamp and time.monotonic() - self._looked_at < _LONGEST_REST:
+            if stamp == self._stamp and time.monotonic() - self._looked_at < _MAX_REST:
                 return
             # A new connection, since the gateway's may have the pages in its cache.
             with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as self._connection:

@@ -21,7 +21,7 @@ from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
 P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
-Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "signs"]
+Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "activity"]
 
 
 class Db(Session):
@@ -97,7 +97,7 @@ class Db(Session):
         return ready
 
 
-def hint(db: Db, topic: Topic, subject: Hashable) -> None:
+def notify(db: Db, topic: Topic, subject: Hashable) -> None:
     """Say after the commit that there is work. A sweep finds it anyway, only later."""
     db.info.setdefault("hints", {})[topic, subject] = None
 
@@ -142,7 +142,7 @@ class Store:
         self.write_failure: str | None = None
         self.watch = damage.Watch(None if url else path)
 
-    def listen(self, topic: Topic, listener: Callable[[Any], None]) -> None:
+    def subscribe(self, topic: Topic, listener: Callable[[Any], None]) -> None:
         self._listeners[topic].append(listener)
 
     def _tell(self, topic: Topic, subject: Any) -> None:

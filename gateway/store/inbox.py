@@ -9,7 +9,7 @@ from sqlmodel import col, func, or_, select
 from channels.types import Address
 from gateway.agent.models.entries import UserMessage
 from gateway.routing import Origin
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.places import at
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
 from gateway.util.clock import now
@@ -70,7 +70,7 @@ def add(db: Db, row: InboxRow) -> None:
     """The row is written as it is now."""
     db.insert(row)
     db.info.pop("open rows", None)
-    hint(db, "session", row.session_key)
+    notify(db, "session", row.session_key)
 
 
 def add_note(db: Db, work: Envelope, session_key: str, source_id: str, note: UserMessage) -> None:
@@ -105,7 +105,7 @@ def waits_of(db: Db, run: RunRow) -> Sequence[WaitRow]:
 
 def wake(db: Db, run: RunRow) -> None:
     run.wake_at = now()
-    hint(db, "session", run.session_key)
+    notify(db, "session", run.session_key)
 
 
 def cancelled_among(db: Db, run_ids: Sequence[str]) -> Sequence[str]:

@@ -7,7 +7,7 @@ from sqlmodel import Field, SQLModel, func, select
 from gateway.store.database import Db
 
 LEADER = "leader"
-_LONGEST = timedelta(seconds=15)
+_MAX_LEASE = timedelta(seconds=15)
 """No lease is given for longer. If more is left, the clock was set back and its holder has not renewed it since."""
 
 
@@ -30,7 +30,7 @@ def _server_time(db: Db) -> datetime:
 
 def is_free(db: Db) -> bool:
     lease = db.get(LeaseRow, LEADER)
-    return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= _LONGEST
+    return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= _MAX_LEASE
 
 
 def take(db: Db, holder: str, lasting: timedelta) -> bool:

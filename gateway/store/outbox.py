@@ -7,7 +7,7 @@ from sqlalchemy import bindparam, case
 from sqlmodel import col, func, select, update
 
 from channels.types import Address, Button, File
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.places import at, columns
 from gateway.store.tables import OutboxRow, RunRow, new_id
 from gateway.util.clock import now
@@ -17,7 +17,7 @@ TO_PERSON = "@"
 
 
 OF_RUN = "run:"
-MOST_FILES = 10
+MAX_FILES = 10
 """That the runs of one request may send."""
 _BACKLOG = 3
 _BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
@@ -68,7 +68,7 @@ def post(
     row.state, row.text, row.buttons = "pending", text, tuple(buttons)
     if file:
         row.file_name, row.file_content = file.name, file.content
-    hint(db, "chat", (row.channel, row.chat))
+    notify(db, "chat", (row.channel, row.chat))
 
 
 def _remove_previews(db: Db, address: Address) -> None:
@@ -88,7 +88,7 @@ def post_early(db: Db, run: RunRow, number: int, text: str) -> None:
 def post_file(db: Db, run: RunRow, caption: str, file: File) -> bool:
     """False, and nothing is queued, if the run's request has had all the files that it may."""
     of_request = col(OutboxRow.run_id).in_(select(RunRow.id).where(RunRow.trigger_id == run.trigger_id))
-    if db.exec(select(func.count()).where(of_request, col(OutboxRow.file_name).is_not(None))).one() >= MOST_FILES:
+    if db.exec(select(func.count()).where(of_request, col(OutboxRow.file_name).is_not(None))).one() >= MAX_FILES:
         return False
     post(db, delivery_id := f"file:{new_id()}", run.address, caption, file=file)
     _mark_early(db, delivery_id, run, delivery_id)
@@ -108,7 +108,7 @@ def texts_of_run(db: Db, run_id: str) -> list[OutboxRow]:
 
 def drop(db: Db, row: OutboxRow) -> None:
     row.dropped, row.tried_at = True, None
-    hint(db, "chat", (row.channel, row.chat))
+    notify(db, "chat", (row.channel, row.chat))
 
 
 def pending_in_chat(db: Db, channel: str, chat: str) -> Sequence[OutboxRow]:
@@ -132,7 +132,7 @@ def readdress(db: Db, channel: str, old: str, new: str) -> None:
     waiting = (col(OutboxRow.state) == "pending", col(OutboxRow.channel) == channel, col(OutboxRow.chat) == old)
     db.exec(update(OutboxRow).where(*waiting).values(chat=new))
     _remove_previews(db, Address(channel, new))
-    hint(db, "chat", (channel, new))
+    notify(db, "chat", (channel, new))
 
 
 def next_in_chat(db: Db, channel: str, chat: str) -> OutboxRow | None:
@@ -181,9 +181,9 @@ def retry(db: Db, row: OutboxRow) -> None:
     """Make a row due now, with another day of attempts. Parts that have arrived are not sent again."""
     row.state, row.due_at, row.attempts, row.refused = "pending", now(), 0, False
     row.failing_since = row.tried_at = None
-    hint(db, "chat", (row.channel, row.chat))
+    notify(db, "chat", (row.channel, row.chat))
 
 
-def hurry(db: Db, channel: str) -> None:
+def retry_now(db: Db, channel: str) -> None:
     for row in listing(db, ["pending"], channel):
         retry(db, row)

@@ -13,7 +13,7 @@ from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, SessionRow
 
-MOST_TOKENS = 800
+MAX_TOKENS = 800
 _THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
 
 
@@ -52,8 +52,8 @@ def add(db: Db, session: SessionRow, asker: Envelope, text: str) -> str | None:
     if text in pinned:
         return None
     used, size = sum(tokens.of_text(each) + 1 for each in pinned), tokens.of_text(text) + 1
-    if used + size > MOST_TOKENS:
-        return f"Pins may hold {MOST_TOKENS} tokens in all. {used} are used, and this has {size}."
+    if used + size > MAX_TOKENS:
+        return f"Pins may hold {MAX_TOKENS} tokens in all. {used} are used, and this has {size}."
     key = session.parent_key if session.is_side and session.parent_key else session.key  # a side session ends
     db.add(PinRow(session_key=key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
     return None

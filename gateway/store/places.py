@@ -7,10 +7,10 @@ from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, delete, select, update
 
 from channels.types import Address, Quote
-from gateway.store.database import Db, hint
-from gateway.store.tables import Addressed, ChannelStateRow, ChatMoveRow, ChatterRow, OutboxRow
+from gateway.store.database import Db, notify
+from gateway.store.tables import Addressed, ChannelStateRow, ChatMoveRow, GroupHistoryRow, OutboxRow
 
-CHATTER_KEPT = 30
+MAX_GROUP_HISTORY = 30
 
 
 def at(table: type[Addressed], address: Address) -> ColumnElement[bool]:
@@ -34,15 +34,18 @@ def save_state(db: Db, channel: str, changes: Mapping[str, str | None]) -> None:
 
 
 def overhear(db: Db, address: Address, said: Quote) -> None:
-    db.add(ChatterRow(**columns(address), name=said.name, text=said.text))
+    db.add(GroupHistoryRow(**columns(address), name=said.name, text=said.text))
     newest = (
-        select(ChatterRow.id).where(at(ChatterRow, address)).order_by(col(ChatterRow.id).desc()).limit(CHATTER_KEPT)
+        select(GroupHistoryRow.id)
+        .where(at(GroupHistoryRow, address))
+        .order_by(col(GroupHistoryRow.id).desc())
+        .limit(MAX_GROUP_HISTORY)
     )
-    db.exec(delete(ChatterRow).where(at(ChatterRow, address), col(ChatterRow.id).not_in(newest)))
+    db.exec(delete(GroupHistoryRow).where(at(GroupHistoryRow, address), col(GroupHistoryRow.id).not_in(newest)))
 
 
-def take_chatter(db: Db, address: Address) -> list[Quote]:
-    rows = db.exec(select(ChatterRow).where(at(ChatterRow, address)).order_by(col(ChatterRow.id))).all()
+def take_group_history(db: Db, address: Address) -> list[Quote]:
+    rows = db.exec(select(GroupHistoryRow).where(at(GroupHistoryRow, address)).order_by(col(GroupHistoryRow.id))).all()
     for row in rows:
         db.delete(row)
     return [Quote(row.name, row.text) for row in rows]
@@ -50,11 +53,15 @@ def take_chatter(db: Db, address: Address) -> list[Quote]:
 
 def move_chat(db: Db, channel: str, old: str, new: str) -> None:
     db.merge(ChatMoveRow(channel=channel, old=old, new=new))
-    db.exec(update(ChatterRow).where(col(ChatterRow.channel) == channel, col(ChatterRow.chat) == old).values(chat=new))
+    db.exec(
+        update(GroupHistoryRow)
+        .where(col(GroupHistoryRow.channel) == channel, col(GroupHistoryRow.chat) == old)
+        .values(chat=new)
+    )
     # A preview's id means nothing in the new chat, or worse, another message.
     unsent = and_(OutboxRow.state != "sent", OutboxRow.channel == channel, OutboxRow.chat == old)
     db.exec(update(OutboxRow).where(unsent).values(chat=new, preview_id=None))
-    hint(db, "chat", (channel, new))
+    notify(db, "chat", (channel, new))
 
 
 def former_ids(db: Db, channel: str, chat: str) -> tuple[str, ...]:

@@ -23,8 +23,8 @@ def new_id() -> str:
 
 Cause = Literal["person", "results", "task", "send", "job", "hook", "fold", "compact", "handoff", "pickup", "handback"]
 """Why there is work. `results` is a batch or a late approval coming home; `task` and `send` are another session's."""
-_ASKED_CHORES = ("compact", "handoff", "pickup", "handback")
-CHORES = ("fold", *_ASKED_CHORES)
+_TYPED_COMMANDS = ("compact", "handoff", "pickup", "handback")
+SESSION_COMMANDS = ("fold", *_TYPED_COMMANDS)
 """Work that the gateway does on a session, with side calls and without the agent's loop."""
 CHAT_KINDS = ("main", "direct", "group")
 
@@ -96,7 +96,7 @@ class Envelope(Addressed):
 
     @property
     def from_person(self) -> bool:
-        return self.cause in ("person", *_ASKED_CHORES)
+        return self.cause in ("person", *_TYPED_COMMANDS)
 
     @property
     def answers_chat(self) -> bool:
@@ -315,7 +315,7 @@ class CallRow(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-Fate = Literal["queued", "answered", "overheard", "refused", "held", "limited"]
+Disposition = Literal["queued", "answered", "overheard", "refused", "held", "limited"]
 
 
 class ArrivalRow(Addressed, table=True):
@@ -327,11 +327,11 @@ class ArrivalRow(Addressed, table=True):
     source_id: str = Field(primary_key=True)
     sender: str
     sent_at: datetime
-    fate: Fate = Field(sa_type=String)
+    fate: Disposition = Field(sa_type=String)
     reason: str = ""
 
 
-class ChatterRow(Addressed, table=True):
+class GroupHistoryRow(Addressed, table=True):
     """Group talk that waits to go with the next request from that place."""
 
     __tablename__ = "chatter"

@@ -18,7 +18,7 @@ GENERAL = "general"
 """The type of a task that names none."""
 
 
-class Handed(Envelope):
+class Delegated(Envelope):
     """The envelope is the parent's, so the result finds its way back."""
 
     parent_run_id: str = Field(index=True)
@@ -33,7 +33,7 @@ class Handed(Envelope):
         return ((self.ended_at or now()) - self.started_at).total_seconds() if self.started_at else 0
 
 
-class BatchRow(Handed, table=True):
+class BatchRow(Delegated, table=True):
     __tablename__ = "batch"
     __table_args__ = (Index("ix_batch_open", "delivered", "session_key"),)
 
@@ -41,7 +41,7 @@ class BatchRow(Handed, table=True):
     mode: Literal["parallel", "chain"] = Field(sa_type=String)
 
 
-class TaskRow(Handed, table=True):
+class TaskRow(Delegated, table=True):
     __tablename__ = "task"
     __table_args__ = (
         Index("ix_task_parent", "session_key", "delivered"),
@@ -75,7 +75,7 @@ class TaskRow(Handed, table=True):
     rating: int | None = None
 
     @property
-    def went_well(self) -> bool:
+    def succeeded(self) -> bool:
         return self.outcome in ("ok", "silent")
 
 

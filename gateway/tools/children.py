@@ -7,8 +7,8 @@ from sqlmodel import col, or_
 
 from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import choice, deadlocks, reports, settle, spawn, task_lifecycle
-from gateway.sessions.runs.delegation.spawn import Order
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.delegation.spawn import SpawnRequest
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store import tasks as stored
 from gateway.store.database import Db
@@ -18,15 +18,15 @@ from gateway.tools import named_files
 from gateway.tools.tool import Effect, Texts, ToolContext, ToolError, Wait, as_json, tool
 from gateway.util.clock import now
 
-MOST_IN_BATCH = 50
-MOST_LISTED = 50
+MAX_BATCH_TASKS = 50
+MAX_LISTED = 50
 WAIT_SECONDS = 600
 
 
-async def _prepare(caller: Caller, orders: Sequence[Order], *, in_turn: bool) -> None:
-    for place, order in enumerate(orders):
-        await named_files.check(caller, order.files, exist_yet=not (in_turn and place))
-    if any(order.agent_id == "auto" for order in orders):
+async def _prepare(caller: RunContext, requests: Sequence[SpawnRequest], *, in_turn: bool) -> None:
+    for place, request in enumerate(requests):
+        await named_files.check(caller, request.files, exist_yet=not (in_turn and place))
+    if any(request.agent_id == "auto" for request in requests):
         await caller.services.models.prepare(caller.config.named_models)
 
 
@@ -45,7 +45,7 @@ async def sessions_spawn(
     isolation. Returns at once. In a chat the result is posted for you and does not wake you: to act on it, use
     session_manage wait or an agent_spawn chain. agentId "auto" picks by taskType."""
     caller = context.caller
-    order = Order(
+    request = SpawnRequest(
         task=task,
         label=label,
         agent_id=agent_id,
@@ -54,10 +54,10 @@ async def sessions_spawn(
         task_type=task_type,
         files=files,
     )
-    await _prepare(caller, [order], in_turn=False)
+    await _prepare(caller, [request], in_turn=False)
 
     def effect(db: Db) -> str:
-        child = spawn.spawn(db, caller, order)
+        child = spawn.spawn(db, caller, request)
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted"} | child)
 
@@ -66,20 +66,20 @@ async def sessions_spawn(
 
 @tool(group="sessions", repeatable=True)
 async def agent_spawn(
-    context: ToolContext, tasks: list[Order], mode: Literal["parallel", "chain"] = "parallel", start: bool = True
+    context: ToolContext, tasks: list[SpawnRequest], mode: Literal["parallel", "chain"] = "parallel", start: bool = True
 ) -> Effect:
     """Spawn a batch. Returns at once; you get one message with every result when it ends. In a chain,
     {previous} in a task becomes the result before it, and a failed step stops the rest."""
     caller = context.caller
-    if not 1 <= len(tasks) <= MOST_IN_BATCH:
-        raise ToolError(f"A batch has 1 to {MOST_IN_BATCH} tasks.")
+    if not 1 <= len(tasks) <= MAX_BATCH_TASKS:
+        raise ToolError(f"A batch has 1 to {MAX_BATCH_TASKS} tasks.")
     await _prepare(caller, tasks, in_turn=mode == "chain")
 
     def effect(db: Db) -> str:
         started_at = now() if start else None
         batch = BatchRow(**caller.run.envelope(), parent_run_id=caller.run.id, mode=mode, started_at=started_at)
         db.add(batch)
-        children = [spawn.spawn(db, caller, order, batch) for order in tasks]
+        children = [spawn.spawn(db, caller, request, batch) for request in tasks]
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted" if start else "held", "batchId": batch.id, "tasks": children})
 
@@ -127,10 +127,10 @@ async def session_manage(
     return effect
 
 
-def _chosen(db: Db, caller: Caller, action: str, ids: Sequence[str]) -> list[TaskRow]:
+def _chosen(db: Db, caller: RunContext, action: str, ids: Sequence[str]) -> list[TaskRow]:
     mine, run = TaskRow.session_key == caller.session.key, caller.run
     if not ids and action == "status":
-        listed = (task for task in stored.where(db, mine)[-MOST_LISTED:])
+        listed = (task for task in stored.where(db, mine)[-MAX_LISTED:])
         return [task for task in listed if not db.get_one(SessionRow, task.child_key).is_archived]
     if not ids:
         held = action == "start"
@@ -151,7 +151,7 @@ def _chosen(db: Db, caller: Caller, action: str, ids: Sequence[str]) -> list[Tas
     return list(chosen.values())
 
 
-def _start(db: Db, caller: Caller, chosen: Sequence[TaskRow]) -> None:
+def _start(db: Db, caller: RunContext, chosen: Sequence[TaskRow]) -> None:
     batch_ids = {task.batch_id for task in chosen if task.batch_id and task.state == "held"}
     if not batch_ids:
         raise ToolError("No batch is waiting to be started.")
@@ -163,7 +163,7 @@ def _start(db: Db, caller: Caller, chosen: Sequence[TaskRow]) -> None:
     settle.settle(db, caller.config, caller.session.key)
 
 
-def _steer(db: Db, caller: Caller, unfinished: Sequence[TaskRow], text: str) -> None:
+def _steer(db: Db, caller: RunContext, unfinished: Sequence[TaskRow], text: str) -> None:
     if not unfinished:
         raise ToolError("That work has ended. Use sessions_send to give a finished child more to do.")
     for task in unfinished:

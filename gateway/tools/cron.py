@@ -10,7 +10,7 @@ from gateway.store.tables import Envelope, new_id
 from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
 from gateway.util.clock import now
 
-MOST_LISTED = 50
+MAX_LISTED = 50
 
 
 @tool(group="automation", repeatable=True, looks_up=("list",))
@@ -38,7 +38,7 @@ async def cron(
 
     def act(db: Db) -> object:
         if action == "list":
-            return [editing.described(job) for job in editing.visible_to(db, audience)[:MOST_LISTED]]
+            return [editing.described(job) for job in editing.visible_to(db, audience)[:MAX_LISTED]]
         if action == "add":
             settings = editing.checked(
                 fields | {"id": "-".join((id or f"job-{new_id()[:4]}").split()), "agent_id": caller.agent.id}

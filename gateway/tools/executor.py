@@ -13,8 +13,8 @@ from gateway.sessions.runs.budgets import BudgetReached
 from gateway.store.database import Db, is_outage
 from gateway.store.transcript import conversation
 from gateway.tools.files import save
-from gateway.tools.tool import Effect, Output, Scrutiny, Tool, ToolContext, ToolError, Wait
-from gateway.tools.toolset import Offer
+from gateway.tools.tool import ApprovalCheck, Effect, Output, Tool, ToolContext, ToolError, Wait
+from gateway.tools.toolset import Toolset
 from gateway.util.secrets import PLACEHOLDER
 
 log = logging.getLogger(__name__)
@@ -26,22 +26,22 @@ _FOOTER_CHARS = 1_000
 """A page of `read` and its footer always fit, so reading saved output never saves it again."""
 
 
-class Toolbox:
+class ToolExecutor:
     """The tools of one run. Without `approvals`, a call that needs one is refused."""
 
-    def __init__(self, offer: Offer, context: ToolContext, approvals: Approvals | None = None) -> None:
-        self._offer = offer
+    def __init__(self, toolset: Toolset, context: ToolContext, approvals: Approvals | None = None) -> None:
+        self._toolset = toolset
         self._context = context
         self._approvals = approvals
         self._approved: dict[str, bool] = {}
 
     def only_looks_up(self, call: ToolCall) -> bool:
-        tool = self._offer.tools.get(call.name)
+        tool = self._toolset.tools.get(call.name)
         return tool is not None and tool.only_looks_up(call.arguments)
 
     async def may_run_again(self, call: ToolCall) -> bool:
         """For a call that was left without a result."""
-        tool = self._offer.tools.get(call.name)
+        tool = self._toolset.tools.get(call.name)
         # A tool that is unknown has done nothing, unless it is a connector's, which may be down just now.
         if tool.repeatable if tool else "__" not in call.name:
             return True
@@ -64,12 +64,12 @@ class Toolbox:
         return result
 
     async def _run(self, call: ToolCall) -> str | Output | Effect:
-        tool, approvals = self._offer.tools.get(call.name), self._approvals
+        tool, approvals = self._toolset.tools.get(call.name), self._approvals
         was_approved = self._approved.pop(call.id, False)
         if tool is None:
-            offered = ", ".join(schema.name for schema in self._offer.schemas()) or "none"
+            offered = ", ".join(schema.name for schema in self._toolset.schemas()) or "none"
             raise ToolError(f"Unknown tool {call.name!r}. Available tools: {offered}.")
-        verdict = self._offer.verdict(tool)
+        verdict = self._toolset.verdict(tool)
         if verdict.action == "deny":
             if approvals:
                 await approvals.note_refusal(call, verdict.reason)
@@ -77,9 +77,9 @@ class Toolbox:
         arguments = tool.parse(call.arguments)
         if PLACEHOLDER in json.dumps(arguments, default=str):
             await self._check_placeholder(tool, call)
-        scrutiny = await tool.scrutinise(self._context, arguments) if tool.scrutinise else Scrutiny()
-        is_asked = verdict.action == "ask" and not (scrutiny.waived and verdict.may_be_waived)
-        if reason := scrutiny.needs_approval or (verdict.reason if is_asked else ""):
+        check = await tool.check_approval(self._context, arguments) if tool.check_approval else ApprovalCheck()
+        is_asked = verdict.action == "ask" and not (check.waived and verdict.may_be_waived)
+        if reason := check.needs_approval or (verdict.reason if is_asked else ""):
             if approvals is None:
                 raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
             if not await approvals.is_given(call):

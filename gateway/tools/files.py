@@ -27,7 +27,7 @@ async def read(context: ToolContext, path: str, offset: int = 1, limit: int | No
             yield from enumerate((line[at : at + LINE_CHARS] for at in range(0, len(line), LINE_CHARS)), number)
 
     def work(disk: Disk) -> Output:
-        with disk.open(place := disk.reach.locate(path)) as file:
+        with disk.open(place := disk.policy.locate(path)) as file:
             return Output(_page(rows(disk, file), max(offset, 1), limit, context.page_chars), files_read=(place.name,))
 
     return await on_disk(context, work)
@@ -38,7 +38,7 @@ async def write(context: ToolContext, path: str, content: str) -> Output:
     """Create or replace a file, and its folders."""
 
     def work(disk: Disk) -> str:
-        place, old = disk.reach.locate_for_writing(path), ""
+        place, old = disk.policy.locate_for_writing(path), ""
         if PLACEHOLDER in content:
             with suppress(FileNotFoundError), disk.open(place) as file:
                 _check_size(file)
@@ -64,7 +64,7 @@ async def edit(context: ToolContext, path: str, old: str, new: str) -> Output:
         return edited(file, old, new, context.redact, may_be_literal=not context.has_shown_placeholder)
 
     def work(disk: Disk) -> str:
-        place = disk.reach.locate_for_writing(path)
+        place = disk.policy.locate_for_writing(path)
         disk.update(place, change)
         return place.name
 
@@ -81,7 +81,7 @@ async def save(context: ToolContext, path: str, content: bytes) -> str:
     """Returns the path in its plain form."""
 
     def work(disk: Disk) -> str:
-        place = disk.reach.locate_for_writing(path)
+        place = disk.policy.locate_for_writing(path)
         disk.replace(place, content)
         return place.name
 

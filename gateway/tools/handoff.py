@@ -32,7 +32,7 @@ async def handoff(
     if path:
         if not caller.may_use(files.write):
             raise ToolError("Refused: path needs the write tool. Leave it out.")
-        await on_disk(context, lambda disk: disk.reach.locate_for_writing(path))
+        await on_disk(context, lambda disk: disk.policy.locate_for_writing(path))
     entries = await caller.services.store.read(transcript.conversation, caller.session)
     row = await document.save(caller, await document.compose(caller, entries, purpose), path)
 
@@ -43,8 +43,8 @@ async def handoff(
         else:
             db.add(row)
             scratch = tuple(name for name in row.files if name.startswith("scratch/"))
-            order = spawn.Order(task=row.text, label=purpose, files=scratch)
-            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, order)
+            request = spawn.SpawnRequest(task=row.text, label=purpose, files=scratch)
+            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, request)
             settle.settle(db, caller.config, caller.session.key)
         return Output(as_json(answer), files_written=(row.path,) if path else ())
 

@@ -11,7 +11,7 @@ from gateway.store.database import Db
 from gateway.tools.tool import Effect, ToolContext, ToolError, tool
 from gateway.util.secrets import PLACEHOLDER
 
-LONGEST_NOTE = 4000
+MAX_NOTE_CHARS = 4000
 _HITS = 10
 _HIT_TOKENS = 200
 
@@ -19,8 +19,8 @@ _HIT_TOKENS = 200
 @tool(group="memory", repeatable=True)
 async def memory_write(context: ToolContext, text: str) -> str:
     """Append a lasting note to today's memory file."""
-    if not 0 < len(text.strip()) <= LONGEST_NOTE:
-        raise ToolError(f"A note has 1 to {LONGEST_NOTE} characters.")
+    if not 0 < len(text.strip()) <= MAX_NOTE_CHARS:
+        raise ToolError(f"A note has 1 to {MAX_NOTE_CHARS} characters.")
     if PLACEHOLDER in context.redact(text):
         raise ToolError("Refused: memory keeps no secrets, nor their placeholder. Write the note without it.")
     try:

@@ -4,25 +4,25 @@ from collections.abc import Sequence
 
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.prompt import as_data, gateway_note
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import tasks
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools import files
 from gateway.tools.tool import Output, ToolError
 
-MOST_FILES = 20
+MAX_FILES = 20
 
 
-async def _text(reader: Caller, path: str) -> str:
+async def _text(reader: RunContext, path: str) -> str:
     page = await files.read.function(reader.tool_context(), path)
     assert isinstance(page, Output)
     return page.text
 
 
-async def check(parent: Caller, paths: Sequence[str], *, exist_yet: bool) -> None:
-    if len(paths) > MOST_FILES:
-        raise ToolError(f"Name at most {MOST_FILES} files. The child can read more by itself.")
+async def check(parent: RunContext, paths: Sequence[str], *, exist_yet: bool) -> None:
+    if len(paths) > MAX_FILES:
+        raise ToolError(f"Name at most {MAX_FILES} files. The child can read more by itself.")
     for path in paths if exist_yet and parent.may_use(files.read) else ():
         try:
             await _text(parent, path)
@@ -30,13 +30,15 @@ async def check(parent: Caller, paths: Sequence[str], *, exist_yet: bool) -> Non
             raise ToolError(f"files: {path}: {error}") from None
 
 
-def _order(db: Db, child: Caller) -> tuple[Sequence[str], Caller]:
+def _order(db: Db, child: RunContext) -> tuple[Sequence[str], RunContext]:
     task = tasks.get(db, child.run.task_id)
-    parent = Caller(child.services, db.get_one(SessionRow, task.session_key), db.get_one(RunRow, task.parent_run_id))
+    parent = RunContext(
+        child.services, db.get_one(SessionRow, task.session_key), db.get_one(RunRow, task.parent_run_id)
+    )
     return task.files, parent
 
 
-async def notes(child: Caller) -> list[UserMessage]:
+async def notes(child: RunContext) -> list[UserMessage]:
     if child.run.cause != "task":
         return []
     paths, parent = await child.services.store.read(_order, child)

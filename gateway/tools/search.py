@@ -27,7 +27,7 @@ async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> s
     """List a folder, or with glob the matching files at any depth."""
 
     def names(disk: Disk) -> Iterator[str]:
-        start = disk.reach.locate(path)
+        start = disk.policy.locate(path)
         if glob or not disk.is_folder(start):
             yield from (place.name for place in _files(disk, start, glob))
         else:
@@ -43,7 +43,7 @@ async def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = 
 
     def matches(disk: Disk) -> Iterator[str]:
         compiled = _compile(pattern, ignore_case)
-        start = disk.reach.locate(path)
+        start = disk.policy.locate(path)
         # One binary or unreadable file must not end the search of a folder.
         skipped = (ToolError, PermissionError, FileNotFoundError) if disk.is_folder(start) else ()
         for place in _files(disk, start, glob):

@@ -23,7 +23,7 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
     limit = channel.largest_file
 
     def work(disk: Disk) -> tuple[str, bytes]:
-        with disk.open(place := disk.reach.locate(path)) as file:
+        with disk.open(place := disk.policy.locate(path)) as file:
             content = file.read(limit + 1)
         if len(content) > limit:
             raise ToolError(f"Not sent: this chat takes files of up to {size_in_words(limit)}. Compress or split it.")
@@ -38,7 +38,7 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
 
     def post(db: Db) -> Output:
         if not outbox.post_file(db, caller.run, redact(caption).strip(), file):
-            raise ToolError(f"Not sent: a request gets at most {outbox.MOST_FILES} files. Say which are left.")
+            raise ToolError(f"Not sent: a request gets at most {outbox.MAX_FILES} files. Say which are left.")
         return Output(f"{name} ({size_in_words(len(content))}) is on its way to the chat.", files_read=(name,))
 
     return post

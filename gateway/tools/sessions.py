@@ -11,7 +11,7 @@ from gateway.config import ToolSettings
 from gateway.sessions.context import forget
 from gateway.sessions.runs import worlds
 from gateway.sessions.runs.delegation import deadlocks, spawn, task_lifecycle, visibility
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import forgotten, inbox, tasks, transcript, usage
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
@@ -24,7 +24,7 @@ Kinds = Annotated[
     tuple[Literal["main", "direct", "group", "subagent", "world", "cron", "hook"], ...], BeforeValidator(listed)
 ]
 SEND_SECONDS = 120
-MOST_ROWS = 200
+MAX_ROWS = 200
 _PREVIEW_TOKENS = 100
 
 
@@ -62,7 +62,7 @@ async def sessions_send(
     return effect
 
 
-def _check(db: Db, caller: Caller, target: SessionRow) -> None:
+def _check(db: Db, caller: RunContext, target: SessionRow) -> None:
     if target.key == caller.session.key:
         raise ToolError("That is this session.")
     if target.agent_id not in caller.config.agent_by_id:
@@ -75,7 +75,7 @@ def _check(db: Db, caller: Caller, target: SessionRow) -> None:
         raise ToolError("Refused: somebody else started that child, and a guest may act only on their own work.")
 
 
-def _ceiling(caller: Caller, target: SessionRow) -> tuple[ToolSettings, ...]:
+def _ceiling(caller: RunContext, target: SessionRow) -> tuple[ToolSettings, ...]:
     if target.parent_key == caller.session.key:
         return spawn.ceiling_for(caller, target.agent_id)
     return caller.layers
@@ -97,7 +97,7 @@ def _shown(row: EntryRow, include_tools: bool, to_forget: Sequence[ForgetRow]) -
 
 
 def _messages(db: Db, session: SessionRow, limit: int, include_tools: bool = False) -> list[dict[str, Any]]:
-    limit = min(limit, MOST_ROWS)
+    limit = min(limit, MAX_ROWS)
     if limit <= 0:
         return []
     kinds = ("user", "assistant", "result") if include_tools else ("user", "assistant")
@@ -139,7 +139,7 @@ async def sessions_list(
 
     def query(db: Db) -> list[dict[str, Any]]:
         sessions = list(filter(is_wanted, visibility.listed(db, context.caller)))
-        return [row(db, session) for session in sessions[: max(0, min(limit, MOST_ROWS))]]
+        return [row(db, session) for session in sessions[: max(0, min(limit, MAX_ROWS))]]
 
     return as_json(await context.caller.services.store.read(query))
 

@@ -11,36 +11,36 @@ from gateway.backends.sandbox.changes import changed_since, stamps_of
 from gateway.backends.sandbox.command import Command
 from gateway.backends.sandbox.launch import rights_of
 from gateway.backends.sandbox.shells import Shells, in_thread
-from gateway.tools.tool import Output, Scrutiny, ToolContext, ToolError, tool
+from gateway.tools.tool import ApprovalCheck, Output, ToolContext, ToolError, tool
 
 _GLANCE_SECONDS = 2
 _LISTED_CHARS = 200
 
 
-async def _scrutinise_exec(context: ToolContext, arguments: dict[str, Any]) -> Scrutiny:
+async def _check_exec(context: ToolContext, arguments: dict[str, Any]) -> ApprovalCheck:
     if is_allowed(arguments["command"], context.caller.agent.sandbox.allow_commands):
-        return Scrutiny(waived=True)
-    return await _scrutinise_sandbox(context)
+        return ApprovalCheck(waived=True)
+    return await _check_sandbox(context)
 
 
-async def _scrutinise_process(context: ToolContext, arguments: dict[str, Any]) -> Scrutiny:
+async def _check_process(context: ToolContext, arguments: dict[str, Any]) -> ApprovalCheck:
     """Input to a shell or an interpreter is a command, so it needs what exec needs."""
     if arguments["action"] != "write":
-        return Scrutiny()
+        return ApprovalCheck()
     verdict = _verdict_on_exec(context)
     if verdict.action == "deny":
-        return Scrutiny()  # The call refuses, so nobody is asked in vain.
+        return ApprovalCheck()  # The call refuses, so nobody is asked in vain.
     if verdict.action == "ask":
-        return Scrutiny(needs_approval=f"input to a command counts as exec, and {verdict.reason}")
-    return await _scrutinise_sandbox(context)
+        return ApprovalCheck(needs_approval=f"input to a command counts as exec, and {verdict.reason}")
+    return await _check_sandbox(context)
 
 
-async def _scrutinise_sandbox(context: ToolContext) -> Scrutiny:
+async def _check_sandbox(context: ToolContext) -> ApprovalCheck:
     obstacle = await _shells(context).obstacle(context.caller.agent)
-    return Scrutiny(needs_approval=obstacle and f"it would run without a sandbox: {obstacle}")
+    return ApprovalCheck(needs_approval=obstacle and f"it would run without a sandbox: {obstacle}")
 
 
-@tool(group="runtime", name="exec", scrutinise=_scrutinise_exec)
+@tool(group="runtime", name="exec", check_approval=_check_exec)
 async def exec_command(
     context: ToolContext, command: str, timeout_seconds: float | None = None, background: bool = False
 ) -> Output:
@@ -64,7 +64,7 @@ async def exec_command(
     return Output(_report(running, note), files_written=changed)
 
 
-@tool(group="runtime", scrutinise=_scrutinise_process, looks_up=("list", "read"))
+@tool(group="runtime", check_approval=_check_process, looks_up=("list", "read"))
 async def process(
     context: ToolContext,
     action: Literal["list", "read", "write", "kill"],

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from gateway.backends.skills import Library, Skill, find, installed, suggest
 from gateway.backends.workspace.disk import Disk, on_disk
-from gateway.backends.workspace.path_policy import Place, Reach
+from gateway.backends.workspace.path_policy import PathPolicy, Place
 from gateway.backends.workspace.text import lines_of
 from gateway.tools.tool import ToolContext, ToolError, tool
 
 MAX_FILE_BYTES = 1_000_000
-MOST_LISTED = 100
+MAX_LISTED = 100
 _SCRIPTS = (".py", ".sh", ".js", ".mjs", ".ts", ".rb")
 _UNLISTED = ("node_modules", "__pycache__")
 
@@ -28,14 +28,14 @@ async def skill(context: ToolContext, name: str, path: str | None = None) -> str
         found = find(library, name)
         if found is None:
             raise ToolError(_unknown(library, name))
-        reach = Reach(replace(context.folders, workspace=found.folder, memory=found.folder, scratch=found.folder))
-        place = _locate(reach, found, path or ".")
+        policy = PathPolicy(replace(context.folders, workspace=found.folder, memory=found.folder, scratch=found.folder))
+        place = _locate(policy, found, path or ".")
         if place.path in (found.folder, found.folder / "SKILL.md", found.folder / "skill.md"):
             if found.people_only:
                 raise ToolError(f"Only a person can start that skill, with /{found.name}.")
-            return f"{found.body or found.description}\n\n{_listing(disk, reach, found, found.folder)}".rstrip()
+            return f"{found.body or found.description}\n\n{_listing(disk, policy, found, found.folder)}".rstrip()
         if disk.is_folder(place):
-            return _listing(disk, reach, found, place.path) or "(empty folder)"
+            return _listing(disk, policy, found, place.path) or "(empty folder)"
         with disk.open(place) as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise ToolError(f"That file is over the limit of {MAX_FILE_BYTES // 1_000_000} MB.")
@@ -45,15 +45,15 @@ async def skill(context: ToolContext, name: str, path: str | None = None) -> str
 
 
 def _unknown(library: Library, name: str) -> str:
-    names = [each.name for each in suggest(library, name, 10) or library.for_model[:MOST_LISTED]]
+    names = [each.name for each in suggest(library, name, 10) or library.for_model[:MAX_LISTED]]
     return f"There is no skill {name!r}. " + (f"Skills: {', '.join(names)}." if names else "None is installed.")
 
 
-def _locate(reach: Reach, found: Skill, path: str) -> Place:
+def _locate(policy: PathPolicy, found: Skill, path: str) -> Place:
     refusal = ToolError("That path is outside the skill's folder, or hidden. Give one from the skill's list of files.")
     try:
         # As an absolute path, since memory/ and scratch/ mean nothing special here.
-        place = reach.locate(str(found.folder / path))
+        place = policy.locate(str(found.folder / path))
     except ToolError:
         raise refusal from None
     if any(part.startswith(".") for part in place.path.relative_to(found.folder).parts):
@@ -61,23 +61,23 @@ def _locate(reach: Reach, found: Skill, path: str) -> Place:
     return place
 
 
-def _listing(disk: Disk, reach: Reach, found: Skill, folder: Path) -> str:
-    paths = list(islice(_files(disk, reach, found, folder), MOST_LISTED + 1))
-    if len(paths) > MOST_LISTED:
+def _listing(disk: Disk, policy: PathPolicy, found: Skill, folder: Path) -> str:
+    paths = list(islice(_files(disk, policy, found, folder), MAX_LISTED + 1))
+    if len(paths) > MAX_LISTED:
         paths[-1] = "[More follow: give a folder as path]"
     if any(path.startswith("scripts/") or path.endswith(_SCRIPTS) for path in paths):
         paths.append(f"To run a script with exec, put {found.folder}/ before its path.")
     return "\n".join([f'Files, to read with skill("{found.name}", path):', *paths]) if paths else ""
 
 
-def _files(disk: Disk, reach: Reach, found: Skill, folder: Path) -> Iterator[str]:
+def _files(disk: Disk, policy: PathPolicy, found: Skill, folder: Path) -> Iterator[str]:
     for parent, subfolders, names in os.walk(folder):
         subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and name not in _UNLISTED)
         for name in sorted(names):
             disk.check_time()
             path = str(Path(parent, name).relative_to(found.folder))
             try:
-                if path.lower() != "skill.md" and _locate(reach, found, path).path.is_file():
+                if path.lower() != "skill.md" and _locate(policy, found, path).path.is_file():
                     yield path
             except ToolError:
                 continue

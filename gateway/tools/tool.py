@@ -18,7 +18,7 @@ from gateway.backends.workspace.folders import Folders
 from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:
-    from gateway.sessions.runs.run_context import Caller
+    from gateway.sessions.runs.run_context import RunContext
     from gateway.store.database import Db
 
 
@@ -68,7 +68,7 @@ class ToolContext:
     """What the calls of one run share."""
 
     folders: Folders
-    caller: "Caller" = field(init=False)
+    caller: "RunContext" = field(init=False)
     """Set for a run, before its first call. The file tools do without it."""
     page_chars: int = field(default=PAGE_CHARS, kw_only=True)
     """The most that one result holds. It is less in a small window."""
@@ -98,7 +98,7 @@ class Arguments(BaseModel):
 
 
 @dataclass(frozen=True)
-class Scrutiny:
+class ApprovalCheck:
     """What a tool itself says about approval for one call."""
 
     needs_approval: str = ""
@@ -114,7 +114,7 @@ class Tool:
     repeatable: bool
     """Safe to run again when a crash has left its outcome unknown."""
     function: ToolFunction
-    scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None
+    check_approval: Callable[[ToolContext, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None
     """Looks at a call's parsed arguments once the policy has not denied it."""
     looks_up: bool | tuple[str, ...] = False
     """Whether it only looks something up, or the values of `action` with which it does."""
@@ -174,11 +174,11 @@ def tool(
     group: str,
     repeatable: bool = False,
     name: str | None = None,
-    scrutinise: Callable[[ToolContext, dict[str, Any]], Awaitable[Scrutiny]] | None = None,
+    check_approval: Callable[[ToolContext, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None,
     looks_up: bool | tuple[str, ...] = False,
 ) -> Callable[[ToolFunction], Tool]:
     """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
-    return lambda function: Tool(name or function.__name__, group, repeatable, function, scrutinise, looks_up)
+    return lambda function: Tool(name or function.__name__, group, repeatable, function, check_approval, looks_up)
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:

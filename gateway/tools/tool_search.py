@@ -9,8 +9,8 @@ from gateway.backends.connectors.tools import McpTool
 from gateway.tools.tool import Output, Tool, ToolContext, tool
 from gateway.util.ranking import best_matches
 
-MOST_OFFERED = 20
-MOST_LOADED = 5
+MAX_OFFERED = 20
+MAX_LOADED = 5
 _SUMMARY_CHARS = 200
 
 
@@ -20,7 +20,7 @@ def search_tool(tools: Sequence[Tool]) -> Tool:
 
     async def tool_search(context: ToolContext, query: str) -> Output:
         named = [word for word in dict.fromkeys(re.findall(r"[\w-]+", query)) if word in descriptions]
-        found = named[:MOST_OFFERED] or await asyncio.to_thread(best_matches, query, descriptions, MOST_LOADED)
+        found = named[:MAX_OFFERED] or await asyncio.to_thread(best_matches, query, descriptions, MAX_LOADED)
         if not found:
             return Output(f"No tool matches. Try other words, or one of these names: {', '.join(descriptions)}")
         lines = (f"{name}: {' '.join(descriptions[name].split())[:_SUMMARY_CHARS]}" for name in found)

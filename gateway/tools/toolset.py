@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from gateway.agent.models.entries import ToolSchema
 from gateway.agent.policy import Verdict, decide
-from gateway.backends.connectors import MOST_OFFERED, Connectors, search_tool
+from gateway.backends.connectors import MAX_OFFERED, Connectors, search_tool
 from gateway.config import API, WEB, AgentSettings, Config, ToolSettings
 from gateway.routing import Role
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store.tables import CHAT_KINDS
 from gateway.tools import browser
 from gateway.tools.registry import TOOLS
@@ -19,7 +19,7 @@ _SPAWNING = "sessions_spawn agent_spawn session_manage agents_list"
 
 
 @dataclass
-class Offer:
+class Toolset:
     layers: Callable[[], Sequence[ToolSettings]]
     """Asked at every call, so that a change of the config holds at once."""
     role: Role
@@ -49,7 +49,7 @@ class Offer:
 
     def add_connectors(self, tools: Sequence[Tool]) -> None:
         self.tools |= {tool.name: tool for tool in tools}
-        if len(shown := self._shown(tools)) > MOST_OFFERED:
+        if len(shown := self._shown(tools)) > MAX_OFFERED:
             self.tools[_SEARCH] = search_tool(shown)
 
     def schemas(self, loaded: Collection[str] = ()) -> tuple[ToolSchema, ...]:
@@ -72,7 +72,7 @@ def not_set_up(config: Config, agent: AgentSettings) -> dict[str, str]:
     )
 
 
-def own_tools(caller: Caller) -> Offer:
+def own_tools(caller: RunContext) -> Toolset:
     """Short of the connectors'."""
     session = caller.session
     withheld = not_set_up(caller.config, caller.agent) | _by_name(
@@ -81,11 +81,11 @@ def own_tools(caller: Caller) -> Offer:
         ("cron", session.audience.startswith(("hook:", "api:")), "jobs belong to a chat"),
         ("send_file", caller.run.channel in (WEB, API), "files can't be sent here"),
     )
-    return Offer(lambda: caller.layers, caller.run.role, caller.run.among_others, withheld)
+    return Toolset(lambda: caller.layers, caller.run.role, caller.run.among_others, withheld)
 
 
-async def all_tools(caller: Caller) -> Offer:
-    offer = own_tools(caller)
+async def all_tools(caller: RunContext) -> Toolset:
+    toolset = own_tools(caller)
     if caller.agent.mcp:
-        offer.add_connectors(await caller.services.resources.get(Connectors).tools_for(caller.agent))
-    return offer
+        toolset.add_connectors(await caller.services.resources.get(Connectors).tools_for(caller.agent))
+    return toolset

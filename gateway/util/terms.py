@@ -29,7 +29,7 @@ _SHARES = {
 UNSPACED = rf"[[{''.join(_SHARES)}]&&[\p{{L}}\p{{M}}]]"
 SPACED = rf"[[\p{{L}}\p{{M}}\p{{N}}]--{UNSPACED}]"
 EMOJI = r"\p{Extended_Pictographic}"
-_LONGEST_WORD = 64
+_MAX_WORD_CHARS = 64
 
 _ASCII_WORD = regex.compile(r"[a-z0-9]+")
 _WORD = regex.compile(rf"{SPACED}+|{UNSPACED}+|{EMOJI}", regex.V1)
@@ -65,10 +65,10 @@ def terms(text: str) -> list[Term]:
     """In the order of the text. A term has no ASCII characters but lower-case letters and digits."""
     text = fold(text)
     if text.isascii():
-        return [term for word in _ASCII_WORD.findall(text) for term in _of_word(word[:_LONGEST_WORD])]
+        return [term for word in _ASCII_WORD.findall(text) for term in _of_word(word[:_MAX_WORD_CHARS])]
     found: list[Term] = []
     for word in _WORD.findall(text):
-        found += _of_unspaced(word) if _STARTS_UNSPACED.match(word) else _of_word(word[:_LONGEST_WORD])
+        found += _of_unspaced(word) if _STARTS_UNSPACED.match(word) else _of_word(word[:_MAX_WORD_CHARS])
     return found
 
 

@@ -8,7 +8,7 @@ from gateway.backends.skills import find, installed, invocation, prompt_section,
 from gateway.backends.skills.skill import BadSkill, read_skill
 from gateway.backends.skills.wording import PROMPT_CHARS
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -56,7 +56,7 @@ def read(config):
     store = Store(config.state_dir)
     services = Services.of(config, store)
     session = SessionRow(key="main", agent_id="main", kind="dm", audience="owner")
-    caller = Caller(services, session, RunRow(session_key="main", role="owner"))
+    caller = RunContext(services, session, RunRow(session_key="main", role="owner"))
     context = ToolContext(caller.folders)
     context.caller = caller
     yield lambda *arguments: skill.function(context, *arguments)

@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from channels import terminal
 from gateway.cli.main import app
 from gateway.config import load_config
-from gateway.server.app import Gateway, terminal_door
+from gateway.server.app import Gateway, terminal_socket_file
 from gateway.store.database import Store
 from tests.loopback.platform import eventually
 from tests.loopback.process import Baton
@@ -24,11 +24,11 @@ class Embedded(Baton):
         self.config = load_config(self.folder / "agents.yaml")
         self._running = AsyncExitStack()
         self.store = self._running.enter_context(closing(Store(self.config.state_dir, self.config.database)))
-        terminal_door(self.config).unlink(missing_ok=True)
+        terminal_socket_file(self.config).unlink(missing_ok=True)
         self.app = Gateway(self.config, self.store)
         self.services = self.app.services
         await self._running.enter_async_context(self.app.running(grace=0.01))
-        self.terminal = await Terminal().open(terminal_door(self.config))
+        self.terminal = await Terminal().open(terminal_socket_file(self.config))
         self._running.callback(self.terminal.close)
         for platform in wait_for:
             await eventually(lambda: platform.connected, 60)  # noqa: B023
@@ -62,11 +62,13 @@ class Embedded(Baton):
 
 
 class Terminal:
-    async def open(self, door):
-        await eventually(door.exists)
-        address = json.loads(door.read_text())
+    async def open(self, socket_file):
+        await eventually(socket_file.exists)
+        address = json.loads(socket_file.read_text())
         self.shown, self._stored, self._news = [], asyncio.Queue(), asyncio.Event()
-        reader, self._writer = await asyncio.open_connection("127.0.0.1", address["port"], limit=terminal.LONGEST_LINE)
+        reader, self._writer = await asyncio.open_connection(
+            "127.0.0.1", address["port"], limit=terminal.MAX_LINE_BYTES
+        )
         terminal.write_line(self._writer, secret=address["secret"], chat="test", interactive=True)
         await reader.readline()
         self._listening = asyncio.create_task(self._listen(reader))

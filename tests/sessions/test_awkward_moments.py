@@ -126,7 +126,7 @@ async def test_a_guests_stop_in_a_group_leaves_the_sessions_commands_running(gat
     model.script = never
     await gateway.start(telegram)
     released, group, guest = [], telegram.group(), telegram.person("Gus")
-    gateway.store.listen("release", released.append)
+    gateway.store.subscribe("release", released.append)
     await telegram.say(group, guest, "work", mention=True)
     await eventually(lambda: model.requests)
     assert (await ask(gateway, telegram, group, guest, "/stop"), released) == ("Stopped.", [])

@@ -96,7 +96,7 @@ async def test_a_full_file_is_an_outage_that_ends_when_there_is_room(tmp_path):
 
 async def test_a_write_whose_caller_is_cancelled_happens_and_is_hinted(store):
     hints, gate = [], threading.Event()
-    store.listen("chat", hints.append)
+    store.subscribe("chat", hints.append)
     blocking = asyncio.create_task(store.read(lambda db: gate.wait()))
     writing = asyncio.create_task(store.write(outbox.post, "a", HERE, "kept"))
     await asyncio.sleep(0)

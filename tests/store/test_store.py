@@ -58,7 +58,7 @@ def test_a_newer_or_damaged_store_is_refused_with_the_cause(store, tmp_path):
 
 async def test_a_failed_transaction_leaves_nothing_and_hints_nothing(store):
     hints = []
-    store.listen("chat", hints.append)
+    store.subscribe("chat", hints.append)
 
     def post_then_fail(db):
         outbox.post(db, "a", HERE, "lost")

@@ -5,9 +5,9 @@ import pytest
 from gateway.agent.models.entries import ToolCall
 from gateway.backends.workspace.folders import Folders
 from gateway.config import ToolSettings
-from gateway.tools.executor import Toolbox
+from gateway.tools.executor import ToolExecutor
 from gateway.tools.tool import ToolContext
-from gateway.tools.toolset import Offer
+from gateway.tools.toolset import Toolset
 from gateway.util.secrets import Redactor
 
 
@@ -28,11 +28,11 @@ class Session:
         )
         self.written = []
         self.context = ToolContext(self.folders, redact=Redactor([self.secret]))
-        self.offer = Offer(lambda: layers or [ToolSettings()], role, in_group, {"skill": "it has none"})
-        self.toolbox = Toolbox(self.offer, self.context)
+        self.toolset = Toolset(lambda: layers or [ToolSettings()], role, in_group, {"skill": "it has none"})
+        self.executor = ToolExecutor(self.toolset, self.context)
 
     async def call(self, name, **arguments):
-        result = await self.toolbox.call(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
+        result = await self.executor.call(ToolCall(id="1", name=name, arguments=json.dumps(arguments)))
         self.written += result.files_written
         return result
 

@@ -9,7 +9,7 @@ from gateway.tools.tool import ToolContext, tool
 
 
 def offered(session):
-    return [schema.name for schema in session.offer.schemas()]
+    return [schema.name for schema in session.toolset.schemas()]
 
 
 async def test_a_group_shares_its_schemas_but_each_call_is_checked(new_session, home):
@@ -29,7 +29,7 @@ async def test_an_unknown_tool_is_told_the_known_ones(new_session):
 
 @pytest.mark.parametrize("arguments", ["", " ", "null", "{}"])
 async def test_empty_arguments_are_fine(session, arguments):
-    result = await session.toolbox.call(ToolCall(id="7", name="list", arguments=arguments))
+    result = await session.executor.call(ToolCall(id="7", name="list", arguments=arguments))
     assert (result.call_id, result.content) == ("7", "memory/\nscratch/")
 
 
@@ -48,7 +48,7 @@ async def test_a_crash_is_an_error_result(session):
     async def broken(context: ToolContext) -> str:
         raise KeyError(context.folders.workspace)
 
-    session.offer.tools["broken"] = broken
+    session.toolset.tools["broken"] = broken
     assert "failed unexpectedly (KeyError)" in await session.error("broken")
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from gateway.backends.workspace.disk import Disk
-from gateway.backends.workspace.path_policy import Reach
+from gateway.backends.workspace.path_policy import PathPolicy
 from gateway.tools.tool import ToolError
 
 HIDDEN = [".env", ".ENV", "app/.env.local", "agents.yaml", "Agents.YAML", ".baton/baton.db", ".BATON/baton.db"]
@@ -124,10 +124,10 @@ async def test_a_git_folder_cannot_be_put_together(session):
 
 def test_batons_own_code_and_environment_are_read_only(new_session):
     checkout = Path(__file__).parents[2]
-    reach = Reach(new_session(workspace=checkout).folders)
+    reach = PathPolicy(new_session(workspace=checkout).folders)
     for name in ("gateway/agent/system.md", "channels/new.py", "sitecustomize.py", "Makefile", "requirements.lock"):
         with pytest.raises(ToolError, match="gateway itself"):
             reach.locate_for_writing(name)
     assert reach.locate_for_writing("notes.md").path == checkout.resolve() / "notes.md"
     with pytest.raises(ToolError, match="gateway itself"):
-        Reach(new_session(workspace=Path(sys.prefix)).folders).locate_for_writing("bin/baton")
+        PathPolicy(new_session(workspace=Path(sys.prefix)).folders).locate_for_writing("bin/baton")

@@ -21,7 +21,7 @@ _STATES = ("is a week late", "needs a second look", "came back with remarks", "i
 _REASONS = ("the office moved", "two pages were missing", "prices have changed", "the form is new", "somebody was ill")
 _STEPS = ("call them", "write a short note", "compare it with last year's", "ask for a new date", "check the totals")
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday")
-MOST_FACTS = len(_PLACES) * len(_THINGS)
+MAX_FACTS = len(_PLACES) * len(_THINGS)
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,13 @@ from gateway.agent.models.protocol import Request
 from gateway.agent.prompt import build_request, messages_of, stamp
 from gateway.config import TERMINAL, AgentSettings, Config, ToolSettings
 from gateway.config.agents import Agents, ModelSettings
-from gateway.engine.runner.prompt_builder import Briefing
+from gateway.engine.runner.prompt_builder import PromptBuilder
 from gateway.sessions.context import recall
-from gateway.sessions.context.compactor import Keeper
+from gateway.sessions.context.compactor import Compactor
 from gateway.sessions.context.sizes import Sizes
 from gateway.sessions.runs import run_rows
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store import inbox
 from gateway.store.database import Db
@@ -70,9 +70,9 @@ class Chat:
 
     def __init__(self, services: Services, session: SessionRow, run: RunRow) -> None:
         self.store = services.store
-        self.caller = Caller(services, session, run)
+        self.caller = RunContext(services, session, run)
         self.journal = StoredJournal(services, session, run, [], [])
-        self.keeper = Keeper(self.caller, self.journal, self.caller.tool_context())
+        self.compactor = Compactor(self.caller, self.journal, self.caller.tool_context())
 
     @classmethod
     async def open(cls, services: Services, name: str, cause: Cause = "job", argument: str = "") -> "Chat":
@@ -82,7 +82,7 @@ class Chat:
         )
 
     async def brief(self) -> None:
-        await Briefing(self.caller, self.journal, own_tools(self.caller)).bring_up_to_date()
+        await PromptBuilder(self.caller, self.journal, own_tools(self.caller)).bring_up_to_date()
 
     async def end_chore(self) -> None:
         """Its argument is no message for the model."""
@@ -103,7 +103,7 @@ class Chat:
 
         def recalled(db: Db) -> UserMessage:
             session, known = db.get_one(SessionRow, caller.session.key), recall.recalled_before(request.system, view)
-            most = Sizes(caller.agent.compaction, caller.window).extra(recall.MOST_TOKENS)
+            most = Sizes(caller.agent.compaction, caller.window).extra(recall.MAX_TOKENS)
             return recall.with_recalled(db, caller.config, session, message, known, most)
 
         return replace(request, messages=[*view, await self.store.read(recalled) if with_recall else message])

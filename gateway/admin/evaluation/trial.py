@@ -103,10 +103,10 @@ class Trial:
         await chat.brief()
         for step in conversation.opening(self._chance, self._planted, _sizes(chat).room):
             await (self._plant(chat, step) if isinstance(step, Plant) else chat.add(step))
-            await chat.keeper.request()
+            await chat.compactor.request()
         while not self._is_compacted(chat):
             await chat.add(conversation.small_talk(self._chance))
-            await chat.keeper.request()
+            await chat.compactor.request()
         await chat.brief()  # which indexes what the flushes have saved
         return chat
 

@@ -28,7 +28,7 @@ MANIFEST, DATABASE, SETTINGS, WORKSPACES = "baton.json", "baton.db", "agents.yam
 _IN_MEMORY = 8 * 2**20
 
 
-class CareError(Exception):
+class MaintenanceError(Exception):
     """Its text names the cause."""
 
 
@@ -56,7 +56,7 @@ class _Gzip:
 def write(config: Config, target: Path) -> list[str]:
     """Returns what could not be read. The file appears only once it is whole."""
     if os.path.lexists(target):
-        raise CareError(f"{target} exists already. Name a new file.")
+        raise MaintenanceError(f"{target} exists already. Name a new file.")
     named = {agent.workspace: agent.id for agent in reversed(config.agents.list) if agent.workspace}
     with tempfile.TemporaryDirectory(prefix=".baton-", dir=target.parent) as folder:
         work = Path(folder).resolve()
@@ -85,7 +85,9 @@ def write(config: Config, target: Path) -> list[str]:
                 if each.resolve() == each:
                     unread += _add_tree(tar, each, f"{AUDIENCES}/{each.relative_to(private)}", lambda _: False)
         if fault.result():
-            raise CareError(f"No backup was written, since it could not be restored. {damage.told(fault.result())}")
+            raise MaintenanceError(
+                f"No backup was written, since it could not be restored. {damage.told(fault.result())}"
+            )
         with open(work / "archive", "rb") as whole:
             os.fsync(whole.fileno())
         (work / "archive").rename(target)
@@ -148,14 +150,14 @@ def unpack(archive: Path, into: Path) -> datetime:
                 pass
         manifest = json.loads((into / MANIFEST).read_text())
         if manifest["format"] > FORMAT:
-            raise CareError(f"{archive} was made by a newer Baton. Upgrade Baton to restore it.")
+            raise MaintenanceError(f"{archive} was made by a newer Baton. Upgrade Baton to restore it.")
         for name in (DATABASE, SETTINGS):
             (into / name).stat()
         return datetime.fromisoformat(manifest["madeAt"])
     except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError, ValueError, KeyError, TypeError) as error:
-        raise CareError(f"{archive} is damaged, or is not a Baton backup ({error}).") from error
+        raise MaintenanceError(f"{archive} is damaged, or is not a Baton backup ({error}).") from error
     except FileNotFoundError as error:
-        raise CareError(f"{archive} is not a Baton backup: it has no {Path(error.filename).name}.") from error
+        raise MaintenanceError(f"{archive} is not a Baton backup: it has no {Path(error.filename).name}.") from error
 
 
 def _unpack_one(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:
@@ -169,7 +171,7 @@ def _unpack_one(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> No
         kind_fits = member.isfile() and member.name in (MANIFEST, DATABASE, SETTINGS)
     # A name that is absolute, climbs, or leads through a link is not its own real path.
     if not kind_fits or not path.is_relative_to(root) or os.path.realpath(path) != str(path) or path.exists():
-        raise CareError(f"The archive holds an unsafe entry, {member.name!r}.")
+        raise MaintenanceError(f"The archive holds an unsafe entry, {member.name!r}.")
     path.parent.mkdir(parents=True, exist_ok=True)
     if member.issym():
         path.symlink_to(member.linkname)

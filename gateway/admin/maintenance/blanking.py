@@ -25,7 +25,7 @@ from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import FiringRow
 from gateway.store.search import search_index
 from gateway.store.speakers import SpeakerRow
-from gateway.store.tables import CHAT_KINDS, ArrivalRow, ChatterRow, EntryRow, InboxRow, OutboxRow, RunRow
+from gateway.store.tables import CHAT_KINDS, ArrivalRow, EntryRow, GroupHistoryRow, InboxRow, OutboxRow, RunRow
 from gateway.store.tasks import BatchRow, TaskRow
 
 ERASED = "erased"
@@ -47,9 +47,13 @@ def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str
     for channel, chat in {*db.exec(heard.distinct()), *db.exec(named.distinct()), *db.exec(asked.distinct())}:
         here = (InboxRow.channel == channel, InboxRow.chat == chat)
         audiences.update(db.exec(select(InboxRow.audience).where(*here).distinct()))
-        theirs = (ChatterRow.channel == channel, ChatterRow.chat == chat, col(ChatterRow.name).in_(names))
-        overheard += db.exec(select(ChatterRow.text).where(*theirs))
-        removal.delete("overheard lines", ChatterRow, *theirs)
+        theirs = (
+            GroupHistoryRow.channel == channel,
+            GroupHistoryRow.chat == chat,
+            col(GroupHistoryRow.name).in_(names),
+        )
+        overheard += db.exec(select(GroupHistoryRow.text).where(*theirs))
+        removal.delete("overheard lines", GroupHistoryRow, *theirs)
     for audience in audiences.difference(own_audiences):
         _Shared(removal, config, sender, audience, names, overheard).blank()
     removal.delete("names", SpeakerRow, SpeakerRow.sender == sender)

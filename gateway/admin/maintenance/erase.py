@@ -8,7 +8,7 @@ from sqlmodel import and_, col, or_, select, tuple_, update
 
 from channels.types import DIRECT_TOPIC, Author
 from gateway.admin.maintenance import blanking
-from gateway.admin.maintenance.archive import CareError
+from gateway.admin.maintenance.archive import MaintenanceError
 from gateway.admin.maintenance.blanking import ERASED
 from gateway.admin.maintenance.prune import REDELIVERY
 from gateway.admin.maintenance.removal import Removal
@@ -70,11 +70,11 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
     for table in (ArrivalRow, InboxRow):  # a bot may have left the file since
         channels.update(db.exec(select(table.channel).where(table.sender == sender).distinct()))
     if not user or not channels:
-        raise CareError(
+        raise MaintenanceError(
             f"{sender!r} is no person here. Write PLATFORM:ID, like telegram:123 or api:ada. `baton why` shows ids."
         )
     if sender in config.owner or sender in access.owners(db):
-        raise CareError(
+        raise MaintenanceError(
             f"{sender} is the owner, whose conversations all the owner's accounts share. Take it out of `owner` or "
             "use `baton unpair` first; its messages are then blanked like those in a group."
         )

@@ -25,8 +25,8 @@ from gateway.store.pins import PinRow
 from gateway.store.tables import (
     ArrivalRow,
     CallRow,
-    ChatterRow,
     EntryRow,
+    GroupHistoryRow,
     InboxRow,
     OutboxRow,
     PairingRow,
@@ -145,12 +145,12 @@ def _records(removal: Removal, config: Config, cutoff: datetime, busy: set[str])
     removal.delete("finished one-off jobs", JobRow, *spent, col(JobRow.id).not_in(select(FiringRow.job_id)))
     # Group talk has no time of its own.
     heard_since = select(ArrivalRow.source_id).where(
-        ArrivalRow.channel == ChatterRow.channel,
-        ArrivalRow.chat == ChatterRow.chat,
-        col(ArrivalRow.thread).is_not_distinct_from(ChatterRow.thread),
+        ArrivalRow.channel == GroupHistoryRow.channel,
+        ArrivalRow.chat == GroupHistoryRow.chat,
+        col(ArrivalRow.thread).is_not_distinct_from(GroupHistoryRow.thread),
         ArrivalRow.sent_at >= cutoff,
     )
-    removal.delete("overheard lines", ChatterRow, ~heard_since.exists())
+    removal.delete("overheard lines", GroupHistoryRow, ~heard_since.exists())
     pairing = and_(ArrivalRow.fate == "held", col(ArrivalRow.channel).in_(select(PairingRow.channel)))
     removal.delete(
         "arrivals", ArrivalRow, ArrivalRow.sent_at < long_ago, col(ArrivalRow.source_id).not_in(sources), ~pairing

@@ -14,7 +14,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlmodel import col, delete, func, select
 
 from gateway.admin.maintenance import server
-from gateway.admin.maintenance.archive import DATABASE, CareError
+from gateway.admin.maintenance.archive import DATABASE, MaintenanceError
 from gateway.sessions.context.scrubbing import Scrubber
 from gateway.store.database import Db, Store
 from gateway.store.handoffs import HandoffRow
@@ -98,6 +98,6 @@ def wipe(store: Store, state_dir: Path) -> None:
                 raise sqlite3.OperationalError("another program is reading it")
     except (sqlite3.Error, DBAPIError) as error:
         cause = getattr(error, "orig", error)
-        raise CareError(
+        raise MaintenanceError(
             f"The rows are deleted, but their text is still in the file: {cause}. Run this again with --yes."
         ) from error

@@ -11,7 +11,7 @@ from urllib.parse import unquote
 from sqlmodel import col, delete, func, select
 
 from gateway.admin.maintenance import erase
-from gateway.admin.maintenance.archive import CareError
+from gateway.admin.maintenance.archive import MaintenanceError
 from gateway.admin.maintenance.blanking import ERASED
 from gateway.admin.maintenance.newer import Newer
 from gateway.admin.maintenance.removal import Removal, wipe
@@ -135,7 +135,7 @@ def _apply(
         try:
             for person in _people(db, config, row.subject):
                 erase.erase(removal, config, person)
-        except CareError as error:
+        except MaintenanceError as error:
             return result.problems.append(str(error))
     elif row.kind == "unpair":
         held = {_key(grant) for grant in access.grant_rows(db, access.with_other_ids(db, row.subject))}

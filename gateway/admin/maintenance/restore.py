@@ -16,7 +16,7 @@ from typing import Any
 from sqlalchemy.exc import DatabaseError
 
 from gateway.admin.maintenance import newer, replay, rewind, server
-from gateway.admin.maintenance.archive import DATABASE, SETTINGS, WORKSPACES, CareError
+from gateway.admin.maintenance.archive import DATABASE, SETTINGS, WORKSPACES, MaintenanceError
 from gateway.backends.workspace.folders import AUDIENCES
 from gateway.config import Config, ConfigError, load_config
 from gateway.config.document import parse
@@ -94,7 +94,7 @@ def _config_for(unpacked: Path, settings: Path) -> Config:
                 shutil.copyfile(unpacked / SETTINGS, copy.name)
                 config = load_config(Path(copy.name))
     except ConfigError as error:
-        raise CareError(
+        raise MaintenanceError(
             f"{error}\nNothing was restored. Applying the erasures and revocations since the backup needs the settings."
         ) from error
     holder = {agent.workspace: agent.id for agent in reversed(config.agents.list)}
@@ -115,7 +115,9 @@ def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
             if (
                 revision := raw.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
             ) not in known_revisions():
-                raise CareError(f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first.")
+                raise MaintenanceError(
+                    f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first."
+                )
         with closing(Store(unpacked)) as store, store.transaction() as db:
             at = now()
             done = rewind.stop_work(db, at)
@@ -124,7 +126,7 @@ def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
             done += rewind.skip_due_jobs(db, at)
             rewind.skip_history(db, at)
     except (sqlite3.DatabaseError, DatabaseError) as error:
-        raise CareError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
+        raise MaintenanceError(f"The backup's store is damaged: {getattr(error, 'orig', error)}") from error
     return revision, done
 
 
@@ -147,7 +149,7 @@ def would_replace(unpacked: Path, layout: Layout) -> bool:
     if layout.database:
         with server.reading(layout.database) as connection:
             if server.is_running(connection):
-                raise CareError(server.RUNNING)
+                raise MaintenanceError(server.RUNNING)
             if revision_of(connection):
                 return True
     return any(map(os.path.lexists, [*(layout.state_dir / name for name in layout.state), *named]))
@@ -168,7 +170,7 @@ def _replacing_rows(unpacked: Path, layout: Layout, aside: Path) -> Iterator[Non
     """The commit comes last, so a gateway that starts meanwhile waits until the files are there too."""
     with closing(Store(layout.state_dir, layout.database)) as store, store.transaction() as db:
         if server.is_running(db.connection()):
-            raise CareError(server.RUNNING)
+            raise MaintenanceError(server.RUNNING)
         with closing(Store(unpacked)) as source:
             with source.transaction(write=False) as sqlite:
                 holds_data = server.holds_data(db, sqlite)

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlmodel import col, delete, select, update
 
 from gateway.admin.maintenance.newer import Newer
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.server.renaming import folders as renamed_folders
 from gateway.server.renaming import rows as renamed_rows
 from gateway.sessions.runs import run_rows
@@ -37,7 +37,7 @@ def stop_work(db: Db, at: datetime) -> Counter[str]:
     done: Counter[str] = Counter()
     for key in inbox.sessions_with_work(db):
         if run := inbox.live_run(db, key):
-            run_rows.close(db, db.get_one(SessionRow, key), run, Ending("cancelled"))
+            run_rows.close(db, db.get_one(SessionRow, key), run, RunResult("cancelled"))
             done["runs in flight, now stopped"] += 1
         for row in inbox.in_state(db, key, "pending"):
             if row.kind in ("message", "command"):

@@ -31,7 +31,7 @@ TRANSCRIPT_SECONDS = 120.0
 _ABOUT_THE_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens", re.IGNORECASE)
 _TAKEN_BY_ALL = 4096
 
-patience: ContextVar[float | None] = ContextVar("patience", default=None)
+fallback_silence_limit: ContextVar[float | None] = ContextVar("patience", default=None)
 """A shorter limit on silence, set by the retry policy while a fallback is waiting."""
 
 # Two threads that import the same package can each see it half made.
@@ -182,7 +182,7 @@ class Client(ABC):
             return stated
         if reply.has_calls:  # providers hold back a long argument, such as a file's content, until it is whole
             return STALL_SECONDS
-        return patience.get() or (STALL_SECONDS if reply.started else START_SECONDS)
+        return fallback_silence_limit.get() or (STALL_SECONDS if reply.started else START_SECONDS)
 
     def _billed(self, error: ModelError, reply: Reply) -> ModelError:
         if reply.started or reply.finish_reason:

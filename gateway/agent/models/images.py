@@ -11,7 +11,7 @@ from gateway.agent.models.protocol import Request
 
 LEFT_OUT = "[An image is left out here, as this model can't view it.]"
 
-_LONGEST_DATA = 5 * 2**20
+_MAX_BASE64_CHARS = 5 * 2**20
 _STARTS = {"image/jpeg": b"\xff\xd8", "image/png": b"\x89PNG", "image/gif": b"GIF8", "image/webp": b"RIFF"}
 _ABOUT_IMAGES = re.compile(r"image|\bvision|multi-?modal|mmproj", re.IGNORECASE)
 _ABOUT_TOKENS = re.compile(r"context[ _]|token|too long", re.IGNORECASE)
@@ -61,4 +61,4 @@ def _is_portable(image: Image) -> bool:
     except ValueError:
         return False
     known = image.media_type in _STARTS and start.startswith(_STARTS[image.media_type])
-    return known and len(image.data) <= _LONGEST_DATA
+    return known and len(image.data) <= _MAX_BASE64_CHARS

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-from gateway.agent.models.client import patience
+from gateway.agent.models.client import fallback_silence_limit
 from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.protocol import Model, ModelError, OnText, Request
 
@@ -75,11 +75,11 @@ async def _persist(model: Model, request: Request, on_text: OnText, policy: Poli
 
 
 async def _attempt(model: Model, request: Request, on_text: OnText, silence_limit: float | None) -> AssistantMessage:
-    token = patience.set(silence_limit)
+    token = fallback_silence_limit.set(silence_limit)
     try:
         return await model.complete(request, on_text)
     finally:
-        patience.reset(token)
+        fallback_silence_limit.reset(token)
 
 
 def _summary(failures: Sequence[ModelError]) -> ModelError:

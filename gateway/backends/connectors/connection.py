@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-MOST_TOOLS = 1_000
+MAX_TOOLS = 1_000
 
 
 class Connection:
@@ -105,14 +105,14 @@ class Connection:
         tools: list[types.Tool] = []
         seen: set[str | None] = set()
         cursor = None
-        while client.server_capabilities.tools is not None and cursor not in seen and len(tools) <= MOST_TOOLS:
+        while client.server_capabilities.tools is not None and cursor not in seen and len(tools) <= MAX_TOOLS:
             seen.add(cursor)
             page = await client.list_tools(cursor=cursor)
             tools += page.tools
             cursor = page.next_cursor or None
-        if len(tools) > MOST_TOOLS:
-            log.warning("MCP server %s has over %d tools; the rest are left out", self._name, MOST_TOOLS)
-        return tools[:MOST_TOOLS]
+        if len(tools) > MAX_TOOLS:
+            log.warning("MCP server %s has over %d tools; the rest are left out", self._name, MAX_TOOLS)
+        return tools[:MAX_TOOLS]
 
     async def _request(self, request: Coroutine[Any, Any, T], seconds: float) -> T:
         # In a task, so that a cancelled caller doesn't wait while the SDK tells a stuck server about it.

@@ -5,8 +5,8 @@ import re
 from collections import Counter
 from collections.abc import Collection
 
-LONGEST = 64
-_LONGEST_PREFIX = 40
+MAX_NAME_CHARS = 64
+_MAX_PREFIX_CHARS = 40
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -14,9 +14,9 @@ def prefix_of(server: str, servers: Collection[str]) -> str:
     """No server's prefix starts with another's, so the tools of two servers can't collide."""
     prefix = f"{server}__"
     nested = any(other != server and prefix.startswith(f"{other}__") for other in servers)
-    if nested or _UNSAFE.search(server) or len(server) > _LONGEST_PREFIX:
+    if nested or _UNSAFE.search(server) or len(server) > _MAX_PREFIX_CHARS:
         words = re.findall(r"[A-Za-z0-9]+", server) or ["mcp"]
-        return f"{_marked('-'.join(words), server, _LONGEST_PREFIX, '-')}__"
+        return f"{_marked('-'.join(words), server, _MAX_PREFIX_CHARS, '-')}__"
     return prefix
 
 
@@ -26,8 +26,8 @@ def safe_names(prefix: str, tools: Collection[str]) -> dict[str, str]:
     uses = Counter(plain.values())
     names = {}
     for tool, name in sorted(plain.items()):
-        if len(name) > LONGEST or (uses[name] > 1 and name != prefix + tool):
-            while (name := _marked(name, tool + name, LONGEST, "_")) in uses:
+        if len(name) > MAX_NAME_CHARS or (uses[name] > 1 and name != prefix + tool):
+            while (name := _marked(name, tool + name, MAX_NAME_CHARS, "_")) in uses:
                 continue
             uses[name] = 1
         names[tool] = name

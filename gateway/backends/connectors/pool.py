@@ -3,14 +3,14 @@
 import asyncio
 from collections.abc import Collection
 
-from gateway.backends.connectors.server import Patience, Server
+from gateway.backends.connectors.server import Server, Timeouts
 from gateway.config import AgentSettings, Config
 from gateway.tools.tool import Tool
 
 
 class Connectors:
-    def __init__(self, config: Config, patience: Patience | None = None) -> None:
-        self._servers = {name: Server(name, config, patience or Patience()) for name in config.mcp_servers}
+    def __init__(self, config: Config, timeouts: Timeouts | None = None) -> None:
+        self._servers = {name: Server(name, config, timeouts or Timeouts()) for name in config.mcp_servers}
 
     async def tools_for(self, agent: AgentSettings) -> list[Tool]:
         """Always in the same order, so that prompt caches hit. A server that is down gives its last known tools."""

@@ -10,7 +10,7 @@ from mcp import types
 from gateway.agent.models.entries import Image
 from gateway.tools.tool import Output, ToolError, as_json
 
-MOST_IMAGES = 8
+MAX_IMAGES = 8
 IMAGE_BYTES = 3_750_000
 """5 MB in base64."""
 IMAGE_SIDE = 8_000
@@ -23,11 +23,11 @@ def as_output(result: types.CallToolResult) -> Output:
         part = _part(block)
         if isinstance(part, str):
             texts.append(part)
-        elif len(images) < MOST_IMAGES:
+        elif len(images) < MAX_IMAGES:
             images.append(part)
             texts.append(f"[Image {len(images)}]")
         else:
-            texts.append(f"[An image was left out: a result holds at most {MOST_IMAGES}]")
+            texts.append(f"[An image was left out: a result holds at most {MAX_IMAGES}]")
     if result.structured_content is not None and not _is_said(result.structured_content, texts):
         texts.append(as_json(result.structured_content))
     text = "\n".join(texts)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-_MOST_PARTS = 2_000
+_MAX_PARTS = 2_000
 _DEEPEST = 20
 _CHOICES = ("allOf", "anyOf", "oneOf")
 _HOLD_SCHEMAS = (*_CHOICES, "items", "prefixItems", "additionalProperties", "not", "if", "then", "else", "contains")
@@ -35,7 +35,7 @@ class _Inliner:
         if isinstance(schema, bool):
             return schema
         self._parts += 1
-        if depth > _DEEPEST or self._parts > _MOST_PARTS or not isinstance(schema, dict | list):
+        if depth > _DEEPEST or self._parts > _MAX_PARTS or not isinstance(schema, dict | list):
             return {}
         if isinstance(schema, list):
             return [self.part(each, inside, depth + 1) for each in schema]

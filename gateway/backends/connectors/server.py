@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Patience:
+class Timeouts:
     """All in seconds."""
 
     first_turn: float = 15
@@ -36,10 +36,10 @@ class Patience:
 
 
 class Server:
-    def __init__(self, name: str, config: Config, patience: Patience) -> None:
+    def __init__(self, name: str, config: Config, timeouts: Timeouts) -> None:
         self._name = name
         self._config = config
-        self._patience = patience
+        self._timeouts = timeouts
         self._redact = Redactor(config.secrets)
         self._tools: list[Tool] = []
         self._connections: list[Connection] = []
@@ -48,16 +48,16 @@ class Server:
         self._first_listing: asyncio.Task[None] | None = None
         self._listed_at = 0.0
         self._fault: ServerFault | None = None
-        self._pause = patience.first_retry
+        self._pause = timeouts.first_retry
         self._retry_at = 0.0
         self._closed = False
 
     async def tools(self) -> list[Tool]:
         current = self._current
-        if not current or current.tools_changed or time.monotonic() - self._listed_at > self._patience.relist:
+        if not current or current.tools_changed or time.monotonic() - self._listed_at > self._timeouts.relist:
             self._refresh_if_due()
         if self._first_listing is None:
-            self._first_listing = asyncio.create_task(self._refreshed(self._patience.first_turn))
+            self._first_listing = asyncio.create_task(self._refreshed(self._timeouts.first_turn))
         await asyncio.shield(self._first_listing)
         return self._tools
 
@@ -72,9 +72,9 @@ class Server:
     async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
         try:
             try:
-                return await (await self._connected()).call(tool, arguments, self._patience.call)
+                return await (await self._connected()).call(tool, arguments, self._timeouts.call)
             except SessionLost:
-                return await (await self._connected()).call(tool, arguments, self._patience.call)
+                return await (await self._connected()).call(tool, arguments, self._timeouts.call)
         except Interrupted as fault:
             log.warning("MCP server %s failed in %s and will be restarted: %s", self._name, tool, fault)
             raise ToolError(
@@ -117,7 +117,7 @@ class Server:
 
     async def _refresh(self) -> None:
         connection = self._current or await self._connect()
-        listed = await connection.list_tools(self._patience.start)
+        listed = await connection.list_tools(self._timeouts.start)
         prefix = prefix_of(self._name, self._config.mcp_servers)
         self._tools = await asyncio.to_thread(as_tools, self._name, prefix, listed, self.call, self._redact)
         self._listed_at = time.monotonic()
@@ -130,7 +130,7 @@ class Server:
         from gateway.backends.connectors.connection import Connection
 
         self._connections.append(connection := Connection(self._name, self._config))
-        await connection.open(self._patience.start)
+        await connection.open(self._timeouts.start)
         return connection
 
     async def _try_refresh(self) -> None:
@@ -144,11 +144,11 @@ class Server:
         else:
             if self._fault:
                 log.info("MCP server %s is back", self._name)
-            self._fault, self._pause = None, self._patience.first_retry
+            self._fault, self._pause = None, self._timeouts.first_retry
 
     def _failed(self, fault: ServerFault) -> None:
         if str(fault) != str(self._fault):
             log.warning("MCP server %s is down: %s", self._name, fault.with_details)
         self._fault = fault
         self._retry_at = time.monotonic() + self._pause
-        self._pause = min(2 * self._pause, self._patience.longest_retry)
+        self._pause = min(2 * self._pause, self._timeouts.longest_retry)

@@ -22,7 +22,7 @@ from gateway.config import McpServer
 log = logging.getLogger(__name__)
 
 LOG_LINES_A_MINUTE = 200
-_LARGEST_EVENT = 32_000_000
+_MAX_EVENT_BYTES = 32_000_000
 """The SDK's 1 MB is too little for a screenshot."""
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
@@ -125,7 +125,7 @@ class Http:
         transport = streamable_http_client(
             self._settings.url or "",
             http_client=client,
-            max_sse_event_size=_LARGEST_EVENT,
+            max_sse_event_size=_MAX_EVENT_BYTES,
             keep_open_on_network_error=True,
         )
         try:

@@ -10,12 +10,12 @@ from gateway.agent.models.entries import Image
 if TYPE_CHECKING:
     from PIL.Image import Image as Picture
 
-LONGEST_SIDE = 1568
-MOST_PIXELS = 50_000_000
-_LARGEST_PNG = 500_000
+MAX_SIDE_PIXELS = 1568
+MAX_PIXELS = 50_000_000
+_MAX_PNG_BYTES = 500_000
 # Pillow reads many more, some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF")
-_TOO_MANY_PIXELS = f"the image has more than {MOST_PIXELS // 1_000_000} million pixels"
+_TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 1_000_000} million pixels"
 
 
 def fitted(content: bytes) -> Image:
@@ -26,11 +26,11 @@ def fitted(content: bytes) -> Image:
 
     try:
         with open_picture(io.BytesIO(content), formats=_FORMATS) as opened:
-            opened.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # A JPEG can be decoded at a fraction of its size.
-            if opened.width * opened.height > MOST_PIXELS:
+            opened.draft(None, (MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))  # A JPEG can be decoded at a fraction of its size.
+            if opened.width * opened.height > MAX_PIXELS:
                 raise DecompressionBombError
             picture = _opaque(opened)
-            picture.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Resampling.LANCZOS)
+            picture.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS), Resampling.LANCZOS)
             with suppress(Exception):  # Broken metadata is no reason to lose the picture.
                 picture.info = {"exif": opened.getexif().tobytes()}
                 exif_transpose(picture, in_place=True)
@@ -58,6 +58,6 @@ def _encoded(picture: "Picture", *, lossless: bool) -> Image:
     """PNG keeps a screenshot's small print sharp, but is too large for a photo, which every request repeats."""
     saved = io.BytesIO()
     picture.save(saved, "PNG" if lossless else "JPEG", quality=85)
-    if lossless and saved.tell() > _LARGEST_PNG:
+    if lossless and saved.tell() > _MAX_PNG_BYTES:
         return _encoded(picture, lossless=False)
     return Image(media_type="image/png" if lossless else "image/jpeg", data=base64.b64encode(saved.getvalue()).decode())

@@ -8,7 +8,7 @@ ATTACHMENTS = "attachments"
 """The folder in a session's scratch/."""
 
 _SUFFIX = re.compile(r"(\.tar)?\.[A-Za-z0-9]{1,10}\Z")
-_LONGEST_STEM = 100  # bytes
+_MAX_STEM_BYTES = 100  # bytes
 
 
 def safe_name(name: str) -> str:
@@ -27,5 +27,5 @@ def _parts(name: str) -> tuple[str, str]:
     kept = (
         char if char in "-." or unicodedata.category(char)[0] in "LMN" else "_" for char in name.removesuffix(suffix)
     )
-    stem = re.sub("_+", "_", "".join(kept)).encode()[:_LONGEST_STEM].decode(errors="ignore")
+    stem = re.sub("_+", "_", "".join(kept)).encode()[:_MAX_STEM_BYTES].decode(errors="ignore")
     return stem.strip("._-") or "file", suffix.lower()

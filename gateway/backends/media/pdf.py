@@ -6,8 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-MOST_PAGES = 500
-MOST_CHARS = 2_000_000
+MAX_PAGES = 500
+MAX_CHARS = 2_000_000
 TIME_LIMIT_SECONDS = 20
 
 _READER = Path(__file__).with_name("pdf_reader.py")
@@ -39,7 +39,7 @@ def pdf_text(content: bytes, seconds: float = TIME_LIMIT_SECONDS) -> str:
 
 
 def _read(content: bytes, seconds: float) -> list[dict[str, int | str]]:
-    command = [sys.executable, "-P", str(_READER), str(MOST_PAGES), str(MOST_CHARS), str(int(seconds) + 2)]
+    command = [sys.executable, "-P", str(_READER), str(MAX_PAGES), str(MAX_CHARS), str(int(seconds) + 2)]
     environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     try:
         output = subprocess.run(command, input=content, capture_output=True, timeout=seconds, env=environment).stdout

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pypdf
 
-MOST_MEMORY = 1024 * 1024 * 1024
+MAX_MEMORY_BYTES = 1024 * 1024 * 1024
 
 
 def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
@@ -16,7 +16,7 @@ def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
     for limit, most in (
         (resource.RLIMIT_CORE, 0),
         (resource.RLIMIT_CPU, cpu_seconds),
-        (resource.RLIMIT_AS, MOST_MEMORY),
+        (resource.RLIMIT_AS, MAX_MEMORY_BYTES),
     ):
         with suppress(ValueError, OSError):  # macOS refuses a memory limit.
             resource.setrlimit(limit, (most, most))

@@ -10,7 +10,7 @@ from gateway.agent.models.protocol import ModelError
 T = TypeVar("T")
 
 _PAUSES = (0.3, 1.5)
-_LONGEST_PAUSE = 10
+_MAX_PAUSE_SECONDS = 10
 
 
 async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
@@ -23,5 +23,5 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
             if failure.kind not in ("rate_limit", "unavailable"):
                 raise
             asked = failure.retry_after
-        await asyncio.sleep(min(asked or pause, _LONGEST_PAUSE))
+        await asyncio.sleep(min(asked or pause, _MAX_PAUSE_SECONDS))
     return await attempt()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import cast
 
 from gateway.backends.sandbox import limits
-from gateway.backends.sandbox.output import Unread
+from gateway.backends.sandbox.output import OutputBuffer
 from gateway.tools.tool import ToolError
 
 Option = str | dict[str, str]
@@ -50,7 +50,7 @@ class Command(asyncio.SubprocessProtocol):
         self.rights: object = None
         """Those of the run that started it."""
         self.disarmed: list[str] = []
-        self.unread = Unread(secrets)
+        self.unread = OutputBuffer(secrets)
         self.outcome = ""
         """An exit code, or a word for why it was ended."""
         self.started = asyncio.Event()
@@ -58,7 +58,7 @@ class Command(asyncio.SubprocessProtocol):
         self.news = asyncio.Event()
         """Set by output and by the end."""
         self._printed = 0
-        self._keeper: asyncio.StreamWriter | None = None
+        self._supervisor: asyncio.StreamWriter | None = None
         self._input: asyncio.WriteTransport | None = None
         self._pipes_closed = asyncio.Event()
 
@@ -83,7 +83,7 @@ class Command(asyncio.SubprocessProtocol):
             return
         ours, theirs = socket.socketpair()
         with theirs:
-            reader, keeper = await asyncio.open_unix_connection(sock=ours)
+            reader, supervisor = await asyncio.open_unix_connection(sock=ours)
             try:
                 transport, _ = await asyncio.get_running_loop().subprocess_exec(
                     lambda: self,
@@ -95,22 +95,22 @@ class Command(asyncio.SubprocessProtocol):
                     start_new_session=True,
                 )
             except BaseException:
-                keeper.close()
+                supervisor.close()
                 raise
         try:
             self._input = cast(asyncio.WriteTransport | None, transport.get_pipe_transport(0))
             if not self.outcome:
                 allowed = {"seconds": self.seconds, "memory": limits.MEMORY_BYTES, "processes": limits.PROCESSES}
                 told = {**vars(job), "limits": allowed, "background": self.background}
-                keeper.write(json.dumps(told).encode() + b"\n")
-                self._keeper = keeper
+                supervisor.write(json.dumps(told).encode() + b"\n")
+                self._supervisor = supervisor
                 self.started.set()
                 with suppress(ConnectionError):
                     outcome, *self.disarmed = (await reader.read()).decode().split("\n")
                     self.outcome = self.outcome or outcome
         finally:
-            self._keeper = None
-            keeper.close()
+            self._supervisor = None
+            supervisor.close()
         # A process that got away from the keeper may hold the pipes open.
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pipes_closed.wait(), _LAST_OUTPUT_SECONDS)
@@ -123,9 +123,9 @@ class Command(asyncio.SubprocessProtocol):
 
     def stop(self, why: str = "stopped") -> None:
         self.outcome = self.outcome or why
-        if self._keeper:
+        if self._supervisor:
             with suppress(OSError):
-                self._keeper.write_eof()
+                self._supervisor.write_eof()
 
     def write(self, text: str, eof: bool) -> None:
         if self.outcome or not self._input or self._input.is_closing():

@@ -15,7 +15,7 @@ from gateway.backends.sandbox.masks import GIT_FOLDER, write_git_settings
 from gateway.backends.sandbox.mounts import Mounts
 from gateway.backends.sandbox.network import Loopback
 from gateway.backends.sandbox.placeholders import Placeholders
-from gateway.backends.sandbox.protected_paths import Survey
+from gateway.backends.sandbox.protected_paths import ProtectedPaths
 from gateway.backends.workspace.disk import make_private
 from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.paths import real
@@ -51,7 +51,7 @@ def host_job(setting: Setting, text: str) -> Job:
     return Job(_shell(text), cwd=_make_folders(setting.folders), env=_environment(setting, _host_path(), inherited))
 
 
-class Jail:
+class SessionSandbox:
     """What the sandboxed commands of one session share, if their runs have the same rights: a loopback and /tmp."""
 
     def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path, family: str) -> None:
@@ -67,9 +67,9 @@ class Jail:
         agent = setting.agent
         cwd = _make_folders(setting.folders)
         private = self._make_private_folder(cleanup)
-        survey = Survey(setting.folders, _read_paths(agent), setting.fixed)
-        self._hold_placeholders(survey, cleanup)
-        mounts = Mounts(survey)
+        protected = ProtectedPaths(setting.folders, _read_paths(agent), setting.fixed)
+        self._hold_placeholders(protected, cleanup)
+        mounts = Mounts(protected)
         write_git_settings(private / "git", agent.id, (path for path, kind in mounts.kinds.items() if kind == "mask"))
         options: list[Option] = [*_ISOLATION, *mounts.options(self._folder / "tmp", private), "--chdir", cwd]
         path = [folder for folder in _host_path() if mounts.shows(real(folder))]
@@ -103,10 +103,10 @@ class Jail:
                 _remove(folder)
         return Path(cleanup.enter_context(tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True)))
 
-    def _hold_placeholders(self, survey: Survey, cleanup: ExitStack) -> None:
-        for path, content in sorted((dict.fromkeys(survey.pinned) | survey.read_only).items()):
-            if survey.is_writable(path):
-                for folder in filter(survey.is_writable, reversed(path.parents)):
+    def _hold_placeholders(self, protected: ProtectedPaths, cleanup: ExitStack) -> None:
+        for path, content in sorted((dict.fromkeys(protected.pinned) | protected.read_only).items()):
+            if protected.is_writable(path):
+                for folder in filter(protected.is_writable, reversed(path.parents)):
                     cleanup.enter_context(self._placeholders.hold(folder, None))
                 cleanup.enter_context(self._placeholders.hold(path, content))
 

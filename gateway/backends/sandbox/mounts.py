@@ -9,7 +9,7 @@ from typing import Literal
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.command import Option
 from gateway.backends.sandbox.masks import GIT_FOLDER, write_mask
-from gateway.backends.sandbox.protected_paths import Survey
+from gateway.backends.sandbox.protected_paths import ProtectedPaths
 from gateway.tools.tool import ToolError
 
 Kind = Literal["rw", "ro", "mask", "empty"]
@@ -25,12 +25,14 @@ _TMP = Path("/tmp")
 
 
 class Mounts:
-    def __init__(self, survey: Survey) -> None:
-        self._survey = survey
+    def __init__(self, protected: ProtectedPaths) -> None:
+        self._survey = protected
         self._programs = [Path(path) for path in _PROGRAMS if os.path.exists(path)]
         self.kinds: dict[Path, Kind] = {path: "ro" for path in self._programs if not path.is_symlink()}
         self._plan()
-        self.links = {link: target for link, target in survey.all_links.items() if self._kind_at(link.parent) == "rw"}
+        self.links = {
+            link: target for link, target in protected.all_links.items() if self._kind_at(link.parent) == "rw"
+        }
         self.guarded = [path for path, kind in self.kinds.items() if kind != "rw" and self._kind_at(path.parent)]
         self._pins = self._choose_pins()
         if len(self.kinds) + len(self._pins) + len(self.links) > limits.GUARDED_PATHS:
@@ -84,17 +86,17 @@ class Mounts:
             yield from ("--remount-ro", str(sealed))
 
     def _plan(self) -> None:
-        survey = self._survey
-        for path in sorted({*survey.roots, *survey.hidden, *survey.read_only}):
-            if path in survey.roots:
-                self.kinds[path] = "rw" if survey.roots[path] else "ro"
+        protected = self._survey
+        for path in sorted({*protected.roots, *protected.hidden, *protected.read_only}):
+            if path in protected.roots:
+                self.kinds[path] = "rw" if protected.roots[path] else "ro"
             if not self.shows(path):
                 continue
             if not os.path.exists(path):
                 self._block(path)
-            elif path in survey.hidden:
+            elif path in protected.hidden:
                 self.kinds[path] = "empty" if path.is_dir() else "mask"
-            elif path in survey.read_only and self._kind_at(path) == "rw":
+            elif path in protected.read_only and self._kind_at(path) == "rw":
                 self.kinds[path] = "ro"
 
     def _block(self, missing: Path) -> None:

@@ -10,7 +10,7 @@ from gateway.util.secrets import Redactor
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
 
 
-class Unread:
+class OutputBuffer:
     """Keeps the start and the end. No cut, and no read, goes through the middle of a secret."""
 
     def __init__(self, secrets: Collection[str]) -> None:

@@ -19,7 +19,7 @@ from gateway.tools.tool import ToolError
 _MAX_LINKS = 40
 
 
-class Survey:
+class ProtectedPaths:
     """Made anew for each command. Its paths have no symlinks in them."""
 
     def __init__(self, folders: Folders, read_paths: Iterable[Path], fixed: Iterable[Path]) -> None:

@@ -15,7 +15,7 @@ from typing import TypeVar
 
 from gateway.backends.sandbox import ledger, limits
 from gateway.backends.sandbox.command import Command, Job
-from gateway.backends.sandbox.launch import Jail, Setting, host_job, rights_of
+from gateway.backends.sandbox.launch import SessionSandbox, Setting, host_job, rights_of
 from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.workspace.folders import Folders
 from gateway.config import AgentSettings, Config
@@ -50,7 +50,7 @@ def _log_disarmed(notes: list[str]) -> None:
 @dataclass
 class _Shell:
     commands: list[Command] = field(default_factory=list)
-    jails: dict[object, Jail] = field(default_factory=dict)
+    jails: dict[object, SessionSandbox] = field(default_factory=dict)
     """By rights, so that a run can't act through the /tmp or the servers of one that may do more."""
     family: str = field(default_factory=lambda: os.urandom(4).hex())
 
@@ -83,7 +83,7 @@ class Shells:
         shell = self._shells.setdefault(session_key, _Shell())
         command.rights = rights_of(folders)
         if sandboxed and command.rights not in shell.jails:
-            shell.jails[command.rights] = Jail(self._bwrap, self._placeholders, folders.scratch, shell.family)
+            shell.jails[command.rights] = SessionSandbox(self._bwrap, self._placeholders, folders.scratch, shell.family)
         jail = shell.jails[command.rights] if sandboxed else None
         ended = [each for each in shell.commands if each.ended.is_set()]
         for old in ended[: -limits.ENDED_PER_SESSION]:
@@ -131,7 +131,7 @@ class Shells:
         if sum(running.values()) >= limits.BACKGROUND_IN_ALL:
             raise ToolError(f"The gateway is at its limit of {limits.BACKGROUND_IN_ALL} background commands.")
 
-    async def _live(self, shell: _Shell, jail: Jail | None, setting: Setting, command: Command) -> None:
+    async def _live(self, shell: _Shell, jail: SessionSandbox | None, setting: Setting, command: Command) -> None:
         cleanup = ExitStack()
         prepare: Callable[[], Job] = partial(host_job, setting, command.text)
         if jail:
@@ -170,7 +170,7 @@ class Shells:
         try:
             home = Path(temporary.name)
             folders = Folders(home / "workspace", home / "memory", home / "scratch", home / "state")
-            jail = Jail(self._bwrap, self._placeholders, folders.scratch, "trial")
+            jail = SessionSandbox(self._bwrap, self._placeholders, folders.scratch, "trial")
             await self._live(_Shell([command]), jail, Setting(AgentSettings(id="trial"), folders), command)
         finally:
             await in_thread(temporary.cleanup)

@@ -12,9 +12,9 @@ from gateway.backends.sandbox.processes import activity_of, descendants, is_reba
 
 _PAUSE_SECONDS = 0.25
 _BACKGROUND_PAUSE_SECONDS = 0.05
-_LONGEST_PAUSE_SECONDS = 5
+_MAX_PAUSE_SECONDS = 5
 _BUSY_SHARE, _IDLE_SHARE = 0.1, 0.02  # Of a processor.
-_MOST_TOLD = 20
+_MAX_TOLD = 20
 
 
 class Sweeper:
@@ -49,7 +49,7 @@ class Sweeper:
 
     def _watch(self) -> None:
         shortest = pause = _BACKGROUND_PAUSE_SECONDS if self._background else _PAUSE_SECONDS
-        while not self._ended.wait(min(pause, _LONGEST_PAUSE_SECONDS)):
+        while not self._ended.wait(min(pause, _MAX_PAUSE_SECONDS)):
             began = time.thread_time()
             with self._lock, suppress(OSError):
                 idle = self._ended.is_set() or self._look()
@@ -89,7 +89,7 @@ class Sweeper:
 
     def _tell(self, notes: list[str]) -> None:
         for note in notes:
-            if note not in self.notes and len(self.notes) < _MOST_TOLD:
+            if note not in self.notes and len(self.notes) < _MAX_TOLD:
                 self.notes.append(note)
                 with suppress(OSError):
                     os.write(1, f"\n[Disabled, since git on the host would obey it. {note}]\n".encode(errors="replace"))

@@ -14,7 +14,7 @@ from gateway.util.ranking import best_matches
 
 log = logging.getLogger(__name__)
 
-MOST_SKILLS = 500
+MAX_SKILLS = 500
 _FILE_NAMES = ("SKILL.md", "skill.md")
 _scanning = threading.Lock()
 
@@ -76,13 +76,13 @@ def _add(library: Library, path: Path) -> None:
     elif skill.name in library.skills:
         if library.skills[skill.name] != skill:
             _report(library, path, f"an earlier skill is already named {skill.name}")
-    elif len(library.skills) >= MOST_SKILLS:
-        _report(library, path, f"an agent has at most {MOST_SKILLS} skills")
+    elif len(library.skills) >= MAX_SKILLS:
+        _report(library, path, f"an agent has at most {MAX_SKILLS} skills")
     else:
         library.skills[skill.name] = skill
 
 
-@lru_cache(maxsize=4 * MOST_SKILLS)
+@lru_cache(maxsize=4 * MAX_SKILLS)
 def _read(path: Path, version: tuple[int, ...]) -> Skill | str:
     try:
         return read_skill(path)
@@ -96,6 +96,6 @@ def _report(library: Library, path: Path, problem: str) -> None:
     _log_once(path, problem)
 
 
-@lru_cache(maxsize=4 * MOST_SKILLS)
+@lru_cache(maxsize=4 * MAX_SKILLS)
 def _log_once(path: Path, problem: str) -> None:
     log.warning("Skills: %s is skipped, as %s", path, problem)

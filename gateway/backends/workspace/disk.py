@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 from gateway.backends.workspace.folders import Folders
-from gateway.backends.workspace.path_policy import PARTIAL_FILE, Place, Reach
+from gateway.backends.workspace.path_policy import PARTIAL_FILE, PathPolicy, Place
 from gateway.tools.tool import ToolContext, ToolError
 
 T = TypeVar("T")
@@ -33,7 +33,7 @@ class Disk:
     """One call's access to the disk."""
 
     def __init__(self, folders: Folders, cancelled: threading.Event) -> None:
-        self.reach = Reach(folders)
+        self.policy = PathPolicy(folders)
         self._cancelled = cancelled
         self._deadline = time.monotonic() + TIME_LIMIT_SECONDS
 
@@ -47,7 +47,7 @@ class Disk:
 
     def children(self, place: Place) -> list[tuple[Place, bool]]:
         with _open_folder(place.root, place.path) as folder, os.scandir(folder) as entries:
-            return list(self.reach.children(place, list(entries)))
+            return list(self.policy.children(place, list(entries)))
 
     def open(self, place: Place) -> BinaryIO:
         if self.is_folder(place):

@@ -10,7 +10,7 @@ from datetime import date
 from pathlib import Path
 
 MAIN_FILE = "MEMORY.md"
-LARGEST_FILE = 1_000_000
+MAX_FILE_BYTES = 1_000_000
 Stamps = dict[str, tuple[int, int]]
 
 
@@ -24,7 +24,7 @@ def stamps(folder: Path) -> Stamps:
         return {}
 
 
-def read(folder: Path, name: str, most_bytes: int = LARGEST_FILE) -> str:
+def read(folder: Path, name: str, most_bytes: int = MAX_FILE_BYTES) -> str:
     try:
         return text_in(folder / name, most_bytes)
     except OSError:

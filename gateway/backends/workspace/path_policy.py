@@ -32,7 +32,7 @@ class Place:
     """As the tools take it."""
 
 
-class Reach:
+class PathPolicy:
     """Made anew for each call, as links and files change."""
 
     def __init__(self, folders: Folders) -> None:

@@ -5,7 +5,7 @@ import logging
 from channels.commands import parse_command
 from channels.types import MenuItem
 from gateway.engine.commands import approve, block, context, control, cron, handoff, report, work
-from gateway.engine.commands.command import Answer, Asked, ChatCommand
+from gateway.engine.commands.command import Answer, ChatCommand, CommandContext
 from gateway.engine.commands.control import chosen_model
 from gateway.sessions.runs.services import Services
 from gateway.store import inbox, outbox
@@ -18,11 +18,11 @@ __all__ = ["COMMANDS", "MENU", "answer", "chosen_model", "submit"]
 log = logging.getLogger(__name__)
 
 
-def _help(asked: Asked) -> str:
+def _help(ctx: CommandContext) -> str:
     lines = [
-        f"- {asked.spell(command.name, command.arguments)}: {command.description}"
+        f"- {ctx.format_command(command.name, command.arguments)}: {command.description}"
         for command in _LISTED
-        if command.permits(asked.row)
+        if command.permits(ctx.row)
     ]
     return "\n".join(["Write to me, or use a command:", "", *lines])
 
@@ -75,11 +75,11 @@ def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name:
         answer(db, services, session, row)
 
 
-def _tried(command: ChatCommand, asked: Asked) -> str | Answer | None:
+def _tried(command: ChatCommand, ctx: CommandContext) -> str | Answer | None:
     """A command that raised would be offered again for ever, and hold up its channel."""
     try:
-        with asked.db.attempt():
-            return command.handler(asked)
+        with ctx.db.attempt():
+            return command.handler(ctx)
     except Exception as error:
         if is_outage(error):
             raise
@@ -90,12 +90,12 @@ def _tried(command: ChatCommand, asked: Asked) -> str | Answer | None:
 def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
     typed = parse_command(storable(row.message.content))
     assert typed is not None
-    command, asked = COMMANDS[typed.name], Asked(db, services, session, row, typed.arguments.strip())
+    command, ctx = COMMANDS[typed.name], CommandContext(db, services, session, row, typed.arguments.strip())
     if session.agent_id not in services.config.agent_by_id:
         reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
     elif command.permits(row):
-        reply = _tried(command, asked)
+        reply = _tried(command, ctx)
     else:
-        reply = f"Only the owner can use {asked.spell(command.name)} here."
+        reply = f"Only the owner can use {ctx.format_command(command.name)} here."
     if reply := Answer(reply) if isinstance(reply, str) else reply:
         outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)

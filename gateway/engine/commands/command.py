@@ -5,7 +5,7 @@ from typing import Literal
 from channels.types import Button
 from gateway.agent.models.entries import UserMessage
 from gateway.config import AgentSettings, Config
-from gateway.routing.formatting import spell
+from gateway.routing.formatting import format_command
 from gateway.sessions.runs.services import Services
 from gateway.store import inbox
 from gateway.store.database import Db
@@ -13,7 +13,7 @@ from gateway.store.tables import Cause, InboxRow, SessionRow
 
 
 @dataclass(frozen=True)
-class Asked:
+class CommandContext:
     db: Db
     services: Services
     session: SessionRow
@@ -33,7 +33,7 @@ class Asked:
         """Whose work and spend a command shows. In the owner's DM it is everybody's."""
         return None if self.session.audience == "owner" else self.session.audience
 
-    def start_chore(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
+    def start_run(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
         """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
         envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
         message = UserMessage(content=self.services.redact(argument))
@@ -42,8 +42,8 @@ class Asked:
             InboxRow(**envelope, source_id=self.row.source_id, message=message, attachments=self.row.attachments),
         )
 
-    def spell(self, name: str, arguments: str = "") -> str:
-        return spell(self.config, self.row.channel, name, arguments)
+    def format_command(self, name: str, arguments: str = "") -> str:
+        return format_command(self.config, self.row.channel, name, arguments)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Answer:
 class ChatCommand:
     name: str
     description: str
-    handler: Callable[[Asked], str | Answer | None]
+    handler: Callable[[CommandContext], str | Answer | None]
     arguments: str = ""
     who: Literal["anyone", "owner", "owner in groups"] = "anyone"
     queued: bool = False

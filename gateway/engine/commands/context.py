@@ -6,7 +6,7 @@ from channels.types import Button
 from gateway.agent.models import tokens
 from gateway.agent.prompt import latest_header, messages_of
 from gateway.backends.workspace import memory
-from gateway.engine.commands.command import Answer, Asked
+from gateway.engine.commands.command import Answer, CommandContext
 from gateway.engine.commands.control import chosen_model
 from gateway.engine.runner import prompt_builder
 from gateway.routing.formatting import counted
@@ -22,15 +22,15 @@ _MEMORY_CHARS = 3000
 _CONFIRM_WITHIN = timedelta(minutes=10)
 
 
-def compact(asked: Asked) -> None:
-    asked.start_chore("compact", asked.arguments)
+def compact(ctx: CommandContext) -> None:
+    ctx.start_run("compact", ctx.arguments)
 
 
-def context(asked: Asked) -> str:
-    session, entries = asked.session, transcript.conversation(asked.db, asked.session)
-    window = asked.services.models.get(chosen_model(asked.db, session) or asked.agent.model).facts.context_window
+def context(ctx: CommandContext) -> str:
+    session, entries = ctx.session, transcript.conversation(ctx.db, ctx.session)
+    window = ctx.services.models.get(chosen_model(ctx.db, session) or ctx.agent.model).facts.context_window
     size, header, view = measure(entries), latest_header(entries), messages_of(entries)
-    sizes, system = Sizes(asked.agent.compaction, window, size.header), tokens.of_text(header.system) if header else 0
+    sizes, system = Sizes(ctx.agent.compaction, window, size.header), tokens.of_text(header.system) if header else 0
     parts = {
         "Instructions, pins and memory": system,
         f"Schemas of {counted(len(header.tools) if header else 0, 'tool')}": tokens.of_header(header) - system
@@ -48,16 +48,16 @@ def context(asked: Asked) -> str:
             "",
             *(f"- {name}: {round(amount * share):,}" for name, amount in parts.items()),
             "",
-            distance if sizes.settings.enabled else f"Compaction is off, apart from {asked.spell('compact')}.",
-            *_memory_left_out(asked, Sizes(asked.agent.compaction, window)),
+            distance if sizes.settings.enabled else f"Compaction is off, apart from {ctx.format_command('compact')}.",
+            *_memory_left_out(ctx, Sizes(ctx.agent.compaction, window)),
         ]
     )
 
 
-def _memory_left_out(asked: Asked, sizes: Sizes) -> list[str]:
-    text = memory.read(folders_of(asked.config, asked.session).memory, memory.MAIN_FILE).strip()
+def _memory_left_out(ctx: CommandContext, sizes: Sizes) -> list[str]:
+    text = memory.read(folders_of(ctx.config, ctx.session).memory, memory.MAIN_FILE).strip()
     size, limit = tokens.of_text(text), sizes.extra(prompt_builder.MEMORY_TOKENS)
-    if size <= limit or asked.session.is_side:
+    if size <= limit or ctx.session.is_side:
         return []
     return [
         "",
@@ -66,57 +66,56 @@ def _memory_left_out(asked: Asked, sizes: Sizes) -> list[str]:
     ]
 
 
-def pin(asked: Asked) -> str:
-    if not asked.arguments:
-        return f"Give the rule, as in {asked.spell('pin', 'Ask before you delete anything')}."
-    return pins.add(asked.db, asked.session, asked.row, asked.services.redact(asked.arguments)) or "Pinned."
+def pin(ctx: CommandContext) -> str:
+    if not ctx.arguments:
+        return f"Give the rule, as in {ctx.format_command('pin', 'Ask before you delete anything')}."
+    return pins.add(ctx.db, ctx.session, ctx.row, ctx.services.redact(ctx.arguments)) or "Pinned."
 
 
-def list_pins(asked: Asked) -> str:
-    rules = pins.in_force(asked.db, asked.session)
+def list_pins(ctx: CommandContext) -> str:
+    rules = pins.in_force(ctx.db, ctx.session)
     return "\n".join(f"{number}. {rule.text}" for number, rule in enumerate(rules, 1)) or "Nothing is pinned."
 
 
-def unpin(asked: Asked) -> str:
-    if asked.row.role == "guest" and asked.row.in_group:
+def unpin(ctx: CommandContext) -> str:
+    if ctx.row.role == "guest" and ctx.row.in_group:
         return "Only the owner can change a group's pins."
-    rules, wanted = pins.in_force(asked.db, asked.session), asked.arguments.casefold()
+    rules, wanted = pins.in_force(ctx.db, ctx.session), ctx.arguments.casefold()
     chosen = [rule for number, rule in enumerate(rules, 1) if wanted in (str(number), "all", rule.text.casefold())]
     if wanted and not chosen and not wanted.isdigit():
         chosen = [rule for rule in rules if wanted in rule.text.casefold()]
     if not chosen or (len(chosen) > 1 and wanted != "all"):
         return (
-            f"Say which, by its number or its words, or `all`.\n\n{list_pins(asked)}" if rules else "Nothing is pinned."
+            f"Say which, by its number or its words, or `all`.\n\n{list_pins(ctx)}" if rules else "Nothing is pinned."
         )
-    if asked.row.role == "guest" and any(rule.sender != asked.row.sender for rule in chosen):
+    if ctx.row.role == "guest" and any(rule.sender != ctx.row.sender for rule in chosen):
         return "Only the owner can remove a pin of somebody else's."
     for rule in chosen:
-        asked.db.delete(rule)
+        ctx.db.delete(rule)
     return f"Unpinned: {chosen[0].text}" if len(chosen) == 1 else f"Removed {len(chosen)} pins."
 
 
-def show_memory(asked: Asked) -> str:
-    folder = folders_of(asked.config, asked.session).memory
+def show_memory(ctx: CommandContext) -> str:
+    folder = folders_of(ctx.config, ctx.session).memory
     names = sorted(memory.stamps(folder), key=lambda name: (name == memory.MAIN_FILE, name), reverse=True)
-    if asked.arguments:
-        names = [name for name in names if asked.arguments in (name, name.removesuffix(".md"))]
-    parts, room = [], _MEMORY_CHARS * (4 if asked.arguments else 1)
+    if ctx.arguments:
+        names = [name for name in names if ctx.arguments in (name, name.removesuffix(".md"))]
+    parts, room = [], _MEMORY_CHARS * (4 if ctx.arguments else 1)
     while names and room > 0:
-        text = asked.services.redact(memory.read(folder, name := names.pop(0))).strip()
+        text = ctx.services.redact(memory.read(folder, name := names.pop(0))).strip()
         share = min(room, _MEMORY_CHARS // 2) if names else room
         parts.append(f"**{name}**\n\n{text[:share]}{' […]' if len(text) > share else ''}")
         room -= min(len(text), share) + 50
     if names:
-        parts.append(
-            f"And {counted(len(names), 'older file')}, such as {asked.spell('memory', names[0].removesuffix('.md'))}."
-        )
-    if parts and asked.session.audience == "owner":
+        example = ctx.format_command("memory", names[0].removesuffix(".md"))
+        parts.append(f"And {counted(len(names), 'older file')}, such as {example}.")
+    if parts and ctx.session.audience == "owner":
         parts.append(f"You can edit these files in `{folder}`.")
-    return "\n\n".join(parts) or ("There is no such memory file." if asked.arguments else "Memory is empty.")
+    return "\n\n".join(parts) or ("There is no such memory file." if ctx.arguments else "Memory is empty.")
 
 
-def forget(asked: Asked) -> str | Answer | None:
-    db, me, text = asked.db, asked.row, " ".join(asked.arguments.splitlines())
+def forget(ctx: CommandContext) -> str | Answer | None:
+    db, me, text = ctx.db, ctx.row, " ".join(ctx.arguments.splitlines())
     request = forgotten.unconfirmed(db, me.audience, me.sender)
     if text.split()[:1] == ["confirm"] and len(text.split()) <= 2:
         if (
@@ -124,19 +123,19 @@ def forget(asked: Asked) -> str | Answer | None:
             or text not in ("confirm", f"confirm {request.id}")
             or now() - request.asked_at > _CONFIRM_WITHIN
         ):
-            return f"Nothing of yours is waiting for that. Start with {asked.spell('forget', 'TEXT')}."
-        forgetting.begin(db, asked.config, asked.session, me, request)
+            return f"Nothing of yours is waiting for that. Start with {ctx.format_command('forget', 'TEXT')}."
+        forgetting.begin(db, ctx.config, ctx.session, me, request)
         return None
     if len(text) < 2:
-        return f"Give the words to forget, as in {asked.spell('forget', 'locker code')}."
+        return f"Give the words to forget, as in {ctx.format_command('forget', 'locker code')}."
     if request:
         db.delete(request)
-    counts = forgetting.count_matches(db, asked.config, me.audience, text)
+    counts = forgetting.count_matches(db, ctx.config, me.audience, text)
     db.add(request := ForgetRow(audience=me.audience, sender=me.sender, text=text))
     found = " and ".join(counted(count, what) for what, count in counts.items() if count or what == "passage")
     return Answer(
         f"That is in {found}. Every line that has it will leave memory, search, later requests, handoffs, and this "
         "chat's attachments and private files. A PDF, picture, archive or git history there that has it is deleted. "
-        f"The raw transcript remains on the gateway's disk. To go ahead: {asked.spell('forget', 'confirm')}",
+        f"The raw transcript remains on the gateway's disk. To go ahead: {ctx.format_command('forget', 'confirm')}",
         (Button("Forget it", f"/forget confirm {request.id}"),),
     )

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from channels.types import Button
-from gateway.engine.commands.command import Answer, Asked
+from gateway.engine.commands.command import Answer, CommandContext
 from gateway.sessions.runs.delegation.spawn import label_of
 from gateway.sessions.runs.jobs import editing
 from gateway.sessions.runs.jobs.editing import JobError
@@ -16,46 +16,48 @@ _WITH_BUTTONS = 5
 _HISTORY = 10
 
 
-def cron(asked: Asked) -> str | Answer:
-    action, _, job_id = asked.arguments.partition(" ")
+def cron(ctx: CommandContext) -> str | Answer:
+    action, _, job_id = ctx.arguments.partition(" ")
     action, job_id = action.lower(), job_id.strip()
     if action in ("", "list"):
-        return _listing(asked)
+        return _listing(ctx)
     if action not in (*_ACTIONS, "history") or not job_id:
-        return f"Use {asked.spell('cron', 'pause|resume|run|remove|history ID')}. To add a job, just ask me."
+        return f"Use {ctx.format_command('cron', 'pause|resume|run|remove|history ID')}. To add a job, just ask me."
     try:
-        job = editing.find(asked.db, job_id, action, asked.row, asked.audience_shown)
-        return _history(asked, job) if action == "history" else editing.act(asked.db, asked.config, job, action, now())
+        job = editing.find(ctx.db, job_id, action, ctx.row, ctx.audience_shown)
+        return _history(ctx, job) if action == "history" else editing.act(ctx.db, ctx.config, job, action, now())
     except JobError as error:
         return str(error)
 
 
-def _listing(asked: Asked) -> str | Answer:
-    found = editing.visible_to(asked.db, asked.audience_shown)
+def _listing(ctx: CommandContext) -> str | Answer:
+    found = editing.visible_to(ctx.db, ctx.audience_shown)
     lines, buttons = [], []
     for job in found[:_LISTED]:
         about = editing.described(job)
-        state = f"next {_local(asked, job.next_due)}" if about["state"] == "active" else about["state"]
+        state = f"next {_local(ctx, job.next_due)}" if about["state"] == "active" else about["state"]
         state += job.paused_because and f", as {job.paused_because}"
         lines.append(f"- `{job.id}`: {label_of(about.get('text') or about['message'])}\n  {about['schedule']}; {state}")
-    for job in [job for job in found if asked.row.may_change(job)][:_WITH_BUTTONS]:
+    for job in [job for job in found if ctx.row.may_change(job)][:_WITH_BUTTONS]:
         actions = ["resume" if job.paused else "pause", "run", *([] if job.source == "file" else ["remove"])]
         buttons += [Button(f"{action.title()} {job.id}", f"/cron {action} {job.id}") for action in actions]
     if len(found) > _WITH_BUTTONS:
-        lines.append(f"\nThere are {len(found)}. For any of them: {asked.spell('cron', 'pause|resume|run|remove ID')}")
+        lines.append(
+            f"\nThere are {len(found)}. For any of them: {ctx.format_command('cron', 'pause|resume|run|remove ID')}"
+        )
     fitting = tuple(button for button in buttons if len(button.command.encode()) <= 64)
     return Answer("\n".join(lines), fitting) if found else "No jobs here. Ask me to remind you of something."
 
 
-def _local(asked: Asked, moment: datetime | None) -> str:
-    return f"{moment.astimezone(asked.config.zone):%a %Y-%m-%d %H:%M}" if moment else "never"
+def _local(ctx: CommandContext, moment: datetime | None) -> str:
+    return f"{moment.astimezone(ctx.config.zone):%a %Y-%m-%d %H:%M}" if moment else "never"
 
 
-def _history(asked: Asked, job: JobRow) -> str:
+def _history(ctx: CommandContext, job: JobRow) -> str:
     lines = [
-        f"- {_local(asked, row['dueAt'])}: {row['outcome']}{f' ×{count}' if (count := row['count']) > 1 else ''}"
+        f"- {_local(ctx, row['dueAt'])}: {row['outcome']}{f' ×{count}' if (count := row['count']) > 1 else ''}"
         + (f", ${row['cost']:.4f}" if row["cost"] else "")
         + (", delivered" if row["delivered"] else ", not delivered" if row["delivery"] else "")
-        for row in editing.history(asked.db, job.id, _HISTORY)
+        for row in editing.history(ctx.db, job.id, _HISTORY)
     ]
     return "\n".join(lines) or f"{job.id} has not fired yet."

@@ -5,29 +5,29 @@ from collections.abc import Iterator
 from sqlmodel import col
 
 from gateway.agent.prompt import gateway_note
-from gateway.engine.commands.command import Asked
+from gateway.engine.commands.command import CommandContext
 from gateway.routing.formatting import counted
 from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import choice, reports, spawn
 from gateway.store import approvals, inbox, outbox, tasks, waiting_replies
 from gateway.store.approvals import ApprovalRow
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.tables import Envelope, InboxRow, SessionRow
 from gateway.store.tasks import TaskRow
 
 
-def stop(asked: Asked) -> str:
-    db, me, config = asked.db, asked.row, asked.config
+def stop(ctx: CommandContext) -> str:
+    db, me, config = ctx.db, ctx.row, ctx.config
     stopped = dropped = children = 0
     others_work = False
 
     def is_mine(work: Envelope) -> bool:
         return work.sender == me.sender or (me.role != "guest" and work.session_key == me.session_key)
 
-    replies = _drop_replies(asked, in_threads=False)
-    in_threads = not replies and _reaches_threads(asked)
-    replies += _drop_replies(asked, in_threads=True) if in_threads else 0
-    for key in _group_sessions_at_work(asked) if in_threads else [me.session_key]:
+    replies = _drop_replies(ctx, in_threads=False)
+    in_threads = not replies and _reaches_threads(ctx)
+    replies += _drop_replies(ctx, in_threads=True) if in_threads else 0
+    for key in _group_sessions_at_work(ctx) if in_threads else [me.session_key]:
         for row in inbox.in_state(db, key, "pending"):
             if row.kind == "message" and is_mine(row) and (row.sender == me.sender or not me.in_group):
                 outcomes.drop(db, config, row)
@@ -49,7 +49,7 @@ def stop(asked: Asked) -> str:
             inbox.add_note(db, doomed[0], key, f"stopped:{doomed[0].id}", note)
         if me.role != "guest" or not me.in_group:
             for session_key in (key, *inbox.descendants(db, key)):
-                hint(db, "release", session_key)  # commands that finished runs have left in the background
+                notify(db, "release", session_key)  # commands that finished runs have left in the background
         children += len(doomed)
         others_work |= bool(run or unfinished)
     also = [f"cancelled {counted(children, 'task')}"] if children else []
@@ -60,34 +60,34 @@ def stop(asked: Asked) -> str:
     return "Somebody else started what is running, so I left it alone." if others_work else "Nothing is running."
 
 
-def _drop_replies(asked: Asked, *, in_threads: bool) -> int:
+def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
     """Drop what waits to be sent, and count it. A guest drops only the answers to their own messages."""
-    me, count = asked.row, 0
-    for row, sender in waiting_replies.in_chat(asked.db, me.channel, me.chat):
+    me, count = ctx.row, 0
+    for row, sender in waiting_replies.in_chat(ctx.db, me.channel, me.chat):
         is_here = row.thread == me.thread or not me.in_group
         if (sender == me.sender and (is_here or in_threads)) or (is_here and me.role != "guest"):
-            outbox.drop(asked.db, row)
+            outbox.drop(ctx.db, row)
             count += 1
     return count
 
 
-def _reaches_threads(asked: Asked) -> bool:
+def _reaches_threads(ctx: CommandContext) -> bool:
     """From outside a group's threads, a person's own work in them counts too: Slack answers in threads."""
-    db, row = asked.db, asked.row
+    db, row = ctx.db, ctx.row
     is_idle = not inbox.is_busy(db, row.session_key) and not tasks.unfinished(
         db, TaskRow.session_key == row.session_key
     )
     return row.in_group and row.thread is None and is_idle
 
 
-def _group_sessions_at_work(asked: Asked) -> list[str]:
-    db, row = asked.db, asked.row
+def _group_sessions_at_work(ctx: CommandContext) -> list[str]:
+    db, row = ctx.db, ctx.row
     roots = (inbox.lineage(db, key)[-1] for key in inbox.sessions_with_work(db, row.channel, row.chat))
     return list(dict.fromkeys(session.key for session in roots if session.kind == "group"))
 
 
-def list_tasks(asked: Asked) -> str:
-    db, audience = asked.db, asked.audience_shown
+def list_tasks(ctx: CommandContext) -> str:
+    db, audience = ctx.db, ctx.audience_shown
     unfinished = tasks.unfinished(db, *([TaskRow.audience == audience] if audience else []))
     below = {task.child_key for task in unfinished if task.kind == "spawn"}
     busy = [task.session_key for task in unfinished] + inbox.sessions_with_work(db)
@@ -112,20 +112,20 @@ def _branches(db: Db, key: str, depth: int) -> Iterator[str]:
             yield from _branches(db, task.child_key, depth + 1)
 
 
-def rate(asked: Asked) -> str:
-    db, me = asked.db, asked.row
-    if asked.arguments not in ("1", "2", "3", "4", "5"):
-        return f"Rate the last result from 1 to 5, as in {asked.spell('rate', '4')}. A 1 or 2 counts as a failure."
+def rate(ctx: CommandContext) -> str:
+    db, me = ctx.db, ctx.row
+    if ctx.arguments not in ("1", "2", "3", "4", "5"):
+        return (
+            f"Rate the last result from 1 to 5, as in {ctx.format_command('rate', '4')}. A 1 or 2 counts as a failure."
+        )
     here = [col(TaskRow.delivered), *_rated_here(me)]
     last = tasks.latest_finished(db, 1, *here)
     if not last:
         return "No child of yours has delivered a result here yet."
     rated = tasks.latest_finished(db, 100, TaskRow.batch_id == last[0].batch_id) if last[0].batch_id else last
     for task in rated:
-        task.rating = int(asked.arguments)
-    return (
-        f"Rated {asked.arguments} of 5: " + ", ".join(f"{task.label} ({task.agent_id})" for task in rated[::-1]) + "."
-    )
+        task.rating = int(ctx.arguments)
+    return f"Rated {ctx.arguments} of 5: " + ", ".join(f"{task.label} ({task.agent_id})" for task in rated[::-1]) + "."
 
 
 def _rated_here(me: InboxRow) -> Iterator[object]:
@@ -137,12 +137,12 @@ def _rated_here(me: InboxRow) -> Iterator[object]:
         yield TaskRow.sender == me.sender
 
 
-def agents(asked: Asked) -> str:
-    lines, record = [], choice.metrics(asked.db, asked.config, asked.audience_shown)
-    listed = asked.config.agents.list
-    if asked.row.role == "guest":
-        within_reach = {agent.id for agent in spawn.allowed_agents(asked.config, asked.agent, asked.session, asked.row)}
-        listed = tuple(agent for agent in listed if agent.id in within_reach or agent.id == asked.agent.id)
+def agents(ctx: CommandContext) -> str:
+    lines, record = [], choice.metrics(ctx.db, ctx.config, ctx.audience_shown)
+    listed = ctx.config.agents.list
+    if ctx.row.role == "guest":
+        within_reach = {agent.id for agent in spawn.allowed_agents(ctx.config, ctx.agent, ctx.session, ctx.row)}
+        listed = tuple(agent for agent in listed if agent.id in within_reach or agent.id == ctx.agent.id)
     for agent in listed:
         lines.append(f"- **{agent.id}** (`{agent.model}`) {agent.description}".rstrip())
         for row in (row for row in record if row["agentId"] == agent.id and row["tasks"]):

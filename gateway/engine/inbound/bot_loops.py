@@ -12,11 +12,11 @@ from gateway.store.places import at
 from gateway.store.tables import InboxRow, RunRow
 from gateway.util.clock import now
 
-MOST_ANSWERS = 10
+MAX_ANSWERS = 10
 QUIET_MINUTES = 9
 """A bot's pause this long starts its count again. Alerts that come ten minutes apart never add up."""
-REASON = f"bots have had {MOST_ANSWERS} answers in a row here"
-_MOST_READ = 1000
+REASON = f"bots have had {MAX_ANSWERS} answers in a row here"
+_MAX_READ = 1000
 
 
 class _Moment(NamedTuple):
@@ -41,7 +41,7 @@ def has_had_enough(db: Db, message: Incoming, sender: str) -> bool:
     """
 
     def requests(*where: Any) -> Iterator[InboxRow]:
-        ids = db.exec(select(InboxRow.id).where(*where).order_by(col(InboxRow.id).desc()).limit(_MOST_READ)).all()
+        ids = db.exec(select(InboxRow.id).where(*where).order_by(col(InboxRow.id).desc()).limit(_MAX_READ)).all()
         rows = (db.get_one(InboxRow, id) for id in ids)
         return (row for row in rows if (row.kind, row.cause) == ("message", "person"))
 
@@ -66,7 +66,7 @@ def _is_too_many(db: Db, coming: Hashable, present: _Moment, newest_first: Itera
         if moment.is_long_before(oldest_of.get(row.sender, present)) or _said_nothing(db, row):
             continue
         answers.add(row.run_id or (row.id if row.state == "done" else (row.sender, row.thread)))
-        if len(answers) > MOST_ANSWERS:
+        if len(answers) > MAX_ANSWERS:
             return True
         oldest = oldest_of[row.sender] = moment
     return False

@@ -12,7 +12,7 @@ from urllib.parse import parse_qsl
 
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.prompt import plain_name, stamp
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config, Hook
 from gateway.sessions.runs.jobs import destinations, firing
 from gateway.store import inbox, jobs, places
@@ -21,7 +21,7 @@ from gateway.store.jobs import FiringRow
 from gateway.store.tables import InboxRow, new_id
 
 A_MINUTE = 60
-MOST_WAITING = 1000
+MAX_WAITING = 1000
 _CALLED = (
     "Another program has called this hook. Your reply goes to the chat, or reply NO_REPLY if there is nothing to say."
 )
@@ -107,8 +107,8 @@ def take_in(
         id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id
     )
     db.add(fired)
-    if inbox.count_pending(db, name) < MOST_WAITING:
+    if inbox.count_pending(db, name) < MAX_WAITING:
         inbox.add(db, row)
     else:
-        firing.conclude(db, config, row, fired, Ending("limit", f"{MOST_WAITING:,} requests are waiting."), [row])
+        firing.conclude(db, config, row, fired, RunResult("limit", f"{MAX_WAITING:,} requests are waiting."), [row])
     return "accepted"

@@ -10,18 +10,18 @@ from gateway.agent.models.entries import UserMessage
 from gateway.backends import skills
 from gateway.engine import commands
 from gateway.engine.inbound import bot_loops, pairing
-from gateway.engine.inbound.wording import LONGEST_CHATTER, shortened, user_message
+from gateway.engine.inbound.wording import MAX_HISTORY_LINE_CHARS, shortened, user_message
 from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
-from gateway.routing.formatting import spell
+from gateway.routing.formatting import format_command
 from gateway.sessions.runs.services import Services
 from gateway.store import access, handoffs, inbox, outbox, places, speakers
 from gateway.store.database import Db
-from gateway.store.tables import ArrivalRow, Fate, InboxRow, PairingRow, SessionRow
+from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow
 
 log = logging.getLogger(__name__)
 
 GUEST_MESSAGES_A_MINUTE = 20
-Verdict = tuple[Fate, str]
+Verdict = tuple[Disposition, str]
 
 
 def source_id(message: Incoming) -> str:
@@ -68,7 +68,7 @@ class Intake:
         try:
             await store.write(self._take_in, message, None)
         except _NeedsHistory:
-            history = await self._channels[message.address.channel].thread_history(message, places.CHATTER_KEPT)
+            history = await self._channels[message.address.channel].thread_history(message, places.MAX_GROUP_HISTORY)
             await store.write(self._take_in, message, history or ())
 
     async def sweep(self) -> None:
@@ -170,14 +170,14 @@ class Intake:
             return "answered", "a command"
         unknown = None if message.author.is_bot or arrival.skill else message.command
         if unknown and (not unknown.arguments or not message.message_id):
-            known = spell(self._services.config, message.address.channel, "help")
+            known = format_command(self._services.config, message.address.channel, "help")
             outbox.post(db, f"reply:{source_id(message)}", message.address, f"I have no such command. Try {known}.")
             return "answered", "an unknown command"
         return self._request(db, arrival)
 
     def _overhear(self, db: Db, arrival: _Arrival) -> None:
         message = arrival.message
-        text = shortened(self._services.redact(message.text), LONGEST_CHATTER)
+        text = shortened(self._services.redact(message.text), MAX_HISTORY_LINE_CHARS)
         text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
         if text and message.kind == "group":
             places.overhear(db, message.address, Quote(message.author.name, text))
@@ -238,8 +238,8 @@ class Intake:
         is_first_in_thread = address.thread and not inbox.was_asked_at(db, address, session.key)
         if is_first_in_thread and arrival.history is None:
             raise _NeedsHistory
-        chatter = places.take_chatter(db, address) if arrival.message.kind == "group" else []
-        return (is_first_in_thread and arrival.history) or chatter
+        group_history = places.take_group_history(db, address) if arrival.message.kind == "group" else []
+        return (is_first_in_thread and arrival.history) or group_history
 
     def _side(self, db: Db, arrival: _Arrival) -> SessionRow | None:
         key = handoffs.side_at(db, arrival.message.address, arrival.sender)

@@ -12,16 +12,16 @@ from gateway.agent.prompt import plain_name
 from gateway.config import Config
 from gateway.store import access, outbox
 from gateway.store.database import Db
-from gateway.store.tables import Fate, PairingRow
+from gateway.store.tables import Disposition, PairingRow
 from gateway.util.clock import now
 
 log = logging.getLogger(__name__)
 
-MOST_HELD = 20
+MAX_HELD = 20
 _REMIND_AFTER = timedelta(minutes=5)
 
 
-def hold(db: Db, config: Config, message: Incoming, platform: str, source_id: str) -> Fate:
+def hold(db: Db, config: Config, message: Incoming, platform: str, source_id: str) -> Disposition:
     """Keep the message until the owner decides, and give its writer the code."""
     author = message.author
     pairing = access.open_pairing(db, message.address.channel, platform, author.id, author.name)
@@ -33,7 +33,7 @@ def hold(db: Db, config: Config, message: Incoming, platform: str, source_id: st
         )
         outbox.post(db, f"reply:{source_id}", message.address, notice)
         _tell_console(db, config, pairing)
-    if len(pairing.held) >= MOST_HELD:
+    if len(pairing.held) >= MAX_HELD:
         return "refused"
     pairing.held = (*pairing.held, message)
     return "held"

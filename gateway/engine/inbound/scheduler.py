@@ -8,7 +8,7 @@ import importlib
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs import outcomes, waits
 from gateway.sessions.runs.jobs import editing, firing, waiting
@@ -31,7 +31,7 @@ class Scheduler:
         self._last_pass: datetime | None = None
         self._alarms: Any = None
         self._alarm_at: datetime | None = None
-        services.store.listen("job", self._passes.wake)
+        services.store.subscribe("job", self._passes.wake)
 
     async def sweep(self) -> None:
         """An alarm counts the time awake, so after a laptop's sleep it is this that notices."""
@@ -58,8 +58,8 @@ class Scheduler:
 
     def _fire(self, db: Db, config: Config, at: datetime) -> None:
         for run in waiting.overtaken(db, at):
-            ending = Ending("error", "Its next firing took its place.", outage="model")
-            outcomes.end(db, config, db.get_one(SessionRow, run.session_key), run, ending)
+            result = RunResult("error", "Its next firing took its place.", outage="model")
+            outcomes.end(db, config, db.get_one(SessionRow, run.session_key), run, result)
         firing.fire_due(db, config, at, self._only_channel)
 
     async def _read_clock(self) -> datetime:

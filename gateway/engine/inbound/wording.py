@@ -9,8 +9,8 @@ from gateway.routing import Role
 from gateway.sessions.runs.services import Services
 
 NO_TEXT = "(no text)"
-LONGEST_QUOTE = 4000
-LONGEST_CHATTER = 1000
+MAX_QUOTE_CHARS = 4000
+MAX_HISTORY_LINE_CHARS = 1000
 
 
 def shortened(text: str, limit: int) -> str:
@@ -20,7 +20,7 @@ def shortened(text: str, limit: int) -> str:
 def user_message(services: Services, message: Incoming, role: Role, earlier: Sequence[Quote]) -> UserMessage:
     def data(source: str, quotes: Sequence[Quote], limit: int) -> str:
         # Redacted before it is cut, or half a secret could stay. The first may be a thread's root, its subject.
-        limits = [LONGEST_QUOTE, *[limit] * len(quotes)]
+        limits = [MAX_QUOTE_CHARS, *[limit] * len(quotes)]
         said = (
             (quote.name, shortened(services.redact(quote.text), most))
             for quote, most in zip(quotes, limits, strict=False)
@@ -30,9 +30,9 @@ def user_message(services: Services, message: Incoming, role: Role, earlier: Seq
     author = message.author
     preface = [stamp(message.sent_at.astimezone(services.config.zone), author.name, "bot" if author.is_bot else role)]
     if earlier:
-        preface.append(data("earlier in this chat", earlier, LONGEST_CHATTER))
+        preface.append(data("earlier in this chat", earlier, MAX_HISTORY_LINE_CHARS))
     if message.quote:
-        preface.append(data("the message this replies to", [message.quote], LONGEST_QUOTE))
+        preface.append(data("the message this replies to", [message.quote], MAX_QUOTE_CHARS))
     content = services.redact(message.text) or NO_TEXT
     return UserMessage(
         content=as_data("a bot", content) if author.is_bot else content,

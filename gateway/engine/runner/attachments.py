@@ -22,7 +22,7 @@ from gateway.backends.media.retrying import with_retries
 from gateway.backends.media.text import decoded
 from gateway.engine.runner.voice import transcribe
 from gateway.sessions.runs.budgets import BudgetReached
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.tools.files import save
 from gateway.tools.tool import ToolContext, ToolError
 
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-LARGEST_DOWNLOAD = 20_000_000
-MOST_FILES = 10
-MOST_TEXT_TOKENS = 8000
+MAX_DOWNLOAD_BYTES = 20_000_000
+MAX_FILES = 10
+MAX_TEXT_TOKENS = 8000
 """For all of one message's files together."""
 FOLDER = f"scratch/{ATTACHMENTS}"
 
@@ -52,21 +52,21 @@ class Unpacked:
     """The model was given some content, or a file of a type that is left to its tools."""
 
 
-async def unpack(caller: Caller, attachments: Sequence[Attachment]) -> Unpacked:
+async def unpack(caller: RunContext, attachments: Sequence[Attachment]) -> Unpacked:
     """Harmless to repeat. Raises only `BudgetReached`."""
     model = caller.models[0]
     await caller.services.models.prepare([model])
-    taken = attachments[:MOST_FILES]
+    taken = attachments[:MAX_FILES]
     unpacking = _Unpacking(caller, caller.services.models.get(model).facts, len(taken))
     for attachment in taken:
         await unpacking.add(attachment)
-    if len(attachments) > MOST_FILES:
-        unpacking.notices.append(f"I took only the first {MOST_FILES} of these {len(attachments)} files.")
-        unpacking.lines.append(f"[{len(attachments) - MOST_FILES} more files were left out.]")
+    if len(attachments) > MAX_FILES:
+        unpacking.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
+        unpacking.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
     return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
 
 
-async def text_of(caller: Caller, attachment: Attachment) -> str:
+async def text_of(caller: RunContext, attachment: Attachment) -> str:
     """All of a text file or a PDF, redacted. Raises ValueError with a sentence for the chat."""
     try:
         text = await _in_thread(_text, await _download(caller, attachment), caller.services.redact)
@@ -78,7 +78,7 @@ async def text_of(caller: Caller, attachment: Attachment) -> str:
 
 
 class _Unpacking:
-    def __init__(self, caller: Caller, facts: ModelFacts, count: int) -> None:
+    def __init__(self, caller: RunContext, facts: ModelFacts, count: int) -> None:
         self.lines: list[str] = []
         self.images: list[Image] = []
         self.notices: list[str] = []
@@ -86,7 +86,7 @@ class _Unpacking:
         self._caller, self._facts = caller, facts
         self._context = ToolContext(caller.folders)
         self._context.caller = caller
-        text_tokens = min(MOST_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MOST_TEXT_TOKENS
+        text_tokens = min(MAX_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MAX_TEXT_TOKENS
         self._tokens_each = text_tokens // max(count, 1)
 
     async def add(self, attachment: Attachment) -> None:
@@ -146,12 +146,12 @@ class _Unpacking:
             raise ValueError(f"it could not be saved. {error}") from None
 
 
-async def _download(caller: Caller, attachment: Attachment) -> bytes:
+async def _download(caller: RunContext, attachment: Attachment) -> bytes:
     channel = caller.services.channels.get(caller.run.channel)
     if channel is None:
         raise ValueError(f"the channel {caller.run.channel} is not set up any more")
     try:
-        content = await with_retries(lambda: channel.download(attachment, LARGEST_DOWNLOAD))
+        content = await with_retries(lambda: channel.download(attachment, MAX_DOWNLOAD_BYTES))
     except SendFailed as failure:
         reason = caller.services.redact(str(failure)).rstrip(".")
         raise ValueError(f"{reason}. Send it again later" if isinstance(failure, TryAgain) else reason) from None
@@ -165,7 +165,7 @@ def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
     return text and redact(text)
 
 
-def _name_of(caller: Caller, attachment: Attachment) -> str:
+def _name_of(caller: RunContext, attachment: Attachment) -> str:
     return safe_name(caller.services.redact(attachment.name))
 
 

@@ -2,13 +2,13 @@
 
 from gateway.engine.inbound.wording import NO_TEXT
 from gateway.engine.runner.attachments import unpack
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import outbox
 from gateway.store.database import Db
 from gateway.store.tables import InboxRow
 
 
-async def fetch(caller: Caller, row_id: int) -> None:
+async def fetch(caller: RunContext, row_id: int) -> None:
     """What they say is stored with the row, so that a transcript is paid for once."""
     store = caller.services.store
     found = await unpack(caller, await store.read(lambda db: db.get_one(InboxRow, row_id).attachments))

@@ -4,20 +4,20 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, UserMessage
 from gateway.agent.models.protocol import Request
 from gateway.agent.prompt import as_data, messages_of, prompt_beside
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.agent.silence import is_silence
 from gateway.sessions.runs import meter, worlds
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import transcript
 
 _PROMPT = prompt_beside(__file__, "fold")
 
 
-async def fold(caller: Caller, journal: StoredJournal) -> Ending:
+async def fold(caller: RunContext, journal: StoredJournal) -> RunResult:
     world = worlds.by_key(caller.config, caller.session.key)
     if world is None or not worlds.is_due(world, journal.entries):
-        return Ending("silent")
+        return RunResult("silent")
     room = (caller.window or 32_000) // 3
     updates: list[str] = []
     for update in worlds.updates_of(journal.entries):
@@ -29,11 +29,11 @@ async def fold(caller: Caller, journal: StoredJournal) -> Ending:
     given = as_data("snapshot", worlds.snapshot_of(journal.entries)) + "\n" + as_data("updates", "\n".join(updates))
     reply = await meter.ask(caller, caller.models, Request(system, [UserMessage(content=given)]))
     if not reply.content.strip() or is_silence(reply.content):
-        return Ending("error", "The model wrote no snapshot.")
+        return RunResult("error", "The model wrote no snapshot.")
     snapshot = tokens.clipped(reply.content.strip(), size)
     await journal.commit(
         lambda db, session, _run: [
             Compaction(summary=snapshot, kept=tuple(messages_of(transcript.conversation(db, session))[len(updates) :]))
         ]
     )
-    return Ending("silent")
+    return RunResult("silent")

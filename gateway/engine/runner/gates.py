@@ -7,10 +7,10 @@ from contextlib import suppress
 
 from gateway.agent.models import tokens
 from gateway.agent.prompt import as_data
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.sessions.runs.jobs import refusals
 from gateway.sessions.runs.jobs.firing import GATED
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.jobs import JobRow
@@ -19,15 +19,15 @@ from gateway.tools.files import save
 
 GATE_SECONDS = 60
 DATA_TOKENS = 6000
-_MOST_BYTES = 1_000_000
+_MAX_BYTES = 1_000_000
 _COULD_NOT_RUN = (126, 127)
 
 
-async def prepare(caller: Caller) -> Ending | None:
+async def prepare(caller: RunContext) -> RunResult | None:
     """None if the agent is to run."""
     store = caller.services.store
-    if ending := await store.write(refusals.check, caller.config, caller.run):
-        return ending
+    if result := await store.write(refusals.check, caller.config, caller.run):
+        return result
     [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
     data, source = row.message.attached, "the request's body"
     job = await store.read(lambda db: db.get(JobRow, caller.run.job_id))
@@ -35,13 +35,13 @@ async def prepare(caller: Caller) -> Ending | None:
         try:
             status, data, errors = await _run(caller, gate)
         except TimeoutError:
-            return Ending("error", f"Its gate took longer than {GATE_SECONDS} seconds.")
+            return RunResult("error", f"Its gate took longer than {GATE_SECONDS} seconds.")
         if status in _COULD_NOT_RUN:
-            return Ending("error", f"Its gate could not be run: {errors.strip()[-300:]}")
+            return RunResult("error", f"Its gate could not be run: {errors.strip()[-300:]}")
         if status:
-            return Ending("silent", GATED)
+            return RunResult("silent", GATED)
         if job.settings.text:
-            return Ending("ok", job.settings.text)
+            return RunResult("ok", job.settings.text)
         source = "the output of the job's gate"
     if data.strip() and not row.message.tag:
         marked = await _marked(caller, source, caller.services.redact(data))
@@ -56,14 +56,14 @@ async def prepare(caller: Caller) -> Ending | None:
     return None
 
 
-async def _marked(caller: Caller, source: str, data: str) -> str:
+async def _marked(caller: RunContext, source: str, data: str) -> str:
     if (head := tokens.head(data, DATA_TOKENS)) == data:
         return as_data(source, data)
     path = await save(caller.tool_context(), f"scratch/{caller.run.cause}-data.txt", data.encode(errors="replace"))
     return f"{as_data(source, head)}\n[Cut. All {len(data):,} characters are in {path}]"
 
 
-async def _run(caller: Caller, command: str) -> tuple[int, str, str]:
+async def _run(caller: RunContext, command: str) -> tuple[int, str, str]:
     """On the host, in the config's folder, and without the variables that hold the config's secrets."""
     redact, pipe = caller.services.redact, asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_shell(
@@ -88,5 +88,5 @@ async def _run(caller: Caller, command: str) -> tuple[int, str, str]:
 async def _read(stream: asyncio.StreamReader | None) -> str:
     kept = b""
     while stream and (chunk := await stream.read(65536)):
-        kept += chunk[: _MOST_BYTES - len(kept)]
+        kept += chunk[: _MAX_BYTES - len(kept)]
     return kept.decode(errors="replace")

@@ -5,15 +5,15 @@ from collections.abc import Iterable
 from importlib import import_module
 from typing import Protocol
 
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.engine import commands
-from gateway.engine.runner.runner import carry_out
+from gateway.engine.runner.runner import execute_run
 from gateway.engine.runner.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
 from gateway.sessions.context import forget
-from gateway.sessions.delivery.activity import Signs
+from gateway.sessions.delivery.activity import Activity
 from gateway.sessions.runs import outcomes, run_rows, waits
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store import inbox, outbox, transcript, usage
 from gateway.store.database import Db
@@ -37,9 +37,9 @@ class Dispatcher(Protocol):
 
 
 class SessionManager:
-    def __init__(self, services: Services, signs: Signs) -> None:
+    def __init__(self, services: Services, activity: Activity) -> None:
         self._services = services
-        self._signs = signs
+        self._activity = activity
         self._slots = Slots(services.config.max_concurrent_runs)
         self._sessions: Dispatcher = Workers(self._work)
         self._running: dict[str, asyncio.Task[None]] = {}
@@ -52,8 +52,8 @@ class SessionManager:
             await queue.start(grace)
         else:
             await store.write(usage.release)  # no call is under way, so what a crash left set aside is free
-        store.listen("session", self._sessions.wake)
-        store.listen("interrupt", self._interrupt)
+        store.subscribe("session", self._sessions.wake)
+        store.subscribe("interrupt", self._interrupt)
 
     async def wake_waiting(self, only_channel: str | None) -> None:
         await self._sessions.wake_idle(await self._services.store.read(inbox.sessions_to_wake, only_channel))
@@ -61,7 +61,7 @@ class SessionManager:
     async def sweep(self) -> None:
         self._slots.resize(self._services.config.max_concurrent_runs)
         if self._slots.waiting:  # the owner may have written in a session that waits as a guest's
-            self._slots.hurry(await self._services.store.read(urgent_sessions))
+            self._slots.prioritise(await self._services.store.read(urgent_sessions))
         if self._running:
             for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
                 self._interrupt(run_id)
@@ -96,9 +96,9 @@ class SessionManager:
             return self._slots.try_take(claimant)
         return await self._slots.take(key, claimant)
 
-    async def _run(self, caller: Caller, journal: StoredJournal) -> None:
+    async def _run(self, caller: RunContext, journal: StoredJournal) -> None:
         self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
-        task = self._running[caller.run.id] = asyncio.create_task(carry_out(self._signs, caller, journal))
+        task = self._running[caller.run.id] = asyncio.create_task(execute_run(self._activity, caller, journal))
         try:
             await task
         except asyncio.CancelledError:
@@ -108,7 +108,7 @@ class SessionManager:
             if self._running.get(caller.run.id) is task:
                 del self._running[caller.run.id]
 
-    def _claim(self, db: Db, key: str) -> tuple[Caller, StoredJournal] | InboxRow | None:
+    def _claim(self, db: Db, key: str) -> tuple[RunContext, StoredJournal] | InboxRow | None:
         """A row is returned if it needs file work, which is done outside the transaction."""
         if not inbox.is_busy(db, key):
             return None
@@ -127,7 +127,7 @@ class SessionManager:
         session.epoch += 1
         entries = transcript.conversation(db, session)
         return (
-            Caller(self._services, session, run, commands.chosen_model(db, session)),
+            RunContext(self._services, session, run, commands.chosen_model(db, session)),
             StoredJournal(self._services, session, run, entries, run_entries),
         )
 
@@ -143,7 +143,7 @@ class SessionManager:
                 f"I gave up on this: the gateway restarted {MAX_RESUMES} times and the work got no further. "
                 "Send it again, and if this repeats, the gateway's log will say why."
             )
-            outcomes.end(db, config, session, run, Ending("error", notice))
+            outcomes.end(db, config, session, run, RunResult("error", notice))
 
     def _start_next(self, db: Db, session: SessionRow) -> RunRow | InboxRow | None:
         for row in inbox.in_state(db, session.key, "pending"):

@@ -9,7 +9,7 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
 from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
 from gateway.backends import skills
-from gateway.backends.connectors import MOST_OFFERED
+from gateway.backends.connectors import MAX_OFFERED
 from gateway.config import AgentSettings
 from gateway.engine.runner import fetch_attachments
 from gateway.sessions.context import forget, recall
@@ -18,12 +18,12 @@ from gateway.sessions.context.sizes import Sizes
 from gateway.sessions.runs import run_rows, worlds
 from gateway.sessions.runs.delegation import spawn
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import pins
 from gateway.store.database import Db
 from gateway.store.tables import CHAT_KINDS, InboxRow, RunRow, SessionRow
 from gateway.tools import named_files
-from gateway.tools.toolset import Offer
+from gateway.tools.toolset import Toolset
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
 MEMORY_TOKENS = 2000
@@ -40,11 +40,11 @@ class _Unfetched(Exception):
     """Rolls the transaction back: a platform can't be asked from inside one."""
 
 
-class Briefing:
-    def __init__(self, caller: Caller, journal: StoredJournal, offer: Offer) -> None:
+class PromptBuilder:
+    def __init__(self, caller: RunContext, journal: StoredJournal, toolset: Toolset) -> None:
         self._caller = caller
         self._journal = journal
-        self._offer = offer
+        self._toolset = toolset
         self._sizes = Sizes(caller.agent.compaction, caller.window)
         self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
         self._memory: str | None = None
@@ -79,7 +79,7 @@ class Briefing:
         for needle in self._journal.to_forget:
             self._memory = forget.without(self._memory or "", needle)
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
-        tools = self._offer.schemas(loaded[-MOST_OFFERED:])
+        tools = self._toolset.schemas(loaded[-MAX_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
         messages: list[UserMessage] = []
         for place, row in enumerate(rows, 1 - len(rows)):
@@ -95,7 +95,7 @@ class Briefing:
             return row.message
         message = row.message.model_copy(update={"tag": live_tag(self._caller.run.id)})
         if self._is_chat and row.cause == "person" and known is not None:
-            most = self._sizes.extra(recall.MOST_TOKENS)
+            most = self._sizes.extra(recall.MAX_TOKENS)
             return recall.with_recalled(db, self._caller.config, session, message, known, most)
         return message
 

@@ -10,26 +10,26 @@ from gateway.agent.loop import run_loop
 from gateway.agent.models import retry
 from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.protocol import ModelError, OnText
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.engine.runner import fold, gates, session_commands
-from gateway.engine.runner.prompt_builder import Briefing, NothingToAnswer
-from gateway.sessions.context.compactor import Keeper
-from gateway.sessions.delivery.activity import Signs, Work
+from gateway.engine.runner.prompt_builder import NothingToAnswer, PromptBuilder
+from gateway.sessions.context.compactor import Compactor
+from gateway.sessions.delivery.activity import Activity, ReplyTarget
 from gateway.sessions.runs.approvals import Approvals
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.jobs import waiting
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import outbox
 from gateway.store.database import is_outage
 from gateway.store.transcript import SessionLost
-from gateway.tools.executor import Toolbox
+from gateway.tools.executor import ToolExecutor
 from gateway.tools.toolset import all_tools
 from gateway.util.logs import current_run
 
 log = logging.getLogger(__name__)
 
-_CHORES: dict[str, Callable[[Caller, StoredJournal], Awaitable[Ending]]] = {
+_SESSION_COMMANDS: dict[str, Callable[[RunContext, StoredJournal], Awaitable[RunResult]]] = {
     "fold": fold.fold,
     "compact": session_commands.compact,
     "handoff": session_commands.handoff,
@@ -43,22 +43,24 @@ def _unseen(_text: str) -> None:
     """Nobody watches this run."""
 
 
-async def carry_out(signs: Signs, caller: Caller, journal: StoredJournal) -> None:
+async def execute_run(activity: Activity, caller: RunContext, journal: StoredJournal) -> None:
     run = journal.run
     current_run.set((run.id, run.session_key, run.session_id))
-    work = Work(outbox.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
+    work = ReplyTarget(outbox.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
     try:
-        async with signs.showing(work) if run.answers_chat or run.from_person else nullcontext(_unseen) as on_text:
-            if ending := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, on_text)):
-                await journal.finish(ending)
+        async with activity.showing(work) if run.answers_chat or run.from_person else nullcontext(_unseen) as on_text:
+            if result := await _reach_ending(caller, journal, caller.services.on_text.get(run.id, on_text)):
+                await journal.finish(result)
     except* SessionLost:
         log.info("%s: run %s was taken over", run.session_key, run.id)
 
 
-async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText) -> Ending | None:
+async def _reach_ending(caller: RunContext, journal: StoredJournal, on_text: OnText) -> RunResult | None:
     run = journal.run
     if caller.session.agent_id not in caller.config.agent_by_id:
-        return Ending("error", f"The agent `{caller.session.agent_id}` is no longer set up. Send your message again.")
+        return RunResult(
+            "error", f"The agent `{caller.session.agent_id}` is no longer set up. Send your message again."
+        )
     allowed, setting = caller.agent.limits.run_timeout_seconds, "limits.runTimeoutSeconds"
     if run.timeout and run.timeout < allowed:
         allowed, setting = run.timeout, "runTimeoutSeconds"
@@ -69,39 +71,45 @@ async def _reach_ending(caller: Caller, journal: StoredJournal, on_text: OnText)
     try:
         async with clock:
             await caller.services.models.prepare(caller.models)
-            chore = _CHORES.get(run.cause)
-            ending = await (chore(caller, journal) if chore else _converse(caller, journal, on_text))
-        return replace(ending, text=ending.text + go_on) if ending and ending.outcome == "limit" else ending
+            chore = _SESSION_COMMANDS.get(run.cause)
+            result = await (chore(caller, journal) if chore else _converse(caller, journal, on_text))
+        return replace(result, text=result.text + go_on) if result and result.outcome == "limit" else result
     except BudgetReached as reached:
-        return Ending("limit", str(reached), outage="budget" if reached.is_daily else None)
+        return RunResult("limit", str(reached), outage="budget" if reached.is_daily else None)
     except ModelError as error:
         log.warning("%s: run %s failed: %s", run.session_key, run.id, error)
         if error.kind in ("unavailable", "rate_limit"):
-            return Ending("error", str(error), outage="model", retry_after=error.retry_after)
-        advice = f" Send {caller.spell('compact')}, or {caller.spell('new')} for a fresh conversation."
-        return Ending("error", f"{error}{advice if error.kind == 'overflow' and run.answers_chat else ''}")
+            return RunResult("error", str(error), outage="model", retry_after=error.retry_after)
+        advice = (
+            f" Send {caller.format_command('compact')}, or {caller.format_command('new')} for a fresh conversation."
+        )
+        return RunResult("error", f"{error}{advice if error.kind == 'overflow' and run.answers_chat else ''}")
     except Exception as error:
         if clock.expired():
-            return Ending("timeout", f"I stopped after {allowed:g} seconds, the limit in `{setting}`.{go_on}")
+            return RunResult("timeout", f"I stopped after {allowed:g} seconds, the limit in `{setting}`.{go_on}")
         if is_outage(error):  # the run goes on from its last entry once the store is back
             raise
         if isinstance(error, SessionLost) or (isinstance(error, ExceptionGroup) and error.subgroup(SessionLost)):
             raise
         log.exception("%s: run %s failed", run.session_key, run.id)
-        return Ending("error", f"Something went wrong in the gateway. Try again; its log has more under run {run.id}.")
+        return RunResult(
+            "error", f"Something went wrong in the gateway. Try again; its log has more under run {run.id}."
+        )
 
 
-async def _converse(caller: Caller, journal: StoredJournal, on_text: OnText) -> Ending | None:
-    if caller.run.cause in ("job", "hook") and not journal.run_entries and (ending := await gates.prepare(caller)):
-        return ending
-    context, offer = caller.tool_context(), await all_tools(caller)
-    briefing, keeper = Briefing(caller, journal, offer), Keeper(caller, journal, context)
+async def _converse(caller: RunContext, journal: StoredJournal, on_text: OnText) -> RunResult | None:
+    if caller.run.cause in ("job", "hook") and not journal.run_entries and (result := await gates.prepare(caller)):
+        return result
+    context, toolset = caller.tool_context(), await all_tools(caller)
+    prompt_builder, compactor = PromptBuilder(caller, journal, toolset), Compactor(caller, journal, context)
 
     async def ask() -> AssistantMessage:
-        await briefing.bring_up_to_date()
-        return await keeper.ask(on_text)
+        await prompt_builder.bring_up_to_date()
+        return await compactor.ask(on_text)
 
     try:
-        return await run_loop(journal, ask, Toolbox(offer, context, Approvals(caller)), caller.agent.limits.max_steps)
+        return await run_loop(
+            journal, ask, ToolExecutor(toolset, context, Approvals(caller)), caller.agent.limits.max_steps
+        )
     except NothingToAnswer:
-        return Ending("silent")
+        return RunResult("silent")

@@ -83,7 +83,7 @@ class Slots:
                 self.release(turn.result())
             raise
 
-    def hurry(self, keys: Collection[str]) -> None:
+    def prioritise(self, keys: Collection[str]) -> None:
         for key in self.waiting.keys() & keys:
             self.waiting[key] = Claimant(is_urgent=True), self.waiting[key][1]
         self._hand_out()

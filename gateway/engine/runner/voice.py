@@ -5,10 +5,10 @@ from gateway.agent.models.speech import Recording, usage_of
 from gateway.backends.media.retrying import with_retries
 from gateway.sessions.runs.budgets import Output
 from gateway.sessions.runs.meter import billed
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 
 
-async def transcribe(caller: Caller, recording: Recording) -> str:
+async def transcribe(caller: RunContext, recording: Recording) -> str:
     """Raises ValueError with a plain reason, or `BudgetReached`."""
     name, catalog = caller.config.tools.transcription.model, caller.services.models
     if not name:

@@ -10,7 +10,7 @@ from sqlmodel import col, func, select
 from gateway.config.values import Platform
 from gateway.server.renaming.keys import KINDS, in_audience, in_key, new_audience, new_key
 from gateway.store import jobs
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import BotRow, RunRow, SessionRow
 
@@ -56,9 +56,9 @@ def _interrupt_runs(db: Db, moves: Mapping[str, str]) -> None:
     for run in db.exec(select(RunRow).where(RunRow.state == "running")).all():
         if run.channel in moves or run.session_key in keys:
             db.get_one(SessionRow, run.session_key).epoch = epoch + 1
-            hint(db, "interrupt", run.id)
+            notify(db, "interrupt", run.id)
     for key in keys:
-        hint(db, "release", key)  # commands in the background, whose folders move
+        notify(db, "release", key)  # commands in the background, whose folders move
 
 
 def _resume_jobs(db: Db, moves: Mapping[str, str]) -> None:

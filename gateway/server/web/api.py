@@ -19,13 +19,13 @@ from gateway.config import API, Config, Match
 from gateway.server.web.api_exchange import Exchange
 from gateway.server.web.api_request import ApiError, ChatRequest, parse, worded
 from gateway.server.web.api_stream import Paragraphs, safe_start
-from gateway.server.web.deps import Parts
+from gateway.server.web.deps import WebDeps
 from gateway.sessions.runs.services import Services
 from gateway.store.tokens import TokenRow
 
 log = logging.getLogger(__name__)
 
-LARGEST_BODY = 20 * 2**20
+MAX_BODY_BYTES = 20 * 2**20
 _LOOK_EVERY = 0.5  # for what no hint announces: silence, a cancel, a client that has gone
 _BETWEEN_CHUNKS = 0.05
 _FAILURES = {"error": 502, "timeout": 504, "limit": 429, "cancelled": 409}
@@ -153,7 +153,7 @@ async def _body(request: Request) -> bytes:
         async with asyncio.timeout(60):
             async for chunk in request.stream():
                 body += chunk
-                if len(body) > LARGEST_BODY:
+                if len(body) > MAX_BODY_BYTES:
                     raise ApiError(413, "request_too_large", "The body is over the limit of 20 MB.")
     except (TimeoutError, ClientDisconnect):
         raise ApiError(408, "invalid_request", "The body did not arrive.") from None
@@ -172,10 +172,10 @@ def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
     return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
 
 
-def router(parts: Parts) -> APIRouter:
+def router(parts: WebDeps) -> APIRouter:
     routes, services, started = APIRouter(prefix="/v1"), parts.services, int(time.time())
     waiting: dict[object, asyncio.Event] = {}
-    services.store.listen("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
+    services.store.subscribe("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
 
     def checked(request: Request, agent_id: str) -> str:
         if agent_id not in (agents := _agents_for(services.config, request.state.token)):

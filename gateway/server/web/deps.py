@@ -6,7 +6,7 @@ from gateway.sessions.runs.services import Services
 
 
 @dataclass(frozen=True)
-class Parts:
+class WebDeps:
     """What the routes need of the gateway. `services.config` follows the file, so read it for each request."""
 
     services: Services

@@ -7,18 +7,18 @@ from fastapi.responses import JSONResponse
 from sqlalchemy.exc import SQLAlchemyError
 
 from channels.types import Health
-from gateway.server.web.deps import Parts
+from gateway.server.web.deps import WebDeps
 from gateway.sessions.runs.services import Services
 from gateway.store import damage, outbox
 
 
-def router(parts: Parts) -> APIRouter:
-    routes, services = APIRouter(), parts.services
+def router(deps: WebDeps) -> APIRouter:
+    routes, services = APIRouter(), deps.services
 
     @routes.get("/healthz")
     async def healthz() -> JSONResponse:
         store = await _store_health(services)
-        states = parts.channel_health()
+        states = deps.channel_health()
         status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
 
         def shown(health: Health) -> dict[str, object]:

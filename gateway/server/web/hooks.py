@@ -16,7 +16,7 @@ from gateway.util.clock import now
 
 log = logging.getLogger(__name__)
 
-LARGEST_BODY = 1024 * 1024
+MAX_BODY_BYTES = 1024 * 1024
 _READ_SECONDS = 30
 
 
@@ -30,7 +30,7 @@ async def _body(request: Request) -> bytes | None:
     async with asyncio.timeout(_READ_SECONDS):
         async for chunk in request.stream():
             body += chunk
-            if len(body) > LARGEST_BODY:
+            if len(body) > MAX_BODY_BYTES:
                 return None
     return bytes(body)
 

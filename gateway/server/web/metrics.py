@@ -10,7 +10,7 @@ from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from sqlmodel import col, func, select
 
-from gateway.server.web.deps import Parts
+from gateway.server.web.deps import WebDeps
 from gateway.sessions.runs.budgets import today
 from gateway.store import usage
 from gateway.store.database import Db
@@ -73,12 +73,12 @@ def _stored(db: Db, day: str) -> list[Metric]:
     ]
 
 
-def router(parts: Parts) -> APIRouter:
-    routes, services = APIRouter(), parts.services
+def router(deps: WebDeps) -> APIRouter:
+    routes, services = APIRouter(), deps.services
 
     @routes.get("/metrics")
     async def metrics() -> Response:
-        health = [(name, state.ok) for name, state in parts.channel_health().items()]
+        health = [(name, state.ok) for name, state in deps.channel_health().items()]
         up = _metric(Gauge, "channel_up", "Whether the channel is connected.", "channel", health)
         stored = await services.store.read(_stored, today(services.config).isoformat())
         return Response(generate_latest(_Collected([up, *stored])), media_type=CONTENT_TYPE_LATEST)

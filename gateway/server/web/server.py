@@ -12,7 +12,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.server.web import api, health, hooks, metrics
-from gateway.server.web.deps import Parts
+from gateway.server.web.deps import WebDeps
 from gateway.server.web.guard import Guard, is_open, refusal
 from gateway.server.web.public import HooksOnly
 
@@ -31,12 +31,12 @@ class _Server(uvicorn.Server):
 class _Dashboard:
     """Gets what no route has taken. Its modules and Jinja are loaded when the first page is opened."""
 
-    def __init__(self, parts: Parts) -> None:
-        self._parts = parts
+    def __init__(self, deps: WebDeps) -> None:
+        self._deps = deps
         self._app: ASGIApp | None = None
 
     def _load(self) -> ASGIApp:
-        app: ASGIApp = importlib.import_module("gateway.server.web.dashboard.app").build(self._parts)
+        app: ASGIApp = importlib.import_module("gateway.server.web.dashboard.app").build(self._deps)
         return app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -61,15 +61,15 @@ async def _listen(host: str, port: int) -> socket.socket:
         await asyncio.sleep(2)
 
 
-async def serve(parts: Parts) -> None:
-    services = parts.services
+async def serve(deps: WebDeps) -> None:
+    services = deps.services
     host, port = services.config.web.host, services.config.web.port
     app = FastAPI(openapi_url=None)
-    app.include_router(health.router(parts))
+    app.include_router(health.router(deps))
     app.include_router(hooks.router(services))
-    app.include_router(api.router(parts))
-    app.include_router(metrics.router(parts))
-    app.router.default = _Dashboard(parts)
+    app.include_router(api.router(deps))
+    app.include_router(metrics.router(deps))
+    app.router.default = _Dashboard(deps)
     guard = Guard(app, services)
     await guard.token()  # so that it is redacted from the start
     listener = await _listen(host, port)

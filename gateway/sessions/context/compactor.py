@@ -15,7 +15,7 @@ from gateway.sessions.context.sizes import Measure, Sizes, measure
 from gateway.sessions.runs import meter
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.files import save
@@ -33,10 +33,10 @@ def live_tag(run_id: str) -> str:
     return f"request:{run_id}"
 
 
-class Keeper:
+class Compactor:
     """The caller has prepared its model's facts."""
 
-    def __init__(self, caller: Caller, journal: StoredJournal, context: ToolContext) -> None:
+    def __init__(self, caller: RunContext, journal: StoredJournal, context: ToolContext) -> None:
         self._caller = caller
         self._journal = journal
         self._context = context
@@ -203,7 +203,7 @@ def _handoff_asked_for(entries: Sequence[Entry]) -> str:
     return ""
 
 
-def _too_small(caller: Caller, now: Measure) -> str:
+def _too_small(caller: RunContext, now: Measure) -> str:
     return (
         f"The instructions, pins and tools of `{caller.agent.id}` take {now.header:,} tokens, which leaves no room in "
         f"the window of {caller.models[0]}. Shorten them, allow fewer tools, or use a larger model."

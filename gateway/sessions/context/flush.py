@@ -12,7 +12,7 @@ from gateway.agent.prompt import prompt_beside
 from gateway.sessions.context import history
 from gateway.sessions.context.side_calls import SideCalls
 from gateway.sessions.runs.budgets import BudgetReached
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.tools.memory import memory_write
 from gateway.tools.tool import ToolContext, ToolError
 
@@ -21,13 +21,13 @@ log = logging.getLogger(__name__)
 _PROMPT = prompt_beside(__file__, "flush")
 
 
-def is_wanted(caller: Caller) -> bool:
+def is_wanted(caller: RunContext) -> bool:
     """It needs no place in `tools.allow`, but whoever restricts `memory_write` by name means it."""
     restricted = is_restricted(memory_write, caller.layers, caller.run.role, caller.run.among_others)
     return caller.agent.compaction.memory_flush.enabled and not restricted
 
 
-async def flush(caller: Caller, context: ToolContext, calls: SideCalls, messages: Sequence[Message]) -> None:
+async def flush(caller: RunContext, context: ToolContext, calls: SideCalls, messages: Sequence[Message]) -> None:
     async def read(piece: str) -> None:
         for call in (await calls.ask(_PROMPT, piece, [memory_write.schema])).calls:
             if call.name == memory_write.name:

@@ -26,12 +26,12 @@ from gateway.sessions.context.scrubbing import Scrubber
 from gateway.sessions.context.sizes import measure
 from gateway.sessions.runs.services import Services
 from gateway.store import access, forgotten, inbox, jobs, outbox, search, tasks, transcript
-from gateway.store.database import Db, Store, hint
+from gateway.store.database import Db, Store, notify
 from gateway.store.forgotten import ForgetRow
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import JobRow
 from gateway.store.pins import PinRow
-from gateway.store.tables import ChatterRow, EntryRow, Envelope, InboxRow, SessionRow, new_id
+from gateway.store.tables import EntryRow, Envelope, GroupHistoryRow, InboxRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
 from gateway.util.clock import now
 from gateway.util.secrets import Redactor
@@ -145,8 +145,11 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
             db.delete(pin)
     if audience.startswith("group:"):
         channel, chat = audience.split(":")[1:3]
-        here = (ChatterRow.channel == channel, col(ChatterRow.chat).in_(access.with_other_ids(db, unquote(chat))))
-        for said in db.exec(select(ChatterRow).where(*here)):
+        here = (
+            GroupHistoryRow.channel == channel,
+            col(GroupHistoryRow.chat).in_(access.with_other_ids(db, unquote(chat))),
+        )
+        for said in db.exec(select(GroupHistoryRow).where(*here)):
             said.text = mask.over(said.text)
     for job in _jobs(db, audience, mask):
         name = "message" if job.settings.message else "text"
@@ -191,7 +194,7 @@ def restart_runs(db: Db, session_keys: Iterable[str]) -> None:
     for key in session_keys:
         if (run := inbox.live_run(db, key)) and run.state == "running":
             db.get_one(SessionRow, key).epoch += 1
-            hint(db, "session", key)
+            notify(db, "session", key)
 
 
 def from_records(db: Db, audience: str, mask: Mask) -> None:
@@ -235,7 +238,7 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
     if row is None or row.state == "done":
         return
     row.state, needle, session = "done", row.message.content, db.get_one(SessionRow, row.session_key)
-    hint(db, "session", session.key)
+    notify(db, "session", session.key)
     index_memory(db, config, row.audience)
     same = [request for request in forgotten.confirmed(db, row.audience) if request.text == needle]
     # Up to this time the raw transcript is masked. An entry can be dated later, if the clock has been set back.

@@ -22,7 +22,7 @@ from gateway.store.database import Db
 from gateway.store.tables import SessionRow
 from gateway.util.secrets import Redactor
 
-MOST_TO_SUMMARISE = 300_000
+MAX_SUMMARISED_TOKENS = 300_000
 """Tokens. A longer import starts with a digest, or its first turn would pay for summarising all of it."""
 _KEPT_TOKENS = 4000
 _AT_ONCE = 1000
@@ -175,7 +175,7 @@ def store_lines(db: Db, config: Config, key: str, lines: Sequence[Line]) -> None
             transcript.append_rows(db, session, rows)
     entries = transcript.conversation(db, session)
     session.context_tokens = measure(entries).total
-    if session.context_tokens > MOST_TO_SUMMARISE:
+    if session.context_tokens > MAX_SUMMARISED_TOKENS:
         transcript.append(db, session, None, _digested(entries))
 
 

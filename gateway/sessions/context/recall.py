@@ -9,17 +9,17 @@ from gateway.agent.prompt import as_data, spoken_lines
 from gateway.backends.workspace import memory
 from gateway.config import Config
 from gateway.sessions.context import history
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import search
 from gateway.store.database import Db
 from gateway.store.search import Hit
 from gateway.store.tables import SessionRow
 
-MOST_PASSAGES = 3
-MOST_TOKENS = 450
+MAX_PASSAGES = 3
+MAX_TOKENS = 450
 
 
-async def look_at_memory(caller: Caller) -> str:
+async def look_at_memory(caller: RunContext) -> str:
     """Bring the index up to date with the memory files, and return MEMORY.md."""
     services, folder = caller.services, caller.folders.memory
     stamps = await asyncio.to_thread(memory.stamps, folder)
@@ -45,10 +45,10 @@ def with_recalled(
 ) -> UserMessage:
     hidden = (session.session_id, session.view_from)
     hits = search.recall(
-        db, session.audience, message.content, 2 * MOST_PASSAGES, agent_id=session.agent_id, hidden=hidden
+        db, session.audience, message.content, 2 * MAX_PASSAGES, agent_id=session.agent_id, hidden=hidden
     )
-    found = (passage(config, hit, message.content, most_tokens // MOST_PASSAGES - 15) for hit in hits)
-    new = [said for said in found if said[1] != message.content and not _is_in(said[1], in_view)][:MOST_PASSAGES]
+    found = (passage(config, hit, message.content, most_tokens // MAX_PASSAGES - 15) for hit in hits)
+    new = [said for said in found if said[1] != message.content and not _is_in(said[1], in_view)][:MAX_PASSAGES]
     if not new:
         return message
     recalled = as_data(history.RECALLED, spoken_lines(new))

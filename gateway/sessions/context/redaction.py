@@ -12,12 +12,12 @@ Span = tuple[int, int, str]
 Finder = Callable[[str], Iterator[Span]]
 
 # A replacement can uncover what was glued to it, so the rules run until nothing changes.
-_MOST_PASSES = 5
+_MAX_PASSES = 5
 
 
 def scrub(text: str) -> str:
     """Replace each secret or personal detail with `[redacted <kind>]`."""
-    for _ in range(_MOST_PASSES):
+    for _ in range(_MAX_PASSES):
         before = text
         for find in _FINDERS:
             text = _replace(text, find(text))

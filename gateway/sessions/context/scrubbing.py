@@ -22,7 +22,7 @@ from gateway.backends.media.pdf import is_pdf, pdf_text
 from gateway.backends.media.text import decoded
 from gateway.sessions.context.masks import Mask
 
-_LARGEST = 50_000_000
+_MAX_FILE_BYTES = 50_000_000
 """Of a file or an archive's contents, this many bytes are held at once."""
 _DEEPEST = 3
 _NAMED_HASH = re.compile(r"-([0-9a-f]{10})(?:[0-9a-f]{2})?(?:\.|$)")
@@ -102,7 +102,7 @@ class Scrubber:
 
     def _scrub(self, name: str, folder: int, status: os.stat_result, place: tuple[str, ...]) -> None:
         with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-            content = file.read(_LARGEST)
+            content = file.read(_MAX_FILE_BYTES)
             hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
             if not hashes.isdisjoint(self.spared):
                 return
@@ -110,7 +110,7 @@ class Scrubber:
             text = None if is_pdf(content) else _plain(content)
             if not hashes.isdisjoint(self.doomed):
                 goes = True
-            elif status.st_size > _LARGEST:
+            elif status.st_size > _MAX_FILE_BYTES:
                 goes = self._holds(content) or any(map(self._holds, _rest(file)))
             else:
                 goes = text is None and self._holds(content, is_suspect)
@@ -167,7 +167,11 @@ def _loose_objects(folder: int) -> Generator[bytes, None, None]:
         for name in names if Path(path).parent == Path(".git/objects") else ():
             flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
             with suppress(OSError, zlib.error), open(os.open(name, flags, dir_fd=descriptor), "rb") as file:
-                yield zlib.decompressobj().decompress(file.read(_LARGEST) or b"", _LARGEST).partition(b"\0")[2]
+                yield (
+                    zlib.decompressobj()
+                    .decompress(file.read(_MAX_FILE_BYTES) or b"", _MAX_FILE_BYTES)
+                    .partition(b"\0")[2]
+                )
 
 
 def _plain(content: bytes) -> str | None:
@@ -182,15 +186,15 @@ def _rest(file: io.BufferedReader) -> Iterator[bytes]:
     """In pieces that overlap."""
     while file.peek(1):
         file.seek(-4096, os.SEEK_CUR)
-        yield file.read(_LARGEST)
+        yield file.read(_MAX_FILE_BYTES)
 
 
 def _unpacked(content: bytes) -> Iterator[bytes]:
     """The files in a gzip or ZIP archive. Office documents are such archives."""
     if not content.startswith(b"PK"):
-        yield gzip.GzipFile(fileobj=io.BytesIO(content)).read(_LARGEST)
+        yield gzip.GzipFile(fileobj=io.BytesIO(content)).read(_MAX_FILE_BYTES)
         return
-    room = _LARGEST
+    room = _MAX_FILE_BYTES
     with zipfile.ZipFile(io.BytesIO(content)) as archive:
         for member in archive.infolist():
             with archive.open(member) as file:

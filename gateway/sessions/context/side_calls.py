@@ -8,14 +8,14 @@ from gateway.agent.models.protocol import ModelError, Request
 from gateway.agent.prompt import as_data
 from gateway.agent.silence import is_silence
 from gateway.sessions.runs import meter
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 
 _SMALL_WINDOW = 64_000
 _SMALLEST_PIECE = 200
 
 
 class SideCalls:
-    def __init__(self, caller: Caller, scale: float = 1) -> None:
+    def __init__(self, caller: RunContext, scale: float = 1) -> None:
         self._caller = caller
         self._scale = scale
         self.answered = 0

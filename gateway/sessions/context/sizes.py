@@ -8,7 +8,7 @@ from gateway.agent.models.entries import AssistantMessage, Compaction, Entry
 from gateway.agent.prompt import latest_header, messages_of
 from gateway.config import CompactionSettings
 
-_MOST_SCALE = 3
+_MAX_SCALE = 3
 _LEAST_SAMPLE = 2000
 """In a smaller request, the fixed tokens that a provider adds would pass for a scale."""
 _LEAST_ROOM = 1000
@@ -36,7 +36,7 @@ def measure(entries: Sequence[Entry]) -> Measure:
         entry = entries[place]
         if isinstance(entry, AssistantMessage) and entry.usage.input_tokens and not entry.usage.estimated:
             reported, then = entry.usage.input_tokens, _estimate(entries[:place])[1]
-            scale = min(max(1 + (reported - then) / max(then, _LEAST_SAMPLE), 1), _MOST_SCALE)
+            scale = min(max(1 + (reported - then) / max(then, _LEAST_SAMPLE), 1), _MAX_SCALE)
             return Measure(round(reported + scale * (estimate - then)), round(scale * fixed), scale)
     scale = entries[0].scale if entries and isinstance(entries[0], Compaction) else 1
     return Measure(round(scale * estimate), round(scale * fixed), scale)

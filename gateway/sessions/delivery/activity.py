@@ -10,15 +10,15 @@ from sqlalchemy.exc import DBAPIError
 from channels.types import Address
 from gateway.agent.models.protocol import OnText
 from gateway.sessions.delivery.preview import Preview
-from gateway.sessions.delivery.sender import Courier
-from gateway.store.database import Store, hint
+from gateway.sessions.delivery.sender import OutboxSender
+from gateway.store.database import Store, notify
 
 _BEAT_SECONDS = 0.5
 _GIVEN_UP_AFTER = 3
 _TEXT_BYTES = 5000
 
 
-class Work(NamedTuple):
+class ReplyTarget(NamedTuple):
     """Flat, so that it can be sent to another process."""
 
     delivery_id: str
@@ -29,46 +29,46 @@ class Work(NamedTuple):
     streaming: bool
 
 
-class Signs(Protocol):
-    def showing(self, work: Work) -> AbstractAsyncContextManager[OnText]: ...
+class Activity(Protocol):
+    def showing(self, target: ReplyTarget) -> AbstractAsyncContextManager[OnText]: ...
 
 
-class OwnSigns:
+class LocalActivity:
     """In the process that holds the channels. It also shows those that other processes send."""
 
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
-        self._relayed: dict[Work, tuple[asyncio.Queue[str | None], asyncio.Task[None]]] = {}
+    def __init__(self, outbox_sender: OutboxSender) -> None:
+        self._outbox_sender = outbox_sender
+        self._relayed: dict[ReplyTarget, tuple[asyncio.Queue[str | None], asyncio.Task[None]]] = {}
         self._is_closed = False
-        courier.store.listen("signs", self._heard)
+        outbox_sender.store.subscribe("activity", self._heard)
 
     @asynccontextmanager
-    async def showing(self, work: Work) -> AsyncIterator[OnText]:
-        address = Address(work.channel, work.chat, work.thread)
-        preview = Preview(self._courier, work.delivery_id, address)
-        async with AsyncExitStack() as signs:
-            if work.streaming:
-                await signs.enter_async_context(preview)
-            if channel := self._courier.channels.get(work.channel):
-                await signs.enter_async_context(channel.working(address, work.message_id))
+    async def showing(self, target: ReplyTarget) -> AsyncIterator[OnText]:
+        address = Address(target.channel, target.chat, target.thread)
+        preview = Preview(self._outbox_sender, target.delivery_id, address)
+        async with AsyncExitStack() as activity:
+            if target.streaming:
+                await activity.enter_async_context(preview)
+            if channel := self._outbox_sender.channels.get(target.channel):
+                await activity.enter_async_context(channel.working(address, target.message_id))
             yield preview.update
 
     def _heard(self, beat: tuple[str | None, ...]) -> None:
-        work, text = Work._make(beat[:-1]), beat[-1]
-        if work not in self._relayed and text is not None and not self._is_closed:
+        target, text = ReplyTarget._make(beat[:-1]), beat[-1]
+        if target not in self._relayed and text is not None and not self._is_closed:
             texts: asyncio.Queue[str | None] = asyncio.Queue()
-            self._relayed[work] = texts, asyncio.create_task(self._relay(work, texts))
-        if work in self._relayed:
-            self._relayed[work][0].put_nowait(text)
+            self._relayed[target] = texts, asyncio.create_task(self._relay(target, texts))
+        if target in self._relayed:
+            self._relayed[target][0].put_nowait(text)
 
-    async def _relay(self, work: Work, texts: asyncio.Queue[str | None]) -> None:
+    async def _relay(self, target: ReplyTarget, texts: asyncio.Queue[str | None]) -> None:
         try:
             with suppress(TimeoutError):
-                async with self.showing(work) as on_text:
+                async with self.showing(target) as on_text:
                     while (text := await asyncio.wait_for(texts.get(), _GIVEN_UP_AFTER)) is not None:
                         on_text(text)
         finally:
-            del self._relayed[work]
+            del self._relayed[target]
 
     def close(self) -> None:
         self._is_closed = True
@@ -76,14 +76,14 @@ class OwnSigns:
             task.cancel()
 
 
-class SentSigns:
+class RemoteActivity:
     """In a process that may not hold the channels: it keeps telling the one that does."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     @asynccontextmanager
-    async def showing(self, work: Work) -> AsyncIterator[OnText]:
+    async def showing(self, target: ReplyTarget) -> AsyncIterator[OnText]:
         latest, has_told = "", False
 
         def on_text(text: str) -> None:
@@ -96,7 +96,7 @@ class SentSigns:
                 await asyncio.sleep(_BEAT_SECONDS)
                 has_told = True
                 await self._tell(
-                    work, latest[:_TEXT_BYTES].encode(errors="replace")[:_TEXT_BYTES].decode(errors="ignore")
+                    target, latest[:_TEXT_BYTES].encode(errors="replace")[:_TEXT_BYTES].decode(errors="ignore")
                 )
 
         beating = asyncio.create_task(beat())
@@ -105,8 +105,8 @@ class SentSigns:
         finally:
             beating.cancel()
             if has_told:
-                await self._tell(work, None)
+                await self._tell(target, None)
 
-    async def _tell(self, work: Work, text: str | None) -> None:
+    async def _tell(self, target: ReplyTarget, text: str | None) -> None:
         with suppress(DBAPIError):
-            await self._store.read(hint, "signs", (*work, text))
+            await self._store.read(notify, "activity", (*target, text))

@@ -8,7 +8,7 @@ from gateway.store import outbox
 from gateway.store.database import Db
 from gateway.store.tables import OutboxRow
 
-MOST_MESSAGES = 10
+MAX_MESSAGES = 10
 FEWEST_MESSAGES = 2
 """The start of a text, and the file with all of it."""
 
@@ -24,7 +24,7 @@ def allowance(db: Db, row: OutboxRow) -> int:
     before = outbox.texts_of_run(db, row.run_id or row.delivery_id.removeprefix(outbox.OF_RUN))
     used = sum(len(each.receipts) for each in before if (each.id or 0) < (row.id or 0))
     kept_for_last_words = FEWEST_MESSAGES if row.run_id else 0
-    return max(FEWEST_MESSAGES, MOST_MESSAGES - used - kept_for_last_words)
+    return max(FEWEST_MESSAGES, MAX_MESSAGES - used - kept_for_last_words)
 
 
 def limited(parts: Sequence[Part], text: str, allowed: int, already_sent: int) -> list[Part | File]:

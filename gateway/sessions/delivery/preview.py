@@ -9,7 +9,7 @@ from types import TracebackType
 from channels.errors import Refused, SendFailed
 from channels.types import Address, Outgoing
 from gateway.agent.silence import may_become_silence, without_silence
-from gateway.sessions.delivery.sender import Courier, Interrupted, part_key
+from gateway.sessions.delivery.sender import Interrupted, OutboxSender, part_key
 from gateway.store import outbox
 from gateway.store.database import Db
 from gateway.store.leases import NotLeading
@@ -19,20 +19,20 @@ log = logging.getLogger(__name__)
 
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 _MORE = " …"
-_LONGEST = 4500  # only the first part is shown, so more need not be rendered
+_MAX_CHARS = 4500  # only the first part is shown, so more need not be rendered
 
 
 def showable(streamed: str) -> str:
     """Hold back what may turn out to be silence, and the last word, which may be the first half of a secret."""
-    text = streamed[:_LONGEST].rstrip(_TOKEN_CHARACTERS).rstrip()
+    text = streamed[:_MAX_CHARS].rstrip(_TOKEN_CHARACTERS).rstrip()
     return "" if may_become_silence(streamed) or may_become_silence(text) else without_silence(text) + _MORE
 
 
 class Preview:
     """Keeps one platform message up to date. Posting to the outbox under the same delivery id replaces it."""
 
-    def __init__(self, courier: Courier, delivery_id: str, address: Address) -> None:
-        self._courier = courier
+    def __init__(self, outbox_sender: OutboxSender, delivery_id: str, address: Address) -> None:
+        self._outbox_sender = outbox_sender
         self._delivery_id = delivery_id
         self._address = address
         self._streamed = ""
@@ -61,9 +61,9 @@ class Preview:
 
     async def show(self, text: str) -> None:
         """Does nothing where that would hold up a real message."""
-        if text == self._shown or self._refused or self._address.channel not in self._courier.channels:
+        if text == self._shown or self._refused or self._address.channel not in self._outbox_sender.channels:
             return
-        lock = self._courier.lock(self._address.channel, self._address.chat)
+        lock = self._outbox_sender.lock(self._address.channel, self._address.chat)
         if lock.locked():
             return
         try:
@@ -82,19 +82,21 @@ class Preview:
         return outbox.open_draft(db, self._delivery_id, self._address)
 
     async def _write(self, text: str) -> None:
-        courier, channel = self._courier, self._courier.channels[self._address.channel]
-        if not courier.pacer.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
+        outbox_sender, channel = self._outbox_sender, self._outbox_sender.channels[self._address.channel]
+        if not outbox_sender.rate_limiter.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
             return
-        row = await courier.store.write(self._open_draft, text)
-        parts = await courier.render(channel, text)
+        row = await outbox_sender.store.write(self._open_draft, text)
+        parts = await outbox_sender.render(channel, text)
         if row is None or not parts or row.unsure_since:
             return
         message = Outgoing(row.address, part_key(row, 0), parts[0], preview=True)
         try:
             if row.preview_id:
-                await courier.edit(channel, row.preview_id, message)
+                await outbox_sender.edit(channel, row.preview_id, message)
             else:
-                await courier.record(row, preview_id=await courier.send(channel, row, message), unsure_since=None)
+                await outbox_sender.record(
+                    row, preview_id=await outbox_sender.send(channel, row, message), unsure_since=None
+                )
         except Refused:
             self._refused = True
         self._shown = text

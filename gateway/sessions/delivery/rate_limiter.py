@@ -38,7 +38,7 @@ class _Window:
             return slot
 
 
-class Pacer:
+class RateLimiter:
     def __init__(self) -> None:
         self._windows: dict[tuple[str, Rate], _Window] = {}
 

@@ -13,7 +13,7 @@ from channels.errors import ChatMoved, MessageGone, Refused, SendFailed, TryAgai
 from channels.protocol import Channel
 from channels.types import Button, File, Outgoing, Part
 from gateway.sessions.delivery import pieces
-from gateway.sessions.delivery.rate_limiter import Pacer
+from gateway.sessions.delivery.rate_limiter import RateLimiter
 from gateway.store import leases, outbox, places
 from gateway.store.database import Db, Store, is_outage
 from gateway.store.tables import OutboxRow
@@ -23,8 +23,8 @@ from gateway.util.workers import Workers
 log = logging.getLogger(__name__)
 
 GIVE_UP_AFTER = timedelta(days=1)
-_LONGEST_ATTEMPT = timedelta(minutes=3)
-_LONGEST_LET_GO = 20
+_MAX_ATTEMPT_TIME = timedelta(minutes=3)
+_MAX_LET_GO_SECONDS = 20
 _RENDER_IN_THREAD_FROM = 1000
 
 
@@ -46,7 +46,7 @@ def _time_failing(row: OutboxRow) -> timedelta:
     if row.failing_since is None:
         return timedelta()
     last = row.tried_at or row.due_at
-    since_last = min(max(now() - last, timedelta()), row.due_at - last + _LONGEST_ATTEMPT)
+    since_last = min(max(now() - last, timedelta()), row.due_at - last + _MAX_ATTEMPT_TIME)
     return last - row.failing_since + since_last
 
 
@@ -56,7 +56,7 @@ def _doubt(row: OutboxRow) -> datetime | None:
     return now() - timedelta(hours=1) if is_in_future else row.unsure_since
 
 
-class Courier:
+class OutboxSender:
     def __init__(
         self, store: Store, channels: Mapping[str, Channel], redact: Callable[[str], str], *, leased: bool = False
     ) -> None:
@@ -64,11 +64,11 @@ class Courier:
         self._leased = leased
         self.store = store
         self.channels = channels
-        self.pacer = Pacer()
+        self.rate_limiter = RateLimiter()
         self._redact = redact
         self._chats: Workers[tuple[str, str]] = Workers(self._drain)
         self._locks: WeakValueDictionary[tuple[str, str], asyncio.Lock] = WeakValueDictionary()
-        store.listen("chat", self._wake)
+        store.subscribe("chat", self._wake)
 
     def _wake(self, chat: tuple[str, str]) -> None:
         # Rows of a channel that is off wait, without using up their day of attempts.
@@ -78,7 +78,7 @@ class Courier:
     async def sweep(self) -> None:
         for chat in await self.store.read(outbox.chats_due):
             self._wake(chat)
-        self.pacer.forget_idle()
+        self.rate_limiter.forget_idle()
 
     async def close(self, grace: float) -> None:
         await self._chats.close(grace)
@@ -86,7 +86,7 @@ class Courier:
     async def let_go(self, channels: Collection[str]) -> None:
         """Wait for the sends that are under way on channels that have just been taken out."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_LONGEST_LET_GO):
+            async with asyncio.timeout(_MAX_LET_GO_SECONDS):
                 for lock in [lock for (channel, _), lock in self._locks.items() if channel in channels]:
                     async with lock:
                         pass
@@ -207,14 +207,14 @@ class Courier:
     @asynccontextmanager
     async def _turn(self, channel: Channel, message: Outgoing, *, edit: bool) -> AsyncIterator[None]:
         rates = channel.rates(message.address, edit=edit)
-        async with self.pacer.turn(channel.name, rates):
+        async with self.rate_limiter.turn(channel.name, rates):
             if self.channels.get(channel.name) is not channel:
                 raise Interrupted
             try:
                 yield
             except TryAgain as failure:
                 if failure.after:
-                    self.pacer.close_for(channel.name, rates, failure.after)
+                    self.rate_limiter.close_for(channel.name, rates, failure.after)
                 raise
 
     async def record(self, row: OutboxRow, *, unless_dropped: bool = False, **values: Any) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from gateway.agent.models.entries import AssistantMessage, Entry
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.agent.silence import without_silence
 from gateway.config import Config
 from gateway.store import outbox, transcript
@@ -56,19 +56,19 @@ def send_early(db: Db, config: Config, run: RunRow, entries: Sequence[Entry], *,
         outbox.post_early(db, run, len(texts), "\n\n".join(texts[sent:]))
 
 
-def completed(db: Db, run: RunRow, ending: Ending) -> Ending:
+def completed(db: Db, run: RunRow, result: RunResult) -> RunResult:
     """The ending of a closed run, with all that it has written and nobody has been sent."""
-    if ending.outcome == "cancelled" or run.steps <= bool(ending.reply):
-        return ending
+    if result.outcome == "cancelled" or run.steps <= bool(result.reply):
+        return result
     entries = transcript.of_run(db, run.id)
     texts = _texts(entries)
     unsent = texts[_count_sent(db, run) :] if texts else []
-    if ending.went_well:
-        last = without_repeats(ending.text, texts)
-        return replace(ending, outcome="ok", text=_joined(*unsent, last)) if texts else ending
-    remark = "" if ending.outcome == "error" and run.answers_chat else without_repeats(_last_remark(entries), texts)
+    if result.succeeded:
+        last = without_repeats(result.text, texts)
+        return replace(result, outcome="ok", text=_joined(*unsent, last)) if texts else result
+    remark = "" if result.outcome == "error" and run.answers_chat else without_repeats(_last_remark(entries), texts)
     before, partial = (unsent, remark) if run.answers_chat else ([], _joined(*unsent, remark))
-    return replace(ending, text=_joined(*before, ending.text, partial and f"Where I had got to:\n\n{partial}"))
+    return replace(result, text=_joined(*before, result.text, partial and f"Where I had got to:\n\n{partial}"))
 
 
 def _last_remark(entries: Sequence[Entry]) -> str:

@@ -10,7 +10,7 @@ from channels.types import Button
 from gateway.agent.models.entries import ToolCall
 from gateway.agent.prompt import gateway_note, plain_name
 from gateway.sessions.runs.owner import owners_dm
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import approvals, inbox, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
@@ -27,7 +27,7 @@ NOT_RUN = {
 class Approvals:
     """One run's way to the owner."""
 
-    caller: Caller
+    caller: RunContext
 
     async def is_given(self, call: ToolCall) -> bool:
         """A yes for one call is used up here, before the call runs, so that a crash can't make it two."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from gateway.agent.calls import Repeats
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, ToolCall, ToolResult
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.sessions.runs import answers, outcomes, run_rows, waits
 from gateway.sessions.runs.services import Services
 from gateway.store import inbox, transcript
@@ -27,7 +27,7 @@ class StoredJournal:
     run: RunRow
     entries: list[Entry]
     run_entries: list[Entry]
-    with_ending: Callable[[Db], None] | None = None
+    on_finish: Callable[[Db], None] | None = None
     """A chore's effect, which is committed together with its outcome."""
     to_forget: Sequence[str] = ()
     """What /forget has asked for while this run is at work."""
@@ -80,12 +80,12 @@ class StoredJournal:
 
         await self.commit(step)
 
-    async def finish(self, ending: Ending) -> None:
+    async def finish(self, result: RunResult) -> None:
         def write(db: Db) -> bool:
             session, run = self._hold(db)
-            if self.with_ending:
-                self.with_ending(db)
-            outcomes.finish(db, self.services.config, session, run, ending)
+            if self.on_finish:
+                self.on_finish(db)
+            outcomes.finish(db, self.services.config, session, run, result)
             return not inbox.is_busy(db, session.key)
 
         self.left_session_idle = await self.services.store.write(write)

@@ -12,7 +12,7 @@ from gateway.agent.models.entries import AssistantMessage, Usage
 from gateway.agent.models.facts import priced
 from gateway.agent.models.protocol import Model, ModelError, ModelFacts, OnText, Request
 from gateway.sessions.runs import budgets
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import usage
 from gateway.store.database import Db
 from gateway.store.tables import CallRow
@@ -28,7 +28,7 @@ _LOOK_SECONDS = 0.25
 
 
 async def ask(
-    caller: Caller, names: Sequence[str], request: Request, on_text: OnText = lambda _: None
+    caller: RunContext, names: Sequence[str], request: Request, on_text: OnText = lambda _: None
 ) -> AssistantMessage:
     """Ask the first model, and then its fallbacks. Raises `ModelError` or `BudgetReached`."""
     catalog = caller.services.models
@@ -44,7 +44,7 @@ class Bill:
 
 
 @asynccontextmanager
-async def billed(caller: Caller, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
+async def billed(caller: RunContext, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
     """Set the call's cost aside while the block makes it. Raises `BudgetReached` instead of entering."""
     store, run = caller.services.store, caller.run
     call = CallRow(
@@ -73,7 +73,7 @@ async def billed(caller: Caller, model: str, prompt: Usage, wanted: budgets.Outp
         await store.write(_record, caller, call, bill.used)
 
 
-def _record(db: Db, caller: Caller, call: CallRow, used: Usage | None) -> None:
+def _record(db: Db, caller: RunContext, call: CallRow, used: Usage | None) -> None:
     if used is None:
         db.exec(delete(CallRow).where(col(CallRow.id) == call.id))
     else:
@@ -84,7 +84,7 @@ def _record(db: Db, caller: Caller, call: CallRow, used: Usage | None) -> None:
 @dataclass(frozen=True)
 class _Metered:
     model: Model
-    caller: Caller
+    caller: RunContext
 
     @property
     def name(self) -> str:

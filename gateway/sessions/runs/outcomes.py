@@ -5,14 +5,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from gateway.agent.prompt import gateway_note
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs import answers, run_rows, worlds
 from gateway.sessions.runs.delegation import reports, settle, task_lifecycle
 from gateway.sessions.runs.jobs import firing, waiting
 from gateway.store import approvals, inbox, jobs, outbox, tasks
 from gateway.store.approvals import ApprovalRow
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
 from gateway.store.tasks import BatchRow, TaskRow
@@ -20,47 +20,47 @@ from gateway.store.tasks import BatchRow, TaskRow
 log = logging.getLogger(__name__)
 
 
-def finish(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
+def finish(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunResult) -> None:
     """End the run, unless somebody waits for its one result and more is still to come in.
 
     A job's or a hook's run that has met an outage is parked instead.
     """
-    if waiting.park(db, run, ending):
+    if waiting.park(db, run, result):
         return
-    if ending.reply and not run.answers_chat and (settle.awaited_by(db, run) or run_rows.joining(db, run)):
-        run_rows.append(db, session, run, ending.reply)
+    if result.reply and not run.answers_chat and (settle.awaited_by(db, run) or run_rows.joining(db, run)):
+        run_rows.append(db, session, run, result.reply)
         db.add(WaitRow(run_id=run.id, call_id="", kind="children"))
         settle.settle(db, config, session.key)
     else:
-        end(db, config, session, run, ending)
+        end(db, config, session, run, result)
 
 
-def end(db: Db, config: Config, session: SessionRow, run: RunRow, ending: Ending) -> None:
-    rows = run_rows.close(db, session, run, ending)
-    ending = answers.completed(db, run, ending)
-    if not ending.went_well:
+def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunResult) -> None:
+    rows = run_rows.close(db, session, run, result)
+    result = answers.completed(db, run, result)
+    if not result.succeeded:
         asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
-        approvals.withdraw(db, [each for each in asked if ending.outcome == "cancelled" or not each.left_behind])
-    if ending.outcome in ("error", "limit", "timeout"):
-        ending = replace(ending, text="\n\n".join([ending.text, *map(reports.announcement, _taken_in(db, run))]))
+        approvals.withdraw(db, [each for each in asked if result.outcome == "cancelled" or not each.left_behind])
+    if result.outcome in ("error", "limit", "timeout"):
+        result = replace(result, text="\n\n".join([result.text, *map(reports.announcement, _taken_in(db, run))]))
     # A group's session is shared, and a guest ends only what they started.
-    if ending.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
-        hint(db, "release", session.key)
-    if ending.outcome == "cancelled" and run.answers_chat:
-        for task in (task for task in settle.awaited_by(db, run) if task.went_well):
+    if result.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
+        notify(db, "release", session.key)
+    if result.outcome == "cancelled" and run.answers_chat:
+        for task in (task for task in settle.awaited_by(db, run) if task.succeeded):
             note = gateway_note(f"The chat was not told. {reports.for_model(task)}")
             inbox.add_note(db, task, session.key, f"result:{task.id}", note)
-    if ending.outcome == "cancelled" or not (run.answers_chat or ending.went_well):
+    if result.outcome == "cancelled" or not (run.answers_chat or result.succeeded):
         cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
     elif not run.answers_chat:
         cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
-    _report(db, config, run, run.id, ending, rows)
-    for row in waiting.overdue_behind(db, run) if ending.outage == "model" else ():
+    _report(db, config, run, run.id, result, rows)
+    for row in waiting.overdue_behind(db, run) if result.outage == "model" else ():
         row.state = "done"
-        _report(db, config, row, row.run_id or "", Ending("error", ending.text, outage="model"), [row])
+        _report(db, config, row, row.run_id or "", RunResult("error", result.text, outage="model"), [row])
     settle.settle(db, config, session.key)
     ids = {"run_id": run.id, "session_key": session.key, "session_id": run.session_id}
-    log.info("%s: run %s ended %s", session.key, run.id, ending.outcome, extra=ids)
+    log.info("%s: run %s ended %s", session.key, run.id, result.outcome, extra=ids)
 
 
 def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
@@ -69,26 +69,26 @@ def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
     return [task for task in ended if task.delivered or not run.answers_chat]
 
 
-def _report(db: Db, config: Config, work: Envelope, run_id: str, ending: Ending, rows: Sequence[InboxRow]) -> None:
+def _report(db: Db, config: Config, work: Envelope, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
     if work.task_id:
-        task_lifecycle.answered(db, config, tasks.get(db, work.task_id), ending)
+        task_lifecycle.answered(db, config, tasks.get(db, work.task_id), result)
         settle.settle(db, config, tasks.get(db, work.task_id).session_key)
     elif work.cause in ("job", "hook") and (fired := jobs.firing(db, FiringRow.run_id == run_id)):
-        firing.conclude(db, config, work, fired, ending, rows)
+        firing.conclude(db, config, work, fired, result, rows)
     elif work.cause == "fold":
-        worlds.folded(db, config, work, ending)
+        worlds.folded(db, config, work, result)
     else:
-        extras = [row.footer if ending.went_well else row.fallback for row in rows] if ending.text else []
-        outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [ending.text, *extras])))
+        extras = [row.footer if result.succeeded else row.fallback for row in rows] if result.text else []
+        outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [result.text, *extras])))
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:
     """Take the session from whoever is running it, so that nothing they still do is written."""
     session = db.get_one(SessionRow, run.session_key)
     session.epoch += 1
-    end(db, config, session, run, Ending("cancelled"))
-    hint(db, "interrupt", run.id)
-    hint(db, "session", session.key)
+    end(db, config, session, run, RunResult("cancelled"))
+    notify(db, "interrupt", run.id)
+    notify(db, "session", session.key)
 
 
 def drop(db: Db, config: Config, row: InboxRow) -> None:
@@ -98,7 +98,7 @@ def drop(db: Db, config: Config, row: InboxRow) -> None:
         return
     row.state = "done"
     if row.run_id and db.get(RunRow, row.run_id) is None:
-        _report(db, config, row, row.run_id, Ending("cancelled"), ())
+        _report(db, config, row, row.run_id, RunResult("cancelled"), ())
 
 
 def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:

@@ -40,7 +40,7 @@ class Resources:
         self._store = store
         self._made: dict[object, Resource] = {}
         self._releasing: Workers[str] = Workers(self._release)
-        store.listen("release", self._releasing.wake)
+        store.subscribe("release", self._releasing.wake)
 
     def get(self, kind: Callable[[Config], R]) -> R:
         if kind not in self._made:

@@ -15,7 +15,7 @@ from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.jobs import destinations, firing
 from gateway.store import access, approvals, blocks, inbox, jobs, places, removals, tasks
 from gateway.store.blocks import BlockRow
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.jobs import JobRow
 from gateway.store.tables import ArrivalRow, Envelope, GrantRow, InboxRow, PairingRow
 
@@ -70,7 +70,7 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
             db.delete(request)
         for kind in ("direct", "group"):
             for session in inbox.all_sessions(db, archived=False, audience=f"{kind}:{channel}:{escaped(subject)}"):
-                hint(db, "release", session.key)  # commands that finished runs have left in the background
+                notify(db, "release", session.key)  # commands that finished runs have left in the background
     _stop_work(db, config, is_blocked)
     return _pause_jobs(db, is_blocked)
 

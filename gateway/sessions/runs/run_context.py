@@ -6,7 +6,7 @@ from gateway.agent.policy import decide
 from gateway.backends.workspace.folders import Folders, folders_for, private_workspace, workspace_host
 from gateway.backends.workspace.memory import MAIN_FILE
 from gateway.config import AgentSettings, Config, ToolSettings, WorkspaceAccess
-from gateway.routing.formatting import spell
+from gateway.routing.formatting import format_command
 from gateway.sessions.runs import guests
 from gateway.sessions.runs.services import Services
 from gateway.store.tables import Envelope, RunRow, SessionRow
@@ -28,7 +28,7 @@ def folders_of(config: Config, session: SessionRow, work: Envelope | None = None
 
 
 @dataclass
-class Caller:
+class RunContext:
     """A run as its tools see it. The rows are copies from when it was claimed."""
 
     services: Services
@@ -84,8 +84,8 @@ class Caller:
         own = self.agent.subagents.max_depth
         return own if self.session.depth_limit is None else min(own, self.session.depth_limit)
 
-    def spell(self, command: str, arguments: str = "") -> str:
-        return spell(self.config, self.run.channel, command, arguments)
+    def format_command(self, command: str, arguments: str = "") -> str:
+        return format_command(self.config, self.run.channel, command, arguments)
 
     def may_use(self, tool: Tool) -> bool:
         """For a tool that does another's work on the side, which must not be a way round the gate."""

@@ -6,10 +6,10 @@ from itertools import takewhile
 from gateway.agent.calls import interrupted, unanswered_calls
 from gateway.agent.models.entries import AssistantMessage, Entry
 from gateway.agent.prompt import gateway_note
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.store import inbox, transcript, usage
 from gateway.store.database import Db
-from gateway.store.tables import CHORES, InboxRow, RunRow, SessionRow, new_id
+from gateway.store.tables import SESSION_COMMANDS, InboxRow, RunRow, SessionRow, new_id
 from gateway.util.clock import now
 
 _WHY_NO_ANSWER = {
@@ -37,7 +37,9 @@ def joining(db: Db, run: RunRow) -> list[InboxRow]:
     """What is meant for this run, and what its sender has added at its address short of a command in between."""
     pending = inbox.in_state(db, run.session_key, "pending")
     before_command = list(
-        takewhile(lambda row: row.kind == "note" or (row.kind == "message" and row.cause not in CHORES), pending)
+        takewhile(
+            lambda row: row.kind == "note" or (row.kind == "message" and row.cause not in SESSION_COMMANDS), pending
+        )
     )
     terms = ("message", "person", run.sender, run.role, run.address, run.ceiling)
     added = [
@@ -65,11 +67,11 @@ def append(db: Db, session: SessionRow, run: RunRow, entry: Entry) -> None:
     run.steps += isinstance(entry, AssistantMessage)
 
 
-def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[InboxRow]:
+def close(db: Db, session: SessionRow, run: RunRow, result: RunResult) -> list[InboxRow]:
     """Leave the transcript valid, and return the rows that the run has answered."""
-    if ending.reply is not None:
-        append(db, session, run, ending.reply)
-    elif not ending.went_well and run.cause not in CHORES:
+    if result.reply is not None:
+        append(db, session, run, result.reply)
+    elif not result.succeeded and run.cause not in SESSION_COMMANDS:
         for call in unanswered_calls(transcript.of_run(db, run.id)):
             append(db, session, run, interrupted(call))
         for row in take(db, run, join=False):
@@ -77,13 +79,13 @@ def close(db: Db, session: SessionRow, run: RunRow, ending: Ending) -> list[Inbo
             append(
                 db, session, run, row.message if row.from_person else row.message.model_copy(update={"attached": ""})
             )
-        append(db, session, run, gateway_note(_WHY_NO_ANSWER[ending.outcome], "ending"))
-    for wait in () if ending.reply else inbox.waits_of(db, run):
+        append(db, session, run, gateway_note(_WHY_NO_ANSWER[result.outcome], "ending"))
+    for wait in () if result.reply else inbox.waits_of(db, run):
         db.delete(wait)
-    if not ending.went_well:
+    if not result.succeeded:
         usage.release(db, run.id)
     rows = [row for row in inbox.in_state(db, session.key, "pending", "claimed", "taken") if row.run_id == run.id]
-    run.state, run.outcome, run.ended_at = "ended", ending.outcome, now()
+    run.state, run.outcome, run.ended_at = "ended", result.outcome, now()
     for row in rows:
         row.state = "done"
     return rows

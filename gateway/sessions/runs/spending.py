@@ -10,7 +10,7 @@ from gateway.store.tables import CallRow
 from gateway.store.usage import Spend
 
 DEFAULT_DAYS = 7
-MOST_DAYS = 3660
+MAX_DAYS = 3660
 GROUPINGS = {"agent": CallRow.agent_id, "model": CallRow.model, "person": CallRow.sender, "day": CallRow.day}
 
 

@@ -6,7 +6,7 @@ from datetime import timedelta
 from sqlmodel import select
 
 from gateway.agent.models.entries import ToolCall, ToolResult
-from gateway.agent.result import ending_with
+from gateway.agent.result import result_of
 from gateway.config import Config
 from gateway.sessions.runs import outcomes, run_rows
 from gateway.sessions.runs.approvals import NOT_RUN
@@ -19,12 +19,12 @@ from gateway.store.tables import RunRow, SessionRow, WaitRow
 from gateway.tools.tool import Wait, as_json
 from gateway.util.clock import now
 
-LONGEST_WAIT = timedelta(days=1)
+MAX_WAIT = timedelta(days=1)
 _APPROVAL_PENDING = as_json({"status": "pending", "note": "It is made once the owner approves. Do not call it again."})
 
 
 def begin(db: Db, run: RunRow, call: ToolCall, wait: Wait) -> None:
-    deadline = now() + timedelta(seconds=min(wait.seconds, LONGEST_WAIT.total_seconds()))
+    deadline = now() + timedelta(seconds=min(wait.seconds, MAX_WAIT.total_seconds()))
     db.add(WaitRow(run_id=run.id, call_id=call.id, tool=call.name, kind=wait.kind, ids=wait.ids, deadline=deadline))
 
 
@@ -37,7 +37,7 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
             if run_rows.joining(db, run):
                 db.delete(wait)
             elif person_waits or not settle.awaited_by(db, run):
-                last = ending_with(run_rows.replies(transcript.of_run(db, run.id))[-1])
+                last = result_of(run_rows.replies(transcript.of_run(db, run.id))[-1])
                 return outcomes.end(db, config, session, run, replace(last, reply=None))
         elif wait.kind == OUTAGE:
             if person_waits or (wait.deadline or now()) <= now():

@@ -9,9 +9,9 @@ from collections.abc import Collection, Sequence
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, Entry, UserMessage
 from gateway.agent.prompt import as_data, gateway_note, messages_of, spoken_lines
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config, World
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, InboxRow, SessionRow, new_id
@@ -25,7 +25,7 @@ def by_key(config: Config, key: str) -> World | None:
     return next((world for world in config.worlds if world.key == key), None)
 
 
-def open_to(caller: Caller) -> list[World]:
+def open_to(caller: RunContext) -> list[World]:
     return [
         world
         for world in caller.config.worlds
@@ -57,7 +57,7 @@ def state_text(entries: Sequence[Entry], most_tokens: int) -> str:
 
 
 def notes(
-    db: Db, caller: Caller, tags_in_view: Collection[str], most_tokens: int, *, refresh: bool
+    db: Db, caller: RunContext, tags_in_view: Collection[str], most_tokens: int, *, refresh: bool
 ) -> list[UserMessage]:
     """The state of each world that is not in view or, with `refresh`, has changed since it was shown."""
     said = []
@@ -74,7 +74,7 @@ def notes(
     return said
 
 
-def update(db: Db, caller: Caller, session: SessionRow, text: str) -> None:
+def update(db: Db, caller: RunContext, session: SessionRow, text: str) -> None:
     world = by_key(caller.config, session.key)
     assert world is not None
     if tokens.of_text(text) > world.max_state_tokens // 2:
@@ -103,8 +103,8 @@ def _fold_if_due(db: Db, world: World, session: SessionRow, work: Envelope) -> N
         inbox.add(db, InboxRow(**envelope, source_id=f"fold:{new_id()}", message=gateway_note("fold")))
 
 
-def folded(db: Db, config: Config, work: Envelope, ending: Ending) -> None:
-    if not ending.went_well:
-        log.warning("%s could not be folded, and the next update tries again: %s", work.session_key, ending.text)
+def folded(db: Db, config: Config, work: Envelope, result: RunResult) -> None:
+    if not result.succeeded:
+        log.warning("%s could not be folded, and the next update tries again: %s", work.session_key, result.text)
     elif world := by_key(config, work.session_key):
         _fold_if_due(db, world, db.get_one(SessionRow, world.key), work)

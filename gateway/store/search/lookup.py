@@ -15,8 +15,8 @@ from gateway.store.search.search_index import sql
 
 _IDS_PER_SEARCH = 16_000
 _IDS_PER_COMBINATION = 200
-_MOST_TERMS = 24
-_MOST_COMBINATIONS = 6
+_MAX_TERMS = 24
+_MAX_COMBINATIONS = 6
 
 
 @dataclass(frozen=True)
@@ -68,12 +68,12 @@ def look_up(db: Db, scope: Scope, query: Query, wanted: int, ids_per_term: int) 
     }
     weights = {term: shares[term] * rarity(counts[term], scope.passages) for term in shares if ids[term]}
     # Of two lists that were cut short, the one that reaches further back is of the rarer term.
-    rarest = sorted(weights, key=lambda term: (-weights[term], ids[term][-1]))[:_MOST_TERMS]
+    rarest = sorted(weights, key=lambda term: (-weights[term], ids[term][-1]))[:_MAX_TERMS]
     weights = {term: weights[term] for term in rarest}
 
     holders = {term: set(ids[term]) for term in rarest}
     scores: dict[int, float] = defaultdict(float)
-    for phrases in islice(_combinations(query, rarest, cut_short, holders, wanted), _MOST_COMBINATIONS):
+    for phrases in islice(_combinations(query, rarest, cut_short, holders, wanted), _MAX_COMBINATIONS):
         (found,) = _newest(db, scope, [phrases], _IDS_PER_COMBINATION)
         for phrase in phrases:
             for term in phrase:

@@ -9,7 +9,7 @@ from gateway.util.terms import fold, terms
 # A long message has its question at one end, and what was pasted in between.
 _CHARACTERS_AT_EACH_END = 1500
 _TERMS_AT_EACH_END = 48
-_MOST_DATES = 4
+_MAX_DATES = 4
 
 
 @dataclass(frozen=True)
@@ -32,5 +32,5 @@ def parse(text: str) -> Query:
     first, last = (list(dict.fromkeys(way))[:_TERMS_AT_EACH_END] for way in (in_order, reversed(in_order)))
     shares = {term: shares[term] for term in first + last}
     pairs = [(a, b) for a, b in dict.fromkeys(pairwise(in_order)) if a != b and shares.get(a) == shares.get(b) == 1]
-    labels = list(dict.fromkeys(dates.labels_in(fold(text))))[:_MOST_DATES]
+    labels = list(dict.fromkeys(dates.labels_in(fold(text))))[:_MAX_DATES]
     return Query(shares, pairs if telling else [], labels, only_stop_words=not telling)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.backends.connectors import Connectors, Patience
+from gateway.backends.connectors import Connectors, Timeouts
 from gateway.backends.workspace.folders import folders_for
 from gateway.config import load_config
 from gateway.tools.tool import ToolContext
@@ -15,13 +15,13 @@ from gateway.tools.tool import ToolContext
 class Hub:
     """Connectors whose first agent lists every server. The test server keeps its marker files in `home`."""
 
-    def __init__(self, home, servers, patience):
+    def __init__(self, home, servers, timeouts):
         self.home = home
         agents = [{"id": "main", "mcp": list(servers)}, {"id": "plain"}]
         (home / "agents.yaml").write_text(json.dumps({"mcpServers": servers, "agents": {"list": agents}}))
         self.config = load_config(home / "agents.yaml")
         self.agent = self.config.agent_by_id["main"]
-        self.connectors = Connectors(self.config, Patience(**patience))
+        self.connectors = Connectors(self.config, Timeouts(**timeouts))
         self.context = ToolContext(folders_for(self.config, self.agent, "owner", "main"))
 
     async def tools(self):
@@ -67,8 +67,8 @@ def stdio():
 async def connect(tmp_path):
     hubs = []
 
-    def connect(servers, **patience):
-        hubs.append(Hub(tmp_path, servers, patience))
+    def connect(servers, **timeouts):
+        hubs.append(Hub(tmp_path, servers, timeouts))
         return hubs[-1]
 
     yield connect

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from mcp import types
 
 from gateway.agent.policy import decide
-from gateway.backends.connectors import MOST_OFFERED, search_tool
+from gateway.backends.connectors import MAX_OFFERED, search_tool
 from gateway.backends.connectors.names import prefix_of, safe_names
 from gateway.backends.connectors.results import as_output
 from gateway.backends.connectors.schemas import portable
@@ -157,7 +157,7 @@ async def test_malformed_arguments_and_the_policy(connect, stdio):
 async def test_search_loads_the_best_few(connect, stdio):
     hub = connect({"work": stdio("--office")})
     tools = list((await hub.tools()).values())
-    assert len(tools) > MOST_OFFERED
+    assert len(tools) > MAX_OFFERED
     search = search_tool(tools)
     assert (search.name, search.group) == ("tool_search", "mcp")
     assert "work (25)" in search.schema.description

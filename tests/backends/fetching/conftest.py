@@ -8,7 +8,7 @@ import pytest
 from aiohttp import web
 
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -63,7 +63,7 @@ class Agent:
         self.services = services
         session = SessionRow(key=key, agent_id="main", kind="chat", audience="owner")
         run = RunRow(session_key=key, audience="owner", sender="telegram:1", role="owner", session_id="1")
-        caller = Caller(services, session, run)
+        caller = RunContext(services, session, run)
         self.context = ToolContext(caller.folders)
         self.context.caller = caller
 

@@ -6,7 +6,7 @@ import pytest
 from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
 from gateway.sessions.runs.resources import Resources
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -59,7 +59,7 @@ async def caller_with(tmp_path, server, telegram):
             session = SessionRow(key="agent:main:main", agent_id="main", kind="main", audience="owner")
             who = {"session_key": session.key, "audience": "owner", "sender": "telegram:1", "role": "owner"}
             run = RunRow(session_id=session.session_id, channel="telegram", chat="1", thread="7", **who)
-            return Caller(services, session, run)
+            return RunContext(services, session, run)
 
         yield caller_with
 

@@ -6,7 +6,7 @@ from sqlmodel import select
 
 from channels.types import Attachment
 from gateway.agent.models import tokens
-from gateway.engine.runner.attachments import MOST_TEXT_TOKENS, text_of, unpack
+from gateway.engine.runner.attachments import MAX_TEXT_TOKENS, text_of, unpack
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.store.tables import CallRow
 from tests.backends.media.samples import pdf, picture
@@ -48,7 +48,7 @@ async def test_text_is_redacted_and_cannot_leave_its_mark(caller, sent, server):
     assert (server.key in text, text.count("</data>"), "[secret]" in text) == (False, 1, True)
 
 
-@pytest.mark.parametrize(("window", "most"), [(200_000, MOST_TEXT_TOKENS), (4000, 1000)])
+@pytest.mark.parametrize(("window", "most"), [(200_000, MAX_TEXT_TOKENS), (4000, 1000)])
 async def test_long_text_is_cut_and_points_to_all_of_it(caller_with, sent, window, most):
     caller, words = caller_with({"contextWindow": window}), "Grüße aus Köln.\n" * 9000
     unpacked = await unpack(caller, await sent(("a.txt", words.encode()), ("b.txt", words.encode("utf-16"))))

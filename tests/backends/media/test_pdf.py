@@ -3,7 +3,7 @@ import io
 import pypdf
 import pytest
 
-from gateway.backends.media.pdf import MOST_PAGES, pdf_text
+from gateway.backends.media.pdf import MAX_PAGES, pdf_text
 from tests.backends.media.samples import pdf, picture
 
 
@@ -33,9 +33,9 @@ def test_what_cannot_be_read_says_why(content, reason):
 
 
 def test_a_long_file_says_where_it_was_cut():
-    text = pdf_text(pdf(*["Words"] * (MOST_PAGES + 1)))
+    text = pdf_text(pdf(*["Words"] * (MAX_PAGES + 1)))
     assert text.endswith(
-        f"[Page {MOST_PAGES}]\nWords\n\n[Only the first {MOST_PAGES} of {MOST_PAGES + 1} pages were read.]"
+        f"[Page {MAX_PAGES}]\nWords\n\n[Only the first {MAX_PAGES} of {MAX_PAGES + 1} pages were read.]"
     )
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from gateway.backends.sandbox.shells import Shells
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
@@ -22,7 +22,7 @@ class Session:
         audience = "group:slack:C1" if in_group else "owner"
         row = SessionRow(key=key, agent_id="main", kind="group", audience=audience)
         run = RunRow(session_id=row.session_id, session_key=key, audience=audience, sender="slack:U1", role=role)
-        caller = Caller(services, row, run)
+        caller = RunContext(services, row, run)
         self.folders = caller.folders
         self.context = ToolContext(caller.folders, redact=services.redact)
         self.context.caller = caller
@@ -30,8 +30,8 @@ class Session:
     async def call(self, tool, **arguments):
         return await tool.function(self.context, **tool.parse(json.dumps(arguments)))
 
-    async def scrutiny(self, tool, **arguments):
-        return await tool.scrutinise(self.context, tool.parse(json.dumps(arguments)))
+    async def check(self, tool, **arguments):
+        return await tool.check_approval(self.context, tool.parse(json.dumps(arguments)))
 
     async def run(self, command, **arguments):
         return (await self.call(exec_command, command=command, **arguments)).text

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gateway.backends.sandbox.allowlist import arguments_of, is_allowed
 from gateway.tools.shell import exec_command, process
-from gateway.tools.tool import Scrutiny, ToolError
+from gateway.tools.tool import ApprovalCheck, ToolError
 
 
 @pytest.mark.parametrize(
@@ -36,8 +36,8 @@ def test_the_shell_sees_the_same_arguments(rest):
 
 async def test_a_sandboxed_command_needs_no_approval(gateway, mode):
     session = gateway.configure({"mode": mode, "allowCommands": ["git status"]})
-    assert await session.scrutiny(exec_command, command="git status; rm x") == Scrutiny()
-    assert await session.scrutiny(exec_command, command="git status -s") == Scrutiny(waived=True)
+    assert await session.check(exec_command, command="git status; rm x") == ApprovalCheck()
+    assert await session.check(exec_command, command="git status -s") == ApprovalCheck(waived=True)
 
 
 @pytest.mark.parametrize("script", [None, "echo 'bwrap: No permission' >&2; exit 1", "exit 0"])
@@ -48,10 +48,10 @@ async def test_without_bubblewrap_each_command_needs_approval(gateway, monkeypat
     reason = "not on PATH" if not script else "No permission" if "permission" in script else "without a message"
     session = gateway.configure({"allowCommands": ["ls"]})
     for _ in range(2):
-        assert reason in (await session.scrutiny(exec_command, command="echo a")).needs_approval
-    assert reason in (await session.scrutiny(process, action="write", id="a", input="ls\n")).needs_approval
-    assert await session.scrutiny(process, action="read", id="a") == Scrutiny()
-    assert await session.scrutiny(exec_command, command="ls") == Scrutiny(waived=True)
+        assert reason in (await session.check(exec_command, command="echo a")).needs_approval
+    assert reason in (await session.check(process, action="write", id="a", input="ls\n")).needs_approval
+    assert await session.check(process, action="read", id="a") == ApprovalCheck()
+    assert await session.check(exec_command, command="ls") == ApprovalCheck(waived=True)
     assert await session.run("echo a") == "a\n[No sandbox. Exit code 0]"
     assert caplog.text.count(reason) == 1
 
@@ -59,8 +59,8 @@ async def test_without_bubblewrap_each_command_needs_approval(gateway, monkeypat
 @pytest.mark.parametrize(("tools", "in_group"), [({"ask": ["exec"]}, False), ({}, True)])
 async def test_input_needs_the_approval_that_exec_needs(gateway, tools, in_group):
     gateway.configure({"mode": "off", "allowCommands": ["ls"]}, tools=tools)
-    scrutiny = await gateway.session(in_group=in_group).scrutiny(process, action="write", id="a", input="ls")
-    assert "counts as exec" in scrutiny.needs_approval
+    check = await gateway.session(in_group=in_group).check(process, action="write", id="a", input="ls")
+    assert "counts as exec" in check.needs_approval
 
 
 async def test_input_is_refused_where_exec_is(gateway):

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.backends.sandbox import limits
-from gateway.backends.sandbox.output import Unread
+from gateway.backends.sandbox.output import OutputBuffer
 from gateway.backends.workspace.read_only import CHECKOUT
 from gateway.tools.shell import exec_command
 from gateway.tools.tool import ToolError
@@ -145,7 +145,7 @@ async def test_bad_input(gateway):
 
 @given(st.lists(st.integers(0, 30), max_size=6))
 def test_no_read_splits_a_secret_or_a_character(cuts):
-    data, unread = "é sk-very-secret sk-other é".encode(), Unread(["sk-very-secret"])
+    data, unread = "é sk-very-secret sk-other é".encode(), OutputBuffer(["sk-very-secret"])
     edges, said = [0, *sorted(cuts), len(data)], ""
     for start, end in pairwise(edges):
         unread.add(data[start:end])
@@ -154,6 +154,6 @@ def test_no_read_splits_a_secret_or_a_character(cuts):
 
 
 def test_no_cut_leaves_half_a_secret():
-    unread, half = Unread(["ABCDEF"]), limits.KEPT_CHARS // 2
+    unread, half = OutputBuffer(["ABCDEF"]), limits.KEPT_CHARS // 2
     unread.add(b"." * (half - 3) + b"ABCDEF" * 2 + b"." * (half - 3))
     assert unread.take(final=True).strip(".") == "\n[18 characters were not kept]\n"

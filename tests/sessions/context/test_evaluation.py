@@ -8,7 +8,7 @@ from random import Random
 import pytest
 from typer.testing import CliRunner
 
-from gateway.admin.evaluation.conversation import MOST_FACTS, is_right, plants
+from gateway.admin.evaluation.conversation import MAX_FACTS, is_right, plants
 from gateway.cli.evaluate import app
 from gateway.sessions.context.redaction import scrub
 from tests.loopback.model import Call, Fail, Say
@@ -105,8 +105,8 @@ async def test_what_stops_it_is_named(evaluate, model, reply, arguments, cause):
 
 
 def test_plants_follow_the_seed_survive_redaction_and_are_marked_strictly():
-    planted = plants(Random(3), MOST_FACTS)
-    assert planted == plants(Random(3), MOST_FACTS) != plants(Random(4), MOST_FACTS)
+    planted = plants(Random(3), MAX_FACTS)
+    assert planted == plants(Random(3), MAX_FACTS) != plants(Random(4), MAX_FACTS)
     assert all(is_right(scrub(plant.said), plant, planted) for plant in planted)
     first, second, *_ = (plant for plant in planted if plant.kind == "facts")
     assert is_right(f"**{int(first.answer):,}**.", first, planted)

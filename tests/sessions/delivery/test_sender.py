@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from channels.types import Address, Button, File
-from gateway.sessions.delivery.sender import Courier, backoff
+from gateway.sessions.delivery.sender import OutboxSender, backoff
 from gateway.store import outbox
 from gateway.store.database import Store
 from gateway.util.clock import now
@@ -25,17 +25,17 @@ async def store(tmp_path, telegram):
     """A store with a courier at work on it."""
     with closing(Store(tmp_path)) as store:
         async with running(telegram.adapter("telegram"), RecordingHost()) as channel:
-            courier = Courier(store, {"telegram": channel}, str)
+            outbox_sender = OutboxSender(store, {"telegram": channel}, str)
 
             async def sweep():
                 while True:
-                    await courier.sweep()
+                    await outbox_sender.sweep()
                     await asyncio.sleep(0.05)
 
             sweeping = asyncio.create_task(sweep())
             yield store
             sweeping.cancel()
-            await courier.close(0)
+            await outbox_sender.close(0)
 
 
 def new_chat(telegram):
@@ -104,13 +104,13 @@ def test_backoff_stays_short_through_a_short_outage():
 
 async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp_path, telegram):
     with closing(Store(tmp_path)) as store:
-        courier, chat = Courier(store, {"telegram": telegram.adapter("telegram")}, str), new_chat(telegram)
+        outbox_sender, chat = OutboxSender(store, {"telegram": telegram.adapter("telegram")}, str), new_chat(telegram)
         await post(store, "a", chat, "first")
         await eventually(lambda: row(store, "a").state == "sent")
         await post(store, "b", chat, "second")
         await asyncio.sleep(0.2)  # it has been read, and waits for the chat's next second
         await post(store, "c", chat, "third")
-        await courier.close(20)
+        await outbox_sender.close(20)
     assert telegram.texts() == ["first", "second", "third"]
 
 
@@ -119,10 +119,10 @@ async def test_a_text_past_its_limit_keeps_its_buttons(tmp_path, telegram, takes
     channel, chat = telegram.adapter("telegram"), new_chat(telegram)
     channel.largest_file *= takes_files
     with closing(Store(tmp_path)) as store:
-        courier, eight = Courier(store, {"telegram": channel}, str), tuple("12345678")
+        outbox_sender, eight = OutboxSender(store, {"telegram": channel}, str), tuple("12345678")
         await post(store, "a", chat, "word " * 20_000, receipts=eight, buttons=(Button("Yes", "/yes"),))
         await eventually(lambda: row(store, "a").state == "sent")
-        await courier.close(0)
+        await outbox_sender.close(0)
     _ninth, last = telegram.shown
     assert last.buttons == {"Yes": "/yes"}
     assert last.file[1] == b"word " * 20_000 if takes_files else "baton outbox show 1" in last.text

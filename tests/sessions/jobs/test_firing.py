@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import ConfigError, load_config
 from gateway.sessions.runs import outcomes, run_rows
 from gateway.sessions.runs.jobs import editing, firing
@@ -48,7 +48,7 @@ class Clockwork:
     def finish(self, outcome, text=""):
         def work(db):
             [row], session = inbox.in_state(db, "cron:job", "pending"), db.get(SessionRow, "cron:job")
-            outcomes.end(db, self.config, session, run_rows.start(db, session, row), Ending(outcome, text))
+            outcomes.end(db, self.config, session, run_rows.start(db, session, row), RunResult(outcome, text))
             return row.message.prompt_text
 
         return self.do(work)

@@ -13,13 +13,13 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 
 from gateway.server.web.dashboard import chat, costs, decisions, jobs, overview, routes, sessions, timeline
-from gateway.server.web.dashboard.page_request import Problem, Values, Visit, found
+from gateway.server.web.dashboard.page_request import PageRequest, Problem, Values, found
 from gateway.server.web.dashboard.rendering import environment
-from gateway.server.web.deps import Parts
+from gateway.server.web.deps import WebDeps
 from gateway.store.database import Db
 
-_LARGEST_FORM = 1024 * 1024
-_PAGES: dict[str, Callable[[Db, Visit], Values]] = {
+_MAX_FORM_BYTES = 1024 * 1024
+_PAGES: dict[str, Callable[[Db, PageRequest], Values]] = {
     "overview": overview.page,
     "sessions": sessions.listing,
     "session": sessions.transcript,
@@ -32,7 +32,7 @@ _PAGES: dict[str, Callable[[Db, Visit], Values]] = {
     "route": routes.page,
     "chat": chat.page,
 }
-_ACTIONS: dict[str, Callable[[Db, Visit], str]] = {
+_ACTIONS: dict[str, Callable[[Db, PageRequest], str]] = {
     "cancel": timeline.cancel,
     "job": jobs.act,
     "approval": decisions.decide,
@@ -40,18 +40,18 @@ _ACTIONS: dict[str, Callable[[Db, Visit], str]] = {
 }
 
 
-def build(parts: Parts) -> FastAPI:
-    app, services = FastAPI(openapi_url=None), parts.services
+def build(deps: WebDeps) -> FastAPI:
+    app, services = FastAPI(openapi_url=None), deps.services
     templates = environment(services)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
-    def visit_with(fields: Mapping[str, str]) -> Visit:
+    def visit_with(fields: Mapping[str, str]) -> PageRequest:
         if any("\0" in value for value in fields.values()):
             raise Problem("A field has a NUL character in it.")
-        return Visit(services, services.config, dict(parts.channel_health()), fields)
+        return PageRequest(services, services.config, dict(deps.channel_health()), fields)
 
     # Pages are read on threads of their own, so that a slow one never holds up the store's thread and the chats.
-    def render(name: str, visit: Visit) -> Response:
+    def render(name: str, visit: PageRequest) -> Response:
         with services.store.transaction(write=False) as db:
             try:
                 values, status = found(_PAGES.get(name), "page")(db, visit), 200
@@ -86,7 +86,7 @@ def build(parts: Parts) -> FastAPI:
     async def act(name: str, request: Request) -> Response:
         visit = visit_with(await _form(request))
         if name == "say":
-            await parts.receive(chat.incoming(visit))
+            await deps.receive(chat.incoming(visit))
             return PlainTextResponse("")
         return PlainTextResponse(await services.store.write(found(_ACTIONS.get(name), "action"), visit))
 
@@ -97,6 +97,6 @@ async def _form(request: Request) -> dict[str, str]:
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
-        if len(body) > _LARGEST_FORM:
+        if len(body) > _MAX_FORM_BYTES:
             raise Problem("That is over the limit of 1 MB.", 413)
     return dict(parse_qsl(body.decode(errors="replace")))

@@ -8,20 +8,20 @@ from channels.commands import parse_command
 from channels.mailbox import Mailbox
 from channels.types import Address, Author, Incoming
 from gateway.config import WEB
-from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
 from gateway.store import inbox, places
 from gateway.store.database import Db
 from gateway.store.tables import InboxRow, OutboxRow, new_id
 from gateway.util.clock import now
 
 
-def _address(visit: Visit) -> Address:
+def _address(visit: PageRequest) -> Address:
     return Address(
         WEB, found(visit.config.agent_by_id.get(visit.text("agent") or visit.config.default_agent.id), "agent").id
     )
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     address, skip, channel = _address(visit), visit.offset(), visit.services.channels[WEB]
 
     def latest(table: Any, *conditions: Any) -> list[Any]:
@@ -43,7 +43,7 @@ def page(db: Db, visit: Visit) -> Values:
     }
 
 
-def incoming(visit: Visit) -> Incoming:
+def incoming(visit: PageRequest) -> Incoming:
     if not (text := visit.text("text")):
         raise Problem("Write a message first.")
     message_id, owner, command = new_id(), Author("owner", "owner"), parse_command(text)

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from sqlmodel import func, select
 
-from gateway.server.web.dashboard.page_request import Values, Visit
+from gateway.server.web.dashboard.page_request import PageRequest, Values
 from gateway.sessions.runs import budgets, spending
 from gateway.sessions.runs.delegation.choice import metrics
 from gateway.store.database import Db
@@ -12,7 +12,7 @@ from gateway.store.tables import CallRow
 from gateway.store.usage import Spend
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     count, today = visit.number("days", 30, 366), budgets.today(visit.config)
     days = [(today - timedelta(days=back)).isoformat() for back in reversed(range(count))]
     grouped = spending.by_grouping(db, visit.config, count)

@@ -3,11 +3,11 @@
 import json
 
 from gateway.config import WEB
-from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
 from gateway.sessions.runs.approvals import settle, shown_exactly
 from gateway.store import access, approvals
 from gateway.store.approvals import ApprovalRow
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.util.clock import now
 
 _ANSWERS = {"once": "Allowed {} once.", "session": "Allowed {} for this session.", "deny": "Denied {}."}
@@ -26,7 +26,7 @@ def _arguments(approval: ApprovalRow) -> str:
     return "\n".join(shown_exactly(arguments).split("\n")[1:-1])
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     skip = visit.offset("older")
     return {
         "approvals": [(each, _arguments(each)) for each in approvals.waiting(db, ApprovalRow.expires_at > now())],
@@ -35,7 +35,7 @@ def page(db: Db, visit: Visit) -> Values:
     }
 
 
-def decide(db: Db, visit: Visit) -> str:
+def decide(db: Db, visit: PageRequest) -> str:
     approval, answer = found(db.get(ApprovalRow, visit.text("id")), "request"), visit.text("answer")
     if answer not in _ANSWERS:
         raise Problem(f"answer has to be one of {', '.join(_ANSWERS)}.")
@@ -46,8 +46,8 @@ def decide(db: Db, visit: Visit) -> str:
     return _ANSWERS[answer].format(approval.call.name)
 
 
-def pair(db: Db, visit: Visit) -> str:
+def pair(db: Db, visit: PageRequest) -> str:
     as_owner = visit.text("role") == "owner"
     request = found(access.accept_pairing(db, visit.text("code"), as_owner=as_owner), "pairing request")
-    hint(db, "pairing", None)
+    notify(db, "pairing", None)
     return f"{request.name} is now {'the owner' if as_owner else f'a guest on {request.channel}'}."

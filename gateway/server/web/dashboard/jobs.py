@@ -1,6 +1,6 @@
 """Jobs, and the history of their firings and of hooks'."""
 
-from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values
 from gateway.sessions.runs.jobs import editing
 from gateway.store import jobs
 from gateway.store.database import Db
@@ -10,7 +10,7 @@ from gateway.util.clock import now
 _ACTIONS = ("run", "pause", "resume", "remove")
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     job_id, skip = visit.text("id"), visit.offset("older")
     listed = jobs.where(db, JobRow.id == job_id) if job_id else jobs.still_to_fire(db)
     firings = jobs.firings(db, skip + PAGE + 1, *([FiringRow.job_id == job_id] if job_id else []))
@@ -21,7 +21,7 @@ def page(db: Db, visit: Visit) -> Values:
     }
 
 
-def act(db: Db, visit: Visit) -> str:
+def act(db: Db, visit: PageRequest) -> str:
     if (action := visit.text("action")) not in _ACTIONS:
         raise Problem(f"action has to be one of {', '.join(_ACTIONS)}.")
     try:

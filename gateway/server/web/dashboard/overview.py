@@ -5,7 +5,7 @@ from typing import Any
 from sqlmodel import col, func, select
 
 from gateway.config import Config
-from gateway.server.web.dashboard.page_request import Values, Visit
+from gateway.server.web.dashboard.page_request import PageRequest, Values
 from gateway.sessions.runs import budgets
 from gateway.store import usage
 from gateway.store.database import Db
@@ -15,7 +15,7 @@ from gateway.store.tasks import TaskRow
 _SHOWN = 10
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     def oldest(table: Any, order: Any, *conditions: Any) -> Values:
         count = db.exec(select(func.count()).select_from(table).where(*conditions)).one()
         return {"count": count, "rows": db.exec(select(table).where(*conditions).order_by(order).limit(_SHOWN)).all()}

@@ -21,7 +21,7 @@ class Problem(Exception):
 
 
 @dataclass(frozen=True)
-class Visit:
+class PageRequest:
     services: Services
     config: Config
     health: Mapping[str, Health]

@@ -6,12 +6,12 @@ from gateway.config import TERMINAL
 from gateway.config.problems import unknown
 from gateway.config.values import checked_id
 from gateway.routing import Origin, platform_of
-from gateway.server.web.dashboard.page_request import Problem, Values, Visit
+from gateway.server.web.dashboard.page_request import PageRequest, Problem, Values
 from gateway.store import access, places
 from gateway.store.database import Db
 
 
-def page(db: Db, visit: Visit) -> Values:
+def page(db: Db, visit: PageRequest) -> Values:
     values: Values = {"channels": [*visit.config.channels, TERMINAL], "facts": None, "mistake": ""}
     if not (channel := visit.text("channel")):
         return values
@@ -30,7 +30,7 @@ def _id(name: str, text: str) -> str | None:
         raise Problem(f"{name}: {error}") from None
 
 
-def _origin(db: Db, visit: Visit, channel: str) -> Origin:
+def _origin(db: Db, visit: PageRequest, channel: str) -> Origin:
     platform = platform_of(visit.config, channel)
     group, thread, space = (_id(name, visit.text(name)) for name in ("group", "thread", "space"))
     sender = _id("user", visit.text("user").removeprefix(f"{platform}:")) or "<userId>"

@@ -7,7 +7,7 @@ from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.images import ImageScreen
 from gateway.agent.models.messages import to_prompt
 from gateway.agent.prompt import build_request, latest_header
-from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
 from gateway.store import inbox, search, usage
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, EntryRow, SessionRow
@@ -16,7 +16,7 @@ _HITS = 20
 _AUDIENCES_SEARCHED = 500
 
 
-def _window(visit: Visit, session: SessionRow) -> Values:
+def _window(visit: PageRequest, session: SessionRow) -> Values:
     agent = visit.config.agent_by_id.get(session.agent_id)
     if agent is None:
         return {"model": session.model, "window": None, "compacts_at": None}
@@ -25,7 +25,7 @@ def _window(visit: Visit, session: SessionRow) -> Values:
     return {"model": model, "window": services.models.get(model).facts.context_window, "compacts_at": compacts_at}
 
 
-def listing(db: Db, visit: Visit) -> Values:
+def listing(db: Db, visit: PageRequest) -> Values:
     words = visit.text("q")
     named = select(SessionRow).where(col(SessionRow.key).icontains(words, autoescape=True))
     rows = db.exec(named.order_by(col(SessionRow.updated_at).desc()).offset(visit.offset()).limit(PAGE + 1))
@@ -42,7 +42,7 @@ def _hits(db: Db, words: str) -> list[tuple[search.Hit, str]]:
     return [(hit, search.excerpt(hit.content, words, 240)) for _, hit in ranked[:_HITS]]
 
 
-def transcript(db: Db, visit: Visit) -> Values:
+def transcript(db: Db, visit: PageRequest) -> Values:
     session = found(db.get(SessionRow, visit.text("key")), "session")
     here, entry_id = EntryRow.session_key == session.key, col(EntryRow.id)
 
@@ -63,7 +63,7 @@ def transcript(db: Db, visit: Visit) -> Values:
     }
 
 
-def request(db: Db, visit: Visit) -> Values:
+def request(db: Db, visit: PageRequest) -> Values:
     """A request is a function of the entries before its reply, so none has to be stored."""
     row = found(db.get(EntryRow, visit.number("entry")), "entry")
     before = (EntryRow.session_id == row.session_id, col(EntryRow.id) < row.id)

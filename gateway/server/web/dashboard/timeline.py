@@ -8,7 +8,7 @@ from datetime import datetime
 from sqlmodel import col, func, or_, select
 
 from gateway.agent.prompt import gateway_note
-from gateway.server.web.dashboard.page_request import PAGE, Problem, Values, Visit, found
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
 from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import settle, task_lifecycle
 from gateway.store import inbox, tasks, usage
@@ -38,7 +38,7 @@ def _state(run: RunRow) -> str:
     return run.outcome or ("waiting" if run.state == "parked" else "running")
 
 
-def listing(db: Db, visit: Visit) -> Values:
+def listing(db: Db, visit: PageRequest) -> Values:
     query = select(InboxRow).where(*_IS_TRIGGER).order_by(col(InboxRow.id).desc())
     rows = db.exec(query.offset(visit.offset()).limit(PAGE + 1)).all()
     ids = [row.trigger_id for row in rows]
@@ -90,7 +90,7 @@ def _in_tree_order(nodes: Sequence[Node]) -> Iterator[tuple[int, Node]]:
     return walk(None, 0)
 
 
-def tree(db: Db, visit: Visit) -> Values:
+def tree(db: Db, visit: PageRequest) -> Values:
     trigger_id = visit.text("id")
     theirs = select(InboxRow).where(InboxRow.trigger_id == trigger_id).order_by(col(InboxRow.id))
     first, nodes = found(db.exec(theirs.limit(1)).first(), "trigger"), _nodes(db, trigger_id)
@@ -111,7 +111,7 @@ def tree(db: Db, visit: Visit) -> Values:
     }
 
 
-def cancel(db: Db, visit: Visit) -> str:
+def cancel(db: Db, visit: PageRequest) -> str:
     if not (_cancel_one(db, visit, visit.text("run")) if visit.text("run") else _cancel_all(db, visit)):
         raise Problem("That work has ended already, or there is none.", 409)
     return "Cancelled."
@@ -122,7 +122,7 @@ def _waiting(db: Db, trigger_id: str) -> Sequence[InboxRow]:
     return db.exec(pending.where(InboxRow.trigger_id == trigger_id)).all()
 
 
-def _cancel_one(db: Db, visit: Visit, run_id: str) -> bool:
+def _cancel_one(db: Db, visit: PageRequest, run_id: str) -> bool:
     """With its descendants. Its parent goes on, and learns of it as of any other outcome."""
     if run := db.get(RunRow, run_id):
         if is_live := run.state != "ended":
@@ -136,7 +136,7 @@ def _cancel_one(db: Db, visit: Visit, run_id: str) -> bool:
     return bool(unstarted)
 
 
-def _cancel_all(db: Db, visit: Visit) -> bool:
+def _cancel_all(db: Db, visit: PageRequest) -> bool:
     trigger_id = visit.text("trigger")
     doomed = tasks.unfinished(db, TaskRow.trigger_id == trigger_id)
     outcomes.cancel_tasks(db, visit.config, doomed)

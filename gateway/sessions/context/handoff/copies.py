@@ -6,7 +6,7 @@ from pathlib import Path
 from sqlmodel import col, select
 
 from gateway.backends.workspace import memory
-from gateway.backends.workspace.path_policy import Reach
+from gateway.backends.workspace.path_policy import PathPolicy
 from gateway.config import Config
 from gateway.sessions.runs.run_context import folders_of
 from gateway.store.database import Db
@@ -19,7 +19,7 @@ def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: Envel
     """The file as `work` reaches it in the session that made it. None where the place is no longer Baton's."""
     with suppress(OSError, ToolError, KeyError):
         if handoff.in_workspace:
-            return Reach(folders_of(config, origin, work)).locate(handoff.path).path
+            return PathPolicy(folders_of(config, origin, work)).locate(handoff.path).path
         # Once the temporary folder has been cleared, anybody could have made one of that name.
         if (path := Path(handoff.path)).parent.lstat().st_uid == config.state_dir.stat().st_uid:
             return path

@@ -21,7 +21,7 @@ from gateway.sessions.context.handoff import pointers, writer
 from gateway.sessions.context.side_calls import SideCalls
 from gateway.sessions.context.sizes import measure
 from gateway.sessions.runs.budgets import BudgetReached
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import handoffs, outbox, pins, search
 from gateway.store.database import Db
 from gateway.store.handoffs import HandoffRow
@@ -30,7 +30,7 @@ from gateway.tools import files
 log = logging.getLogger(__name__)
 
 DEFAULT_PURPOSE = "Go on with the work of this conversation."
-MOST_TOKENS = 2500
+MAX_TOKENS = 2500
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def _section(title: str, items: Sequence[str]) -> str:
 
 
 class _Composer:
-    def __init__(self, caller: Caller, entries: Sequence[Entry], purpose: str) -> None:
+    def __init__(self, caller: RunContext, entries: Sequence[Entry], purpose: str) -> None:
         self.caller = caller
         self.entries = entries
         self.purpose = purpose
@@ -63,10 +63,10 @@ class _Composer:
 
     async def body(self) -> str:
         try:
-            return await writer.write(self.calls, self.purpose, self.summary, self.messages, MOST_TOKENS)
+            return await writer.write(self.calls, self.purpose, self.summary, self.messages, MAX_TOKENS)
         except ModelError as error:
             log.warning("%s: the handoff's writer failed: %s", self.caller.session.key, error)
-            excerpts = history.digest(self.summary, self.messages, MOST_TOKENS)
+            excerpts = history.digest(self.summary, self.messages, MAX_TOKENS)
             return f"## State\n\nThe model could not write this part, so code has put it together.\n\n{excerpts}"
 
     async def assembled(self, body: str, gaps: writer.Gaps, remark: str = "") -> Document:
@@ -102,7 +102,7 @@ class _Composer:
         return spoken_lines(dict.fromkeys(recall.passage(self.caller.config, hit, q, 150) for hit, q in hits))
 
 
-async def compose(caller: Caller, entries: Sequence[Entry], purpose: str) -> Document:
+async def compose(caller: RunContext, entries: Sequence[Entry], purpose: str) -> Document:
     """The session's context is left as it was."""
     composer = _Composer(caller, entries, purpose)
     body = await composer.body()
@@ -127,7 +127,7 @@ async def compose(caller: Caller, entries: Sequence[Entry], purpose: str) -> Doc
     return await composer.assembled(body, gaps)
 
 
-async def save(caller: Caller, document: Document, path: str | None = None) -> HandoffRow:
+async def save(caller: RunContext, document: Document, path: str | None = None) -> HandoffRow:
     """`path` is in the workspace. The row is for `send` to store."""
     handoff_id, content = secrets.token_hex(4), document.text.encode(errors="replace")
     if path:
@@ -153,9 +153,9 @@ def _save_privately(name: str, content: bytes) -> str:
     return str(path)
 
 
-def send(db: Db, caller: Caller, handoff: HandoffRow) -> None:
+def send(db: Db, caller: RunContext, handoff: HandoffRow) -> None:
     db.add(handoff)
-    spelled = caller.spell("pickup", handoff.id)
+    spelled = caller.format_command("pickup", handoff.id)
     text = f"Handoff `{handoff.id}`. Go on from it in a fresh session with {spelled}, or give the file to another tool."
     if handoff.in_workspace or handoff.audience == "owner":
         text += f" It is saved as `{handoff.path}`, where you can edit it first."

@@ -13,9 +13,9 @@ from gateway.backends.workspace.text import lines_of
 from gateway.sessions.context.handoff.repositories import Repository, root_above
 from gateway.tools.tool import ToolError
 
-MOST_POINTERS = 40
-MOST_COPIES = 10
-LARGEST_COPY = 1_000_000
+MAX_POINTERS = 40
+MAX_COPIES = 10
+MAX_COPY_BYTES = 1_000_000
 _URL = re.compile(r"\w{2,10}://\S+|\S{1,100}@\S+")
 _WORD = re.compile(r"[\w./~-]+")
 _NESTED = re.compile(r"(?![\w-]+(?:\.[\w-]+)*\.(?:com|org|net|io|dev|ai)/).*/[^/]*\w\.[A-Za-z]\w{0,7}")
@@ -40,7 +40,7 @@ def named_in(text: str, touched: Sequence[str]) -> list[str]:
     whole = [
         next((each for each in reversed(touched) if each.endswith(f"/{p}") and p not in touched), p) for p in paths
     ]
-    return list(dict.fromkeys([*spaced, *whole]))[:MOST_POINTERS]
+    return list(dict.fromkeys([*spaced, *whole]))[:MAX_POINTERS]
 
 
 def check(disk: Disk, folders: Folders, paths: Sequence[str], redact: Callable[[str], str]) -> Pointers:
@@ -64,7 +64,7 @@ def check(disk: Disk, folders: Folders, paths: Sequence[str], redact: Callable[[
         else:
             where = "only on the gateway's computer"
         out_of_reach = place.root.is_relative_to(state) and not (root and committed and repository(root).is_pushed)
-        if out_of_reach and len(pointers.copies) < MOST_COPIES and (text := _copy(disk, place, redact)) is not None:
+        if out_of_reach and len(pointers.copies) < MAX_COPIES and (text := _copy(disk, place, redact)) is not None:
             pointers.copies[place.name] = text
             where += "; a copy is offered with this document"
         pointers.lines.append(f"- `{path}`: {where}")
@@ -74,7 +74,7 @@ def check(disk: Disk, folders: Folders, paths: Sequence[str], redact: Callable[[
 
 def _existing(disk: Disk, path: str) -> Place | None:
     try:
-        place = disk.reach.locate(path)
+        place = disk.policy.locate(path)
         return place if place.path.exists() else None
     except (ToolError, OSError):
         return None
@@ -82,7 +82,7 @@ def _existing(disk: Disk, path: str) -> Place | None:
 
 def _copy(disk: Disk, place: Place, redact: Callable[[str], str]) -> str | None:
     try:
-        if place.path.stat().st_size > LARGEST_COPY:
+        if place.path.stat().st_size > MAX_COPY_BYTES:
             return None
         with disk.open(place) as file:
             return "".join(line for _, line in lines_of(file, redact))

@@ -10,7 +10,7 @@ from gateway.agent.prompt import as_data, prompt_beside
 from gateway.sessions.context import history
 from gateway.sessions.context.side_calls import SideCalls
 
-MOST_QUESTIONS = 8
+MAX_QUESTIONS = 8
 _WRITER, _READER, _GAPS = (prompt_beside(__file__, name) for name in ("writer", "reader", "gaps"))
 _BULLET = re.compile(r"^\s*(?:[-*•]|\d{1,2}[.)])\s+")
 _ANSWER = re.compile(r"^\W{0,4}(\d{1,2})[.):]\**\s+(.*?)(?=^\W{0,4}\d{1,2}[.):]\**\s|\Z)", re.MULTILINE | re.DOTALL)
@@ -29,7 +29,7 @@ async def cold_read(calls: SideCalls, document: str) -> list[str]:
     lines = (await calls.text(_READER, as_data("the document", document))).splitlines()
     asked = [line for line in lines if _BULLET.match(line) or re.search("[?？]", line)] or lines
     questions = (tokens.clipped(_BULLET.sub("", line).strip(), 80) for line in asked)
-    return [each for each in dict.fromkeys(questions) if each and not _NONE.fullmatch(each)][:MOST_QUESTIONS]
+    return [each for each in dict.fromkeys(questions) if each and not _NONE.fullmatch(each)][:MAX_QUESTIONS]
 
 
 @dataclass

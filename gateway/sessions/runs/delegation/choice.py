@@ -7,7 +7,7 @@ from typing import Any
 
 from gateway.config import AgentSettings, Config
 from gateway.sessions.runs.delegation.ranking import Candidate, Result, rank, reputation_from
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.sessions.runs.services import Services
 from gateway.store import tasks
 from gateway.store.database import Db
@@ -20,10 +20,10 @@ FULL_CONTEXT = 0.8
 
 
 def _result(task: TaskRow, age: int = 0) -> Result:
-    return Result(task.went_well, task.tokens, task.rating, age)
+    return Result(task.succeeded, task.tokens, task.rating, age)
 
 
-def pick(db: Db, caller: Caller, allowed: Sequence[AgentSettings], task_type: str) -> tuple[AgentSettings, str]:
+def pick(db: Db, caller: RunContext, allowed: Sequence[AgentSettings], task_type: str) -> tuple[AgentSettings, str]:
     specialists = {agent.id: agent for agent in allowed if task_type in map(str.casefold, agent.specializes_in)}
     if not specialists:
         return caller.agent, f"no allowed agent specializes in {task_type!r}, so it is the current agent"

@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from channels.types import Address
 from gateway.sessions.delivery.preview import Preview
-from gateway.sessions.delivery.sender import Courier
+from gateway.sessions.delivery.sender import OutboxSender
 from gateway.sessions.runs.delegation import reports, settle
 from gateway.store import outbox, tasks
 from gateway.store.database import Db
@@ -31,14 +31,14 @@ def _open_draft(db: Db, delivery_id: str) -> bool:
 
 
 class Progress:
-    def __init__(self, courier: Courier) -> None:
-        self._courier = courier
+    def __init__(self, outbox_sender: OutboxSender) -> None:
+        self._outbox_sender = outbox_sender
         self._wanted: dict[str, tuple[Address, str]] = {}
         self._previews: dict[str, Preview] = {}
         self._writers: Workers[str] = Workers(self._show)
 
     async def sweep(self) -> None:
-        self._wanted = await self._courier.store.read(_long_batches)
+        self._wanted = await self._outbox_sender.store.read(_long_batches)
         self._previews = {key: preview for key, preview in self._previews.items() if key in self._wanted}
         for delivery_id in self._wanted:
             self._writers.wake(delivery_id)
@@ -50,7 +50,7 @@ class Progress:
         if delivery_id not in self._wanted:
             return
         address, text = self._wanted[delivery_id]
-        if delivery_id not in self._previews and await self._courier.store.write(_open_draft, delivery_id):
-            self._previews[delivery_id] = Preview(self._courier, delivery_id, address)
+        if delivery_id not in self._previews and await self._outbox_sender.store.write(_open_draft, delivery_id):
+            self._previews[delivery_id] = Preview(self._outbox_sender, delivery_id, address)
         if preview := self._previews.get(delivery_id):
             await preview.show(text)

@@ -16,7 +16,7 @@ SUCCESS_DOUBT = 1.0  # standard errors added to a success rate
 TOKEN_DOUBT = 0.7  # taken off the logarithm of mean tokens after one task; shrinks with the root of the count
 CHANGE_EVIDENCE = 7.0  # log likelihood ratio from which an agent counts as changed
 SHORTEST_CHANGE = 3  # results
-LONGEST_BACKOFF = 160  # tasks between two retries of an agent that only fails
+MAX_BACKOFF_TASKS = 160  # tasks between two retries of an agent that only fails
 FREE_SHARE = 0.1  # a fee of 0 counts as this share of the lowest other fee, so that success still matters
 
 
@@ -129,7 +129,7 @@ class _Record:
         if self.running or not self.results:
             return not self.running
         # Where even the best agent often fails, a failure says less.
-        doublings = min(2 + (len(self.results) - 1) * best_success_rate, math.log2(LONGEST_BACKOFF))
+        doublings = min(2 + (len(self.results) - 1) * best_success_rate, math.log2(MAX_BACKOFF_TASKS))
         return self.results[0].age >= round(2**doublings)
 
     def why(self, tier: _Tier) -> str:

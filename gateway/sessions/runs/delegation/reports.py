@@ -105,6 +105,6 @@ def reply(task: TaskRow, status: str) -> str:
         return _with_advice({"status": status})
     return as_json(
         {"status": "ok", "reply": _clipped(task)}
-        if task.went_well
+        if task.succeeded
         else {"status": task.outcome, "error": _clipped(task)}
     )

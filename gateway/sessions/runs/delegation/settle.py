@@ -11,7 +11,7 @@ from gateway.sessions.runs.delegation import reports, task_lifecycle
 from gateway.store import inbox, outbox, tasks
 from gateway.store.database import Db
 from gateway.store.tables import InboxRow, RunRow, SessionRow
-from gateway.store.tasks import BatchRow, Handed, TaskRow
+from gateway.store.tasks import BatchRow, Delegated, TaskRow
 from gateway.util.clock import now
 
 
@@ -36,10 +36,10 @@ def settle(db: Db, config: Config, parent_key: str) -> None:
     for batch in tasks.open_batches(db, BatchRow.session_key == parent_key):
         members = tasks.of_batch(db, batch.id)
         if all(task.state == "ended" and task.id not in waited for task in members):
-            _bring_batch_home(db, batch, members)
+            _deliver_batch(db, batch, members)
     for task in open_tasks:
         if task.state == "ended" and not task.batch_id and task.id not in waited:
-            _bring_home(db, config, task)
+            _deliver_result(db, config, task)
 
 
 def _start_ready(db: Db, config: Config, parent_key: str, open_tasks: Sequence[TaskRow]) -> None:
@@ -47,7 +47,7 @@ def _start_ready(db: Db, config: Config, parent_key: str, open_tasks: Sequence[T
     room = agent.subagents.max_children - sum(t.kind == "spawn" and t.state == "running" for t in open_tasks)
     for task in (task for task in open_tasks if task.state == "queued"):
         before = _step_before(db, task)
-        if before and before.state == "ended" and not before.went_well:
+        if before and before.state == "ended" and not before.succeeded:
             task_lifecycle.end(db, config, task, "cancelled", "")
         elif room > 0 and (before is None or before.state == "ended"):
             room -= 1
@@ -62,7 +62,7 @@ def _step_before(db: Db, task: TaskRow) -> TaskRow | None:
     return dict(zip((each.id for each in members[1:]), members, strict=False)).get(task.id)
 
 
-def _way_home(db: Db, work: Handed) -> RunRow | bool:
+def _recipient(db: Db, work: Delegated) -> RunRow | bool:
     """The run that the result is to join, True if it goes to the chat, or False while it has to be held.
 
     It is held while the run that asked is at work, since that may still wait for it or collect it.
@@ -77,8 +77,8 @@ def _join(db: Db, run: RunRow, source_id: str, text: str) -> None:
     inbox.add(db, InboxRow(**run.envelope(), source_id=source_id, run_id=run.id, message=gateway_note(text)))
 
 
-def _bring_home(db: Db, config: Config, task: TaskRow) -> None:
-    way, source_id = _way_home(db, task), f"result:{task.id}"
+def _deliver_result(db: Db, config: Config, task: TaskRow) -> None:
+    way, source_id = _recipient(db, task), f"result:{task.id}"
     if not way:
         return
     if isinstance(way, RunRow):
@@ -96,8 +96,8 @@ def _bring_home(db: Db, config: Config, task: TaskRow) -> None:
     task.delivered = True
 
 
-def _bring_batch_home(db: Db, batch: BatchRow, members: Sequence[TaskRow]) -> None:
-    way, source_id = _way_home(db, batch), f"result:{batch.id}"
+def _deliver_batch(db: Db, batch: BatchRow, members: Sequence[TaskRow]) -> None:
+    way, source_id = _recipient(db, batch), f"result:{batch.id}"
     if not way:
         return
     text, unseen = reports.batch_results(batch, members), [task for task in members if not task.delivered]

@@ -10,16 +10,16 @@ from gateway.backends.workspace.folders import workspace_host
 from gateway.config import AgentSettings, Config, ToolSettings
 from gateway.sessions.runs import guests
 from gateway.sessions.runs.delegation import choice
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, SessionRow, new_id
 from gateway.store.tasks import GENERAL, BatchRow, TaskRow
 from gateway.tools.tool import Arguments, Texts, ToolError
 
-LONGEST_LABEL = 60
+MAX_LABEL_CHARS = 60
 
 
-class Order(Arguments):
+class SpawnRequest(Arguments):
     task: str
     label: str | None = None
     agent_id: str | None = None
@@ -43,7 +43,7 @@ def _named_workspace(config: Config, agent: AgentSettings, session: SessionRow) 
     return workspace_host(config, agent, session.workspace_of).workspace
 
 
-def ceiling_for(caller: Caller, agent_id: str) -> tuple[ToolSettings, ...]:
+def ceiling_for(caller: RunContext, agent_id: str) -> tuple[ToolSettings, ...]:
     own = caller.agent.tools
     granted = agent_id in caller.agent.subagents.grant
     return tuple(dict.fromkeys([*caller.run.ceiling, without_narrowing(own) if granted else own]))
@@ -51,10 +51,10 @@ def ceiling_for(caller: Caller, agent_id: str) -> tuple[ToolSettings, ...]:
 
 def label_of(text: str) -> str:
     words = " ".join(text.replace("*", "").split())
-    return words if len(words) <= LONGEST_LABEL else words[: LONGEST_LABEL - 1].rstrip() + "…"
+    return words if len(words) <= MAX_LABEL_CHARS else words[: MAX_LABEL_CHARS - 1].rstrip() + "…"
 
 
-def new_task(caller: Caller, child: SessionRow, text: str, **more: Any) -> TaskRow:
+def new_task(caller: RunContext, child: SessionRow, text: str, **more: Any) -> TaskRow:
     task_id = new_id()
     return TaskRow(
         **caller.run.envelope(),
@@ -68,25 +68,25 @@ def new_task(caller: Caller, child: SessionRow, text: str, **more: Any) -> TaskR
     )
 
 
-def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -> dict[str, str]:
+def spawn(db: Db, caller: RunContext, request: SpawnRequest, batch: BatchRow | None = None) -> dict[str, str]:
     """Store the child and its task, for `settle` to start. Returns what the parent is told."""
-    if not order.task.strip():
+    if not request.task.strip():
         raise ToolError("task is empty.")
-    if order.model and caller.run.role == "guest":
+    if request.model and caller.run.role == "guest":
         raise ToolError("Refused: a guest's request can't choose a model. Leave model out.")
-    if order.model and order.model not in caller.config.named_models:
-        raise ToolError(f"Unknown model {order.model!r}. agents.yaml names: {', '.join(caller.config.named_models)}.")
-    if (order.run_timeout_seconds or 0) < 0:
+    if request.model and request.model not in caller.config.named_models:
+        raise ToolError(f"Unknown model {request.model!r}. agents.yaml names: {', '.join(caller.config.named_models)}.")
+    if (request.run_timeout_seconds or 0) < 0:
         raise ToolError("runTimeoutSeconds must be more than 0.")
-    task_type = label_of(order.task_type or "").casefold() or GENERAL
-    agent, why = _agent_for(db, caller, order.agent_id, task_type)
+    task_type = label_of(request.task_type or "").casefold() or GENERAL
+    agent, why = _agent_for(db, caller, request.agent_id, task_type)
     parent = caller.session
     child = SessionRow(
         key=f"agent:{agent.id}:subagent:{uuid.uuid4()}",
         agent_id=agent.id,
         kind="subagent",
         audience=parent.audience,
-        model=order.model or None,
+        model=request.model or None,
         parent_key=parent.key,
         depth=parent.depth + 1,
         depth_limit=caller.depth_limit,
@@ -99,13 +99,13 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
     task = new_task(
         caller,
         child,
-        order.task,
+        request.task,
         kind="spawn",
-        label=label_of(order.label or order.task),
+        label=label_of(request.label or request.task),
         task_type=task_type,
-        files=order.files,
+        files=request.files,
         child_ceiling=ceiling_for(caller, agent.id),
-        child_timeout=order.run_timeout_seconds or caller.agent.subagents.run_timeout_seconds,
+        child_timeout=request.run_timeout_seconds or caller.agent.subagents.run_timeout_seconds,
         batch_id=batch and batch.id,
         state="held" if batch and not batch.started_at else "queued",
     )
@@ -113,7 +113,7 @@ def spawn(db: Db, caller: Caller, order: Order, batch: BatchRow | None = None) -
     return {"runId": task.id, "childSessionKey": child.key} | ({"agentId": agent.id, "why": why} if why else {})
 
 
-def _agent_for(db: Db, caller: Caller, name: str | None, task_type: str) -> tuple[AgentSettings, str]:
+def _agent_for(db: Db, caller: RunContext, name: str | None, task_type: str) -> tuple[AgentSettings, str]:
     allowed = {agent.id: agent for agent in allowed_agents(caller.config, caller.agent, caller.session, caller.run)}
     if name == "auto":
         return choice.pick(db, caller, list(allowed.values()), task_type)

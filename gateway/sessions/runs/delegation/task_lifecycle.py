@@ -4,7 +4,7 @@ from datetime import timedelta
 
 from gateway.agent.models.entries import Outcome, ToolResult, UserMessage
 from gateway.agent.prompt import as_data, stamp
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs.delegation import reports
 from gateway.store import inbox, tasks, transcript, usage
@@ -63,15 +63,15 @@ def pass_on(db: Db, config: Config, task: TaskRow, text: str) -> None:
     inbox.add(db, row_for(db, task, f"task:{task.id}:{task.turns}", message(config, task, text, speaker)))
 
 
-def answered(db: Db, config: Config, task: TaskRow, ending: Ending) -> None:
+def answered(db: Db, config: Config, task: TaskRow, result: RunResult) -> None:
     _count(db, task)
     if holder(task) == task.child_key:
-        text = "\n\n".join(filter(None, [ending.text, task.result if ending.outcome != "ok" else ""]))
-        end(db, config, task, ending.outcome, text)
-    elif ending.outcome == "ok" and not task.delivered:
-        pass_on(db, config, task, ending.text)
+        text = "\n\n".join(filter(None, [result.text, task.result if result.outcome != "ok" else ""]))
+        end(db, config, task, result.outcome, text)
+    elif result.outcome == "ok" and not task.delivered:
+        pass_on(db, config, task, result.text)
     else:
-        end(db, config, task, "cancelled" if ending.outcome == "cancelled" else "silent", task.result)
+        end(db, config, task, "cancelled" if result.outcome == "cancelled" else "silent", task.result)
 
 
 def _count(db: Db, task: TaskRow) -> None:

@@ -1,18 +1,18 @@
 """Which sessions a run's tools can see. A hidden one gives the same answer as a missing one."""
 
 from gateway.sessions.runs import worlds
-from gateway.sessions.runs.run_context import Caller
+from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.tables import SessionRow
 from gateway.tools.tool import ToolError
 
 
-def sees_all(caller: Caller) -> bool:
+def sees_all(caller: RunContext) -> bool:
     return caller.agent.sandbox.session_tools_visibility == "all" and caller.session.audience == "owner"
 
 
-def _is_visible(db: Db, caller: Caller, session: SessionRow) -> bool:
+def _is_visible(db: Db, caller: RunContext, session: SessionRow) -> bool:
     if session.kind == "world":
         return any(world.key == session.key for world in worlds.open_to(caller))
     if sees_all(caller) or session.key == caller.session.key:
@@ -22,7 +22,7 @@ def _is_visible(db: Db, caller: Caller, session: SessionRow) -> bool:
     return any(each.key == caller.session.key for each in inbox.lineage(db, session.parent_key))
 
 
-def _not_yet_used(caller: Caller) -> list[SessionRow]:
+def _not_yet_used(caller: RunContext) -> list[SessionRow]:
     """Sessions that the config promises, whether or not anything has happened in them."""
     main_key = caller.config.session.main_key
     mains = [
@@ -32,7 +32,7 @@ def _not_yet_used(caller: Caller) -> list[SessionRow]:
     return [*map(worlds.new_session, worlds.open_to(caller)), *mains]
 
 
-def listed(db: Db, caller: Caller) -> list[SessionRow]:
+def listed(db: Db, caller: RunContext) -> list[SessionRow]:
     stored = inbox.all_sessions(db, archived=False, audience=None if sees_all(caller) else caller.session.audience)
     found = {session.key: session for session in stored if _is_visible(db, caller, session)}
     for session in _not_yet_used(caller):
@@ -40,7 +40,7 @@ def listed(db: Db, caller: Caller) -> list[SessionRow]:
     return list(found.values())
 
 
-def find(db: Db, caller: Caller, key: str) -> SessionRow:
+def find(db: Db, caller: RunContext, key: str) -> SessionRow:
     """The row may not be stored yet."""
     session = db.get(SessionRow, key) or next((each for each in _not_yet_used(caller) if each.key == key), None)
     if session is None or not _is_visible(db, caller, session):

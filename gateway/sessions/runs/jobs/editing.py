@@ -15,13 +15,13 @@ from gateway.config.schedule import Schedule, ScheduleError
 from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.jobs import destinations, firing
 from gateway.store import inbox, jobs, outbox, places, usage
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import CallRow, Envelope, RunRow, SessionRow, new_id
 
 GUEST_JOBS = 10
 GUEST_GAP = timedelta(minutes=5)
-LONGEST_MESSAGE = 10_000
+MAX_MESSAGE_CHARS = 10_000
 _TIMES = ("schedule", "every", "at", "timezone")
 
 
@@ -30,8 +30,8 @@ class JobError(Exception):
 
 
 def checked(fields: dict[str, Any]) -> CronJob:
-    if len(fields.get("message") or fields.get("text") or "") > LONGEST_MESSAGE:
-        raise JobError(f"A job's message or text may have {LONGEST_MESSAGE:,} characters.")
+    if len(fields.get("message") or fields.get("text") or "") > MAX_MESSAGE_CHARS:
+        raise JobError(f"A job's message or text may have {MAX_MESSAGE_CHARS:,} characters.")
     try:
         return CronJob.model_validate({name: value for name, value in fields.items() if value not in (None, "")})
     except ValidationError as error:
@@ -95,7 +95,7 @@ def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -
         same_times |= job.next_due is None and settings.at == job.settings.at  # it has fired, in whatever zone
         job.sqlmodel_update({"written": _written(settings), "failures": 0} | ({} if same_times else timing))
         firing.move_to(job, destinations.named(db, config, settings.deliver))
-    hint(db, "job", None)
+    notify(db, "job", None)
 
 
 def _is_taken(db: Db, config: Config, job_id: str) -> bool:
@@ -130,7 +130,7 @@ def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelop
         raise JobError("A job can be made only for the chat that asked, in one of its own sessions.")
     _check_guest(db, job, now)
     db.add(job)
-    hint(db, "job", None)
+    notify(db, "job", None)
     return job
 
 
@@ -163,7 +163,7 @@ def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: da
         job.sqlmodel_update(_timing(_parsed(config, settings, now), now))
         _check_guest(db, job, now)
         _check_pace(db, job, job.next_due or now)
-    hint(db, "job", None)
+    notify(db, "job", None)
 
 
 def visible_to(db: Db, audience: str | None) -> Sequence[JobRow]:
@@ -184,7 +184,7 @@ def find(db: Db, job_id: str, action: str, asker: Envelope | None = None, audien
 
 def act(db: Db, config: Config, job: JobRow, action: str, now: datetime) -> str:
     """Pause, resume, run or remove it, and say what happened."""
-    hint(db, "job", None)
+    notify(db, "job", None)
     if action == "remove":
         remove(db, config, job)
         return f"Removed {job.id}."

@@ -13,14 +13,14 @@ from channels.types import Address
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.prompt import as_data, gateway_note, stamp
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import TERMINAL, Config
 from gateway.config.schedule import ScheduleError, duration_words, parse_duration
-from gateway.routing.formatting import counted, spell
+from gateway.routing.formatting import counted, format_command
 from gateway.sessions.runs.jobs import destinations
 from gateway.sessions.runs.jobs.destinations import Destination
 from gateway.store import inbox, jobs, outbox, places
-from gateway.store.database import Db, hint
+from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import Envelope, InboxRow, new_id
 from gateway.util import clock
@@ -41,7 +41,7 @@ _ADVICE = re.compile(r" Try again in [^.]*\.")
 _TICK = timedelta(microseconds=1)
 _ON_TIME = timedelta(seconds=5)
 _FEW = 3
-_MOST_COUNTED = 10_000
+_MAX_COUNTED = 10_000
 _OUTPUT_TOKENS = 2000
 _FAILURES = ("error", "timeout", "limit")
 _FIRED = (
@@ -72,7 +72,7 @@ def _catch_up(db: Db, config: Config, job: JobRow, now: datetime) -> None:
     latest = schedule.latest_until(now, job.anchor) or first
     too_old = not is_never_too_late(job) and now - latest > max(parse_duration(job.settings.catch_up), _ON_TIME)
     job.next_due = schedule.next_after(now, job.anchor)
-    if missed := schedule.count_between(first, latest, job.anchor, _MOST_COUNTED) + too_old:
+    if missed := schedule.count_between(first, latest, job.anchor, _MAX_COUNTED) + too_old:
         # A clock that was set back passes times again that have fired.
         missed = max(0, missed - jobs.count_dealt_with(db, job.id, first, latest if too_old else latest - _TICK))
     if missed:  # under an id of its own, so that the time can still fire if the clock was only ahead
@@ -146,7 +146,7 @@ def fire(
     if firing.run_id:
         inbox.add(db, row)
     else:
-        conclude(db, config, row, firing, Ending("ok", settings.text or ""), [row])
+        conclude(db, config, row, firing, RunResult("ok", settings.text or ""), [row])
     return firing
 
 
@@ -175,19 +175,19 @@ def name_of(firing: FiringRow) -> str:
 
 
 def conclude(
-    db: Db, config: Config, work: Envelope, firing: FiringRow, ending: Ending, rows: Sequence[InboxRow]
+    db: Db, config: Config, work: Envelope, firing: FiringRow, result: RunResult, rows: Sequence[InboxRow]
 ) -> None:
     """Deliver what a job's or a hook's firing has come to."""
     job, has_waited, text = db.get(JobRow, firing.job_id), bool(firing.detail), ""
-    firing.outcome = ending.text if ending.outcome == "silent" and ending.text in _WITHOUT_MODEL else ending.outcome
+    firing.outcome = result.text if result.outcome == "silent" and result.text in _WITHOUT_MODEL else result.outcome
     is_unanswered = firing.outcome in (*_FAILURES, UNDELIVERABLE)
-    if ending.outcome in _FAILURES:
-        text = _failure_notice(db, config, work.address, job, firing, ending)
-        firing.detail = firing.detail if has_waited and ending.outage else ending.text[:500]
-    elif ending.went_well and job and not is_unanswered:
+    if result.outcome in _FAILURES:
+        text = _failure_notice(db, config, work.address, job, firing, result)
+        firing.detail = firing.detail if has_waited and result.outage else result.text[:500]
+    elif result.succeeded and job and not is_unanswered:
         job.failures = 0
-    if ending.outcome == "ok":
-        text = ending.text
+    if result.outcome == "ok":
+        text = result.text
         if job and job.audience == work.audience:
             job.last_output = tokens.clipped(text, _OUTPUT_TOKENS)
     shown = ""
@@ -230,12 +230,12 @@ def _is_first_failure(db: Db, firing: FiringRow) -> bool:
     return before is None or before.outcome not in _FAILURES
 
 
-def report_delay(db: Db, firing: FiringRow, ending: Ending) -> None:
+def report_delay(db: Db, firing: FiringRow, result: RunResult) -> None:
     """Record that a firing has begun to wait for the model. A job's chat is told, once for each outage."""
-    firing.detail = ending.text[:500]
+    firing.detail = result.text[:500]
     job = db.get(JobRow, firing.job_id)
     if job and _is_first_failure(db, firing):
-        notice = f"The {name_of(firing)} failed for now, and is tried again. {_ADVICE.sub('', ending.text)}"
+        notice = f"The {name_of(firing)} failed for now, and is tried again. {_ADVICE.sub('', result.text)}"
         outbox.post(db, f"{firing.id}:waiting", job.address, _joined(notice, _purpose(job)))
 
 
@@ -246,24 +246,24 @@ def _purpose(job: JobRow) -> str:
 
 
 def _failure_notice(
-    db: Db, config: Config, address: Address, job: JobRow | None, firing: FiringRow, ending: Ending
+    db: Db, config: Config, address: Address, job: JobRow | None, firing: FiringRow, result: RunResult
 ) -> str:
     name = name_of(firing)
-    notice = f"The {name} failed. {_ADVICE.sub('', ending.text)}"
+    notice = f"The {name} failed. {_ADVICE.sub('', result.text)}"
     if job is None:
         return notice if _is_first_failure(db, firing) else ""
     if job.schedule.kind == "at":
         return notice
     notice = _joined(notice, _purpose(job))
-    if ending.outage:
-        was_told = ending.outage == "chat" or (ending.outage == "model" and firing.detail)
+    if result.outage:
+        was_told = result.outage == "chat" or (result.outage == "model" and firing.detail)
         return notice if _is_first_failure(db, firing) and not was_told else ""
     job.failures += 1
     if job.failures >= PAUSE_AFTER_FAILURES and not job.paused:
         job.paused, job.paused_because = True, f"it failed {job.failures} times in a row"
-        hint(db, "job", None)
-        resume = spell(config, address.channel, "cron", f"resume {job.id}")
-        return f"I have paused the {name}, as {job.paused_because}. {ending.text}\n\nTo go on: {resume}"
+        notify(db, "job", None)
+        resume = format_command(config, address.channel, "cron", f"resume {job.id}")
+        return f"I have paused the {name}, as {job.paused_because}. {result.text}\n\nTo go on: {resume}"
     return notice if job.failures == 1 else ""
 
 

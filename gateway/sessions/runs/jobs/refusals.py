@@ -8,7 +8,7 @@ import logging
 from sqlmodel import and_, col, or_, select
 
 from channels.types import Address
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs.jobs import firing, waiting
 from gateway.sessions.runs.owner import owners_dm
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 _LOOKED_BACK = 5
 _MAY_HAVE_SENT = ("ok", "error", "timeout", "limit", firing.UNDELIVERABLE)
 _NEWEST = select(OutboxRow).order_by(col(OutboxRow.id).desc()).limit(1)
-_NOT_KNOWN_YET = Ending("error", "Its chat could not be reached.", outage="chat")
+_NOT_KNOWN_YET = RunResult("error", "Its chat could not be reached.", outage="chat")
 
 
 def _probe_id(fired: FiringRow) -> str:
@@ -50,7 +50,7 @@ def _is_ahead_of_chat(db: Db, config: Config, run: RunRow, address: Address) -> 
     return is_sending and outbox.is_backed_up(db, address) and waiting.may_wait(db, run)
 
 
-def check(db: Db, config: Config, run: RunRow) -> Ending | None:
+def check(db: Db, config: Config, run: RunRow) -> RunResult | None:
     """None if the agent is to run."""
     job, fired = db.get(JobRow, run.job_id), jobs.firing(db, FiringRow.run_id == run.id)
     if fired is None or (job and job.settings.text):
@@ -68,7 +68,7 @@ def check(db: Db, config: Config, run: RunRow) -> Ending | None:
     before = jobs.run_before(db, fired)
     if before is None or before.outcome != firing.UNDELIVERABLE:
         _tell_owner(db, config, run, fired, probe)
-    return Ending("silent", firing.UNDELIVERABLE)
+    return RunResult("silent", firing.UNDELIVERABLE)
 
 
 def _send_probe(db: Db, run: RunRow, fired: FiringRow) -> None:

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from sqlmodel import col, func, select
 
-from gateway.agent.result import Ending
+from gateway.agent.result import RunResult
 from gateway.config.schedule import parse_duration
 from gateway.sessions.runs.jobs import firing
 from gateway.store import inbox, jobs
@@ -16,7 +16,7 @@ from gateway.util.clock import now
 
 OUTAGE = "outage"
 """The kind of the wait."""
-LONGEST = timedelta(days=1)
+MAX_WAIT = timedelta(days=1)
 _SHORTEST = timedelta(minutes=1)
 _SHORT_OUTAGE = timedelta(minutes=10)
 _TRIES_A_SECOND = 5
@@ -30,7 +30,7 @@ def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     if not run.job_id or run.cause not in ("job", "hook", "task"):
         return None
     fired = jobs.firing(db, FiringRow.job_id == run.job_id, FiringRow.trigger_id == run.trigger_id)
-    if fired is None or fired.outcome is not None or now() - fired.created_at >= LONGEST:
+    if fired is None or fired.outcome is not None or now() - fired.created_at >= MAX_WAIT:
         return None
     job = db.get(JobRow, run.job_id)
     if job and job.paused and fired.detail:
@@ -53,18 +53,18 @@ def tries_once(db: Db, run: RunRow) -> bool:
     return fired is not None and (bool(fired.detail) or run.cause == "hook")
 
 
-def park(db: Db, run: RunRow, ending: Ending) -> bool:
+def park(db: Db, run: RunRow, result: RunResult) -> bool:
     """Put off a run that has met an outage. False if it is to end instead."""
-    fired = _firing_that_may_wait(db, run) if ending.outage in ("model", "chat") else None
+    fired = _firing_that_may_wait(db, run) if result.outage in ("model", "chat") else None
     if fired is None or inbox.person_waits(db, run.session_key):
         return False
     if db.exec(select(func.count()).where(CallRow.run_id == run.id)).one() - run.steps >= _PAID_FAILURES:
         return False
-    if ending.outage == "model" and not fired.detail:
-        firing.report_delay(db, fired, ending)
+    if result.outage == "model" and not fired.detail:
+        firing.report_delay(db, fired, result)
     others = db.exec(select(func.count()).where(WaitRow.kind == OUTAGE)).one()
-    pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if ending.outage == "model" else 0.5
-    run.wake_at = now() + timedelta(seconds=max(pause, min(ending.retry_after or 0, 60), others / _TRIES_A_SECOND))
+    pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if result.outage == "model" else 0.5
+    run.wake_at = now() + timedelta(seconds=max(pause, min(result.retry_after or 0, 60), others / _TRIES_A_SECOND))
     run.state, run.seconds, run.resumes = "parked", 0, 0  # failed tries use up neither its time nor its restarts
     db.add(WaitRow(run_id=run.id, call_id="", kind=OUTAGE, deadline=run.wake_at))
     return True
@@ -81,4 +81,4 @@ def overtaken(db: Db, at: datetime) -> Sequence[RunRow]:
 def overdue_behind(db: Db, run: RunRow) -> list[InboxRow]:
     """A hook's later requests that have waited long enough too."""
     pending = inbox.in_state(db, run.session_key, "pending") if run.cause == "hook" else ()
-    return [row for row in pending if row.kind == "message" and now() - row.created_at >= LONGEST]
+    return [row for row in pending if row.kind == "message" and now() - row.created_at >= MAX_WAIT]
