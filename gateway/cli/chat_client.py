@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 
 from channels import terminal
 from gateway.config import Config
-from gateway.server.app import Gateway, terminal_socket_file
+from gateway.server.app import Gateway
+from gateway.server.leader import terminal_socket_file
 from gateway.store import approvals, inbox, locks, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store

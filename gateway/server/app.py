@@ -20,8 +20,6 @@ from gateway.store.database import Store
 from gateway.util.secrets import Redactor
 from gateway.util.tasks import Tasks, sweep
 
-__all__ = ["Gateway", "terminal_socket_file"]
-
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 2.5

@@ -10,7 +10,8 @@ from typer.testing import CliRunner
 from channels import terminal
 from gateway.cli.main import app
 from gateway.config import load_config
-from gateway.server.app import Gateway, terminal_socket_file
+from gateway.server.app import Gateway
+from gateway.server.leader import terminal_socket_file
 from gateway.store.database import Store
 from tests.loopback.platform import eventually
 from tests.loopback.process import Baton
