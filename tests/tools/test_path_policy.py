@@ -81,7 +81,7 @@ def test_a_symlink_swapped_in_after_the_check_is_not_followed(session, home, put
     put("folder/a")
     outside = put("../elsewhere/folder/a", "private")
     disk = Disk(session.folders, threading.Event())
-    place = disk.reach.locate_for_writing("folder/a")
+    place = disk.policy.locate_for_writing("folder/a")
     (home / swapped).rename(home / "moved")
     (home / swapped).symlink_to(home.parent / "elsewhere" / swapped)
     with pytest.raises((OSError, ToolError)):
