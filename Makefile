@@ -35,7 +35,7 @@ chaos: .venv/installed-dev
 	done
 
 docs: .venv/installed
-	$(BIN)/python -m gateway.config.reference > docs/settings.md
+	$(BIN)/python docs/generate.py
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from gateway.config import load_config, reference
+from docs import generate
+from gateway.config import load_config
 
 ROOT = Path(__file__).parents[1]
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
@@ -15,8 +16,9 @@ EXAMPLES = [
 ]
 
 
-def test_the_settings_page_is_up_to_date():
-    assert (ROOT / "docs" / "settings.md").read_text() == reference.markdown() + "\n", "run `make docs`"
+@pytest.mark.parametrize("name", generate.PAGES)
+def test_the_generated_pages_are_up_to_date(name):
+    assert (ROOT / "docs" / name).read_text() == generate.page(name), "run `make docs`"
 
 
 @pytest.mark.parametrize("example", EXAMPLES)
