@@ -20,8 +20,8 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
+from gateway.config.dates import MONTHS, WEEKDAYS
 from gateway.config.durations import ScheduleError, duration_words, parse_duration, shown
-from gateway.config.words import MONTHS, WEEKDAYS, cron_words
 
 __all__ = ["Schedule", "ScheduleError", "duration_words", "parse", "parse_duration", "parse_zone"]
 
@@ -94,7 +94,7 @@ class Schedule:
 
     def words(self) -> str:
         if self.kind == "cron":
-            return f"{cron_words(_cron(self.value).fields)} ({self.zone})"
+            return f"{_cron(self.value).words()} ({self.zone})"
         if self.kind == "every":
             return "every " + re.sub(r"^1 (?=\w+$)", "", duration_words(parse_duration(self.value)))
         return f"once, on {_moment_words(self._once(), self.zone)}"
@@ -230,6 +230,16 @@ class _Cron:
             if min(gaps[0], gaps[-1]) <= 24 * 60 - first_to_last or later - today > _CALENDAR_CYCLE:
                 break
         return min(gaps) * _MINUTE if gaps else None
+
+    def words(self) -> str:
+        """cronsim's description of the expression, with two of its mistakes corrected."""
+        minute, hour, day, month, weekday = self.fields.parts[-5:]
+        every_weekday = len({each % 7 for each in self.fields.weekdays if isinstance(each, int)}) == 7
+        if not self.fields.day_and and (every_weekday or self.fields.days >= set(range(1, 32))):
+            day = weekday = "*"  # It describes "1-31 * fri" as Fridays only, though either field may match.
+        text = _read([minute, hour, day, month, weekday]).explain()
+        text = re.sub(r"(?<=[2-5])([123])th", lambda nth: nth[1] + ("st", "nd", "rd")[int(nth[1]) - 1], text)
+        return text[0].lower() + text[1:]
 
     def _days(self, day: date, direction: int) -> Iterator[date]:
         step, waited = direction * _DAY, 0

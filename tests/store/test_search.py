@@ -12,7 +12,7 @@ from benchmarks import recall as locomo
 from gateway.agent.models.entries import AssistantMessage, Header, ToolResult, UserMessage
 from gateway.store import search
 from gateway.store.database import Store
-from gateway.store.search.search_index import sql
+from gateway.store.search.search_index import rebuild, sql
 from gateway.store.tables import EntryRow
 
 FACT = "my locker code is 4417"
@@ -115,6 +115,39 @@ def test_every_script_is_found_and_questions_in_it_recall(db, text):
         assert found(db, query)[:1] == [text], query
         if query.endswith(("?", "？", "؟", "か", "名字", "อะไร")):
             assert recalled(db, query)[:1] == [text], query
+
+
+@pytest.mark.parametrize(
+    "forms",
+    [
+        "run runs running ran",
+        "книга книги книгой книгами",
+        "новый новая новой новых",
+        "читать читал читала читают",
+        "سيارة السيارة سيارتي سيارات",
+        "दवा दवाएं दवाओं",
+    ],
+)
+def test_the_forms_of_a_word_find_each_other(db, forms):
+    say_apart(db, *forms.split())
+    assert all(sorted(found(db, form)) == sorted(forms.split()) for form in forms.split())
+
+
+def test_a_rebuild_replaces_old_terms_and_keeps_forgotten_text_out(db):
+    say(db, FACT, name="Generous Ada", sent_at=datetime(2024, 3, 1, tzinfo=UTC))
+    say(db, "the walrus sleeps", key="other")
+    remember(db, {"MEMORY.md": "- lockers are upstairs\n- a walrus bites"})
+    search.forget(db, "owner", "walrus")
+
+    def state():
+        tables = [sql(db, f"SELECT * FROM {name} ORDER BY id") for name in ("search_passage", "search_shelf")]
+        return tables, search.find(db, "owner", "ada locker", 5, agent_id="baton")
+
+    before = state()
+    sql(db, "UPDATE search_passage SET terms = ' stale ', labels = '', length = 1 WHERE NOT forgotten")
+    rebuild(db)
+    assert state() == before and len(before[1]) == 2
+    assert found(db, "walrus stale", agent_id="baton") == []
 
 
 def test_vowel_marks_tell_hindi_words_apart(db):

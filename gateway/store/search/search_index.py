@@ -228,16 +228,10 @@ def _insert(
     *,
     forgotten: bool = False,
 ) -> None:
-    found = [] if forgotten else terms(content)
-    telling = [term.text for term in found if term.share]
-    stop_words = dict.fromkeys(term.text for term in found if not term.share)
-    labels = [term.text for term in terms(speaker)]
-    if said_at:
-        said_at = said_at if said_at.tzinfo else said_at.replace(tzinfo=UTC)
-        labels += dates.labels_of(said_at)
-    # With a space on either side of each, a term can be looked for as a substring.
-    spaced = (f" {' '.join(words)} " for words in (labels, stop_words, telling))
-    passage = _Indexed(passage_id, shelf, session_shelf, thread, len(telling), *spaced)
+    if said_at and not said_at.tzinfo:
+        said_at = said_at.replace(tzinfo=UTC)
+    columns = _term_columns("" if forgotten else content, speaker, said_at)
+    passage = _Indexed(passage_id, shelf, session_shelf, thread, *columns)
     sql(
         db,
         f"INSERT INTO search_passage ({_INDEXED}, forgotten, speaker, said_at, asks, memory_text, position) "
@@ -253,6 +247,16 @@ def _insert(
     if not forgotten:
         _index(db, passage)
         _count(db, passage, 1)
+
+
+def _term_columns(content: str, speaker: str, said_at: datetime | None) -> tuple[int, str, str, str]:
+    """A passage's `length`, `labels`, `stop_words` and `terms`."""
+    found = terms(content)
+    keywords = [term.text for term in found if term.share]
+    stop_words = dict.fromkeys(term.text for term in found if not term.share)
+    labels = [term.text for term in terms(speaker)] + (dates.labels_of(said_at) if said_at else [])
+    # With a space on either side of each, a term can be looked for as a substring.
+    return len(keywords), f" {' '.join(labels)} ", f" {' '.join(stop_words)} ", f" {' '.join(keywords)} "
 
 
 def _index(db: Db, passage: _Indexed) -> None:
@@ -271,6 +275,28 @@ def index_all(db: Db) -> None:
         for passage in map(_Indexed._make, rows):
             _index(db, passage)
         last = rows[-1][0]
+
+
+def rebuild(db: Db) -> None:
+    """Compute every passage's terms again, after a change to `terms`. Forgotten passages stay out."""
+    delete_all = "INSERT INTO search_text (search_text) VALUES ('delete-all')"
+    sql(db, "TRUNCATE search_token" if db.is_postgres else delete_all)
+    sql(db, "UPDATE search_shelf SET passages = 0, length = 0")
+    last = -1
+    while rows := sql(
+        db,
+        "SELECT p.id, p.shelf, p.session_shelf, p.thread, p.speaker, p.said_at, p.memory_text, e.entry "
+        "FROM search_passage p LEFT JOIN entry e ON e.id = p.id "
+        "WHERE p.id > ? AND NOT p.forgotten ORDER BY p.id LIMIT 1000",
+        last,
+    ):
+        for last, shelf, session_shelf, thread, speaker, said_at, memory_text, entry in rows:
+            content = json.loads(entry)["content"] if entry else memory_text or ""
+            columns = _term_columns(content, speaker, said_at and datetime.fromisoformat(said_at))
+            update = "UPDATE search_passage SET length = ?, labels = ?, stop_words = ?, terms = ? WHERE id = ?"
+            sql(db, update, *columns, last)
+            _index(db, passage := _Indexed(last, shelf, session_shelf, thread, *columns))
+            _count(db, passage, 1)
 
 
 def _unindex(db: Db, ids: Sequence[int]) -> None:

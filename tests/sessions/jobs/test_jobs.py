@@ -27,7 +27,7 @@ async def test_a_job_keeps_its_chats_tools_cannot_make_jobs_and_leaves_a_note(ga
     )
     await gateway.start()
     added = json.loads(await gateway.ask("brief me, about a private matter"))
-    assert added["schedule"] == "at 08:00 on Monday to Friday (Europe/Berlin)"
+    assert added["schedule"] == "at 08:00 on Monday through Friday (Europe/Berlin)"
     assert len(added["next"]) == 3 and all("T08:00:00+0" in time for time in added["next"])
     gateway.configure()
     await gateway.restart()
