@@ -8,8 +8,8 @@ from benchmarks.search_speed import rng, words
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Compaction, Flush, UserMessage
 from gateway.agent.prompt import latest_header
+from gateway.agent.sizes import Sizes
 from gateway.sessions.context import carried
-from gateway.sessions.context.sizes import Sizes
 from gateway.store import transcript
 from gateway.store.tables import ArrivalRow, CallRow, InboxRow, OutboxRow, RunRow, SessionRow, new_id
 from gateway.util.clock import now

@@ -70,7 +70,7 @@ def main():
     copy_source(folder / "source", guard)
     with database_server(options.store) as postgres:
         run = Run(options, folder, postgres)
-        asyncio.run(run.execute_run(is_proven))
+        asyncio.run(run.execute(is_proven))
     failed = report(run, guard.checks if guard else CHECKS)
     if guard:
         if unmoved := [check.__name__ for check in guard.checks if check not in failed]:

@@ -41,7 +41,7 @@ class Run:
     def evidence(self):
         return checks.Evidence(self.traffic.messages, self.posts, self.script, self.workspace)
 
-    async def execute_run(self, is_proven):
+    async def execute(self, is_proven):
         """`is_proven` says that the evidence so far is enough."""
         async with self._stage():
             await self._until_connected()

@@ -2,18 +2,36 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
 from gateway.agent.models.entries import AssistantMessage, Entry, ToolCall, ToolResult
 from gateway.agent.result import RunResult, result_of
 from gateway.agent.silence import NO_REPLY, without_silence
-from gateway.tools.executor import Deferred, ToolExecutor
 
 _MAX_REMARK_CHARS = 200
 
 
-class Journal(Protocol):
+Deferred = TypeVar("Deferred")
+"""A call's effect that is still to be made. The loop only passes it from the tools to the journal."""
+Deferred_co = TypeVar("Deferred_co", covariant=True)
+Deferred_contra = TypeVar("Deferred_contra", contravariant=True)
+
+
+class Tools(Protocol[Deferred_co]):
+    """The tools of one run."""
+
+    async def call(self, call: ToolCall) -> ToolResult | Deferred_co: ...
+
+    async def may_run_again(self, call: ToolCall) -> bool:
+        """Whether a call that was cut off is safe to repeat."""
+
+    def only_looks_up(self, call: ToolCall) -> bool: ...
+
+
+class Journal(Protocol[Deferred_contra]):
+    """Where a run's entries are stored, and read back from when it resumes."""
+
     entries: list[Entry]
     """The conversation."""
     run_entries: list[Entry]
@@ -22,19 +40,19 @@ class Journal(Protocol):
     async def append_calls(self, reply: AssistantMessage) -> None:
         """Store a reply that makes calls, and pass on its text if that is in the answer."""
 
-    async def answer(self, call: ToolCall, result: ToolResult | Deferred, repeats: Repeats) -> None:
+    async def answer(self, call: ToolCall, result: ToolResult | Deferred_contra, repeats: Repeats) -> None:
         """Store a result, together with its effect. A call that waits stays unanswered."""
 
 
 async def run_loop(
-    journal: Journal, ask: Callable[[], Awaitable[AssistantMessage]], executor: ToolExecutor, max_steps: int
+    journal: Journal[Deferred], ask: Callable[[], Awaitable[AssistantMessage]], tools: Tools[Deferred], max_steps: int
 ) -> RunResult | None:
     """`ask` brings the conversation up to date and calls the model. None means that the run waits for something."""
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
-        is_unknown = cut_off and not await executor.may_run_again(call)
-        await journal.answer(call, interrupted(call) if is_unknown else await executor.call(call), repeats)
+        is_unknown = cut_off and not await tools.may_run_again(call)
+        await journal.answer(call, interrupted(call) if is_unknown else await tools.call(call), repeats)
 
     async def answer_all(calls: Sequence[ToolCall], *, cut_off: bool) -> None:
         async with asyncio.TaskGroup() as group:
@@ -48,15 +66,15 @@ async def run_loop(
         reply = await ask()
         if not reply.calls:
             return _ending(reply, journal.run_entries)
-        await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, executor)}))
+        await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, tools)}))
         await answer_all(reply.calls, cut_off=False)
     return None
 
 
-def _is_in_answer(reply: AssistantMessage, executor: ToolExecutor) -> bool:
+def _is_in_answer(reply: AssistantMessage, tools: Tools[object]) -> bool:
     """Text beside calls is, unless it is a short remark before calls that only look something up."""
     text = without_silence(reply.content)
-    return len(text) >= _MAX_REMARK_CHARS or (bool(text) and not all(map(executor.only_looks_up, reply.calls)))
+    return len(text) >= _MAX_REMARK_CHARS or (bool(text) and not all(map(tools.only_looks_up, reply.calls)))
 
 
 def _ending(reply: AssistantMessage, run_entries: Sequence[Entry]) -> RunResult:

@@ -6,9 +6,9 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Literal
 
+from gateway.agent.tool import Tool
 from gateway.config import ToolSettings
 from gateway.routing import Role
-from gateway.tools.tool import Tool
 
 
 @dataclass(frozen=True)

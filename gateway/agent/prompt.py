@@ -8,6 +8,7 @@ from pathlib import Path
 from gateway.agent.models.entries import Compaction, Entry, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
+NO_TEXT = "(no text)"
 _DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[\s\[\]<>()\"]+")
 

@@ -77,20 +77,18 @@ async def _window_of(config: Config, name: str) -> int | None:
 async def _run(config: Config, facts: int, seed: int) -> "Result":
     from gateway.admin.evaluation.trial import TooSmall, Trial
     from gateway.agent.models.protocol import ModelError
+    from gateway.engine.runner.runner import standalone
     from gateway.sessions.runs.budgets import BudgetReached
-    from gateway.sessions.runs.services import Services
     from gateway.store import usage
 
     with closing(open_store(config)) as store:
-        services = Services.of(config, store)
         try:
-            return await Trial(services, facts, seed, lambda news: typer.echo(news, err=True)).run()
+            async with standalone(config, store) as runner:
+                return await Trial(config, store, runner, facts, seed, lambda news: typer.echo(news, err=True)).run()
         except (ModelError, BudgetReached, TooSmall) as error:
             spend = await store.read(usage.spend)
             cost = f"\nSpent so far: {spend.tokens:,} tokens, {spend.cost_text}." if spend.calls else ""
             fail(printable(f"{config.default_agent.model} could not be scored. {error}{cost}"))
-        finally:
-            await services.models.close()
 
 
 def _scores(result: "Result") -> dict[str, dict[str, dict[str, int]]]:

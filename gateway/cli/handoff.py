@@ -8,7 +8,7 @@ import typer
 
 from gateway.cli.sessions import Key, find_session
 from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
-from gateway.config import TERMINAL, Config
+from gateway.config import TERMINAL, Config, LiveConfig
 
 if TYPE_CHECKING:
     from gateway.store.database import Store
@@ -28,12 +28,13 @@ def handoff(
 
 async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
     from gateway.engine.commands import chosen_model
+    from gateway.engine.runner.runner import standalone
     from gateway.sessions.context.handoff import document
     from gateway.sessions.runs.budgets import BudgetReached
     from gateway.sessions.runs.run_context import RunContext
-    from gateway.sessions.runs.services import Services
     from gateway.store import transcript
     from gateway.store.tables import RunRow
+    from gateway.tools.handoff import handoff_writer
 
     with store.transaction(write=False) as db:
         session = find_session(db, key)
@@ -42,14 +43,12 @@ async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
         fail(f"The agent {session.agent_id} is no longer set up." if entries else "There is nothing to hand off yet.")
     place: dict[str, Any] = {"channel": TERMINAL, "chat": "owner", "session_key": key, "audience": session.audience}
     run = RunRow(**place, session_id=session.session_id, sender=f"{TERMINAL}:owner", role="owner")  # for the bill only
-    caller = RunContext(Services.of(config, store), session, run, model)
     try:
-        written = await document.compose(caller, entries, purpose or document.DEFAULT_PURPOSE)
+        async with standalone(config, store) as runner:
+            context = runner.tool_context(RunContext(LiveConfig(config), session, run, model))
+            row = await handoff_writer(context).write(entries, purpose or document.DEFAULT_PURPOSE)
     except BudgetReached as reached:
         fail(str(reached))
-    finally:
-        await caller.services.models.close()
-    row = await document.save(caller, written)
     await store.write(lambda db: db.add(row))
     typer.echo(f"Saved as {row.path}. In a chat: /pickup {row.id}", err=True)
-    return written.text
+    return row.text

@@ -12,7 +12,6 @@ from gateway.config import TERMINAL, Config
 from gateway.config.problems import unknown
 from gateway.config.values import checked_id
 from gateway.routing import Grants, Origin
-from gateway.routing.bindings import outcomes
 
 _STRANGER = "<userId>"
 _LET_IN = {"allow": "yes", "pair": "no, they get a pairing code", "refuse": "no"}
@@ -52,6 +51,8 @@ def route(
         thread=None if thread is None else _id("thread", thread),
         space=_id("guild", guild) if guild is not None else _id("team", team) if team is not None else None,
     )
+    from gateway.engine.inbound.explain import explained
+
     facts = explained(config, *_with_stored(config, origin))
     typer.echo(to_json(facts, indent=2) if as_json else printable(_in_words(config, facts)))
 
@@ -72,37 +73,6 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
     with transaction(config) as db:
         former = places.former_ids(db, origin.channel, origin.chat) if origin.kind == "group" else ()
         return replace(origin, former_chats=former), access.grants(db)
-
-
-def explained(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
-    from gateway.tools.registry import permitted_names
-    from gateway.tools.toolset import not_set_up
-
-    role = routing.role_of(config, grants, origin)
-    chosen = routing.route(config, origin, role)
-    admission = routing.admit(config, grants, origin, role, chosen)
-    in_group, agent = origin.kind == "group", config.agent_by_id[chosen.agent_id]
-    missing = not_set_up(config, agent)
-    return {
-        "agent": chosen.agent_id,
-        "sessionKey": chosen.session_key,
-        "audience": chosen.audience,
-        "role": role,
-        "tools": [name for name in permitted_names(agent.tools, role, in_group) if name not in missing],
-        "access": {"verdict": admission.verdict, "reason": admission.reason},
-        "channelEnabled": origin.channel == TERMINAL or config.channels[origin.channel].enabled,
-        "requireMention": in_group and chosen.require_mention,
-        "bindings": [
-            {
-                "index": index,
-                "line": config.lines["bindings", index],
-                "agent": config.bindings[index].agent_id,
-                "won": outcome.won,
-                "reason": outcome.reason,
-            }
-            for index, outcome in enumerate(outcomes(config, origin))
-        ],
-    }
 
 
 def _in_words(config: Config, facts: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.jobs import CronJob, Deliver, Hook
 from gateway.config.load import load_config
 from gateway.config.problems import ConfigError, Report
-from gateway.config.schema import Config, World
+from gateway.config.schema import Config, LiveConfig, World
 from gateway.config.services import McpServer
 from gateway.config.values import API, PLATFORMS, TERMINAL, WEB
 
@@ -35,6 +35,7 @@ __all__ = [
     "Deliver",
     "Hook",
     "Limits",
+    "LiveConfig",
     "Match",
     "McpServer",
     "ModelSettings",

@@ -1,6 +1,7 @@
 """The top of `agents.yaml`."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Annotated
@@ -128,3 +129,10 @@ class Config(Settings):
         scripts = {path for words in commands for path in scripts_in(words, self.path.parent)}
         named = {path for key, path in self.named_paths.items() if {"instructions_file", "skills"} & {*key}}
         return tuple(sorted(scripts | named))
+
+
+@dataclass
+class LiveConfig:
+    """The settings in force. A reload replaces `current`, so read it anew for each piece of work."""
+
+    current: Config

@@ -5,6 +5,7 @@ import importlib
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
@@ -12,7 +13,9 @@ from sqlalchemy.exc import DBAPIError
 from channels import terminal
 from channels.mailbox import Mailbox
 from channels.protocol import Channel
-from gateway.config import API, WEB, Config
+from gateway.agent.models.protocol import OnText
+from gateway.config import API, WEB, Config, LiveConfig
+from gateway.engine.commands import Commands
 from gateway.engine.inbound.intake import Intake
 from gateway.engine.inbound.scheduler import Scheduler
 from gateway.server import renaming
@@ -22,8 +25,9 @@ from gateway.sessions.delivery.activity import LocalActivity
 from gateway.sessions.delivery.sender import OutboxSender
 from gateway.sessions.runs.approvals import Expiry
 from gateway.sessions.runs.delegation.progress import Progress
-from gateway.sessions.runs.services import Services
 from gateway.store import outbox
+from gateway.store.database import Store
+from gateway.util.secrets import Redactor
 from gateway.util.tasks import Tasks, sweep
 
 log = logging.getLogger(__name__)
@@ -37,24 +41,31 @@ def terminal_socket_file(config: Config) -> Path:
 
 
 class Leader:
-    """With `terminal_only`, no bot connects and no port is served. It runs once."""
+    """Runs the parts that only one process may have, once. With `terminal_only`, it connects no bot and has no port."""
 
-    def __init__(self, services: Services, *, terminal_only: bool = False) -> None:
-        store = services.store
-        self._services = services
+    def __init__(
+        self,
+        live_config: LiveConfig,
+        store: Store,
+        redact: Redactor,
+        commands: Commands,
+        listeners: dict[str, OnText],
+        *,
+        terminal_only: bool = False,
+    ) -> None:
+        self._live_config, self._store = live_config, store
         self._only_channel = terminal.NAME if terminal_only else None
         self.channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
         self._terminal = terminal.TerminalChannel(
-            terminal_socket_file(services.config), lambda: store.write(outbox.retry_now, terminal.NAME)
+            terminal_socket_file(live_config.current), lambda: store.write(outbox.retry_now, terminal.NAME)
         )
-        self._outbox_sender = OutboxSender(
-            store, self.channels, services.redact, leased=bool(store.url) and not terminal_only
-        )
+        self._outbox_sender = OutboxSender(store, self.channels, redact, leased=bool(store.url) and not terminal_only)
         self.activity = LocalActivity(self._outbox_sender)
         self._progress = Progress(self._outbox_sender)
-        self._scheduler = Scheduler(services, self._only_channel)
-        self._intake = Intake(services, self.channels)
+        self._scheduler = Scheduler(live_config, store, self._only_channel)
+        self._intake = Intake(live_config, store, redact, commands, self.channels)
         self._connections = Connections(self.channels, store, self._intake)
+        self._web_deps = partial(WebDeps, live_config, store, commands.catalog, redact, listeners)
         self._tasks = Tasks()
         self._serving: tuple[str, int] | None = None
         self._nudge = asyncio.Event()
@@ -67,7 +78,7 @@ class Leader:
     async def running(
         self, wake_sessions: Callable[[str | None], Awaitable[None]], grace: float
     ) -> AsyncIterator[None]:
-        parts = (self._intake, self._outbox_sender, self._progress, Expiry(self._services.store))
+        parts = (self._intake, self._outbox_sender, self._progress, Expiry(self._store))
         self._connections.open(self._terminal)
         try:
             await self.adopt()
@@ -91,17 +102,16 @@ class Leader:
 
     async def adopt(self, config: Config | None = None) -> None:
         """Put the settings in force, once the store has each bot under the name that they give it."""
-        services = self._services
         async with self._following:
-            config = config or services.config
+            config = config or self._live_config.current
             if not self._only_channel:
-                plan = await renaming.make_plan(services.store, config)
+                plan = await renaming.make_plan(self._store, config)
                 for name, why in plan.undecided.items() - self._undecided.items():
                     log.warning("%s may be a renamed channel, and connects once its platform has said: %s", name, why)
                 async with self._standing_still(plan.moves) if plan.moves else nullcontext():
-                    await renaming.execute_run(services.store, config, plan)
-                    services.config, self._undecided = config, plan.undecided
-            services.config = config
+                    await renaming.apply(self._store, config, plan)
+                    self._live_config.current, self._undecided = config, plan.undecided
+            self._live_config.current = config
 
     @asynccontextmanager
     async def _standing_still(self, moves: Mapping[str, str]) -> AsyncIterator[None]:
@@ -116,7 +126,7 @@ class Leader:
             await self._connections.close(names)
             yield
         finally:
-            self._scheduler = Scheduler(self._services, self._only_channel)
+            self._scheduler = Scheduler(self._live_config, self._store, self._only_channel)
             await self._start_sweeping()
 
     async def _ask_again(self) -> None:
@@ -130,7 +140,7 @@ class Leader:
     async def follow_config(self) -> None:
         if self._only_channel:
             return
-        config = self._services.config
+        config = self._live_config.current
         decided = {name: settings for name, settings in config.channels.items() if name not in self._undecided}
         await self._connections.follow(config.model_copy(update={"channels": decided}) if self._undecided else config)
         address = (config.web.host, config.web.port) if config.web.enabled else None
@@ -141,4 +151,4 @@ class Leader:
 
     async def _serve_web(self) -> None:
         server = await asyncio.to_thread(importlib.import_module, "gateway.server.web.server")
-        await server.serve(WebDeps(self._services, self._intake.receive, self._connections.health))
+        await server.serve(self._web_deps(self.channels[WEB], self._intake.receive, self._connections.health))

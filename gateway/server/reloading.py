@@ -8,12 +8,11 @@ from collections.abc import Awaitable, Callable
 from pathlib import Path
 
 from gateway.backends.sandbox.shells import sweep_after_crash
-from gateway.config import Config, ConfigError
+from gateway.config import Config, ConfigError, LiveConfig
 from gateway.sessions.runs.owner import owners_dm
 from gateway.sessions.runs.pricing import load_priced_config
-from gateway.sessions.runs.services import Services
 from gateway.store import outbox
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import new_id
 
 log = logging.getLogger(__name__)
@@ -48,24 +47,24 @@ def _needs_restart(old: Config, new: Config) -> list[str]:
 
 
 class Reloader:
-    def __init__(self, services: Services, apply: Callable[[Config], Awaitable[None]]) -> None:
-        self._services = services
+    def __init__(self, live_config: LiveConfig, store: Store, apply: Callable[[Config], Awaitable[None]]) -> None:
+        self._live_config, self._store = live_config, store
         self._apply = apply
-        self._seen = _stamps(services.config)
+        self._seen = _stamps(live_config.current)
         self._refused = ""
         self._retry_at = 0.0
 
     async def watch(self) -> None:
-        await sweep_after_crash(self._services.config.state_dir)
+        await sweep_after_crash(self._live_config.current.state_dir)
         while True:
             await asyncio.sleep(_LOOK_SECONDS)
-            stamps = await asyncio.to_thread(_stamps, self._services.config)
+            stamps = await asyncio.to_thread(_stamps, self._live_config.current)
             # What was wrong may lie in another file, such as instructions that did not exist yet.
             if stamps == self._seen and not (self._refused and time.monotonic() > self._retry_at):
                 continue
             self._retry_at = time.monotonic() + _RETRY_SECONDS
             await asyncio.sleep(_SETTLE_SECONDS)  # an editor may be halfway through saving
-            if await asyncio.to_thread(_stamps, self._services.config) == stamps:
+            if await asyncio.to_thread(_stamps, self._live_config.current) == stamps:
                 self._seen = stamps
                 try:
                     await self._reload()
@@ -73,7 +72,7 @@ class Reloader:
                     log.exception("Applying the new settings failed")
 
     async def _reload(self) -> None:
-        old = self._services.config
+        old = self._live_config.current
         try:
             new = await asyncio.to_thread(load_priced_config, old.path)
         except ConfigError as error:
@@ -96,6 +95,6 @@ class Reloader:
         about = f"config:{new_id()}"
 
         def tell(db: Db) -> None:
-            outbox.post(db, about, owners_dm(db, self._services.config), text)
+            outbox.post(db, about, owners_dm(db, self._live_config.current), text)
 
-        await self._services.store.write(tell)
+        await self._store.write(tell)

@@ -10,8 +10,8 @@ from typing import Literal
 
 from gateway.agent.models.entries import Image
 from gateway.agent.prompt import as_data
-from gateway.tools.files import save
-from gateway.tools.tool import Output, ToolContext, ToolError, tool
+from gateway.agent.tool import Output, ToolError
+from gateway.tools.tool import ToolContext, tool
 
 
 @cache
@@ -49,7 +49,7 @@ async def browser(
     from gateway.backends.fetching.browsers import Browsers
     from gateway.backends.fetching.urls import web_url
 
-    browsers, key = context.caller.services.resources.get(Browsers), context.caller.session.key
+    browsers, key = context.resources.get(Browsers), context.caller.session.key
     if action == "close":
         await browsers.release(key)
         return "Closed."
@@ -64,6 +64,6 @@ async def browser(
         if action != "screenshot":
             return as_data("browser", await tabs.outline())
         picture = await tabs.screenshot()
-    path = await save(context, f"scratch/screenshot-{hashlib.sha256(picture).hexdigest()[:12]}.png", picture)
+    path = await context.workspace.save(f"scratch/screenshot-{hashlib.sha256(picture).hexdigest()[:12]}.png", picture)
     image = Image(media_type="image/png", data=base64.b64encode(picture).decode())
     return Output(f"Saved {path}.", files_written=(path,), images=(image,))

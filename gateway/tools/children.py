@@ -5,6 +5,7 @@ from typing import Literal
 
 from sqlmodel import col, or_
 
+from gateway.agent.tool import Texts, ToolError, Wait, as_json
 from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import choice, deadlocks, reports, settle, spawn, task_lifecycle
 from gateway.sessions.runs.delegation.spawn import SpawnRequest
@@ -15,7 +16,7 @@ from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, new_id
 from gateway.store.tasks import BatchRow, TaskRow
 from gateway.tools import named_files
-from gateway.tools.tool import Effect, Texts, ToolContext, ToolError, Wait, as_json, tool
+from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
 MAX_BATCH_TASKS = 50
@@ -23,11 +24,11 @@ MAX_LISTED = 50
 WAIT_SECONDS = 600
 
 
-async def _prepare(caller: RunContext, requests: Sequence[SpawnRequest], *, in_turn: bool) -> None:
+async def _prepare(context: ToolContext, requests: Sequence[SpawnRequest], *, in_turn: bool) -> None:
     for place, request in enumerate(requests):
-        await named_files.check(caller, request.files, exist_yet=not (in_turn and place))
+        await named_files.check(context.caller, context.workspace, request.files, exist_yet=not (in_turn and place))
     if any(request.agent_id == "auto" for request in requests):
-        await caller.services.models.prepare(caller.config.named_models)
+        await context.meter.catalog.prepare(context.caller.config.named_models)
 
 
 @tool(group="sessions", repeatable=True)
@@ -54,10 +55,10 @@ async def sessions_spawn(
         task_type=task_type,
         files=files,
     )
-    await _prepare(caller, [request], in_turn=False)
+    await _prepare(context, [request], in_turn=False)
 
     def effect(db: Db) -> str:
-        child = spawn.spawn(db, caller, request)
+        child = spawn.spawn(db, caller, context.meter.catalog, request)
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted"} | child)
 
@@ -73,13 +74,13 @@ async def agent_spawn(
     caller = context.caller
     if not 1 <= len(tasks) <= MAX_BATCH_TASKS:
         raise ToolError(f"A batch has 1 to {MAX_BATCH_TASKS} tasks.")
-    await _prepare(caller, tasks, in_turn=mode == "chain")
+    await _prepare(context, tasks, in_turn=mode == "chain")
 
     def effect(db: Db) -> str:
         started_at = now() if start else None
         batch = BatchRow(**caller.run.envelope(), parent_run_id=caller.run.id, mode=mode, started_at=started_at)
         db.add(batch)
-        children = [spawn.spawn(db, caller, request, batch) for request in tasks]
+        children = [spawn.spawn(db, caller, context.meter.catalog, request, batch) for request in tasks]
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted" if start else "held", "batchId": batch.id, "tasks": children})
 
@@ -181,7 +182,7 @@ async def agents_list(context: ToolContext) -> str:
     """The agents you may spawn, with their specialties and record."""
     caller = context.caller
     audience = None if caller.session.audience == "owner" else caller.session.audience
-    record = await caller.services.store.read(choice.metrics, caller.config, audience)
+    record = await context.store.read(choice.metrics, caller.config, audience)
     return as_json(
         [
             {"id": agent.id, "description": agent.description, "model": agent.model}

@@ -2,12 +2,13 @@
 
 from typing import Literal
 
+from gateway.agent.tool import ToolError, as_json
 from gateway.sessions.runs.delegation.visibility import sees_all
 from gateway.sessions.runs.jobs import editing
 from gateway.sessions.runs.jobs.editing import JobError
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, new_id
-from gateway.tools.tool import Effect, ToolContext, ToolError, as_json, tool
+from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
 MAX_LISTED = 50

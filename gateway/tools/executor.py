@@ -3,24 +3,21 @@
 import hashlib
 import json
 import logging
-from collections.abc import Callable
 from functools import partial
 
 from gateway.agent.models.entries import ToolCall, ToolResult
+from gateway.agent.tool import ApprovalCheck, Output, Tool, ToolError, Wait
 from gateway.backends.workspace.placeholders import REFUSAL, is_shown
 from gateway.sessions.runs.approvals import Approvals
 from gateway.sessions.runs.budgets import BudgetReached
+from gateway.sessions.runs.journal import Deferred
 from gateway.store.database import Db, is_outage
 from gateway.store.transcript import conversation
-from gateway.tools.files import save
-from gateway.tools.tool import ApprovalCheck, Effect, Output, Tool, ToolContext, ToolError, Wait
+from gateway.tools.tool import Effect, ToolContext
 from gateway.tools.toolset import Toolset
 from gateway.util.secrets import PLACEHOLDER
 
 log = logging.getLogger(__name__)
-
-Deferred = Callable[[Db], ToolResult | Wait]
-"""A call whose effect is still to be made, in the transaction that stores its result."""
 
 _FOOTER_CHARS = 1_000
 """A page of `read` and its footer always fit, so reading saved output never saves it again."""
@@ -59,7 +56,7 @@ class ToolExecutor:
             result = self._result(call, str(reached), is_error=True)
         except Exception as error:
             result = self._failure(call, error)
-        if len(result.content) > self._context.page_chars + _FOOTER_CHARS:
+        if len(result.content) > self._context.workspace.page_chars + _FOOTER_CHARS:
             return result.model_copy(update={"content": await self._cut(result.content)})
         return result
 
@@ -87,14 +84,15 @@ class ToolExecutor:
                 return lambda db: approvals.ask(db, call, written, reason)
         elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
             await approvals.is_given(call)
-        return await tool.function(self._context, **arguments)
+        output: str | Output | Effect = await tool.function(self._context, **arguments)
+        return output
 
     async def _check_placeholder(self, tool: Tool, call: ToolCall) -> None:
         """The file tools put the secret back. A command, a connector or a plug-in would store the placeholder."""
         context = self._context
         if self._approvals and not context.has_shown_placeholder:
             caller = context.caller
-            context.has_shown_placeholder = is_shown(await caller.services.store.read(conversation, caller.session))
+            context.has_shown_placeholder = is_shown(await context.store.read(conversation, caller.session))
         acts_outside = (tool.group in ("runtime", "mcp") or tool.is_plugin) and not tool.only_looks_up(call.arguments)
         if acts_outside and context.has_shown_placeholder:
             raise ToolError(REFUSAL)
@@ -128,11 +126,11 @@ class ToolExecutor:
         whole = output.encode()
         path = f"scratch/output-{hashlib.sha256(whole).hexdigest()[:12]}.txt"
         try:
-            await save(self._context, path, whole)
+            await self._context.workspace.save(path, whole)
             rest = f"The whole output is in {path}"
         except Exception as error:
             log.warning("Long tool output could not be saved: %s", error)
             rest = "The whole output could not be saved"
-        tail = self._context.page_chars * 2 // 15
+        tail = self._context.workspace.page_chars * 2 // 15
         head = 4 * tail
         return f"{output[:head]}\n[{len(output) - head - tail} characters cut. {rest}]\n{output[-tail:]}"

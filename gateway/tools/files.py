@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import BinaryIO
 
-from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.agent.tool import Output, ToolError
+from gateway.backends.workspace.disk import Disk, Workspace
 from gateway.backends.workspace.placeholders import restored
 from gateway.backends.workspace.text import LINE_CHARS, edited, lines_of
-from gateway.tools.tool import Output, ToolContext, ToolError, tool
+from gateway.tools.tool import ToolContext, tool
 from gateway.util.secrets import PLACEHOLDER
 
 MAX_EDIT_BYTES = 10_000_000
@@ -18,19 +19,25 @@ MAX_EDIT_BYTES = 10_000_000
 async def read(context: ToolContext, path: str, offset: int = 1, limit: int | None = None) -> Output:
     """Read a text file: limit lines from line offset. Paths are relative to the workspace;
     memory/ is for lasting notes, scratch/ for this session."""
+    return await read_page(context.workspace, path, offset, limit)
+
+
+async def read_page(workspace: Workspace, path: str, offset: int = 1, limit: int | None = None) -> Output:
     if offset < 0 or (limit is not None and limit < 1):
         raise ToolError("offset and limit must be 1 or more.")
 
     def rows(disk: Disk, file: BinaryIO) -> Iterator[tuple[int, str]]:
-        for number, line in lines_of(file, context.redact):
+        for number, line in lines_of(file, workspace.redact):
             disk.check_time()
             yield from enumerate((line[at : at + LINE_CHARS] for at in range(0, len(line), LINE_CHARS)), number)
 
     def work(disk: Disk) -> Output:
         with disk.open(place := disk.policy.locate(path)) as file:
-            return Output(_page(rows(disk, file), max(offset, 1), limit, context.page_chars), files_read=(place.name,))
+            return Output(
+                _page(rows(disk, file), max(offset, 1), limit, workspace.page_chars), files_read=(place.name,)
+            )
 
-    return await on_disk(context, work)
+    return await workspace.on_disk(work)
 
 
 @tool(group="fs")
@@ -47,7 +54,7 @@ async def write(context: ToolContext, path: str, content: str) -> Output:
         disk.replace(place, text.encode())
         return place.name
 
-    name = await on_disk(context, work)
+    name = await context.workspace.on_disk(work)
     return Output(f"Wrote {len(content.encode())} bytes to {name}.", files_written=(name,))
 
 
@@ -68,24 +75,13 @@ async def edit(context: ToolContext, path: str, old: str, new: str) -> Output:
         disk.update(place, change)
         return place.name
 
-    name = await on_disk(context, work)
+    name = await context.workspace.on_disk(work)
     return Output(f"Edited {name}.", files_written=(name,))
 
 
 def _check_size(file: BinaryIO) -> None:
     if os.fstat(file.fileno()).st_size > MAX_EDIT_BYTES:
         raise ToolError(f"That file is too large to edit: the limit is {MAX_EDIT_BYTES // 1_000_000} MB.")
-
-
-async def save(context: ToolContext, path: str, content: bytes) -> str:
-    """Returns the path in its plain form."""
-
-    def work(disk: Disk) -> str:
-        place = disk.policy.locate_for_writing(path)
-        disk.replace(place, content)
-        return place.name
-
-    return await on_disk(context, work)
 
 
 def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None, most_chars: int) -> str:

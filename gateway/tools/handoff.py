@@ -2,13 +2,18 @@
 
 from typing import Literal
 
-from gateway.backends.workspace.disk import on_disk
+from gateway.agent.tool import Output, ToolError, as_json
 from gateway.sessions.context.handoff import document
 from gateway.sessions.runs.delegation import settle, spawn
 from gateway.store import transcript
 from gateway.store.database import Db
 from gateway.tools import children, files
-from gateway.tools.tool import Effect, Output, ToolContext, ToolError, as_json, tool
+from gateway.tools.tool import Effect, ToolContext, tool
+
+
+def handoff_writer(context: ToolContext) -> document.HandoffWriter:
+    may_read = context.caller.may_use(files.read)
+    return document.HandoffWriter(context.caller, context.store, context.meter, context.workspace, may_read)
 
 
 @tool(group="sessions", repeatable=True)
@@ -32,9 +37,9 @@ async def handoff(
     if path:
         if not caller.may_use(files.write):
             raise ToolError("Refused: path needs the write tool. Leave it out.")
-        await on_disk(context, lambda disk: disk.policy.locate_for_writing(path))
-    entries = await caller.services.store.read(transcript.conversation, caller.session)
-    row = await document.save(caller, await document.compose(caller, entries, purpose), path)
+        await context.workspace.on_disk(lambda disk: disk.policy.locate_for_writing(path))
+    entries = await context.store.read(transcript.conversation, caller.session)
+    row = await handoff_writer(context).write(entries, purpose, path)
 
     def effect(db: Db) -> Output:
         if mode == "document":
@@ -44,7 +49,7 @@ async def handoff(
             db.add(row)
             scratch = tuple(name for name in row.files if name.startswith("scratch/"))
             request = spawn.SpawnRequest(task=row.text, label=purpose, files=scratch)
-            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, request)
+            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, context.meter.catalog, request)
             settle.settle(db, caller.config, caller.session.key)
         return Output(as_json(answer), files_written=(row.path,) if path else ())
 

@@ -3,12 +3,13 @@
 import asyncio
 
 from gateway.agent.prompt import as_data, spoken_lines
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace import memory
 from gateway.sessions.context import recall
 from gateway.sessions.runs.budgets import today
 from gateway.store import pins, search
 from gateway.store.database import Db
-from gateway.tools.tool import Effect, ToolContext, ToolError, tool
+from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.secrets import PLACEHOLDER
 
 MAX_NOTE_CHARS = 4000
@@ -35,13 +36,13 @@ async def memory_write(context: ToolContext, text: str) -> str:
 async def memory_search(context: ToolContext, query: str) -> str:
     """Search memory and all earlier talk, by keywords."""
     caller = context.caller
-    await recall.look_at_memory(caller)
+    await context.memory.refresh(caller)
 
     def find(db: Db) -> list[tuple[str, str]]:
         hits = search.find(db, caller.session.audience, query, _HITS, agent_id=caller.agent.id)
         return [recall.passage(caller.config, hit, query, _HIT_TOKENS) for hit in hits]
 
-    found = await caller.services.store.read(find)
+    found = await context.store.read(find)
     return as_data("search results", spoken_lines(found)) if found else "Nothing matches."
 
 

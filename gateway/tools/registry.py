@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from gateway.agent.policy import decide
+from gateway.agent.tool import Tool
 from gateway.config import ToolSettings, plugins
 from gateway.config.values import plugin_channels, plugin_tools
 from gateway.routing import Role
@@ -22,7 +23,6 @@ from gateway.tools import (
     skills,
     web,
 )
-from gateway.tools.tool import Tool
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,11 @@ from fnmatch import fnmatchcase
 
 import regex
 
-from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.agent.tool import ToolError
+from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.path_policy import Place
 from gateway.backends.workspace.text import LINE_CHARS, lines_of
-from gateway.tools.tool import ToolContext, ToolError, tool
+from gateway.tools.tool import ToolContext, tool
 
 MAX_ENTRIES = 5_000
 MAX_MATCHES = 1_000
@@ -34,7 +35,7 @@ async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> s
             for place, _ in disk.children(start):
                 yield posixpath.basename(place.name) + ("/" if disk.is_folder(place) else "")
 
-    return await on_disk(context, lambda disk: _collect(names(disk), MAX_ENTRIES)) or "No files."
+    return await context.workspace.on_disk(lambda disk: _collect(names(disk), MAX_ENTRIES)) or "No files."
 
 
 @tool(group="fs", repeatable=True, looks_up=True)
@@ -54,7 +55,7 @@ async def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = 
                     if match := compiled.search(line, concurrent=True, timeout=_LINE_SECONDS):
                         yield f"{place.name}:{number + match.start() // LINE_CHARS}:{_excerpt(line, match.start())}"
 
-    return await on_disk(context, lambda disk: _collect(matches(disk), MAX_MATCHES)) or "No matches."
+    return await context.workspace.on_disk(lambda disk: _collect(matches(disk), MAX_MATCHES)) or "No matches."
 
 
 def _collect(results: Iterator[str], limit: int) -> str:

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 
 from channels.sizes import size_in_words
 from channels.types import File
-from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.agent.tool import Output, ToolError
+from gateway.backends.workspace.disk import Disk
 from gateway.store import outbox
 from gateway.store.database import Db
-from gateway.tools.tool import Effect, Output, ToolContext, ToolError, tool
+from gateway.tools.tool import Effect, ToolContext, tool
 
 _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 
@@ -16,8 +17,8 @@ _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 @tool(group="fs", repeatable=True)
 async def send_file(context: ToolContext, path: str, caption: str = "") -> Effect:
     """Send a file to the chat."""
-    caller, redact = context.caller, context.caller.services.redact
-    channel = caller.services.channels.get(caller.run.channel)
+    caller, redact = context.caller, context.redact
+    channel = context.channel()
     if channel is None:
         raise ToolError("This run has no chat to send a file to.")
     limit = channel.largest_file
@@ -33,7 +34,7 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
             raise ToolError("Not sent: that file holds one of the gateway's secrets.")
         return place.name, content
 
-    name, content = await on_disk(context, work)
+    name, content = await context.workspace.on_disk(work)
     file = File("".join(char if char.isprintable() else "_" for char in redact(posixpath.basename(name))), content)
 
     def post(db: Db) -> Output:

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Message, ToolResult, UserMessage
+from gateway.agent.tool import ToolError, Wait, as_json, listed
 from gateway.config import ToolSettings
 from gateway.sessions.context import forget
 from gateway.sessions.runs import worlds
@@ -17,7 +18,7 @@ from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
 from gateway.store.tables import CallRow, EntryRow, SessionRow
 from gateway.store.tasks import TaskRow
-from gateway.tools.tool import Effect, ToolContext, ToolError, Wait, as_json, listed, tool
+from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
 Kinds = Annotated[
@@ -141,7 +142,7 @@ async def sessions_list(
         sessions = list(filter(is_wanted, visibility.listed(db, context.caller)))
         return [row(db, session) for session in sessions[: max(0, min(limit, MAX_ROWS))]]
 
-    return as_json(await context.caller.services.store.read(query))
+    return as_json(await context.store.read(query))
 
 
 @tool(group="sessions", repeatable=True, looks_up=True)
@@ -157,7 +158,7 @@ async def sessions_history(context: ToolContext, session_key: str, limit: int = 
         shown = updates[max(0, len(updates) - limit) :]
         return {"snapshot": worlds.snapshot_of(entries), "leftOut": len(updates) - len(shown), "updates": shown}
 
-    return as_json(await context.caller.services.store.read(query))
+    return as_json(await context.store.read(query))
 
 
 @tool(group="sessions", repeatable=True, looks_up=True)
@@ -176,4 +177,4 @@ async def session_status(context: ToolContext, session_key: str | None = None) -
             "openTasks": len(tasks.unfinished(db, TaskRow.session_key == session.key)),
         }
 
-    return as_json(await caller.services.store.read(query))
+    return as_json(await context.store.read(query))

@@ -5,13 +5,14 @@ from contextlib import suppress
 from typing import Any, Literal
 
 from gateway.agent.policy import Verdict, decide
+from gateway.agent.tool import ApprovalCheck, Output, ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.allowlist import is_allowed
 from gateway.backends.sandbox.changes import changed_since, stamps_of
 from gateway.backends.sandbox.command import Command
 from gateway.backends.sandbox.launch import rights_of
 from gateway.backends.sandbox.shells import Shells, in_thread
-from gateway.tools.tool import ApprovalCheck, Output, ToolContext, ToolError, tool
+from gateway.tools.tool import ToolContext, tool
 
 _GLANCE_SECONDS = 2
 _LISTED_CHARS = 200
@@ -141,7 +142,7 @@ def _is_guest(context: ToolContext) -> bool:
 
 
 def _shells(context: ToolContext) -> Shells:
-    return context.caller.services.resources.get(Shells)
+    return context.resources.get(Shells)
 
 
 def _summary(context: ToolContext, command: Command) -> str:

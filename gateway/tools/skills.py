@@ -6,11 +6,12 @@ from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
+from gateway.agent.tool import ToolError
 from gateway.backends.skills import Library, Skill, find, installed, suggest
-from gateway.backends.workspace.disk import Disk, on_disk
+from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.path_policy import PathPolicy, Place
 from gateway.backends.workspace.text import lines_of
-from gateway.tools.tool import ToolContext, ToolError, tool
+from gateway.tools.tool import ToolContext, tool
 
 MAX_FILE_BYTES = 1_000_000
 MAX_LISTED = 100
@@ -41,7 +42,7 @@ async def skill(context: ToolContext, name: str, path: str | None = None) -> str
                 raise ToolError(f"That file is over the limit of {MAX_FILE_BYTES // 1_000_000} MB.")
             return "".join(line for _, line in lines_of(file, context.redact)) or "(empty file)"
 
-    return await on_disk(context, work)
+    return await context.workspace.on_disk(work)
 
 
 def _unknown(library: Library, name: str) -> str:

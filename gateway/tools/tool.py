@@ -1,172 +1,50 @@
-"""A tool is a typed async function. Its schema and its argument checks come from its signature."""
+"""What a tool is written with: the `tool` decorator, its context, and `ToolError`. Plug-ins import these."""
 
-import asyncio
-import inspect
-import json
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any
+from dataclasses import dataclass
+from typing import Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model, model_validator
-from pydantic.alias_generators import to_camel
-from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
-from pydantic_core import ErrorDetails, core_schema, from_json
-
-from gateway.agent.models.entries import Image, ToolSchema
+from channels.protocol import Channel
+from gateway.agent.tool import ApprovalCheck, Output, Tool, ToolError, Wait
+from gateway.backends.workspace.disk import Workspace
 from gateway.backends.workspace.folders import Folders
+from gateway.sessions.context.recall import MemoryIndex
+from gateway.sessions.runs.meter import Meter
+from gateway.sessions.runs.resources import Resources
+from gateway.sessions.runs.run_context import RunContext
+from gateway.store.database import Db, Store
 from gateway.util.secrets import Redactor
 
-if TYPE_CHECKING:
-    from gateway.sessions.runs.run_context import RunContext
-    from gateway.store.database import Db
+__all__ = ["Effect", "ToolContext", "ToolError", "tool"]
 
-
-@dataclass(frozen=True)
-class Output:
-    """A result that says which files it touched, by the paths that the tools take."""
-
-    text: str
-    files_read: tuple[str, ...] = ()
-    files_written: tuple[str, ...] = ()
-    images: tuple[Image, ...] = ()
-    tools_loaded: tuple[str, ...] = ()
-    compact_for: str = ""
-
-
-@dataclass(frozen=True)
-class Wait:
-    """Parks the run. The call is answered when all of `ids` are settled, or the time is up."""
-
-    kind: str
-    ids: tuple[str, ...]
-    seconds: float
-
-
-Effect = Callable[["Db"], str | Output | Wait]
+Effect = Callable[[Db], str | Output | Wait]
 """A change to the store. It is made in the transaction that stores its result, so it happens exactly once."""
 ToolFunction = Callable[..., Awaitable[str | Output | Effect]]
 
 
-PAGE_CHARS = 15_000
-
-
-def listed(given: object) -> object:
-    """For a list, models often give its one item."""
-    return [given] if isinstance(given, str) else given
-
-
-Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
-
-
-class ToolError(Exception):
-    """Its text goes back to the model as an error result."""
-
-
 @dataclass
 class ToolContext:
-    """What the calls of one run share."""
+    """The first argument of every tool: the run that calls it, and what it may work with."""
 
-    folders: Folders
-    caller: "RunContext" = field(init=False)
-    """Set for a run, before its first call. The file tools do without it."""
-    page_chars: int = field(default=PAGE_CHARS, kw_only=True)
-    """The most that one result holds. It is less in a small window."""
-    redact: Redactor = field(default_factory=Redactor, kw_only=True)
-    """A tool that cuts text redacts it first, or half a secret would get through."""
-    has_shown_placeholder: bool = field(default=False, kw_only=True)
+    caller: RunContext
+    workspace: Workspace
+    store: Store
+    meter: Meter
+    memory: MemoryIndex
+    resources: Resources
+    channel: Callable[[], Channel | None]
+    """Finds the adapter of the run's chat, which a reload may replace."""
+    has_shown_placeholder: bool = False
     """The model has read `[secret]`. Until then, it can only mean those very characters by it."""
-    file_turn: asyncio.Lock = field(default_factory=asyncio.Lock, kw_only=True)
 
+    @property
+    def folders(self) -> Folders:
+        return self.workspace.folders
 
-class Arguments(BaseModel):
-    # The arguments of a call, or an object among them. A docstring here would go into every schema.
-
-    model_config = ConfigDict(extra="forbid", alias_generator=to_camel, validate_by_name=True)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _as_models_write_them(cls, given: Any) -> Any:
-        """Null means left out, and `timeout` is what models remember from other gateways."""
-        if not isinstance(given, dict):
-            return given
-        fields = cls.model_fields
-        optional = {key for name, info in fields.items() if not info.is_required() for key in (name, info.alias)}
-        timeout = next((name for name in fields if name.endswith("timeout_seconds")), "timeout")
-        given = {timeout if key == "timeout" else key: value for key, value in given.items()}
-        return {key: value for key, value in given.items() if value is not None or key not in optional}
-
-
-@dataclass(frozen=True)
-class ApprovalCheck:
-    """What a tool itself says about approval for one call."""
-
-    needs_approval: str = ""
-    """Why it does, even if `tools.ask` doesn't name the tool."""
-    waived: bool = False
-    """It needs none, even if `tools.ask` names the tool. This never lifts `ownerOnly`."""
-
-
-@dataclass(frozen=True)
-class Tool:
-    name: str
-    group: str
-    repeatable: bool
-    """Safe to run again when a crash has left its outcome unknown."""
-    function: ToolFunction
-    check_approval: Callable[[ToolContext, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None
-    """Looks at a call's parsed arguments once the policy has not denied it."""
-    looks_up: bool | tuple[str, ...] = False
-    """Whether it only looks something up, or the values of `action` with which it does."""
-    is_plugin: bool = False
-
-    def only_looks_up(self, arguments: str) -> bool:
-        if isinstance(self.looks_up, bool):
-            return self.looks_up
-        try:
-            return self.decoded(arguments).get("action") in self.looks_up
-        except ToolError:
-            return True  # a malformed call does nothing
-
-    @cached_property
-    def schema(self) -> ToolSchema:
-        parameters = self._arguments.model_json_schema(schema_generator=_CompactSchema)
-        parameters = _inlined(parameters, parameters.pop("$defs", {}))
-        description = " ".join((self.function.__doc__ or "").split())
-        return ToolSchema(name=self.name, description=description, parameters=parameters)
-
-    def parse(self, arguments: str) -> dict[str, Any]:
-        """The function's keyword arguments, from the JSON that a model wrote."""
-        try:
-            return dict(self._arguments.model_validate(self.decoded(arguments)))
-        except ValidationError as error:
-            raise self._malformed("; ".join(map(_describe, error.errors()))) from None
-
-    def decoded(self, arguments: str) -> dict[str, Any]:
-        try:
-            given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
-        except ValueError as error:
-            raise self._malformed(f"the arguments are not valid JSON ({error})") from None
-        if not isinstance(given, dict | None):
-            raise self._malformed("the arguments must be a JSON object")
-        return given or {}
-
-    @cached_property
-    def _arguments(self) -> type[BaseModel]:
-        _context, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
-        fields: dict[str, Any] = {
-            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
-        }
-        return create_model(self.name, __base__=Arguments, **fields)
-
-    def _malformed(self, problem: str) -> ToolError:
-        fields = self._arguments.model_fields.values()
-        usage = ", ".join(f"{info.alias}{'' if info.is_required() else '?'}" for info in fields)
-        return ToolError(f"Malformed call: {problem}. Use {self.name}({usage}).")
-
-
-def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+    @property
+    def redact(self) -> Redactor:
+        """A tool that cuts text redacts it first, or half a secret would get through."""
+        return self.workspace.redact
 
 
 def tool(
@@ -179,38 +57,3 @@ def tool(
 ) -> Callable[[ToolFunction], Tool]:
     """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
     return lambda function: Tool(name or function.__name__, group, repeatable, function, check_approval, looks_up)
-
-
-def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
-    """Some providers refuse references."""
-    if not isinstance(schema, dict):
-        return schema
-    if "$ref" in schema:
-        return _inlined(definitions[schema["$ref"].rpartition("/")[2]], definitions)
-    return {key: _inlined(value, definitions) for key, value in schema.items()}
-
-
-def _describe(error: ErrorDetails) -> str:
-    argument = ".".join(map(str, error["loc"]))
-    if error["type"] == "missing":
-        return f"missing argument {argument}"
-    if error["type"] == "extra_forbidden":
-        return f"unknown argument {argument}"
-    return f"{argument}: {error['msg']}"
-
-
-class _CompactSchema(GenerateJsonSchema):
-    """Leaves out what costs tokens and tells a model nothing."""
-
-    def field_title_should_be_set(self, schema: Any) -> bool:
-        return False
-
-    def nullable_schema(self, schema: core_schema.NullableSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def default_schema(self, schema: core_schema.WithDefaultSchema) -> JsonSchemaValue:
-        return self.generate_inner(schema["schema"])
-
-    def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        full = super().model_schema(schema)
-        return {key: value for key, value in full.items() if key not in ("title", "additionalProperties")}

@@ -5,8 +5,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
+from gateway.agent.tool import Output, Tool
 from gateway.backends.connectors.tools import McpTool
-from gateway.tools.tool import Output, Tool, ToolContext, tool
+from gateway.tools.tool import ToolContext, tool
 from gateway.util.ranking import best_matches
 
 MAX_OFFERED = 20

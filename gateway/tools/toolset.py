@@ -5,14 +5,16 @@ from dataclasses import dataclass, field
 
 from gateway.agent.models.entries import ToolSchema
 from gateway.agent.policy import Verdict, decide
-from gateway.backends.connectors import MAX_OFFERED, Connectors, search_tool
+from gateway.agent.tool import Tool
+from gateway.backends.connectors import Connectors
 from gateway.config import API, WEB, AgentSettings, Config, ToolSettings
 from gateway.routing import Role
+from gateway.sessions.runs.resources import Resources
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store.tables import CHAT_KINDS
 from gateway.tools import browser
 from gateway.tools.registry import TOOLS
-from gateway.tools.tool import Tool
+from gateway.tools.tool_search import MAX_OFFERED, search_tool
 
 _SEARCH = "tool_search"
 _SPAWNING = "sessions_spawn agent_spawn session_manage agents_list"
@@ -84,8 +86,8 @@ def own_tools(caller: RunContext) -> Toolset:
     return Toolset(lambda: caller.layers, caller.run.role, caller.run.among_others, withheld)
 
 
-async def all_tools(caller: RunContext) -> Toolset:
+async def all_tools(caller: RunContext, resources: Resources) -> Toolset:
     toolset = own_tools(caller)
     if caller.agent.mcp:
-        toolset.add_connectors(await caller.services.resources.get(Connectors).tools_for(caller.agent))
+        toolset.add_connectors(await resources.get(Connectors).tools_for(caller.agent))
     return toolset

@@ -4,7 +4,8 @@ import asyncio
 from importlib import import_module
 
 from gateway.agent.prompt import as_data
-from gateway.tools.tool import ToolContext, ToolError, tool
+from gateway.agent.tool import ToolError
+from gateway.tools.tool import ToolContext, tool
 
 
 @tool(group="web", repeatable=True, looks_up=True)
@@ -13,7 +14,7 @@ async def web_fetch(context: ToolContext, url: str) -> str:
     await asyncio.to_thread(import_module, "gateway.backends.fetching.pages")
     from gateway.backends.fetching.pages import Pages
 
-    return as_data("web page", await context.caller.services.resources.get(Pages).read(url))
+    return as_data("web page", await context.resources.get(Pages).read(url))
 
 
 @tool(group="web", repeatable=True, looks_up=True)

@@ -4,16 +4,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gateway.agent.tool import ToolError
 from gateway.backends.skills import find, installed, invocation, prompt_section, suggest
 from gateway.backends.skills.skill import BadSkill, read_skill
 from gateway.backends.skills.wording import PROMPT_CHARS
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
-from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.skills import skill
-from gateway.tools.tool import ToolContext, ToolError
+from tests.tool_contexts import ToolContexts
 
 PLAIN = "---\nname: review\ndescription: Review a café's code\n---\n\n# Steps\nRead it.\n"
 
@@ -53,14 +51,11 @@ def add(put):
 
 @pytest.fixture
 def read(config):
-    store = Store(config.state_dir)
-    services = Services.of(config, store)
+    contexts = ToolContexts(config)
     session = SessionRow(key="main", agent_id="main", kind="dm", audience="owner")
-    caller = RunContext(services, session, RunRow(session_key="main", role="owner"))
-    context = ToolContext(caller.folders)
-    context.caller = caller
+    context = contexts.of(session, RunRow(session_key="main", role="owner"))
     yield lambda *arguments: skill.function(context, *arguments)
-    store.close()
+    contexts.store.close()
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n"])

@@ -27,7 +27,6 @@ class Embedded(Baton):
         self.store = self._running.enter_context(closing(Store(self.config.state_dir, self.config.database)))
         terminal_socket_file(self.config).unlink(missing_ok=True)
         self.app = Gateway(self.config, self.store)
-        self.services = self.app.services
         await self._running.enter_async_context(self.app.running(grace=0.01))
         self.terminal = await Terminal().open(terminal_socket_file(self.config))
         self._running.callback(self.terminal.close)

@@ -6,9 +6,9 @@ from tests.process.scripts import OPEN, agent_of, ask, call, hold_until, steps
 
 
 async def applied(gateway, change):
-    before = gateway.services.config
+    before = gateway.app.live_config.current
     change()
-    await eventually(lambda: gateway.services.config is not before)
+    await eventually(lambda: gateway.app.live_config.current is not before)
 
 
 async def test_a_saved_file_applies_to_runs_in_flight_and_reconnects_only_what_changed(gateway, model, telegram):
@@ -16,7 +16,7 @@ async def test_a_saved_file_applies_to_runs_in_flight_and_reconnects_only_what_c
     released = asyncio.Event()
     model.script = steps(hold_until(released, call("write", path="a", content="x")), lambda seen: seen.results[0])
     await gateway.start(telegram)
-    adapter, group, ada = gateway.services.channels["telegram"], telegram.group(), telegram.person("Ada")
+    adapter, group, ada = gateway.app.channels["telegram"], telegram.group(), telegram.person("Ada")
     await gateway.say("write it")
     await eventually(lambda: model.requests)
     async with Telegram() as support:
@@ -34,7 +34,7 @@ async def test_a_saved_file_applies_to_runs_in_flight_and_reconnects_only_what_c
         del settings["channels"]["support"]
         await applied(gateway, gateway.save)
         await eventually(lambda: not support.connected)
-    assert gateway.services.channels["telegram"] is adapter
+    assert gateway.app.channels["telegram"] is adapter
 
 
 async def test_a_key_in_dotenv_applies_and_a_broken_file_leaves_the_last_good_one(gateway, model, monkeypatch):

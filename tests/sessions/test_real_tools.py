@@ -29,7 +29,7 @@ async def test_two_children_serve_on_one_port_without_meeting_and_stop_ends_them
     await gateway.start()
     answer = await gateway.ask("go")
     assert answer.index("b'left'") < answer.index("serve right") < answer.index("b'right'")
-    [shells] = gateway.services.resources._made.values()
+    [shells] = gateway.app.resources._made.values()
     assert len(shells.session_keys()) == 2
     await gateway.ask("/stop")
     await eventually(lambda: not shells.session_keys())

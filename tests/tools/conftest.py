@@ -6,9 +6,8 @@ from gateway.agent.models.entries import ToolCall
 from gateway.backends.workspace.folders import Folders
 from gateway.config import ToolSettings
 from gateway.tools.executor import ToolExecutor
-from gateway.tools.tool import ToolContext
 from gateway.tools.toolset import Toolset
-from gateway.util.secrets import Redactor
+from tests.tool_contexts import file_context
 
 
 class Session:
@@ -27,7 +26,7 @@ class Session:
             read_only=(home / "prompts" / "main.md",),
         )
         self.written = []
-        self.context = ToolContext(self.folders, redact=Redactor([self.secret]))
+        self.context = file_context(self.folders, [self.secret])
         self.toolset = Toolset(lambda: layers or [ToolSettings()], role, in_group, {"skill": "it has none"})
         self.executor = ToolExecutor(self.toolset, self.context)
 

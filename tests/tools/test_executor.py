@@ -55,7 +55,7 @@ async def test_a_crash_is_an_error_result(session):
 async def test_long_output_is_redacted_cut_saved_and_the_same_each_time(session, put):
     put("log", "".join(f"hit {number} {session.secret} {'x' * 50}\n" for number in range(900)))
     result = await session.ok("grep", pattern="hit")
-    assert len(result) <= session.context.page_chars
+    assert len(result) <= session.context.workspace.page_chars
     assert result == await session.ok("grep", pattern="hit")
     (saved,) = session.folders.scratch.iterdir()
     assert saved.read_text().count("[secret]") == 900

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.path_policy import PathPolicy
-from gateway.tools.tool import ToolError
 
 HIDDEN = [".env", ".ENV", "app/.env.local", "agents.yaml", "Agents.YAML", ".baton/baton.db", ".BATON/baton.db"]
 HIDDEN += [".baton/audiences/guest/memory/MEMORY.md"]

@@ -8,7 +8,7 @@ ONE, TWO = "sk-0123456789-very-secret", "xoxb-9876543210-other"
 
 @pytest.fixture
 def session(session):
-    session.context.redact = Redactor([ONE, TWO])
+    session.context.workspace.redact = Redactor([ONE, TWO])
     session.context.has_shown_placeholder = True
     return session
 

@@ -1,6 +1,7 @@
 import pytest
 
-from gateway.tools.tool import ToolContext, ToolError, tool
+from gateway.agent.tool import ToolError
+from gateway.tools.tool import ToolContext, tool
 
 
 @tool(group="fs")

@@ -8,11 +8,11 @@ from contextlib import AsyncExitStack
 from pathlib import Path
 
 from gateway.admin.doctor.finding import Check, Finding, failure
+from gateway.agent.tool import ToolError
 from gateway.backends import skills
 from gateway.backends.sandbox.shells import Shells
 from gateway.config import AgentSettings, Config
 from gateway.tools.browser import is_installed
-from gateway.tools.tool import ToolError
 
 
 async def disk(config: Config) -> Check:

@@ -8,19 +8,19 @@ from gateway.admin.evaluation.conversation import Exchange
 from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.agent.models.protocol import Request
 from gateway.agent.prompt import build_request, messages_of, stamp
-from gateway.config import TERMINAL, AgentSettings, Config, ToolSettings
+from gateway.agent.sizes import Sizes
+from gateway.config import TERMINAL, AgentSettings, Config, LiveConfig, ToolSettings
 from gateway.config.agents import Agents, ModelSettings
-from gateway.engine.runner.prompt_builder import PromptBuilder
+from gateway.engine.runner.run import Run
+from gateway.engine.runner.runner import Runner
 from gateway.sessions.context import recall
-from gateway.sessions.context.compactor import Compactor
-from gateway.sessions.context.sizes import Sizes
 from gateway.sessions.runs import run_rows
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
 from gateway.store import inbox
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import Cause, InboxRow, RunRow, SessionRow, new_id
+from gateway.tools.tool import ToolContext
 from gateway.tools.toolset import own_tools
 from gateway.util.clock import now
 
@@ -68,23 +68,25 @@ def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tupl
 class Chat:
     """One session, in an audience of its own."""
 
-    def __init__(self, services: Services, session: SessionRow, run: RunRow) -> None:
-        self.store = services.store
-        self.caller = RunContext(services, session, run)
-        self.journal = StoredJournal(services, session, run, [], [])
-        self.compactor = Compactor(self.caller, self.journal, self.caller.tool_context())
+    def __init__(self, context: ToolContext) -> None:
+        self.context, self.caller, self.store = context, context.caller, context.store
+        self.journal = StoredJournal(self.store, self.caller.live_config, self.caller.session, self.caller.run, [], [])
+        self.run = Run(context, self.journal)
 
     @classmethod
-    async def open(cls, services: Services, name: str, cause: Cause = "job", argument: str = "") -> "Chat":
-        """Like a job's, its run answers nobody's message. A chore's `cause` goes with its command's `argument`."""
-        return cls(
-            services, *await services.store.write(_open, services.config.default_agent.id, name, cause, argument)
-        )
+    async def open(
+        cls, config: Config, store: Store, runner: Runner, name: str, cause: Cause = "job", argument: str = ""
+    ) -> "Chat":
+        """Like a job's, its run answers nobody's message. A session command's `cause` goes with its `argument`."""
+        session, run = await store.write(_open, config.default_agent.id, name, cause, argument)
+        context = runner.tool_context(RunContext(LiveConfig(config), session, run))
+        await context.meter.catalog.prepare(config.default_agent.models)
+        return cls(context)
 
     async def brief(self) -> None:
-        await PromptBuilder(self.caller, self.journal, own_tools(self.caller)).bring_up_to_date()
+        await self.run.prompt_builder(own_tools(self.caller)).bring_up_to_date()
 
-    async def end_chore(self) -> None:
+    async def end_command(self) -> None:
         """Its argument is no message for the model."""
         await self.store.write(run_rows.take, self.caller.run)
 
@@ -103,7 +105,7 @@ class Chat:
 
         def recalled(db: Db) -> UserMessage:
             session, known = db.get_one(SessionRow, caller.session.key), recall.recalled_before(request.system, view)
-            most = Sizes(caller.agent.compaction, caller.window).extra(recall.MAX_TOKENS)
+            most = Sizes(caller.agent.compaction, self.context.meter.window).extra(recall.MAX_TOKENS)
             return recall.with_recalled(db, caller.config, session, message, known, most)
 
         return replace(request, messages=[*view, await self.store.read(recalled) if with_recall else message])

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from random import Random
 
 from gateway.admin.evaluation import conversation
@@ -11,12 +12,12 @@ from gateway.admin.evaluation.stage import Chat
 from gateway.agent.models.entries import Compaction, UserMessage
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import messages_of
-from gateway.engine.runner import session_commands
-from gateway.sessions.context.handoff import document
-from gateway.sessions.context.sizes import Sizes, measure
-from gateway.sessions.runs import meter
-from gateway.sessions.runs.services import Services
+from gateway.agent.sizes import Sizes, measure
+from gateway.config import Config
+from gateway.engine.runner.runner import Runner
 from gateway.store import pins, usage
+from gateway.store.database import Store
+from gateway.tools.handoff import handoff_writer
 
 _LEAST_COMPACTIONS = 2
 _ANSWER_TOKENS = 4000
@@ -51,15 +52,16 @@ class Result:
 class Trial:
     """`run` raises `ModelError`, `BudgetReached` or `TooSmall`."""
 
-    def __init__(self, services: Services, facts: int, seed: int, tell: Callable[[str], None]) -> None:
-        self._services = services
+    def __init__(
+        self, config: Config, store: Store, runner: Runner, facts: int, seed: int, tell: Callable[[str], None]
+    ) -> None:
+        self._open = partial(Chat.open, config, store, runner)
         self._chance = Random(seed)
         self._planted = conversation.plants(self._chance, facts)
         self._tell = tell
         self._answers: list[Answer] = []
 
     async def run(self) -> Result:
-        await self._services.models.prepare(self._services.config.default_agent.models)
         await self._ask(await self._short_chat(), "in view")
         if not any(answer.reply.strip() for answer in self._answers):
             raise ModelError("rejected", "All its answers were empty. If it thinks first, try a larger --window.")
@@ -87,7 +89,7 @@ class Trial:
 
     async def _short_chat(self) -> Chat:
         """Only the plants, which shows what the model can do when nothing is lost."""
-        chat = await Chat.open(self._services, "short")
+        chat = await self._open("short")
         await chat.brief()
         for plant in self._planted:
             await self._plant(chat, plant)
@@ -99,14 +101,14 @@ class Trial:
         return chat
 
     async def _long_chat(self) -> Chat:
-        chat = await Chat.open(self._services, "long")
+        chat = await self._open("long")
         await chat.brief()
         for step in conversation.opening(self._chance, self._planted, _sizes(chat).room):
             await (self._plant(chat, step) if isinstance(step, Plant) else chat.add(step))
-            await chat.compactor.request()
+            await chat.run.compactor.request()
         while not self._is_compacted(chat):
             await chat.add(conversation.small_talk(self._chance))
-            await chat.compactor.request()
+            await chat.run.compactor.request()
         await chat.brief()  # which indexes what the flushes have saved
         return chat
 
@@ -117,22 +119,21 @@ class Trial:
 
     async def _picked_up_from(self, chat: Chat) -> Chat:
         """It has the document, and neither the pins nor the past of the chat."""
-        written = await document.compose(chat.caller, chat.journal.entries, _PURPOSE)
-        row = await document.save(chat.caller, written, "handoff.md")
+        row = await handoff_writer(chat.context).write(chat.journal.entries, _PURPOSE, "handoff.md")
         await chat.store.write(lambda db: db.add(row))
-        reader = await Chat.open(self._services, "reader", "pickup", row.id)
-        await session_commands.pickup(reader.caller, reader.journal)
-        await reader.end_chore()
+        reader = await self._open("reader", "pickup", row.id)
+        await reader.run.session_commands().pickup()
+        await reader.end_command()
         await reader.brief()
         return reader
 
     async def _ask(self, chat: Chat, stage: str, *, with_recall: bool = False) -> None:
         self._tell(f"Asking {len(self._planted)} questions: {stage}…")
-        caller = chat.caller
-        most = min(_ANSWER_TOKENS, (caller.window or 0) // 8)
+        meter = chat.context.meter
+        most = min(_ANSWER_TOKENS, (meter.window or 0) // 8)
         for plant in self._planted:
             request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=most)
-            reply = (await meter.ask(caller, caller.models, request)).content
+            reply = (await meter.ask(request)).content
             texts = [m.prompt_text if isinstance(m, UserMessage) else m.content for m in request.messages]
             present = plant.is_in("\n".join([request.system, *texts]))
             right = conversation.is_right(reply, plant, self._planted)
@@ -140,4 +141,4 @@ class Trial:
 
 
 def _sizes(chat: Chat) -> Sizes:
-    return Sizes(chat.caller.agent.compaction, chat.caller.window, measure(chat.journal.entries).header)
+    return Sizes(chat.caller.agent.compaction, chat.context.meter.window, measure(chat.journal.entries).header)

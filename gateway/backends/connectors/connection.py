@@ -10,11 +10,11 @@ from mcp import Client, types
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from gateway.agent.tool import Output
 from gateway.backends.connectors.errors import Interrupted, ServerFault, SessionLost
 from gateway.backends.connectors.results import as_output
 from gateway.backends.connectors.transports import Http, Stdio
 from gateway.config import Config
-from gateway.tools.tool import Output
 
 log = logging.getLogger(__name__)
 

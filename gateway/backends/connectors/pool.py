@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Collection
 
+from gateway.agent.tool import Tool
 from gateway.backends.connectors.server import Server, Timeouts
 from gateway.config import AgentSettings, Config
-from gateway.tools.tool import Tool
 
 
 class Connectors:

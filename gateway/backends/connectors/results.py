@@ -8,7 +8,7 @@ from typing import Any
 from mcp import types
 
 from gateway.agent.models.entries import Image
-from gateway.tools.tool import Output, ToolError, as_json
+from gateway.agent.tool import Output, ToolError, as_json
 
 MAX_IMAGES = 8
 IMAGE_BYTES = 3_750_000

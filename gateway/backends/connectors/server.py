@@ -7,11 +7,11 @@ import time
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from gateway.agent.tool import Output, Tool, ToolError
 from gateway.backends.connectors.errors import Interrupted, ServerFault, SessionLost
 from gateway.backends.connectors.names import prefix_of
 from gateway.backends.connectors.tools import as_tools
 from gateway.config import Config
-from gateway.tools.tool import Output, Tool, ToolError
 from gateway.util.secrets import Redactor
 
 if TYPE_CHECKING:

@@ -6,9 +6,9 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from gateway.agent.models.entries import ToolSchema
+from gateway.agent.tool import Output, Tool, ToolError
 from gateway.backends.connectors.names import safe_names
 from gateway.backends.connectors.schemas import portable
-from gateway.tools.tool import Output, Tool, ToolContext, ToolError
 
 if TYPE_CHECKING:
     from mcp import types
@@ -67,5 +67,5 @@ def as_tools(
     ]
 
 
-async def _forward(call: Call, name: str, context: ToolContext, /, **arguments: Any) -> Output:
+async def _forward(call: Call, name: str, _context: object, /, **arguments: Any) -> Output:
     return await call(name, arguments)

@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from playwright.async_api import Browser, Error
 
 from gateway.agent.prompt import as_data
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.chromium import START_SECONDS, launch
 from gateway.backends.fetching.tabs import Tabs, reason_for
 from gateway.config import Config
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import AddressRule
 
 log = logging.getLogger(__name__)

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from playwright.async_api import Browser, Error, ProxySettings, async_playwright
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.proxy import Proxy
-from gateway.tools.tool import ToolError
 
 log = logging.getLogger(__name__)
 

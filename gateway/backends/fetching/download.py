@@ -9,9 +9,9 @@ import aiohttp
 from aiohttp.abc import AbstractCookieJar
 from yarl import URL
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.guard import Guard
 from gateway.backends.fetching.urls import web_url
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import AddressRule
 
 MAX_BYTES = 10_000_000

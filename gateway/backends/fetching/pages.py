@@ -9,13 +9,13 @@ from asyncio.subprocess import PIPE
 from collections.abc import Collection
 from contextlib import suppress
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching import extract
 from gateway.backends.fetching.charsets import decoded
 from gateway.backends.fetching.download import body_of, get, status_of
 from gateway.backends.fetching.urls import web_url
 from gateway.backends.media.pdf import pdf_text
 from gateway.config import Config
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import AddressRule
 
 log = logging.getLogger(__name__)

@@ -7,10 +7,10 @@ import re
 from pydantic import BaseModel, ValidationError
 from yarl import URL
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.download import body_of, get, status_of
 from gateway.backends.fetching.urls import web_url
 from gateway.config.services import WebSearch
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import ANYWHERE
 
 MAX_RESULTS = 8

@@ -7,9 +7,9 @@ from contextlib import AsyncExitStack, suppress
 from playwright.async_api import Browser, Dialog, Error, Locator, Page, Request, Response
 from playwright.async_api import TimeoutError as Timeout
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.chromium import quietly, through
 from gateway.backends.fetching.proxy import Proxy
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import AddressRule
 
 MAX_TABS = 4

@@ -2,7 +2,7 @@ import re
 
 from yarl import URL
 
-from gateway.tools.tool import ToolError
+from gateway.agent.tool import ToolError
 from gateway.util.addresses import literal
 
 

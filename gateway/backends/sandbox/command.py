@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.output import OutputBuffer
-from gateway.tools.tool import ToolError
 
 Option = str | dict[str, str]
 """For bubblewrap. The keeper puts a descriptor in the place of {"open": path}."""

@@ -8,9 +8,9 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import ledger
 from gateway.backends.sandbox.command import Job, Option
-from gateway.backends.sandbox.git_config import TMP_SUFFIX
 from gateway.backends.sandbox.masks import GIT_FOLDER, write_git_settings
 from gateway.backends.sandbox.mounts import Mounts
 from gateway.backends.sandbox.network import Loopback
@@ -18,9 +18,9 @@ from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.sandbox.protected_paths import ProtectedPaths
 from gateway.backends.workspace.disk import make_private
 from gateway.backends.workspace.folders import Folders
+from gateway.backends.workspace.git_config import TMP_SUFFIX
 from gateway.backends.workspace.paths import real
 from gateway.config import AgentSettings
-from gateway.tools.tool import ToolError
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _FROM_THE_HOST = ("HOME", "USER", "LOGNAME", "TMPDIR", "LANG")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Literal
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.command import Option
 from gateway.backends.sandbox.masks import GIT_FOLDER, write_mask
 from gateway.backends.sandbox.protected_paths import ProtectedPaths
-from gateway.tools.tool import ToolError
 
 Kind = Literal["rw", "ro", "mask", "empty"]
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from gateway.backends.sandbox.exactly import exact_folder
-from gateway.backends.sandbox.git_config import STRATEGY, TMP_SUFFIX, Repository, settings_in, text_of
+from gateway.backends.workspace.git_config import STRATEGY, TMP_SUFFIX, Repository, settings_in, text_of
 
 TODO = "rebase-merge/git-rebase-todo"
 _CONFIGS = ("config", "config.worktree", "sequencer/opts")

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.placeholders import SAME_FOLDER
 from gateway.backends.sandbox.planted import Search
@@ -14,7 +15,6 @@ from gateway.backends.workspace.folders import AUDIENCES, Folders
 from gateway.backends.workspace.path_policy import PARTIAL_FILE, is_hidden_name
 from gateway.backends.workspace.paths import fold, real
 from gateway.backends.workspace.read_only import CHECKOUT, batons_own, obeyed_by_git, with_linked_skills
-from gateway.tools.tool import ToolError
 
 _MAX_LINKS = 40
 

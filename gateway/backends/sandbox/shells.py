@@ -13,13 +13,13 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import ledger, limits
 from gateway.backends.sandbox.command import Command, Job
 from gateway.backends.sandbox.launch import SessionSandbox, Setting, host_job, rights_of
 from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.workspace.folders import Folders
 from gateway.config import AgentSettings, Config
-from gateway.tools.tool import ToolError
 
 log = logging.getLogger(__name__)
 

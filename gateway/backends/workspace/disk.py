@@ -10,16 +10,19 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.path_policy import PARTIAL_FILE, PathPolicy, Place
-from gateway.tools.tool import ToolContext, ToolError
+from gateway.util.secrets import Redactor
 
 T = TypeVar("T")
 
 TIME_LIMIT_SECONDS = 20
+PAGE_CHARS = 15_000
 # Threads of their own, so that slow searches hold up neither the store nor DNS look-ups.
 _THREADS = ThreadPoolExecutor(max_workers=16, thread_name_prefix="files")
 _PLAIN_ERRORS: dict[int | None, str] = {
@@ -77,20 +80,40 @@ class Disk:
             self._cancelled.wait(0.005)
 
 
-async def on_disk(context: ToolContext, work: Callable[[Disk], T]) -> T:
-    """A run's calls take turns in the order they were started, since any two paths may be one file."""
-    cancelled = threading.Event()
-    try:
-        async with context.file_turn:
-            loop = asyncio.get_running_loop()
-            return await loop.run_in_executor(_THREADS, lambda: work(Disk(context.folders, cancelled)))
-    except TimeoutError:
-        raise ToolError(f"Gave up after {TIME_LIMIT_SECONDS} s. Nothing was changed.") from None
-    except OSError as error:
-        # Not str(error), which holds the host's path.
-        raise ToolError(_PLAIN_ERRORS.get(error.errno, f"{error.strerror}.")) from None
-    finally:
-        cancelled.set()
+@dataclass
+class Workspace:
+    """One run's access to its workspace, memory and scratch folders."""
+
+    folders: Folders
+    redact: Redactor
+    page_chars: int = PAGE_CHARS
+    """The most that one tool result holds. It is less in a small window."""
+    _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def on_disk(self, work: Callable[[Disk], T]) -> T:
+        """Run `work` in a thread. A run's calls take turns in order, since any two paths may be one file."""
+        cancelled = threading.Event()
+        try:
+            async with self._turn:
+                loop = asyncio.get_running_loop()
+                return await loop.run_in_executor(_THREADS, lambda: work(Disk(self.folders, cancelled)))
+        except TimeoutError:
+            raise ToolError(f"Gave up after {TIME_LIMIT_SECONDS} s. Nothing was changed.") from None
+        except OSError as error:
+            # Not str(error), which holds the host's path.
+            raise ToolError(_PLAIN_ERRORS.get(error.errno, f"{error.strerror}.")) from None
+        finally:
+            cancelled.set()
+
+    async def save(self, path: str, content: bytes) -> str:
+        """Create or replace a file, and return its path in plain form."""
+
+        def work(disk: Disk) -> str:
+            place = disk.policy.locate_for_writing(path)
+            disk.replace(place, content)
+            return place.name
+
+        return await self.on_disk(work)
 
 
 @contextmanager

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace.folders import AUDIENCES, Folders
 from gateway.backends.workspace.paths import fold, real, within
 from gateway.backends.workspace.read_only import is_batons_own, is_gits_own, with_linked_skills
-from gateway.tools.tool import ToolError
 
 PARTIAL_FILE = ".baton-partial"
 """Where a write is put together before it takes the file's place."""

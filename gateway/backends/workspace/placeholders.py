@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from gateway.agent.models.entries import Entry
-from gateway.tools.tool import ToolError
+from gateway.agent.tool import ToolError
 from gateway.util.secrets import PLACEHOLDER, Redactor
 
 REFUSAL = (

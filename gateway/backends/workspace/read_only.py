@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from gateway.backends.sandbox.git_config import Repository
+from gateway.backends.workspace.git_config import Repository
 from gateway.backends.workspace.paths import fold, real, within
 from gateway.config.scripts import scripts_in, shell_words
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace.placeholders import restored
-from gateway.tools.tool import ToolError
 from gateway.util.secrets import PLACEHOLDER, Redactor
 
 LINE_CHARS = 4_000

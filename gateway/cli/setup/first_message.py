@@ -44,7 +44,7 @@ def pair_owner(config: Config, platforms: list[str]) -> bool:
             stack.callback(lock.release)
         # In a thread of its own, so that the question and Ctrl-C stay with this one.
         portal = stack.enter_context(start_blocking_portal())
-        channels = stack.enter_context(portal.wrap_async_context_manager(_running(config, store))).services.channels
+        channels = stack.enter_context(portal.wrap_async_context_manager(_running(config, store))).channels
 
         def connected() -> list[str]:
             return [name for name in platforms if name in channels and channels[name].health().ok]

@@ -1,19 +1,22 @@
 """Chat commands. They cost no model call, and are answered in the transaction that stores them."""
 
 import logging
+from dataclasses import dataclass
 
 from channels.commands import parse_command
 from channels.types import MenuItem
+from gateway.agent.models.catalog import Catalog
+from gateway.config import LiveConfig
 from gateway.engine.commands import approve, block, context, control, cron, handoff, report, work
 from gateway.engine.commands.command import Answer, ChatCommand, CommandContext
 from gateway.engine.commands.control import chosen_model
-from gateway.sessions.runs.services import Services
 from gateway.store import inbox, outbox
 from gateway.store.columns import storable
 from gateway.store.database import Db, is_outage
 from gateway.store.tables import InboxRow, SessionRow
+from gateway.util.secrets import Redactor
 
-__all__ = ["COMMANDS", "MENU", "answer", "chosen_model", "submit"]
+__all__ = ["COMMANDS", "MENU", "Commands", "chosen_model"]
 
 log = logging.getLogger(__name__)
 
@@ -66,13 +69,40 @@ MENU = tuple(
 )
 
 
-def submit(db: Db, services: Services, session: SessionRow, row: InboxRow, name: str) -> None:
-    """Answer now, unless the command changes the session and has to wait for the messages before it."""
-    command = COMMANDS[name]
-    if command.queued and command.permits(row) and inbox.is_busy(db, session.key):
-        inbox.add(db, row)
-    else:
-        answer(db, services, session, row)
+@dataclass(frozen=True)
+class Commands:
+    """Answers chat commands."""
+
+    live_config: LiveConfig
+    catalog: Catalog
+    redact: Redactor
+
+    async def prepare(self, name: str) -> None:
+        """Load what the command needs, which can't be done inside its transaction."""
+        if name in ("status", "context"):
+            await self.catalog.prepare(self.live_config.current.named_models)
+
+    def submit(self, db: Db, session: SessionRow, row: InboxRow, name: str) -> None:
+        """Answer now, unless the command changes the session and has to wait for the messages before it."""
+        command = COMMANDS[name]
+        if command.queued and command.permits(row) and inbox.is_busy(db, session.key):
+            inbox.add(db, row)
+        else:
+            self.answer(db, session, row)
+
+    def answer(self, db: Db, session: SessionRow, row: InboxRow) -> None:
+        typed = parse_command(storable(row.message.content))
+        assert typed is not None
+        command, config = COMMANDS[typed.name], self.live_config.current
+        ctx = CommandContext(db, config, self.catalog, self.redact, session, row, typed.arguments.strip())
+        if session.agent_id not in config.agent_by_id:
+            reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
+        elif command.permits(row):
+            reply = _tried(command, ctx)
+        else:
+            reply = f"Only the owner can use {ctx.format_command(command.name)} here."
+        if reply := Answer(reply) if isinstance(reply, str) else reply:
+            outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)
 
 
 def _tried(command: ChatCommand, ctx: CommandContext) -> str | Answer | None:
@@ -85,17 +115,3 @@ def _tried(command: ChatCommand, ctx: CommandContext) -> str | Answer | None:
             raise
         log.exception("The command %s failed", command.name)
         return "That command failed. The gateway's log says why."
-
-
-def answer(db: Db, services: Services, session: SessionRow, row: InboxRow) -> None:
-    typed = parse_command(storable(row.message.content))
-    assert typed is not None
-    command, ctx = COMMANDS[typed.name], CommandContext(db, services, session, row, typed.arguments.strip())
-    if session.agent_id not in services.config.agent_by_id:
-        reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
-    elif command.permits(row):
-        reply = _tried(command, ctx)
-    else:
-        reply = f"Only the owner can use {ctx.format_command(command.name)} here."
-    if reply := Answer(reply) if isinstance(reply, str) else reply:
-        outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)

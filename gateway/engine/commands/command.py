@@ -3,26 +3,25 @@ from dataclasses import dataclass
 from typing import Literal
 
 from channels.types import Button
+from gateway.agent.models.catalog import Catalog
 from gateway.agent.models.entries import UserMessage
 from gateway.config import AgentSettings, Config
 from gateway.routing.formatting import format_command
-from gateway.sessions.runs.services import Services
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.tables import Cause, InboxRow, SessionRow
+from gateway.util.secrets import Redactor
 
 
 @dataclass(frozen=True)
 class CommandContext:
     db: Db
-    services: Services
+    config: Config
+    catalog: Catalog
+    redact: Redactor
     session: SessionRow
     row: InboxRow
     arguments: str
-
-    @property
-    def config(self) -> Config:
-        return self.services.config
 
     @property
     def agent(self) -> AgentSettings:
@@ -36,7 +35,7 @@ class CommandContext:
     def start_run(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
         """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
         envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
-        message = UserMessage(content=self.services.redact(argument))
+        message = UserMessage(content=self.redact(argument))
         inbox.add(
             self.db,
             InboxRow(**envelope, source_id=self.row.source_id, message=message, attachments=self.row.attachments),

@@ -5,14 +5,13 @@ from datetime import timedelta
 from channels.types import Button
 from gateway.agent.models import tokens
 from gateway.agent.prompt import latest_header, messages_of
+from gateway.agent.sizes import MEMORY_TOKENS, Sizes, measure
 from gateway.backends.workspace import memory
 from gateway.engine.commands.command import Answer, CommandContext
 from gateway.engine.commands.control import chosen_model
-from gateway.engine.runner import prompt_builder
 from gateway.routing.formatting import counted
 from gateway.sessions.context import forget as forgetting
 from gateway.sessions.context import history
-from gateway.sessions.context.sizes import Sizes, measure
 from gateway.sessions.runs.run_context import folders_of
 from gateway.store import forgotten, pins, transcript
 from gateway.store.forgotten import ForgetRow
@@ -28,7 +27,7 @@ def compact(ctx: CommandContext) -> None:
 
 def context(ctx: CommandContext) -> str:
     session, entries = ctx.session, transcript.conversation(ctx.db, ctx.session)
-    window = ctx.services.models.get(chosen_model(ctx.db, session) or ctx.agent.model).facts.context_window
+    window = ctx.catalog.get(chosen_model(ctx.db, session) or ctx.agent.model).facts.context_window
     size, header, view = measure(entries), latest_header(entries), messages_of(entries)
     sizes, system = Sizes(ctx.agent.compaction, window, size.header), tokens.of_text(header.system) if header else 0
     parts = {
@@ -56,7 +55,7 @@ def context(ctx: CommandContext) -> str:
 
 def _memory_left_out(ctx: CommandContext, sizes: Sizes) -> list[str]:
     text = memory.read(folders_of(ctx.config, ctx.session).memory, memory.MAIN_FILE).strip()
-    size, limit = tokens.of_text(text), sizes.extra(prompt_builder.MEMORY_TOKENS)
+    size, limit = tokens.of_text(text), sizes.extra(MEMORY_TOKENS)
     if size <= limit or ctx.session.is_side:
         return []
     return [
@@ -69,7 +68,7 @@ def _memory_left_out(ctx: CommandContext, sizes: Sizes) -> list[str]:
 def pin(ctx: CommandContext) -> str:
     if not ctx.arguments:
         return f"Give the rule, as in {ctx.format_command('pin', 'Ask before you delete anything')}."
-    return pins.add(ctx.db, ctx.session, ctx.row, ctx.services.redact(ctx.arguments)) or "Pinned."
+    return pins.add(ctx.db, ctx.session, ctx.row, ctx.redact(ctx.arguments)) or "Pinned."
 
 
 def list_pins(ctx: CommandContext) -> str:
@@ -102,7 +101,7 @@ def show_memory(ctx: CommandContext) -> str:
         names = [name for name in names if ctx.arguments in (name, name.removesuffix(".md"))]
     parts, room = [], _MEMORY_CHARS * (4 if ctx.arguments else 1)
     while names and room > 0:
-        text = ctx.services.redact(memory.read(folder, name := names.pop(0))).strip()
+        text = ctx.redact(memory.read(folder, name := names.pop(0))).strip()
         share = min(room, _MEMORY_CHARS // 2) if names else room
         parts.append(f"**{name}**\n\n{text[:share]}{' […]' if len(text) > share else ''}")
         room -= min(len(text), share) + 50

@@ -45,7 +45,7 @@ def pickup(ctx: CommandContext) -> str | Answer | None:
     if ctx.row.in_group and row.audience != ctx.row.audience and answer != "confirm":
         return Answer(
             f"Handoff `{row.id}` comes from another conversation. Everyone here could learn what is in it. "
-            f"To go ahead: {ctx.spell('pickup', f'{row.id} confirm')}",
+            f"To go ahead: {ctx.format_command('pickup', f'{row.id} confirm')}",
             (Button("Bring it here", f"/pickup {row.id} confirm"),),
         )
     ctx.start_run("pickup", row.id, _open_side(ctx, row.session_key))

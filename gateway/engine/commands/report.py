@@ -1,6 +1,7 @@
 """Commands that only look."""
 
 from gateway.backends import skills
+from gateway.config import LiveConfig
 from gateway.engine.commands.command import CommandContext
 from gateway.engine.commands.control import chosen_model
 from gateway.sessions.runs import budgets, spending
@@ -15,7 +16,7 @@ _USAGE_ROWS = 10
 def status(ctx: CommandContext) -> str:
     db, session = ctx.db, ctx.session
     model = chosen_model(db, session) or ctx.agent.model
-    window = ctx.services.models.get(model).facts.context_window
+    window = ctx.catalog.get(model).facts.context_window
     context = f"{session.context_tokens:,}" + (f" of {window:,}" if window else "") + " tokens"
     spend = usage.spend(db, CallRow.session_key == session.key, CallRow.session_id == session.session_id)
     run = inbox.live_run(db, session.key)
@@ -48,7 +49,7 @@ def whoami(ctx: CommandContext) -> str:
 
 
 def tools(ctx: CommandContext) -> str:
-    toolset = own_tools(RunContext(ctx.services, ctx.session, RunRow(**ctx.row.envelope(), session_id="")))
+    toolset = own_tools(RunContext(LiveConfig(ctx.config), ctx.session, RunRow(**ctx.row.envelope(), session_id="")))
     actions = {f"`{name}`": toolset.verdict(tool).action for name, tool in toolset.tools.items()}
     free, asking = ([name for name, action in actions.items() if action == wanted] for wanted in ("allow", "ask"))
     lines = [f"Tools of `{ctx.agent.id}`: {', '.join(free) or 'none'}"]

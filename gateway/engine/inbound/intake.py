@@ -8,15 +8,16 @@ from channels.protocol import Channel
 from channels.types import Address, Incoming, Quote
 from gateway.agent.models.entries import UserMessage
 from gateway.backends import skills
+from gateway.config import LiveConfig
 from gateway.engine import commands
 from gateway.engine.inbound import bot_loops, pairing
 from gateway.engine.inbound.wording import MAX_HISTORY_LINE_CHARS, shortened, user_message
 from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.routing.formatting import format_command
-from gateway.sessions.runs.services import Services
 from gateway.store import access, handoffs, inbox, outbox, places, speakers
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow
+from gateway.util.secrets import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -57,14 +58,21 @@ class _Arrival:
 
 
 class Intake:
-    def __init__(self, services: Services, channels: Mapping[str, Channel]) -> None:
-        self._services = services
+    def __init__(
+        self,
+        live_config: LiveConfig,
+        store: Store,
+        redact: Redactor,
+        commands: commands.Commands,
+        channels: Mapping[str, Channel],
+    ) -> None:
+        self._live_config, self._store, self._redact, self._commands = live_config, store, redact, commands
         self._channels = channels
 
     async def receive(self, message: Incoming) -> None:
-        store = self._services.store
-        if message.command and message.command.name in ("status", "context"):
-            await self._services.models.prepare(self._services.config.named_models)
+        store = self._store
+        if message.command:
+            await self._commands.prepare(message.command.name)
         try:
             await store.write(self._take_in, message, None)
         except _NeedsHistory:
@@ -72,8 +80,8 @@ class Intake:
             await store.write(self._take_in, message, history or ())
 
     async def sweep(self) -> None:
-        if await self._services.store.read(access.settled_pairings):
-            await self._services.store.write(self._settle_pairings)
+        if await self._store.read(access.settled_pairings):
+            await self._store.write(self._settle_pairings)
 
     def _settle_pairings(self, db: Db) -> None:
         access.forget_expired_pairings(db)
@@ -84,7 +92,7 @@ class Intake:
     def _release(self, db: Db, request: PairingRow) -> None:
         db.delete(request)
         db.flush()
-        if request.channel in self._services.config.channels:
+        if request.channel in self._live_config.current.channels:
             for message in request.held:
                 db.delete(db.get_one(ArrivalRow, source_id(message)))
                 db.flush()
@@ -93,7 +101,7 @@ class Intake:
     def _take_in(self, db: Db, message: Incoming, history: Sequence[Quote] | None) -> None:
         if db.get(ArrivalRow, source_id(message)):
             return
-        config, address = self._services.config, message.address
+        config, address = self._live_config.current, message.address
         origin = Origin(
             channel=address.channel,
             kind=message.kind,
@@ -145,7 +153,7 @@ class Intake:
         return admission.dms_are_off and command.name in ("approve", "deny", "block", "unblock")
 
     def _let_in(self, db: Db, arrival: _Arrival) -> Verdict:
-        message, agent = arrival.message, self._services.config.agent_by_id[arrival.route.agent_id]
+        message, agent = arrival.message, self._live_config.current.agent_by_id[arrival.route.agent_id]
         if message.command and agent.skills and not (arrival.command or message.author.is_bot):
             arrival = replace(arrival, skill=skills.find(skills.installed(agent), message.command.name))
         if message.kind == "direct" and (request := db.get(PairingRow, (message.address.channel, message.author.id))):
@@ -166,18 +174,18 @@ class Intake:
             session = self._side(db, arrival) or self._session(db, arrival.route)
             row = self._inbox_row(arrival, arrival.route, session, message.address, typed)
             row.kind = "command"
-            commands.submit(db, self._services, session, row, arrival.command)
+            self._commands.submit(db, session, row, arrival.command)
             return "answered", "a command"
         unknown = None if message.author.is_bot or arrival.skill else message.command
         if unknown and (not unknown.arguments or not message.message_id):
-            known = format_command(self._services.config, message.address.channel, "help")
+            known = format_command(self._live_config.current, message.address.channel, "help")
             outbox.post(db, f"reply:{source_id(message)}", message.address, f"I have no such command. Try {known}.")
             return "answered", "an unknown command"
         return self._request(db, arrival)
 
     def _overhear(self, db: Db, arrival: _Arrival) -> None:
         message = arrival.message
-        text = shortened(self._services.redact(message.text), MAX_HISTORY_LINE_CHARS)
+        text = shortened(self._redact(message.text), MAX_HISTORY_LINE_CHARS)
         text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
         if text and message.kind == "group":
             places.overhear(db, message.address, Quote(message.author.name, text))
@@ -222,13 +230,19 @@ class Intake:
         message, address, chosen = arrival.message, arrival.message.address, arrival.route
         if message.new_thread and (message.mentions_bot or message.author.is_bot):
             address = replace(address, thread=message.new_thread)
-            chosen = route(self._services.config, replace(arrival.origin, thread=address.thread), arrival.role)
+            chosen = route(self._live_config.current, replace(arrival.origin, thread=address.thread), arrival.role)
         if arrival.skill and message.command:
             message = replace(message, text=skills.invocation(arrival.skill, message.command.arguments))
         session = self._session(db, chosen)
         if side := self._side(db, arrival):
             handoffs.enter_side(db, address, arrival.sender, side.key)  # it follows into a new thread
-        entry = user_message(self._services, message, arrival.role, () if side else self._earlier(db, arrival, session))
+        entry = user_message(
+            self._live_config.current,
+            self._redact,
+            message,
+            arrival.role,
+            () if side else self._earlier(db, arrival, session),
+        )
         inbox.add(db, self._inbox_row(arrival, chosen, side or session, address, entry))
         return "queued", ""
 
@@ -245,7 +259,7 @@ class Intake:
         key = handoffs.side_at(db, arrival.message.address, arrival.sender)
         side = db.get(SessionRow, key) if key else None
         still_theirs = side and side.audience == arrival.route.audience
-        return side if side and still_theirs and side.agent_id in self._services.config.agent_by_id else None
+        return side if side and still_theirs and side.agent_id in self._live_config.current.agent_by_id else None
 
     @staticmethod
     def _session(db: Db, chosen: Route) -> SessionRow:

@@ -9,12 +9,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from gateway.agent.result import RunResult
-from gateway.config import Config
+from gateway.config import Config, LiveConfig
 from gateway.sessions.runs import outcomes, waits
 from gateway.sessions.runs.jobs import editing, firing, waiting
-from gateway.sessions.runs.services import Services
 from gateway.store import jobs
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import SessionRow
 from gateway.util.clock import now
 from gateway.util.workers import Workers
@@ -23,15 +22,15 @@ _CLOCK_SET_BACK = timedelta(seconds=2)
 
 
 class Scheduler:
-    def __init__(self, services: Services, only_channel: str | None = None) -> None:
-        self._services = services
+    def __init__(self, live_config: LiveConfig, store: Store, only_channel: str | None = None) -> None:
+        self._live_config, self._store = live_config, store
         self._only_channel = only_channel
         self._passes: Workers[None] = Workers(self._fire_due)
         self._synced: object = None
         self._last_pass: datetime | None = None
         self._alarms: Any = None
         self._alarm_at: datetime | None = None
-        services.store.subscribe("job", self._passes.wake)
+        store.subscribe("job", self._passes.wake)
 
     async def sweep(self) -> None:
         """An alarm counts the time awake, so after a laptop's sleep it is this that notices."""
@@ -43,7 +42,7 @@ class Scheduler:
             self._alarms.shutdown(wait=False)
 
     async def _fire_due(self, _: None) -> None:
-        store, config = self._services.store, self._services.config
+        store, config = self._store, self._live_config.current
         if self._synced is not config:
             await store.write(editing.sync_file, config, now())
             self._synced = config
@@ -64,7 +63,7 @@ class Scheduler:
 
     async def _read_clock(self) -> datetime:
         """The time. If the clock was set back, also while the gateway was off, what waits is planned anew first."""
-        store, at = self._services.store, now()
+        store, at = self._store, now()
         if self._last_pass is None or at < self._last_pass - _CLOCK_SET_BACK:
             if self._last_pass or (await store.read(jobs.latest_change) or at) > at + _CLOCK_SET_BACK:
                 await store.write(firing.replan, at)

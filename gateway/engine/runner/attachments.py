@@ -8,23 +8,27 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from channels.errors import SendFailed, TryAgain
+from channels.protocol import Channel
 from channels.sizes import size_in_words
 from channels.types import Attachment
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Image, UserMessage
 from gateway.agent.models.protocol import ModelFacts
 from gateway.agent.models.speech import Recording
-from gateway.agent.prompt import as_data
+from gateway.agent.prompt import NO_TEXT, as_data
+from gateway.agent.tool import ToolError
 from gateway.backends.media.images import fitted
 from gateway.backends.media.names import ATTACHMENTS, safe_name, unique_name
 from gateway.backends.media.pdf import is_pdf, pdf_text
 from gateway.backends.media.retrying import with_retries
 from gateway.backends.media.text import decoded
+from gateway.backends.workspace.disk import Workspace
 from gateway.engine.runner.voice import transcribe
 from gateway.sessions.runs.budgets import BudgetReached
-from gateway.sessions.runs.run_context import RunContext
-from gateway.tools.files import save
-from gateway.tools.tool import ToolContext, ToolError
+from gateway.sessions.runs.meter import Meter
+from gateway.store import outbox
+from gateway.store.database import Db, Store
+from gateway.store.tables import InboxRow
 
 log = logging.getLogger(__name__)
 
@@ -52,47 +56,84 @@ class Unpacked:
     """The model was given some content, or a file of a type that is left to its tools."""
 
 
-async def unpack(caller: RunContext, attachments: Sequence[Attachment]) -> Unpacked:
-    """Harmless to repeat. Raises only `BudgetReached`."""
-    model = caller.models[0]
-    await caller.services.models.prepare([model])
-    taken = attachments[:MAX_FILES]
-    unpacking = _Unpacking(caller, caller.services.models.get(model).facts, len(taken))
-    for attachment in taken:
-        await unpacking.add(attachment)
-    if len(attachments) > MAX_FILES:
-        unpacking.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
-        unpacking.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
-    return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
+@dataclass(frozen=True)
+class AttachmentReader:
+    """Downloads a run's attachments, saves them in its scratch folder and reads them for the model."""
 
+    meter: Meter
+    workspace: Workspace
+    channel: Callable[[], Channel | None]
 
-async def text_of(caller: RunContext, attachment: Attachment) -> str:
-    """All of a text file or a PDF, redacted. Raises ValueError with a sentence for the chat."""
-    try:
-        text = await _in_thread(_text, await _download(caller, attachment), caller.services.redact)
-        if text is None:
-            raise ValueError("it is not a text file")
-    except ValueError as error:
-        raise ValueError(_cannot_read(_name_of(caller, attachment), str(error))) from None
-    return text
+    async def fetch(self, store: Store, row_id: int) -> None:
+        """Unpack an inbox row's attachments into its message, so that a transcript is paid for once."""
+        found = await self.unpack(await store.read(lambda db: db.get_one(InboxRow, row_id).attachments))
+
+        def keep(db: Db) -> None:
+            row = db.get_one(InboxRow, row_id)
+            asks_nothing = not found.readable and row.message.content == NO_TEXT
+            row.message = row.message.model_copy(
+                update={"attached": found.text, "images": found.images, "note": asks_nothing}
+            )
+            row.attachments = ()
+            outbox.post(db, f"attachment:{row.source_id}", row.address, "\n".join(found.notices))
+
+        await store.write(keep)
+
+    async def unpack(self, attachments: Sequence[Attachment]) -> Unpacked:
+        """Harmless to repeat. Raises only `BudgetReached`."""
+        model = self.meter.caller.models[0]
+        await self.meter.catalog.prepare([model])
+        taken = attachments[:MAX_FILES]
+        unpacking = _Unpacking(self, self.meter.catalog.get(model).facts, len(taken))
+        for attachment in taken:
+            await unpacking.add(attachment)
+        if len(attachments) > MAX_FILES:
+            unpacking.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
+            unpacking.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
+        return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
+
+    async def text_of(self, attachment: Attachment) -> str:
+        """All of a text file or a PDF, redacted. Raises ValueError with a sentence for the chat."""
+        try:
+            text = await _in_thread(_text, await self.download(attachment), self.workspace.redact)
+            if text is None:
+                raise ValueError("it is not a text file")
+        except ValueError as error:
+            raise ValueError(_cannot_read(self.name_of(attachment), str(error))) from None
+        return text
+
+    async def download(self, attachment: Attachment) -> bytes:
+        channel = self.channel()
+        if channel is None:
+            raise ValueError(f"the channel {self.meter.caller.run.channel} is not set up any more")
+        try:
+            content = await with_retries(lambda: channel.download(attachment, MAX_DOWNLOAD_BYTES))
+        except SendFailed as failure:
+            reason = self.workspace.redact(str(failure)).rstrip(".")
+            raise ValueError(f"{reason}. Send it again later" if isinstance(failure, TryAgain) else reason) from None
+        if not content:
+            raise ValueError("it is empty")
+        return content
+
+    def name_of(self, attachment: Attachment) -> str:
+        return safe_name(self.workspace.redact(attachment.name))
 
 
 class _Unpacking:
-    def __init__(self, caller: RunContext, facts: ModelFacts, count: int) -> None:
+    def __init__(self, reader: AttachmentReader, facts: ModelFacts, count: int) -> None:
         self.lines: list[str] = []
         self.images: list[Image] = []
         self.notices: list[str] = []
         self.readable = False
-        self._caller, self._facts = caller, facts
-        self._context = ToolContext(caller.folders)
-        self._context.caller = caller
+        self._reader, self._facts = reader, facts
+        self._model, self._redact = reader.meter.caller.models[0], reader.workspace.redact
         text_tokens = min(MAX_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MAX_TEXT_TOKENS
         self._tokens_each = text_tokens // max(count, 1)
 
     async def add(self, attachment: Attachment) -> None:
-        name = where = _name_of(self._caller, attachment)
+        name = where = self._reader.name_of(attachment)
         try:
-            content = await _download(self._caller, attachment)
+            content = await self._reader.download(attachment)
             path = await self._save(f"{FOLDER}/{await _in_thread(unique_name, name, content)}", content)
             where = f"{path} ({size_in_words(len(content))})"
             self.lines.append(f"[Attached: {where}]{await self._read(attachment, name, path, content)}")
@@ -109,7 +150,7 @@ class _Unpacking:
     async def _read(self, attachment: Attachment, name: str, path: str, content: bytes) -> str:
         """What follows the file's heading. Its bytes count for more than the type that it claims."""
         if not content.startswith(_IMAGE_STARTS):
-            text = await _in_thread(_text, content, self._caller.services.redact)
+            text = await _in_thread(_text, content, self._redact)
             if text is not None:
                 return await self._quoted("file", text, path, content)
         if attachment.kind == "image" or content.startswith(_IMAGE_STARTS):
@@ -117,18 +158,18 @@ class _Unpacking:
             return f" It is image {len(self.images)} of this message."
         if attachment.kind == "audio":
             recording = Recording(name, content, attachment.media_type or "audio/ogg", attachment.seconds)
-            words = self._caller.services.redact(await transcribe(self._caller, recording))
+            words = self._redact(await transcribe(self._reader.meter, recording))
             return await self._quoted("transcript", words, path, content)
         self.notices.append(f"I can't read this type of file myself, but `{name}` is saved for my tools.")
         return " It is not text, a PDF, an image or audio."
 
     async def _show(self, content: bytes) -> None:
         if self._facts.sees is False:
-            raise ValueError(f"the model {self._caller.models[0]} can't see images")
+            raise ValueError(f"the model {self._model} can't see images")
         image, window = await _in_thread(fitted, content), self._facts.context_window
         size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))
         if self.images and window and size > window // 2:
-            raise ValueError(f"the model {self._caller.models[0]} has no room for more images in one message")
+            raise ValueError(f"the model {self._model} has no room for more images in one message")
         self.images.append(image)
 
     async def _quoted(self, source: str, text: str, path: str, content: bytes) -> str:
@@ -141,32 +182,14 @@ class _Unpacking:
 
     async def _save(self, path: str, content: bytes) -> str:
         try:
-            return await save(self._context, path, content)
+            return await self._reader.workspace.save(path, content)
         except ToolError as error:
             raise ValueError(f"it could not be saved. {error}") from None
-
-
-async def _download(caller: RunContext, attachment: Attachment) -> bytes:
-    channel = caller.services.channels.get(caller.run.channel)
-    if channel is None:
-        raise ValueError(f"the channel {caller.run.channel} is not set up any more")
-    try:
-        content = await with_retries(lambda: channel.download(attachment, MAX_DOWNLOAD_BYTES))
-    except SendFailed as failure:
-        reason = caller.services.redact(str(failure)).rstrip(".")
-        raise ValueError(f"{reason}. Send it again later" if isinstance(failure, TryAgain) else reason) from None
-    if not content:
-        raise ValueError("it is empty")
-    return content
 
 
 def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
     text = pdf_text(content) if is_pdf(content) else decoded(content)
     return text and redact(text)
-
-
-def _name_of(caller: RunContext, attachment: Attachment) -> str:
-    return safe_name(caller.services.redact(attachment.name))
 
 
 def _cannot_read(name: str, reason: str) -> str:

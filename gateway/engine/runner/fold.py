@@ -6,28 +6,30 @@ from gateway.agent.models.protocol import Request
 from gateway.agent.prompt import as_data, messages_of, prompt_beside
 from gateway.agent.result import RunResult
 from gateway.agent.silence import is_silence
-from gateway.sessions.runs import meter, worlds
+from gateway.sessions.runs import worlds
 from gateway.sessions.runs.journal import StoredJournal
-from gateway.sessions.runs.run_context import RunContext
+from gateway.sessions.runs.meter import Meter
 from gateway.store import transcript
+from gateway.util.secrets import Redactor
 
 _PROMPT = prompt_beside(__file__, "fold")
 
 
-async def fold(caller: RunContext, journal: StoredJournal) -> RunResult:
+async def fold(journal: StoredJournal, meter: Meter, redact: Redactor) -> RunResult:
+    caller = meter.caller
     world = worlds.by_key(caller.config, caller.session.key)
     if world is None or not worlds.is_due(world, journal.entries):
         return RunResult("silent")
-    room = (caller.window or 32_000) // 3
+    room = (meter.window or 32_000) // 3
     updates: list[str] = []
     for update in worlds.updates_of(journal.entries):
         if (room := room - tokens.of_text(update)) < 0 and updates:
             break
         updates.append(update)
     size = world.max_state_tokens // 2
-    system = f"{_PROMPT.format(words=size // 2)}\n\n{caller.services.redact(caller.agent.instructions)}".strip()
+    system = f"{_PROMPT.format(words=size // 2)}\n\n{redact(caller.agent.instructions)}".strip()
     given = as_data("snapshot", worlds.snapshot_of(journal.entries)) + "\n" + as_data("updates", "\n".join(updates))
-    reply = await meter.ask(caller, caller.models, Request(system, [UserMessage(content=given)]))
+    reply = await meter.ask(Request(system, [UserMessage(content=given)]))
     if not reply.content.strip() or is_silence(reply.content):
         return RunResult("error", "The model wrote no snapshot.")
     snapshot = tokens.clipped(reply.content.strip(), size)

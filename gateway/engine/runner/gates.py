@@ -4,18 +4,20 @@ import asyncio
 import os
 import signal
 from contextlib import suppress
+from pathlib import Path
 
 from gateway.agent.models import tokens
 from gateway.agent.prompt import as_data
 from gateway.agent.result import RunResult
+from gateway.backends.workspace.disk import Workspace
 from gateway.sessions.runs.jobs import refusals
 from gateway.sessions.runs.jobs.firing import GATED
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.jobs import JobRow
 from gateway.store.tables import InboxRow
-from gateway.tools.files import save
+from gateway.util.secrets import Redactor
 
 GATE_SECONDS = 60
 DATA_TOKENS = 6000
@@ -23,9 +25,8 @@ _MAX_BYTES = 1_000_000
 _COULD_NOT_RUN = (126, 127)
 
 
-async def prepare(caller: RunContext) -> RunResult | None:
+async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> RunResult | None:
     """None if the agent is to run."""
-    store = caller.services.store
     if result := await store.write(refusals.check, caller.config, caller.run):
         return result
     [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
@@ -33,7 +34,7 @@ async def prepare(caller: RunContext) -> RunResult | None:
     job = await store.read(lambda db: db.get(JobRow, caller.run.job_id))
     if job and (gate := job.settings.gate):
         try:
-            status, data, errors = await _run(caller, gate)
+            status, data, errors = await _run(gate, caller.config.path.parent, workspace.redact)
         except TimeoutError:
             return RunResult("error", f"Its gate took longer than {GATE_SECONDS} seconds.")
         if status in _COULD_NOT_RUN:
@@ -44,7 +45,7 @@ async def prepare(caller: RunContext) -> RunResult | None:
             return RunResult("ok", job.settings.text)
         source = "the output of the job's gate"
     if data.strip() and not row.message.tag:
-        marked = await _marked(caller, source, caller.services.redact(data))
+        marked = await _marked(workspace, f"scratch/{caller.run.cause}-data.txt", source, workspace.redact(data))
 
         def attach(db: Db) -> None:
             stored = db.get_one(InboxRow, row.id)
@@ -56,19 +57,19 @@ async def prepare(caller: RunContext) -> RunResult | None:
     return None
 
 
-async def _marked(caller: RunContext, source: str, data: str) -> str:
+async def _marked(workspace: Workspace, path: str, source: str, data: str) -> str:
     if (head := tokens.head(data, DATA_TOKENS)) == data:
         return as_data(source, data)
-    path = await save(caller.tool_context(), f"scratch/{caller.run.cause}-data.txt", data.encode(errors="replace"))
+    await workspace.save(path, data.encode(errors="replace"))
     return f"{as_data(source, head)}\n[Cut. All {len(data):,} characters are in {path}]"
 
 
-async def _run(caller: RunContext, command: str) -> tuple[int, str, str]:
-    """On the host, in the config's folder, and without the variables that hold the config's secrets."""
-    redact, pipe = caller.services.redact, asyncio.subprocess.PIPE
+async def _run(command: str, folder: Path, redact: Redactor) -> tuple[int, str, str]:
+    """Run a gate on the host, without the variables that hold the config's secrets."""
+    pipe = asyncio.subprocess.PIPE
     process = await asyncio.create_subprocess_shell(
         command,
-        cwd=caller.config.path.parent,
+        cwd=folder,
         env={name: value for name, value in os.environ.items() if redact(value) == value},
         stdin=asyncio.subprocess.DEVNULL,
         stdout=pipe,

@@ -2,21 +2,20 @@
 
 import asyncio
 from collections.abc import Iterable
-from importlib import import_module
 from typing import Protocol
 
 from gateway.agent.result import RunResult
-from gateway.engine import commands
-from gateway.engine.runner.runner import execute_run
+from gateway.config import LiveConfig
+from gateway.engine.commands import Commands, chosen_model
+from gateway.engine.runner.runner import Runner
 from gateway.engine.runner.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
 from gateway.sessions.context import forget
 from gateway.sessions.delivery.activity import Activity
 from gateway.sessions.runs import outcomes, run_rows, waits
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
 from gateway.store import inbox, outbox, transcript, usage
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 from gateway.util.workers import Workers
 
@@ -37,33 +36,36 @@ class Dispatcher(Protocol):
 
 
 class SessionManager:
-    def __init__(self, services: Services, activity: Activity) -> None:
-        self._services = services
+    """Claims sessions that have work, and has the runner execute their runs."""
+
+    def __init__(
+        self, live_config: LiveConfig, store: Store, runner: Runner, commands: Commands, activity: Activity
+    ) -> None:
+        self._live_config, self._store, self._runner, self._commands = live_config, store, runner, commands
         self._activity = activity
-        self._slots = Slots(services.config.max_concurrent_runs)
-        self._sessions: Dispatcher = Workers(self._work)
+        self._slots = Slots(live_config.current.max_concurrent_runs)
+        self._sessions: Dispatcher = Workers(self.work)
         self._running: dict[str, asyncio.Task[None]] = {}
 
-    async def start(self, grace: float) -> None:
-        store = self._services.store
-        if store.url:
-            module = await asyncio.to_thread(import_module, "gateway.server.cluster.queue")
-            self._sessions = queue = module.Queue(store, self._work, self._services.config.max_concurrent_runs)
-            await queue.start(grace)
+    async def start(self, queue: Dispatcher | None = None) -> None:
+        """With several processes, `queue` hands the sessions out among them."""
+        store = self._store
+        if queue:
+            self._sessions = queue
         else:
             await store.write(usage.release)  # no call is under way, so what a crash left set aside is free
         store.subscribe("session", self._sessions.wake)
         store.subscribe("interrupt", self._interrupt)
 
     async def wake_waiting(self, only_channel: str | None) -> None:
-        await self._sessions.wake_idle(await self._services.store.read(inbox.sessions_to_wake, only_channel))
+        await self._sessions.wake_idle(await self._store.read(inbox.sessions_to_wake, only_channel))
 
     async def sweep(self) -> None:
-        self._slots.resize(self._services.config.max_concurrent_runs)
+        self._slots.resize(self._live_config.current.max_concurrent_runs)
         if self._slots.waiting:  # the owner may have written in a session that waits as a guest's
-            self._slots.prioritise(await self._services.store.read(urgent_sessions))
+            self._slots.prioritise(await self._store.read(urgent_sessions))
         if self._running:
-            for run_id in await self._services.store.read(inbox.cancelled_among, list(self._running)):
+            for run_id in await self._store.read(inbox.cancelled_among, list(self._running)):
                 self._interrupt(run_id)
 
     async def close(self, grace: float) -> None:
@@ -74,23 +76,23 @@ class SessionManager:
         if task := self._running.get(run_id):
             task.cancel()
 
-    async def _work(self, key: str) -> None:
+    async def work(self, key: str) -> None:
         if not (slot := await self._slot_for(key)):
             return
         try:
-            claim = None if self._sessions.closing else await self._services.store.write(self._claim, key)
+            claim = None if self._sessions.closing else await self._store.write(self._claim, key)
             if isinstance(claim, tuple):
                 self._slots.reassign(slot, Claimant.of(claim[0].run))
                 await self._run(*claim)
         finally:
             self._slots.release(slot)
         if isinstance(claim, InboxRow):
-            await forget.finish(self._services, claim)
+            await forget.finish(self._store, self._live_config.current, claim)
         elif claim and not claim[1].left_session_idle:
             self._sessions.wake(key)  # to the back of the queue for a slot, so that a busy chat can't keep one
 
     async def _slot_for(self, key: str) -> Slot | None:
-        store = self._services.store
+        store = self._store
         claimant = Claimant() if self._slots.is_roomy else await store.read(claimant_of, key)
         if store.url:  # waiting would hold a place in the queue's worker; the sweep brings the session back
             return self._slots.try_take(claimant)
@@ -98,7 +100,7 @@ class SessionManager:
 
     async def _run(self, caller: RunContext, journal: StoredJournal) -> None:
         self._interrupt(caller.run.id)  # after a pause, this process may still be at it under an older epoch
-        task = self._running[caller.run.id] = asyncio.create_task(execute_run(self._activity, caller, journal))
+        task = self._running[caller.run.id] = asyncio.create_task(self._runner.execute(caller, journal, self._activity))
         try:
             await task
         except asyncio.CancelledError:
@@ -127,12 +129,12 @@ class SessionManager:
         session.epoch += 1
         entries = transcript.conversation(db, session)
         return (
-            RunContext(self._services, session, run, commands.chosen_model(db, session)),
-            StoredJournal(self._services, session, run, entries, run_entries),
+            RunContext(self._live_config, session, run, chosen_model(db, session)),
+            StoredJournal(self._store, self._live_config, session, run, entries, run_entries),
         )
 
     def _resume(self, db: Db, session: SessionRow, run: RunRow) -> None:
-        config = self._services.config
+        config = self._live_config.current
         if inbox.waits_of(db, run):
             waits.review(db, config, session, run)
         elif run.resumes < MAX_RESUMES:
@@ -157,5 +159,5 @@ class SessionManager:
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)
             else:
-                commands.answer(db, self._services, session, row)
+                self._commands.answer(db, session, row)
         return None

@@ -8,13 +8,12 @@ from channels.types import Author
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Entry, Header, ToolResult, ToolSchema, UserMessage
 from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
+from gateway.agent.sizes import MEMORY_TOKENS, Sizes
 from gateway.backends import skills
-from gateway.backends.connectors import MAX_OFFERED
 from gateway.config import AgentSettings
-from gateway.engine.runner import fetch_attachments
+from gateway.engine.runner.attachments import AttachmentReader
 from gateway.sessions.context import forget, recall
 from gateway.sessions.context.compactor import live_tag
-from gateway.sessions.context.sizes import Sizes
 from gateway.sessions.runs import run_rows, worlds
 from gateway.sessions.runs.delegation import spawn
 from gateway.sessions.runs.journal import StoredJournal
@@ -23,10 +22,11 @@ from gateway.store import pins
 from gateway.store.database import Db
 from gateway.store.tables import CHAT_KINDS, InboxRow, RunRow, SessionRow
 from gateway.tools import named_files
+from gateway.tools.tool_search import MAX_OFFERED
 from gateway.tools.toolset import Toolset
+from gateway.util.secrets import Redactor
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
-MEMORY_TOKENS = 2000
 _OLDER_LEFT_OUT = "[Older lines are left out; memory_search finds them.]\n"
 _RECALLED_FOR = 3
 """Of messages that come together, the last ones."""
@@ -41,11 +41,25 @@ class _Unfetched(Exception):
 
 
 class PromptBuilder:
-    def __init__(self, caller: RunContext, journal: StoredJournal, toolset: Toolset) -> None:
+    """Appends what the next model call needs to the transcript: a changed header, world states and new messages."""
+
+    def __init__(
+        self,
+        caller: RunContext,
+        journal: StoredJournal,
+        toolset: Toolset,
+        window: int | None,
+        memory: recall.MemoryIndex,
+        attachments: AttachmentReader,
+        redact: Redactor,
+    ) -> None:
         self._caller = caller
         self._journal = journal
         self._toolset = toolset
-        self._sizes = Sizes(caller.agent.compaction, caller.window)
+        self._memory_index = memory
+        self._attachments = attachments
+        self._redact = redact
+        self._sizes = Sizes(caller.agent.compaction, window)
         self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
         self._memory: str | None = None
         self._skills = ""
@@ -53,17 +67,19 @@ class PromptBuilder:
     async def bring_up_to_date(self) -> None:
         caller, journal = self._caller, self._journal
         if has_just_woken := self._memory is None:  # once, since a change would cost the provider's cache
-            self._memory = await recall.look_at_memory(caller) if self._is_chat or caller.session.kind == "cron" else ""
+            self._memory = (
+                await self._memory_index.refresh(caller) if self._is_chat or caller.session.kind == "cron" else ""
+            )
             if caller.agent.skills:
                 self._skills = skills.prompt_section(await asyncio.to_thread(skills.installed, caller.agent))
-        notes = [] if journal.run_entries else await named_files.notes(caller)
+        notes = [] if journal.run_entries else await named_files.notes(caller, journal.store, self._redact)
         while True:
             try:
                 await journal.commit(lambda db, session, run: self._news(db, session, run, notes, has_just_woken))
                 break
             except _Unfetched as unfetched:
                 for row_id in unfetched.args:
-                    await fetch_attachments.fetch(caller, row_id)
+                    await self._attachments.fetch(journal.store, row_id)
         is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
         if caller.run.cause == "person" and not is_asked:
             raise NothingToAnswer
@@ -106,12 +122,12 @@ class PromptBuilder:
             parts.append("\n".join(["Agents you can spawn:", *(f"- {a.id} {a.description}".rstrip() for a in others)]))
         parts += [self._skills if "skill" in names else "", caller.agent.instructions]
         if self._memory and self._memory.strip():
-            text = _newest(caller.services.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
+            text = _newest(self._redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
             parts.append(as_data("memory/MEMORY.md", text))
         if rules := pins.in_force(db, caller.session, caller.run.chat_key):
             listed = (f"- {pin.text}" for pin in rules)
             parts.append("\n".join(["Standing rules that were pinned in this chat:", *listed]))
-        return caller.services.redact("\n\n".join(filter(None, parts)))
+        return self._redact("\n\n".join(filter(None, parts)))
 
     def _other_agents(self) -> list[AgentSettings]:
         caller, work = self._caller, self._caller.run

@@ -4,19 +4,18 @@ from gateway.agent.models.protocol import ModelError
 from gateway.agent.models.speech import Recording, usage_of
 from gateway.backends.media.retrying import with_retries
 from gateway.sessions.runs.budgets import Output
-from gateway.sessions.runs.meter import billed
-from gateway.sessions.runs.run_context import RunContext
+from gateway.sessions.runs.meter import Meter
 
 
-async def transcribe(caller: RunContext, recording: Recording) -> str:
+async def transcribe(meter: Meter, recording: Recording) -> str:
     """Raises ValueError with a plain reason, or `BudgetReached`."""
-    name, catalog = caller.config.tools.transcription.model, caller.services.models
+    name, catalog = meter.caller.config.tools.transcription.model, meter.catalog
     if not name:
         raise ValueError("no transcription model is set (`tools.transcription.model`)")
     await catalog.prepare([name])
 
     async def attempt() -> str:
-        async with billed(caller, name, usage_of(recording, catalog.get(name).facts), Output()) as bill:
+        async with meter.billed(name, usage_of(recording, catalog.get(name).facts), Output()) as bill:
             transcript = await catalog.transcribe(name, recording)
             bill.used = transcript.usage
         return transcript.text

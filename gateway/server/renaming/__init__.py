@@ -13,7 +13,7 @@ __all__ = ["Plan", "carry_out", "make_plan"]
 log = logging.getLogger(__name__)
 
 
-async def execute_run(store: Store, config: Config, plan: Plan) -> None:
+async def apply(store: Store, config: Config, plan: Plan) -> None:
     """Nothing may be sending or firing for the names that move. After a crash, the same plan is made again."""
 
     def write(db: Db) -> None:

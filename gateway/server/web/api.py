@@ -20,7 +20,6 @@ from gateway.server.web.api_exchange import Exchange
 from gateway.server.web.api_request import ApiError, ChatRequest, parse, worded
 from gateway.server.web.api_stream import Paragraphs, safe_start
 from gateway.server.web.deps import WebDeps
-from gateway.sessions.runs.services import Services
 from gateway.store.tokens import TokenRow
 
 log = logging.getLogger(__name__)
@@ -43,8 +42,8 @@ def _refusal(error: ApiError) -> JSONResponse:
 
 
 class _Completion:
-    def __init__(self, services: Services, request: Request, asked: ChatRequest) -> None:
-        self._services, self._request, self._asked = services, request, asked
+    def __init__(self, deps: WebDeps, request: Request, asked: ChatRequest) -> None:
+        self._deps, self._request, self._asked = deps, request, asked
         self._exchange = Exchange(asked.model, asked.user, request.state.token)
         self._head = {"id": f"chatcmpl-{self._exchange.id}", "created": int(time.time()), "model": asked.model}
         self._news = asyncio.Event()
@@ -58,14 +57,14 @@ class _Completion:
 
     async def pieces(self, waiting: dict[object, asyncio.Event]) -> AsyncGenerator[str, None]:
         """The answer as it comes. Raises ApiError."""
-        services, exchange = self._services, self._exchange
-        history, message = await asyncio.to_thread(worded, services, self._asked)
+        deps, exchange = self._deps, self._exchange
+        history, message = await asyncio.to_thread(worded, deps.live_config.current, deps.redact, self._asked)
         chat = exchange.address.channel, exchange.address.chat
         waiting[chat] = self._news
         if self._asked.stream:
-            services.on_text[exchange.id] = self._on_text
+            deps.listeners[exchange.id] = self._on_text
         try:
-            await services.store.write(exchange.take_in, history, message)
+            await deps.store.write(exchange.take_in, history, message)
             paragraphs, is_over = Paragraphs(), False
             while not is_over:
                 with suppress(TimeoutError):
@@ -75,24 +74,24 @@ class _Completion:
                 if piece:
                     yield piece
                 await asyncio.sleep(0 if is_over else _BETWEEN_CHUNKS)
-            self._usage = await services.store.read(exchange.usage)
+            self._usage = await deps.store.read(exchange.usage)
         except OperationalError as error:
             log.error("An API request failed in the store: %s", error.orig)
             raise ApiError(503, "store_unavailable", "The store failed; the gateway's log says why.") from None
         finally:
             del waiting[chat]
-            services.on_text.pop(exchange.id, None)
+            deps.listeners.pop(exchange.id, None)
             if not exchange.user:
                 with suppress(OperationalError):
-                    await services.store.write(exchange.discard, services.config)
+                    await deps.store.write(exchange.discard, deps.live_config.current)
 
     async def _look(self, paragraphs: Paragraphs) -> tuple[str, bool]:
         if await self._request.is_disconnected():
             raise ApiError(499, "hung_up", "The client has gone.")
-        services, redact = self._services, self._services.redact
+        deps, redact = self._deps, self._deps.redact
         # Taken before the store is read, so that every remark before it is in what is read.
-        draft = safe_start(self._draft, redact, services.config.secrets)
-        progress = await services.store.read(self._exchange.progress)
+        draft = safe_start(self._draft, redact, deps.live_config.current.secrets)
+        progress = await deps.store.read(self._exchange.progress)
         delivered = [redact(text) for text in progress.delivered]
         if progress.outcome in _FAILURES:
             said = "\n\n".join(delivered) or "The request was cancelled."
@@ -172,13 +171,13 @@ def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
     return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
 
 
-def router(parts: WebDeps) -> APIRouter:
-    routes, services, started = APIRouter(prefix="/v1"), parts.services, int(time.time())
+def router(deps: WebDeps) -> APIRouter:
+    routes, started = APIRouter(prefix="/v1"), int(time.time())
     waiting: dict[object, asyncio.Event] = {}
-    services.store.subscribe("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
+    deps.store.subscribe("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
 
     def checked(request: Request, agent_id: str) -> str:
-        if agent_id not in (agents := _agents_for(services.config, request.state.token)):
+        if agent_id not in (agents := _agents_for(deps.live_config.current, request.state.token)):
             raise ApiError(404, "model_not_found", f"`model` must be an agent's id: {', '.join(agents)}.", "model")
         return agent_id
 
@@ -187,7 +186,7 @@ def router(parts: WebDeps) -> APIRouter:
 
     @routes.get("/models")
     async def models(request: Request) -> Response:
-        agents = _agents_for(services.config, request.state.token)
+        agents = _agents_for(deps.live_config.current, request.state.token)
         return JSONResponse({"object": "list", "data": list(map(described, agents))})
 
     @routes.get("/models/{agent_id:path}")
@@ -202,7 +201,7 @@ def router(parts: WebDeps) -> APIRouter:
         try:
             asked = await asyncio.to_thread(parse, await _body(request))
             checked(request, asked.model)
-            completion = _Completion(services, request, asked)
+            completion = _Completion(deps, request, asked)
             pieces = completion.pieces(waiting)
             if asked.stream:  # the status waits for the first text, so that an early failure gets its own
                 return _Stream(completion.events(await anext(pieces, ""), pieces), pieces)

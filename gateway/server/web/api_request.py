@@ -6,11 +6,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
 from gateway.agent.models.entries import AssistantMessage, Image, UserMessage
-from gateway.agent.prompt import as_data, stamp
+from gateway.agent.prompt import NO_TEXT, as_data, stamp
 from gateway.backends.media.images import fitted
-from gateway.engine.inbound.wording import NO_TEXT
-from gateway.sessions.runs.services import Services
+from gateway.config import Config
 from gateway.util.clock import now
+from gateway.util.secrets import Redactor
 
 
 class ApiError(Exception):
@@ -91,23 +91,25 @@ def parse(body: bytes) -> ChatRequest:
         raise ApiError(400, "invalid_request", f"{param}: {said}" if param else said, param or None) from None
 
 
-def worded(services: Services, asked: ChatRequest) -> tuple[list[UserMessage | AssistantMessage], UserMessage]:
+def worded(
+    config: Config, redact: Redactor, asked: ChatRequest
+) -> tuple[list[UserMessage | AssistantMessage], UserMessage]:
     """What the session starts with, and the message to answer. This blocks."""
 
     def spoken(message: _Message, preface: str) -> UserMessage:
-        content = services.redact(message.text) or NO_TEXT
+        content = redact(message.text) or NO_TEXT
         return UserMessage(content=content, preface=preface, images=tuple(map(_image, message.links)))
 
     def earlier(message: _Message) -> UserMessage | AssistantMessage:
         if message.role == "assistant":
-            return AssistantMessage(content=services.redact(message.text) or NO_TEXT)
+            return AssistantMessage(content=redact(message.text) or NO_TEXT)
         if message.role == "tool":
-            return UserMessage(content=as_data("a tool of the calling program", services.redact(message.text)))
+            return UserMessage(content=as_data("a tool of the calling program", redact(message.text)))
         return spoken(message, "" if message.role == "user" else "[instructions from the calling program (guest)]")
 
     *before, last = asked.messages
-    name, sent_at = services.redact(last.name or "API caller"), now()
-    message = spoken(last, stamp(sent_at.astimezone(services.config.zone), name, "guest"))
+    name, sent_at = redact(last.name or "API caller"), now()
+    message = spoken(last, stamp(sent_at.astimezone(config.zone), name, "guest"))
     history = [] if asked.user else [earlier(each) for each in before if each.text or each.links]
     return history, message.model_copy(update={"name": name, "sent_at": sent_at})
 

@@ -10,10 +10,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from gateway.config import Config
+from gateway.config import Config, LiveConfig
 from gateway.server.web import auth
-from gateway.sessions.runs.services import Services
 from gateway.store import tokens
+from gateway.store.database import Store
+from gateway.util.secrets import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -47,20 +48,20 @@ def refusal(path: str, status: int, text: str) -> Response:
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, services: Services) -> None:
+    def __init__(self, app: ASGIApp, live_config: LiveConfig, store: Store, redact: Redactor) -> None:
         self._app = app
-        self._services = services
+        self._live_config, self._store, self._redact = live_config, store, redact
         self._known: tuple[Config, str] | None = None
 
     async def token(self) -> str | None:
-        config = self._services.config
+        config = self._live_config.current
         if self._known is None or self._known[0] is not config:
             try:
                 self._known = config, await asyncio.to_thread(auth.token_of, config)
             except OSError as error:
                 log.error("Can't keep a web token in %s (%s). Set web.token.", config.state_dir, error)
                 return None
-            self._services.redact.add([self._known[1]])
+            self._redact.add([self._known[1]])
         return self._known[1]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -91,7 +92,7 @@ class Guard:
         """The store is asked each time, so that a new or revoked token counts at once."""
         path = request.scope["path"]
         try:
-            found = await self._services.store.read(tokens.find, bearer)
+            found = await self._store.read(tokens.find, bearer)
         except SQLAlchemyError as error:
             log.error("A token could not be checked: %s", getattr(error, "orig", error))
             return refusal(path, 503, "The store failed; the gateway's log says why.")

@@ -8,21 +8,21 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from channels.types import Health
 from gateway.server.web.deps import WebDeps
-from gateway.sessions.runs.services import Services
 from gateway.store import damage, outbox
+from gateway.store.database import Store
 
 
 def router(deps: WebDeps) -> APIRouter:
-    routes, services = APIRouter(), deps.services
+    routes = APIRouter()
 
     @routes.get("/healthz")
     async def healthz() -> JSONResponse:
-        store = await _store_health(services)
+        store = await _store_health(deps.store)
         states = deps.channel_health()
         status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
 
         def shown(health: Health) -> dict[str, object]:
-            return {"ok": health.ok, "detail": services.redact(health.detail)}
+            return {"ok": health.ok, "detail": deps.redact(health.detail)}
 
         body = {"status": status, "store": shown(store), "channels": {name: shown(s) for name, s in states.items()}}
         # One bot's bad token is no reason for a supervisor to restart the others.
@@ -31,17 +31,17 @@ def router(deps: WebDeps) -> APIRouter:
     return routes
 
 
-async def _store_health(services: Services) -> Health:
-    health, watch = await _answer_of_store(services), services.store.watch
+async def _store_health(store: Store) -> Health:
+    health, watch = await _answer_of_store(store), store.watch
     await asyncio.to_thread(watch.look_if_quick)
     return Health(False, damage.told(watch.fault)) if watch.fault else health
 
 
-async def _answer_of_store(services: Services) -> Health:
+async def _answer_of_store(store: Store) -> Health:
     try:
-        waiting = await asyncio.wait_for(services.store.read(outbox.count_pending), 5)
+        waiting = await asyncio.wait_for(store.read(outbox.count_pending), 5)
     except (SQLAlchemyError, TimeoutError) as error:
         return Health(False, str(getattr(error, "orig", "no answer in 5 s")))
-    if failure := services.store.write_failure:
+    if failure := store.write_failure:
         return Health(False, f"the last write failed: {failure}")
     return Health(True, f"{waiting} in the outbox")

@@ -9,10 +9,12 @@ from fastapi.responses import JSONResponse
 from sqlalchemy.exc import OperationalError
 from starlette.requests import ClientDisconnect
 
+from gateway.agent.tool import as_json
+from gateway.config import LiveConfig
 from gateway.engine.inbound import hooks
-from gateway.sessions.runs.services import Services
-from gateway.tools.tool import as_json
+from gateway.store.database import Store
 from gateway.util.clock import now
+from gateway.util.secrets import Redactor
 
 log = logging.getLogger(__name__)
 
@@ -40,12 +42,12 @@ def _understood(request: Request, body: bytes, redact: Callable[[str], str]) -> 
     return hooks.event_of(request.headers, payload), redact(payload if isinstance(payload, str) else as_json(payload))
 
 
-def router(services: Services) -> APIRouter:
+def router(live_config: LiveConfig, store: Store, redact: Redactor) -> APIRouter:
     routes = APIRouter()
 
     @routes.post("/hooks/{hook_id}")
     async def call(hook_id: str, request: Request) -> JSONResponse:
-        config = services.config
+        config = live_config.current
         hook = next((hook for hook in config.hooks if hook.id == hook_id and hook.secret), None)
         if hook is None:
             return _error(404, "There is no such hook, or its secret is empty.")
@@ -59,12 +61,12 @@ def router(services: Services) -> APIRouter:
             return _error(
                 401, "Give the secret as a bearer token, or sign with X-Hub-Signature-256.", WWW_Authenticate="Bearer"
             )
-        event, text = await asyncio.to_thread(_understood, request, body, services.redact)
+        event, text = await asyncio.to_thread(_understood, request, body, redact)
         if not hooks.is_wanted(hook, event):
             return JSONResponse({"status": "ignored"}, 202)
         key = request.headers.get("idempotency-key") or request.headers.get("x-github-delivery")
         try:
-            status = await services.store.write(hooks.take_in, config, hook, key, event, text, now())
+            status = await store.write(hooks.take_in, config, hook, key, event, text, now())
         except OperationalError as error:
             log.error("The hook %s could not be stored: %s", hook.id, error.orig)
             return _error(503, "It could not be stored. Send it again.", Retry_After="60")

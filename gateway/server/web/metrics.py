@@ -74,13 +74,13 @@ def _stored(db: Db, day: str) -> list[Metric]:
 
 
 def router(deps: WebDeps) -> APIRouter:
-    routes, services = APIRouter(), deps.services
+    routes = APIRouter()
 
     @routes.get("/metrics")
     async def metrics() -> Response:
         health = [(name, state.ok) for name, state in deps.channel_health().items()]
         up = _metric(Gauge, "channel_up", "Whether the channel is connected.", "channel", health)
-        stored = await services.store.read(_stored, today(services.config).isoformat())
+        stored = await deps.store.read(_stored, today(deps.live_config.current).isoformat())
         return Response(generate_latest(_Collected([up, *stored])), media_type=CONTENT_TYPE_LATEST)
 
     return routes

@@ -6,7 +6,7 @@ from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from gateway.sessions.runs.services import Services
+from gateway.config import LiveConfig
 
 
 def is_public(public_url: str | None, headers: Headers) -> bool:
@@ -26,12 +26,12 @@ def is_public(public_url: str | None, headers: Headers) -> bool:
 
 
 class HooksOnly:
-    def __init__(self, app: ASGIApp, services: Services) -> None:
+    def __init__(self, app: ASGIApp, live_config: LiveConfig) -> None:
         self._app = app
-        self._services = services
+        self._live_config = live_config
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         shut = not scope["path"].startswith("/hooks/") and is_public(
-            self._services.config.web.public_url, Headers(scope=scope)
+            self._live_config.current.web.public_url, Headers(scope=scope)
         )
         await (JSONResponse({"error": "Not found."}, 404) if shut else self._app)(scope, receive, send)

@@ -62,18 +62,17 @@ async def _listen(host: str, port: int) -> socket.socket:
 
 
 async def serve(deps: WebDeps) -> None:
-    services = deps.services
-    host, port = services.config.web.host, services.config.web.port
+    host, port = deps.live_config.current.web.host, deps.live_config.current.web.port
     app = FastAPI(openapi_url=None)
     app.include_router(health.router(deps))
-    app.include_router(hooks.router(services))
+    app.include_router(hooks.router(deps.live_config, deps.store, deps.redact))
     app.include_router(api.router(deps))
     app.include_router(metrics.router(deps))
     app.router.default = _Dashboard(deps)
-    guard = Guard(app, services)
+    guard = Guard(app, deps.live_config, deps.store, deps.redact)
     await guard.token()  # so that it is redacted from the start
     listener = await _listen(host, port)
-    served = HooksOnly(guard, services)
+    served = HooksOnly(guard, deps.live_config)
     server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
     log.info(
         "Serving http://%s:%s; `baton dashboard` prints a link that signs in",

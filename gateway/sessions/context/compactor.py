@@ -8,18 +8,19 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Flush, Message, ToolResult, UserMessage
 from gateway.agent.models.protocol import ModelError, OnText, Request
 from gateway.agent.prompt import build_request, latest_header, messages_of, prompt_beside
-from gateway.sessions.context import carried, cuts, flush, forget, history
+from gateway.agent.sizes import Measure, Sizes, measure
+from gateway.agent.tool import ToolError
+from gateway.backends.workspace.disk import Workspace
+from gateway.sessions.context import carried, cuts, forget, history
+from gateway.sessions.context.flush import MemoryFlush
 from gateway.sessions.context.handoff import writer
 from gateway.sessions.context.side_calls import SideCalls
-from gateway.sessions.context.sizes import Measure, Sizes, measure
-from gateway.sessions.runs import meter
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.journal import StoredJournal
+from gateway.sessions.runs.meter import Meter
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow
-from gateway.tools.files import save
-from gateway.tools.tool import ToolContext, ToolError
 
 log = logging.getLogger(__name__)
 
@@ -34,13 +35,15 @@ def live_tag(run_id: str) -> str:
 
 
 class Compactor:
-    """The caller has prepared its model's facts."""
+    """Compacts a run's context to fit the model's window. The model's facts must be loaded first."""
 
-    def __init__(self, caller: RunContext, journal: StoredJournal, context: ToolContext) -> None:
-        self._caller = caller
+    def __init__(self, journal: StoredJournal, meter: Meter, workspace: Workspace, flush: MemoryFlush) -> None:
+        self._caller = meter.caller
         self._journal = journal
-        self._context = context
-        self._window = caller.window
+        self._meter = meter
+        self._workspace = workspace
+        self._memory_flush = flush
+        self._window = meter.window
         self._overflows = self._failures = 0
 
     def _sizes(self, now: Measure) -> Sizes:
@@ -62,7 +65,7 @@ class Compactor:
         self._overflows = self._failures = 0
         while True:
             try:
-                return await meter.ask(self._caller, self._caller.models, await self.request(), on_text)
+                return await self._meter.ask(await self.request(), on_text)
             except ModelError as error:
                 if error.kind != "overflow" or not await self._recover_from_overflow():
                     raise
@@ -74,7 +77,7 @@ class Compactor:
             await self._forget(needle)
         now = measure(entries)
         sizes = self._sizes(now)
-        self._context.page_chars = min(self._context.page_chars, sizes.page_chars)
+        self._workspace.page_chars = min(self._workspace.page_chars, sizes.page_chars)
         if purpose := _handoff_asked_for(entries):
             await self.compact(purpose=purpose)
         elif sizes.settings.enabled and now.total > sizes.flush_at:
@@ -114,14 +117,14 @@ class Compactor:
 
     async def _flush(self, now: Measure) -> None:
         entries = self._journal.entries
-        if not flush.is_wanted(self._caller) or any(isinstance(entry, Flush) for entry in entries):
+        if not self._memory_flush.is_wanted or any(isinstance(entry, Flush) for entry in entries):
             return
         view = messages_of(entries)
         is_live = self._live(view)
         if all(is_live(message) or history.is_summary(message) for message in view):
             return
         raw = [m for m in cuts.with_request_fitted(view, is_live, self._space(now)).kept if not history.is_summary(m)]
-        await flush.flush(self._caller, self._context, SideCalls(self._caller, now.scale), raw)
+        await self._memory_flush.run(SideCalls(self._meter, now.scale), raw)
         await self._journal.append(Flush())
 
     async def compact(self, *, focus: str = "", purpose: str = "", summarise: bool = False) -> Compaction | None:
@@ -164,7 +167,7 @@ class Compactor:
     async def _summarised(
         self, draft: Compaction, old: Sequence[Message], space: cuts.Space, focus: str, purpose: str
     ) -> Compaction:
-        calls, most = SideCalls(self._caller, draft.scale), space.summary * 2 // 3
+        calls, most = SideCalls(self._meter, draft.scale), space.summary * 2 // 3
         how, opening = "handoff" if purpose else "summary", f"Purpose: {purpose}\n\n" if purpose else ""
         try:
             if purpose:
@@ -183,7 +186,7 @@ class Compactor:
     async def _save(self, cut: cuts.Cut) -> None:
         for path, text in cut.files.items():
             try:
-                await save(self._context, path, text.encode(errors="replace"))
+                await self._workspace.save(path, text.encode(errors="replace"))
             except ToolError as error:  # the transcript still has it
                 log.warning("%s: %s could not be saved: %s", self._caller.session.key, path, error)
 

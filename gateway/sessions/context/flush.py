@@ -3,40 +3,48 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Message
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.policy import is_restricted
 from gateway.agent.prompt import prompt_beside
+from gateway.agent.tool import Tool, ToolError
 from gateway.sessions.context import history
 from gateway.sessions.context.side_calls import SideCalls
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.run_context import RunContext
-from gateway.tools.memory import memory_write
-from gateway.tools.tool import ToolContext, ToolError
 
 log = logging.getLogger(__name__)
 
 _PROMPT = prompt_beside(__file__, "flush")
 
 
-def is_wanted(caller: RunContext) -> bool:
-    """It needs no place in `tools.allow`, but whoever restricts `memory_write` by name means it."""
-    restricted = is_restricted(memory_write, caller.layers, caller.run.role, caller.run.among_others)
-    return caller.agent.compaction.memory_flush.enabled and not restricted
+@dataclass(frozen=True)
+class MemoryFlush:
+    caller: RunContext
+    tool: Tool
+    """`memory_write`, the one tool that the model is given."""
+    tool_context: object
 
+    @property
+    def is_wanted(self) -> bool:
+        """It needs no place in `tools.allow`, but whoever restricts `memory_write` by name means it."""
+        caller = self.caller
+        restricted = is_restricted(self.tool, caller.layers, caller.run.role, caller.run.among_others)
+        return caller.agent.compaction.memory_flush.enabled and not restricted
 
-async def flush(caller: RunContext, context: ToolContext, calls: SideCalls, messages: Sequence[Message]) -> None:
-    async def read(piece: str) -> None:
-        for call in (await calls.ask(_PROMPT, piece, [memory_write.schema])).calls:
-            if call.name == memory_write.name:
-                with suppress(ToolError):
-                    await memory_write.function(context, **memory_write.parse(call.arguments))
+    async def run(self, calls: SideCalls, messages: Sequence[Message]) -> None:
+        async def read(piece: str) -> None:
+            for call in (await calls.ask(_PROMPT, piece, [self.tool.schema])).calls:
+                if call.name == self.tool.name:
+                    with suppress(ToolError):
+                        await self.tool.function(self.tool_context, **self.tool.parse(call.arguments))
 
-    try:
-        await calls.in_pieces(history.as_text(messages), tokens.of_text(_PROMPT) + 100, read)
-    except (ModelError, BudgetReached) as error:
-        if isinstance(error, BudgetReached) and not calls.answered:
-            raise
-        log.warning("%s: the memory flush failed: %s", caller.session.key, error)
+        try:
+            await calls.in_pieces(history.as_text(messages), tokens.of_text(_PROMPT) + 100, read)
+        except (ModelError, BudgetReached) as error:
+            if isinstance(error, BudgetReached) and not calls.answered:
+                raise
+            log.warning("%s: the memory flush failed: %s", self.caller.session.key, error)

@@ -15,6 +15,7 @@ from sqlmodel import col, func, select
 
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Message, UserMessage
 from gateway.agent.prompt import latest_header, messages_of
+from gateway.agent.sizes import measure
 from gateway.backends.workspace import memory
 from gateway.backends.workspace.folders import AUDIENCES, folder_name, folders_for
 from gateway.config import Config
@@ -23,8 +24,6 @@ from gateway.sessions.context import history, sources
 from gateway.sessions.context.handoff import copies
 from gateway.sessions.context.masks import M, Mask, Phrase
 from gateway.sessions.context.scrubbing import Scrubber
-from gateway.sessions.context.sizes import measure
-from gateway.sessions.runs.services import Services
 from gateway.store import access, forgotten, inbox, jobs, outbox, search, tasks, transcript
 from gateway.store.database import Db, Store, notify
 from gateway.store.forgotten import ForgetRow
@@ -225,12 +224,12 @@ def from_files(store: Store, config: Config, audience: str, needle: str) -> Scru
     return scrubber
 
 
-async def finish(services: Services, row: InboxRow) -> None:
+async def finish(store: Store, config: Config, row: InboxRow) -> None:
     """Carry out an inbox row of the kind `forget`, and wake its session again."""
-    scrubber = await asyncio.to_thread(from_files, services.store, services.config, row.audience, row.message.content)
+    scrubber = await asyncio.to_thread(from_files, store, config, row.audience, row.message.content)
     for failure in scrubber.failed:
         log.warning("%s: /forget could not change %s", row.audience, failure)
-    await services.store.write(_close, services.config, row.id, scrubber)
+    await store.write(_close, config, row.id, scrubber)
 
 
 def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> None:

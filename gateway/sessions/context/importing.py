@@ -14,9 +14,9 @@ from channels.types import DIRECT_TOPIC
 from gateway.agent.calls import interrupted
 from gateway.agent.models.entries import ENTRY, AssistantMessage, Compaction, Entry, ToolCall, ToolResult, UserMessage
 from gateway.agent.prompt import as_data, gateway_note, messages_of, plain_name, stamp
+from gateway.agent.sizes import measure
 from gateway.config import PLATFORMS, Config
 from gateway.sessions.context import carried, cuts, history
-from gateway.sessions.context.sizes import measure
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import SessionRow

@@ -2,6 +2,9 @@
 
 import asyncio
 from collections.abc import Sequence
+from pathlib import Path
+
+from sqlalchemy.util import LRUCache
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Message, UserMessage
@@ -11,25 +14,34 @@ from gateway.config import Config
 from gateway.sessions.context import history
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import search
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.search import Hit
 from gateway.store.tables import SessionRow
+from gateway.util.secrets import Redactor
 
 MAX_PASSAGES = 3
 MAX_TOKENS = 450
 
 
-async def look_at_memory(caller: RunContext) -> str:
-    """Bring the index up to date with the memory files, and return MEMORY.md."""
-    services, folder = caller.services, caller.folders.memory
-    stamps = await asyncio.to_thread(memory.stamps, folder)
-    if services.memory_seen.get(folder) != stamps:
-        files = await asyncio.to_thread(
-            lambda: {name: services.redact(text) for name, text in memory.read_all(folder).items()}
-        )
-        await services.store.write(search.sync_memory, caller.session.audience, caller.agent.id, files)
-        services.memory_seen[folder] = stamps
-    return await asyncio.to_thread(memory.read, folder, memory.MAIN_FILE) if memory.MAIN_FILE in stamps else ""
+class MemoryIndex:
+    """Keeps the search index in step with the memory files, which people and commands change too."""
+
+    def __init__(self, store: Store, redact: Redactor) -> None:
+        self._store = store
+        self._redact = redact
+        self._indexed: LRUCache[Path, memory.Stamps] = LRUCache(1000)
+
+    async def refresh(self, caller: RunContext) -> str:
+        """Index what has changed in the run's memory folder, and return its MEMORY.md."""
+        folder = caller.folders.memory
+        stamps = await asyncio.to_thread(memory.stamps, folder)
+        if self._indexed.get(folder) != stamps:
+            files = await asyncio.to_thread(
+                lambda: {name: self._redact(text) for name, text in memory.read_all(folder).items()}
+            )
+            await self._store.write(search.sync_memory, caller.session.audience, caller.agent.id, files)
+            self._indexed[folder] = stamps
+        return await asyncio.to_thread(memory.read, folder, memory.MAIN_FILE) if memory.MAIN_FILE in stamps else ""
 
 
 def passage(config: Config, hit: Hit, query: str, most_tokens: int) -> tuple[str, str]:

@@ -7,31 +7,32 @@ from gateway.agent.models.entries import AssistantMessage, ToolSchema, UserMessa
 from gateway.agent.models.protocol import ModelError, Request
 from gateway.agent.prompt import as_data
 from gateway.agent.silence import is_silence
-from gateway.sessions.runs import meter
-from gateway.sessions.runs.run_context import RunContext
+from gateway.sessions.runs.meter import Meter
 
 _SMALL_WINDOW = 64_000
 _SMALLEST_PIECE = 200
 
 
 class SideCalls:
-    def __init__(self, caller: RunContext, scale: float = 1) -> None:
-        self._caller = caller
+    def __init__(self, meter: Meter, scale: float = 1) -> None:
+        self._meter, caller = meter, meter.caller
         self._scale = scale
         self.answered = 0
         own = caller.agent.compaction.model
         self._models = list(dict.fromkeys([own, *caller.agent.fallbacks])) if own else caller.models
 
     async def window(self) -> int:
-        catalog = self._caller.services.models
+        catalog = self._meter.catalog
         await catalog.prepare(self._models[:1])
-        return catalog.get(self._models[0]).facts.context_window or self._caller.agent.compaction.smart_zone_tokens
+        return (
+            catalog.get(self._models[0]).facts.context_window or self._meter.caller.agent.compaction.smart_zone_tokens
+        )
 
     async def ask(self, system: str, text: str, tools: Sequence[ToolSchema] = ()) -> AssistantMessage:
         window = await self.window()
         # A small model would write until its window is full; a large one needs room to think.
         most = window // 4 if window < _SMALL_WINDOW else None
-        reply = await meter.ask(self._caller, self._models, Request(system, [UserMessage(content=text)], tools, most))
+        reply = await self._meter.ask(Request(system, [UserMessage(content=text)], tools, most), models=self._models)
         self.answered += 1
         return reply
 

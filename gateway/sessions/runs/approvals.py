@@ -9,13 +9,13 @@ from typing import Any, Literal
 from channels.types import Button
 from gateway.agent.models.entries import ToolCall
 from gateway.agent.prompt import gateway_note, plain_name
+from gateway.agent.tool import Wait
 from gateway.sessions.runs.owner import owners_dm
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import approvals, inbox, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
 from gateway.store.tables import InboxRow, RunRow, new_id
-from gateway.tools.tool import Wait
 
 NOT_RUN = {
     "denied": "Denied by the owner, so the call was not made. Do not try another way round.",
@@ -28,6 +28,7 @@ class Approvals:
     """One run's way to the owner."""
 
     caller: RunContext
+    store: Store
 
     async def is_given(self, call: ToolCall) -> bool:
         """A yes for one call is used up here, before the call runs, so that a crash can't make it two."""
@@ -42,13 +43,13 @@ class Approvals:
                 return False
             return True
 
-        return await caller.services.store.write(use)
+        return await self.store.write(use)
 
     async def is_waiting_to_run(self, call: ToolCall) -> bool:
-        return await self.caller.services.store.read(approvals.unused, self.caller.run.id, call) is not None
+        return await self.store.read(approvals.unused, self.caller.run.id, call) is not None
 
     async def note_refusal(self, call: ToolCall, reason: str) -> None:
-        await self.caller.services.store.write(approvals.record, self.caller.run, call, "refused", reason)
+        await self.store.write(approvals.record, self.caller.run, call, "refused", reason)
 
     def ask(self, db: Db, call: ToolCall, arguments: dict[str, Any], reason: str) -> Wait:
         caller, run = self.caller, self.caller.run

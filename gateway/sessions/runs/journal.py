@@ -7,28 +7,30 @@ from dataclasses import dataclass, field
 from gateway.agent.calls import Repeats
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, ToolCall, ToolResult
 from gateway.agent.result import RunResult
+from gateway.agent.tool import Wait
+from gateway.config import LiveConfig
 from gateway.sessions.runs import answers, outcomes, run_rows, waits
-from gateway.sessions.runs.services import Services
 from gateway.store import inbox, transcript
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import RunRow, SessionRow
-from gateway.tools.executor import Deferred
-from gateway.tools.tool import Wait
 
+Deferred = Callable[[Db], ToolResult | Wait]
+"""A call whose effect is still to be made, in the transaction that stores its result."""
 Step = Callable[[Db, SessionRow, RunRow], Sequence[Entry]]
 
 
 @dataclass
 class StoredJournal:
-    """Every write carries the epoch that the session was claimed with, and raises `SessionLost` if that is over."""
+    """A run's journal in the store. A write raises `SessionLost` once the session has changed hands."""
 
-    services: Services
+    store: Store
+    live_config: LiveConfig
     session: SessionRow
     run: RunRow
     entries: list[Entry]
     run_entries: list[Entry]
     on_finish: Callable[[Db], None] | None = None
-    """A chore's effect, which is committed together with its outcome."""
+    """A session command's effect, which is committed together with its outcome."""
     to_forget: Sequence[str] = ()
     """What /forget has asked for while this run is at work."""
     left_session_idle: bool = False
@@ -51,7 +53,7 @@ class StoredJournal:
                 run_rows.append(db, session, run, entry)
             return entries
 
-        for entry in await self.services.store.write(write):
+        for entry in await self.store.write(write):
             if isinstance(entry, Compaction):
                 self.entries.clear()
             self.entries.append(entry)
@@ -63,7 +65,7 @@ class StoredJournal:
     async def append_calls(self, reply: AssistantMessage) -> None:
         def step(db: Db, _session: SessionRow, run: RunRow) -> Sequence[Entry]:
             if reply.in_answer:
-                answers.send_early(db, self.services.config, run, [*self.run_entries, reply])
+                answers.send_early(db, self.live_config.current, run, [*self.run_entries, reply])
             return [reply]
 
         await self.commit(step)
@@ -74,7 +76,7 @@ class StoredJournal:
             if isinstance(made, Wait):
                 waits.begin(db, run, call, made)
                 if made.kind == "approval":  # whoever decides has to see all that was said
-                    answers.send_early(db, self.services.config, run, self.run_entries, urgent=True)
+                    answers.send_early(db, self.live_config.current, run, self.run_entries, urgent=True)
                 return []
             return [repeats.count(call, made)]
 
@@ -85,7 +87,7 @@ class StoredJournal:
             session, run = self._hold(db)
             if self.on_finish:
                 self.on_finish(db)
-            outcomes.finish(db, self.services.config, session, run, result)
+            outcomes.finish(db, self.live_config.current, session, run, result)
             return not inbox.is_busy(db, session.key)
 
-        self.left_session_idle = await self.services.store.write(write)
+        self.left_session_idle = await self.store.write(write)

@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 from sqlmodel import col, delete
 
 from gateway.agent.models import retry, tokens
+from gateway.agent.models.catalog import Catalog
 from gateway.agent.models.entries import AssistantMessage, Usage
 from gateway.agent.models.facts import priced
 from gateway.agent.models.protocol import Model, ModelError, ModelFacts, OnText, Request
 from gateway.sessions.runs import budgets
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import usage
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.tables import CallRow
 
 EXPECTED_OUTPUT_TOKENS = 1000
@@ -27,15 +28,6 @@ _PROMPT_MARGIN = 1.2
 _LOOK_SECONDS = 0.25
 
 
-async def ask(
-    caller: RunContext, names: Sequence[str], request: Request, on_text: OnText = lambda _: None
-) -> AssistantMessage:
-    """Ask the first model, and then its fallbacks. Raises `ModelError` or `BudgetReached`."""
-    catalog = caller.services.models
-    await catalog.prepare(names)
-    return await retry.complete([_Metered(catalog.get(name), caller) for name in names], request, on_text)
-
-
 @dataclass
 class Bill:
     grant: budgets.Grant
@@ -43,34 +35,54 @@ class Bill:
     """What the call turned out to cost. Left unset, it cost nothing."""
 
 
-@asynccontextmanager
-async def billed(caller: RunContext, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
-    """Set the call's cost aside while the block makes it. Raises `BudgetReached` instead of entering."""
-    store, run = caller.services.store, caller.run
-    call = CallRow(
-        **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
-        role=run.role,
-        run_id=run.id,
-        agent_id=caller.agent.id,
-        model=model,
-        day=budgets.today(caller.config).isoformat(),
-        held_tokens=max(1, min(wanted.most, EXPECTED_OUTPUT_TOKENS)),
-        **prompt.model_dump(exclude={"estimated"}),
-        estimated=True,
-    )
-    while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
-        await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
-        call.day = budgets.today(caller.config).isoformat()
-    if isinstance(grant, budgets.BudgetReached):
-        raise grant
-    bill = Bill(grant)
-    try:
-        yield bill
-    except asyncio.CancelledError:
-        bill.used = bill.used or prompt.model_copy(update={"estimated": True})
-        raise
-    finally:
-        await store.write(_record, caller, call, bill.used)
+@dataclass(frozen=True)
+class Meter:
+    """Makes one run's model calls, within its budgets, and records what they cost."""
+
+    caller: RunContext
+    store: Store
+    catalog: Catalog
+
+    @property
+    def window(self) -> int | None:
+        """The context window of the run's model, once the catalog has prepared it."""
+        return self.catalog.get(self.caller.models[0]).facts.context_window
+
+    async def ask(
+        self, request: Request, on_text: OnText = lambda _: None, models: Sequence[str] = ()
+    ) -> AssistantMessage:
+        """Ask the run's model or these, each a fallback for the last. Raises `ModelError` or `BudgetReached`."""
+        await self.catalog.prepare(names := models or self.caller.models)
+        return await retry.complete([_Metered(self.catalog.get(name), self) for name in names], request, on_text)
+
+    @asynccontextmanager
+    async def billed(self, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
+        """Set the call's cost aside while the block makes it. Raises `BudgetReached` instead of entering."""
+        store, caller, run = self.store, self.caller, self.caller.run
+        call = CallRow(
+            **{name: getattr(run, name) for name in ("session_key", "session_id", "trigger_id", "audience", "sender")},
+            role=run.role,
+            run_id=run.id,
+            agent_id=caller.agent.id,
+            model=model,
+            day=budgets.today(caller.config).isoformat(),
+            held_tokens=max(1, min(wanted.most, EXPECTED_OUTPUT_TOKENS)),
+            **prompt.model_dump(exclude={"estimated"}),
+            estimated=True,
+        )
+        while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
+            await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
+            call.day = budgets.today(caller.config).isoformat()
+        if isinstance(grant, budgets.BudgetReached):
+            raise grant
+        bill = Bill(grant)
+        try:
+            yield bill
+        except asyncio.CancelledError:
+            bill.used = bill.used or prompt.model_copy(update={"estimated": True})
+            raise
+        finally:
+            await store.write(_record, caller, call, bill.used)
 
 
 def _record(db: Db, caller: RunContext, call: CallRow, used: Usage | None) -> None:
@@ -84,7 +96,7 @@ def _record(db: Db, caller: RunContext, call: CallRow, used: Usage | None) -> No
 @dataclass(frozen=True)
 class _Metered:
     model: Model
-    caller: RunContext
+    meter: Meter
 
     @property
     def name(self) -> str:
@@ -103,7 +115,7 @@ class _Metered:
             nonlocal streamed
             on_text(streamed := text)
 
-        async with billed(self.caller, self.name, prompt, wanted) as bill:
+        async with self.meter.billed(self.name, prompt, wanted) as bill:
             # A limit is sent only where it holds the model back, since some plans count it against their rate.
             if request.max_output_tokens or (bill.grant.is_capped and bill.grant.tokens != facts.max_output):
                 request = replace(request, max_output_tokens=bill.grant.tokens)

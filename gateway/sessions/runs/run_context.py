@@ -1,16 +1,17 @@
+"""The facts of one run: who asked, in which session, with which agent and folders."""
+
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import get_args
 
 from gateway.agent.policy import decide
+from gateway.agent.tool import Tool
 from gateway.backends.workspace.folders import Folders, folders_for, private_workspace, workspace_host
 from gateway.backends.workspace.memory import MAIN_FILE
-from gateway.config import AgentSettings, Config, ToolSettings, WorkspaceAccess
+from gateway.config import AgentSettings, Config, LiveConfig, ToolSettings, WorkspaceAccess
 from gateway.routing.formatting import format_command
 from gateway.sessions.runs import guests
-from gateway.sessions.runs.services import Services
 from gateway.store.tables import Envelope, RunRow, SessionRow
-from gateway.tools.tool import Tool, ToolContext
 
 
 def folders_of(config: Config, session: SessionRow, work: Envelope | None = None) -> Folders:
@@ -29,9 +30,9 @@ def folders_of(config: Config, session: SessionRow, work: Envelope | None = None
 
 @dataclass
 class RunContext:
-    """A run as its tools see it. The rows are copies from when it was claimed."""
+    """One run's agent, session and folders. It is data: the rows are copies from when the run was claimed."""
 
-    services: Services
+    live_config: LiveConfig
     session: SessionRow
     run: RunRow
     chosen_model: str | None = None
@@ -39,11 +40,11 @@ class RunContext:
     _config_at_start: Config = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        self._config_at_start = self.services.config
+        self._config_at_start = self.live_config.current
 
     @property
     def config(self) -> Config:
-        return self.services.config
+        return self.live_config.current
 
     @property
     def agent(self) -> AgentSettings:
@@ -59,16 +60,6 @@ class RunContext:
     @property
     def models(self) -> list[str]:
         return list(dict.fromkeys([self.chosen_model or self.agent.model, *self.agent.fallbacks]))
-
-    @property
-    def window(self) -> int | None:
-        """Known once the model has been prepared."""
-        return self.services.models.get(self.models[0]).facts.context_window
-
-    def tool_context(self) -> ToolContext:
-        context = ToolContext(self.folders, redact=self.services.redact)
-        context.caller = self
-        return context
 
     @property
     def layers(self) -> tuple[ToolSettings, ...]:

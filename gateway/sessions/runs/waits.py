@@ -7,6 +7,7 @@ from sqlmodel import select
 
 from gateway.agent.models.entries import ToolCall, ToolResult
 from gateway.agent.result import result_of
+from gateway.agent.tool import Wait, as_json
 from gateway.config import Config
 from gateway.sessions.runs import outcomes, run_rows
 from gateway.sessions.runs.approvals import NOT_RUN
@@ -16,7 +17,6 @@ from gateway.store import approvals, inbox, tasks, transcript
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, WaitRow
-from gateway.tools.tool import Wait, as_json
 from gateway.util.clock import now
 
 MAX_WAIT = timedelta(days=1)

@@ -10,12 +10,12 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, Entry, UserMessage
 from gateway.agent.prompt import as_data, gateway_note, messages_of, spoken_lines
 from gateway.agent.result import RunResult
+from gateway.agent.tool import ToolError
 from gateway.config import Config, World
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, InboxRow, SessionRow, new_id
-from gateway.tools.tool import ToolError
 from gateway.util.clock import now
 
 log = logging.getLogger(__name__)

@@ -76,7 +76,7 @@ import asyncio, sys
 from pathlib import Path
 from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
-from gateway.agent.entries import UserMessage
+from gateway.agent.models.entries import UserMessage
 from gateway.agent.models.protocol import Request
 
 async def main():

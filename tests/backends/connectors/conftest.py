@@ -9,7 +9,7 @@ import pytest
 from gateway.backends.connectors import Connectors, Timeouts
 from gateway.backends.workspace.folders import folders_for
 from gateway.config import load_config
-from gateway.tools.tool import ToolContext
+from tests.tool_contexts import file_context
 
 
 class Hub:
@@ -22,7 +22,7 @@ class Hub:
         self.config = load_config(home / "agents.yaml")
         self.agent = self.config.agent_by_id["main"]
         self.connectors = Connectors(self.config, Timeouts(**timeouts))
-        self.context = ToolContext(folders_for(self.config, self.agent, "owner", "main"))
+        self.context = file_context(folders_for(self.config, self.agent, "owner", "main"))
 
     async def tools(self):
         return {tool.name: tool for tool in await self.connectors.tools_for(self.agent)}

@@ -8,7 +8,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer
 from mcp.server.mcpserver import MCPServer
 
-from gateway.tools.tool import ToolError
+from gateway.agent.tool import ToolError
 from tests.backends.connectors.server import answer
 
 HEADERS = {"Authorization": "Bearer t0ps3cret", "X-Unset": None}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.tools.tool import ToolError
+from gateway.agent.tool import ToolError
 
 
 async def test_a_published_server(connect):
@@ -28,7 +28,7 @@ async def test_a_published_server(connect):
 
 
 def test_the_sdk_is_not_imported_until_a_server_is_needed():
-    code = "import sys, gateway.connectors, gateway.tools.skills; assert not {'mcp', 'PIL'} & set(sys.modules)"
+    code = "import sys, gateway.backends.connectors, gateway.tools.skills; assert not {'mcp', 'PIL'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -218,7 +218,7 @@ async def test_closing_ends_calls_and_starts_nothing_more(connect, stdio):
 GATEWAY = """
 import asyncio, pathlib, sys
 from gateway.config import load_config
-from gateway.connectors import Connectors
+from gateway.backends.connectors import Connectors
 async def main():
     config = load_config(pathlib.Path(sys.argv[1]))
     tools = await Connectors(config).tools_for(config.default_agent)

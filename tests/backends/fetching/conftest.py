@@ -7,12 +7,11 @@ from contextlib import AsyncExitStack
 import pytest
 from aiohttp import web
 
+from gateway.agent.tool import ToolError
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
 from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
-from gateway.tools.tool import ToolContext, ToolError
+from tests.tool_contexts import ToolContexts
 
 
 class Site:
@@ -59,16 +58,14 @@ class Site:
 
 
 class Agent:
-    def __init__(self, services, key="main"):
-        self.services = services
+    def __init__(self, contexts, key="main"):
+        self.contexts = contexts
         session = SessionRow(key=key, agent_id="main", kind="chat", audience="owner")
         run = RunRow(session_key=key, audience="owner", sender="telegram:1", role="owner", session_id="1")
-        caller = RunContext(services, session, run)
-        self.context = ToolContext(caller.folders)
-        self.context.caller = caller
+        self.context = contexts.of(session, run)
 
     def in_session(self, key):
-        return Agent(self.services, key)
+        return Agent(self.contexts, key)
 
     async def call(self, tool, **arguments):
         return await tool.function(self.context, **tool.parse(json.dumps(arguments)))
@@ -119,9 +116,9 @@ def new_agent(tmp_path, stack):
         config = load_config(tmp_path / "agents.yaml")
         store = Store(config.state_dir)
         stack.callback(store.close)
-        services = Services.of(config, store)
-        stack.push_async_callback(services.resources.close)
-        return Agent(services)
+        contexts = ToolContexts(config)
+        stack.push_async_callback(contexts.close)
+        return Agent(contexts)
 
     return new_agent
 

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.urls import web_url
-from gateway.tools.tool import ToolError
 from gateway.util.addresses import AddressRule, Allowance, kind_of, literal
 
 KINDS = {

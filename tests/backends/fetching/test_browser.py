@@ -204,7 +204,7 @@ async def test_sessions_share_a_chromium_and_nothing_else(started, agent, site, 
     monkeypatch.setattr(browsers, "IDLE_SECONDS", 0.01)
     assert "visit II." in await agent.call(browser, action="read")
     await ended(started())
-    assert not agent.services.resources.get(browsers.Browsers).session_keys()
+    assert not agent.contexts.resources.get(browsers.Browsers).session_keys()
 
 
 async def test_it_recovers_from_a_crash_and_from_a_hang(started, agent, site, monkeypatch):

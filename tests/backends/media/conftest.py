@@ -3,17 +3,12 @@ from contextlib import AsyncExitStack
 
 import pytest
 
-from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
-from gateway.sessions.runs.resources import Resources
-from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
-from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
-from gateway.util.secrets import Redactor
 from tests.loopback.host import RecordingHost, running
 from tests.loopback.model import ScriptedModel
 from tests.loopback.platform import eventually
+from tests.tool_contexts import ToolContexts
 
 
 @pytest.fixture
@@ -39,10 +34,10 @@ async def sent(telegram):
 
 
 @pytest.fixture
-async def caller_with(tmp_path, server, telegram):
+async def context_with(tmp_path, server, telegram):
     async with AsyncExitStack() as stack:
 
-        def caller_with(model=None, **sections):
+        def context_with(model=None, **sections):
             ears = {"model": "openai/whisper-1", "apiBase": f"{server.url}/v1", "apiKey": server.key}
             settings = {
                 "models": {"main": server.settings() | (model or {}), "ears": ears},
@@ -51,19 +46,16 @@ async def caller_with(tmp_path, server, telegram):
             }
             (tmp_path / "agents.yaml").write_text(json.dumps(settings | sections))
             config = load_config(tmp_path / "agents.yaml")
-            store, catalog = Store(config.state_dir), Catalog(config)
-            stack.callback(store.close)
-            stack.push_async_callback(catalog.close)
-            channels = {"telegram": telegram.adapter("telegram")}
-            services = Services(config, store, catalog, Redactor(config.secrets), Resources(config, store), channels)
+            contexts = ToolContexts(config, {"telegram": telegram.adapter("telegram")})
+            stack.push_async_callback(contexts.close)
             session = SessionRow(key="agent:main:main", agent_id="main", kind="main", audience="owner")
             who = {"session_key": session.key, "audience": "owner", "sender": "telegram:1", "role": "owner"}
             run = RunRow(session_id=session.session_id, channel="telegram", chat="1", thread="7", **who)
-            return RunContext(services, session, run)
+            return contexts.of(session, run)
 
-        yield caller_with
+        yield context_with
 
 
 @pytest.fixture
-def caller(caller_with):
-    return caller_with()
+def context(context_with):
+    return context_with()

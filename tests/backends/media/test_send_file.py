@@ -1,33 +1,25 @@
 import pytest
 
+from gateway.agent.tool import ToolError
 from gateway.store import outbox
-from gateway.tools.files import save
 from gateway.tools.send_file import send_file
-from gateway.tools.tool import ToolContext, ToolError
 
 
-@pytest.fixture
-def context(caller):
-    context = ToolContext(caller.folders)
-    context.caller = caller
-    return context
-
-
-async def test_each_call_queues_the_file_as_it_was(context, caller, server):
-    store = caller.services.store
+async def test_each_call_queues_the_file_as_it_was(context, server):
+    store = context.store
     for content in (b"one\0", b"two"):
-        await save(context, "scratch/out/fix.diff", content)
+        await context.workspace.save("scratch/out/fix.diff", content)
         await store.write(await send_file.function(context, "scratch/out/fix.diff", f"For {server.key}"))
     rows = await store.read(outbox.listing, ["pending"])
     assert [row.file_content for row in rows] == [b"one\0", b"two"]
     assert {(row.address, row.text, row.file_name) for row in rows} == {
-        (caller.run.address, "For [secret]", "fix.diff")
+        (context.caller.run.address, "For [secret]", "fix.diff")
     }
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 async def test_a_file_with_a_secret_is_refused(context, telegram, encoding):
-    await save(context, "log.txt", f"token={telegram.token}".encode(encoding))
+    await context.workspace.save("log.txt", f"token={telegram.token}".encode(encoding))
     with pytest.raises(ToolError, match="secrets"):
         await send_file.function(context, "log.txt")
 
@@ -43,10 +35,10 @@ async def test_a_file_with_a_secret_is_refused(context, telegram, encoding):
         ("link", "outside"),
     ],
 )
-async def test_what_cannot_be_sent_says_why(context, caller, path, reason):
-    await save(context, "empty", b"")
-    (caller.folders.workspace / "link").symlink_to(caller.config.path)
-    with open(caller.folders.workspace / "large", "wb") as large:
+async def test_what_cannot_be_sent_says_why(context, path, reason):
+    await context.workspace.save("empty", b"")
+    (context.caller.folders.workspace / "link").symlink_to(context.caller.config.path)
+    with open(context.caller.folders.workspace / "large", "wb") as large:
         large.truncate(50_000_001)
     with pytest.raises(ToolError, match=reason):
         await send_file.function(context, path)

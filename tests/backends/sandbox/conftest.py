@@ -9,23 +9,18 @@ import pytest
 
 from gateway.backends.sandbox.shells import Shells
 from gateway.config import load_config
-from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
-from gateway.store.database import Store
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.shell import exec_command, process
-from gateway.tools.tool import ToolContext
+from tests.tool_contexts import ToolContexts
 
 
 class Session:
-    def __init__(self, services, key, role, in_group):
+    def __init__(self, contexts, key, role, in_group):
         audience = "group:slack:C1" if in_group else "owner"
         row = SessionRow(key=key, agent_id="main", kind="group", audience=audience)
         run = RunRow(session_id=row.session_id, session_key=key, audience=audience, sender="slack:U1", role=role)
-        caller = RunContext(services, row, run)
-        self.folders = caller.folders
-        self.context = ToolContext(caller.folders, redact=services.redact)
-        self.context.caller = caller
+        self.context = contexts.of(row, run)
+        self.folders = self.context.folders
 
     async def call(self, tool, **arguments):
         return await tool.function(self.context, **tool.parse(json.dumps(arguments)))
@@ -64,7 +59,7 @@ class Gateway:
 
     def __init__(self, home):
         self.home = home
-        self.services = None
+        self.contexts = None
         self.put(".env", f"KEY={self.secret}\n")
 
     def put(self, name, content="private\n"):
@@ -84,22 +79,20 @@ class Gateway:
             "agents": {"list": [{"id": "main", "model": "m", "workspace": ".", **agent}]},
         }
         config = load_config(self.put("agents.yaml", json.dumps(settings)))
-        store = Store(config.state_dir)
-        self.services = Services.of(config, store)
-        self.shells = self.services.resources.get(Shells)
+        self.contexts = ToolContexts(config)
+        self.shells = self.contexts.resources.get(Shells)
         return self.session()
 
     def session(self, key="one", role="owner", in_group=False):
-        return Session(self.services, key, role, in_group)
+        return Session(self.contexts, key, role, in_group)
 
 
 @pytest.fixture
 async def gateway(tmp_path):
     gateway = Gateway(tmp_path / "home")
     yield gateway
-    if gateway.services:
-        await gateway.services.resources.close()
-        gateway.services.store.close()
+    if gateway.contexts:
+        await gateway.contexts.close()
 
 
 @pytest.fixture(params=["auto", "off"])

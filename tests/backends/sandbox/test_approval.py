@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.agent.tool import ApprovalCheck, ToolError
 from gateway.backends.sandbox.allowlist import arguments_of, is_allowed
 from gateway.tools.shell import exec_command, process
-from gateway.tools.tool import ApprovalCheck, ToolError
 
 
 @pytest.mark.parametrize(

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.output import OutputBuffer
 from gateway.backends.workspace.read_only import CHECKOUT
 from gateway.tools.shell import exec_command
-from gateway.tools.tool import ToolError
 
 GATEWAY = """
 import asyncio, pathlib, sys
-from tests.sandbox.conftest import Gateway
+from tests.backends.sandbox.conftest import Gateway
 asyncio.run(Gateway(pathlib.Path(sys.argv[1])).configure({"mode": sys.argv[2]}).run(sys.argv[3]))
 """
 

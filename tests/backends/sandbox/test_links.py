@@ -6,9 +6,9 @@ import os
 
 import pytest
 
+from gateway.agent.tool import ToolError
 from gateway.config import load_config
 from gateway.tools import files
-from gateway.tools.tool import ToolError
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from gateway.backends.sandbox.git_config import settings_in
+from gateway.backends.workspace.git_config import settings_in
 from tests.loopback.platform import eventually
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")

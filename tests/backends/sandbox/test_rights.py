@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from gateway.agent.tool import ToolError
 from gateway.tools import files
-from gateway.tools.tool import ToolError
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 

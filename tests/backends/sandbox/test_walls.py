@@ -5,9 +5,9 @@ import socket
 
 import pytest
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace import read_only
 from gateway.tools import files, search
-from gateway.tools.tool import ToolError
 
 pytestmark = pytest.mark.usefixtures("bubblewrap")
 

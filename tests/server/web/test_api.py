@@ -30,7 +30,7 @@ async def client(gateway):
     await gateway.start()
     async with openai.AsyncOpenAI(base_url=await gateway.url("/v1"), api_key=TOKEN) as client:
         yield client
-    assert gateway.services.on_text == {}
+    assert gateway.app.runner.listeners == {}
 
 
 def create(client, text, *before, model="main", **more):

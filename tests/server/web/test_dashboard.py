@@ -71,7 +71,7 @@ async def test_only_the_token_or_its_cookie_gets_in_and_only_from_its_own_host_a
             return cookie.partition(";")[0]
 
         assert stat.S_IMODE((gateway.config.state_dir / "web-token").stat().st_mode) == 0o600
-        assert gateway.services.redact(token) == "[secret]"
+        assert gateway.app.redact(token) == "[secret]"
         for path in (*PAGES, "static/live.js", "request.json", "metrics", "v1/models", "login?pass=x", "nothing"):
             assert (await ask(f"/{path}")).status == (await ask(f"/{path}", Authorization="Bearer é")).status == 401
         async with http.get(f"{base}/v1/models") as refused:

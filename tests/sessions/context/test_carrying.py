@@ -3,7 +3,7 @@
 import pytest
 
 from gateway.agent.models.entries import AssistantMessage, Header, Usage, UserMessage
-from gateway.sessions.context.sizes import measure
+from gateway.agent.sizes import measure
 from tests.loopback.model import Call, Fail, Say
 from tests.process.scripts import OPEN, ask, by_kind, requests_of, words
 from tests.sessions.context.test_compaction import compactions, history

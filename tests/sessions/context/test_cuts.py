@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from gateway.agent.models.entries import AssistantMessage, Header, ToolCall, ToolResult, ToolSchema, Usage, UserMessage
+from gateway.agent.sizes import Sizes, measure
 from gateway.config import CompactionSettings
 from gateway.sessions.context import cuts
-from gateway.sessions.context.sizes import Sizes, measure
 
 texts = st.builds(
     lambda unit, count: unit * count, st.sampled_from(["word ", "汉字"]), st.sampled_from([1, 30, 400, 9000])

@@ -41,18 +41,20 @@ _ACTIONS: dict[str, Callable[[Db, PageRequest], str]] = {
 
 
 def build(deps: WebDeps) -> FastAPI:
-    app, services = FastAPI(openapi_url=None), deps.services
-    templates = environment(services)
+    app = FastAPI(openapi_url=None)
+    templates = environment(deps.live_config, deps.redact)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
     def visit_with(fields: Mapping[str, str]) -> PageRequest:
         if any("\0" in value for value in fields.values()):
             raise Problem("A field has a NUL character in it.")
-        return PageRequest(services, services.config, dict(deps.channel_health()), fields)
+        return PageRequest(
+            deps.live_config.current, deps.catalog, deps.web_channel, dict(deps.channel_health()), fields
+        )
 
     # Pages are read on threads of their own, so that a slow one never holds up the store's thread and the chats.
     def render(name: str, visit: PageRequest) -> Response:
-        with services.store.transaction(write=False) as db:
+        with deps.store.transaction(write=False) as db:
             try:
                 values, status = found(_PAGES.get(name), "page")(db, visit), 200
             except Problem as problem:
@@ -63,17 +65,17 @@ def build(deps: WebDeps) -> FastAPI:
 
     @app.exception_handler(Problem)
     async def refuse(_request: Request, problem: Problem) -> Response:
-        return PlainTextResponse(services.redact(str(problem)), problem.status)
+        return PlainTextResponse(deps.redact(str(problem)), problem.status)
 
     @app.exception_handler(OperationalError)
     async def store_failed(_request: Request, error: OperationalError) -> Response:
-        return PlainTextResponse(services.redact(f"The store failed: {error.orig}"), 503)
+        return PlainTextResponse(deps.redact(f"The store failed: {error.orig}"), 503)
 
     @app.get("/request.json")
     def request_as_json(request: Request) -> Response:
-        with services.store.transaction(write=False) as db:
+        with deps.store.transaction(write=False) as db:
             prompt = sessions.request(db, visit_with(request.query_params))["prompt"]
-        return Response(services.redact(json.dumps(prompt, indent=2)), media_type="application/json")
+        return Response(deps.redact(json.dumps(prompt, indent=2)), media_type="application/json")
 
     @app.get("/")
     @app.get("/{name}")
@@ -88,7 +90,7 @@ def build(deps: WebDeps) -> FastAPI:
         if name == "say":
             await deps.receive(chat.incoming(visit))
             return PlainTextResponse("")
-        return PlainTextResponse(await services.store.write(found(_ACTIONS.get(name), "action"), visit))
+        return PlainTextResponse(await deps.store.write(found(_ACTIONS.get(name), "action"), visit))
 
     return app
 

@@ -22,7 +22,7 @@ def _address(visit: PageRequest) -> Address:
 
 
 def page(db: Db, visit: PageRequest) -> Values:
-    address, skip, channel = _address(visit), visit.offset(), visit.services.channels[WEB]
+    address, skip, channel = _address(visit), visit.offset(), visit.web_channel
 
     def latest(table: Any, *conditions: Any) -> list[Any]:
         query = select(table).where(places.at(table, address), *conditions).order_by(table.id.desc())

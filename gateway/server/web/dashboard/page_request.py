@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from channels.protocol import Channel
 from channels.types import Health
+from gateway.agent.models.catalog import Catalog
 from gateway.config import Config
-from gateway.sessions.runs.services import Services
 
 PAGE = 50
 T = TypeVar("T")
@@ -22,8 +23,9 @@ class Problem(Exception):
 
 @dataclass(frozen=True)
 class PageRequest:
-    services: Services
     config: Config
+    catalog: Catalog
+    web_channel: Channel
     health: Mapping[str, Health]
     fields: Mapping[str, str]
     """Of the query or the form."""

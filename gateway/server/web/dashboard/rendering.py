@@ -7,8 +7,9 @@ from functools import partial
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from gateway.sessions.runs.services import Services
+from gateway.config import LiveConfig
 from gateway.store.usage import Spend
+from gateway.util.secrets import Redactor
 
 
 def money(amount: Spend | float | None) -> str:
@@ -35,16 +36,16 @@ def share(part: float, whole: float | None) -> float:
     return round(min(100 * part / whole, 100), 2) if whole else 0
 
 
-def environment(services: Services) -> Environment:
+def environment(live_config: LiveConfig, redact: Redactor) -> Environment:
     def redacted(value: object) -> object:
         """Before escaping, which would hide a secret that has a `&` in it."""
-        return services.redact(value) if isinstance(value, str) and not isinstance(value, Markup) else value
+        return redact(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
     def when(moment: datetime) -> str:
-        return f"{moment.astimezone(services.config.zone):%Y-%m-%d %H:%M:%S}"
+        return f"{moment.astimezone(live_config.current.zone):%Y-%m-%d %H:%M:%S}"
 
     def brief(text: str) -> str:
-        text = services.redact(text)
+        text = redact(text)
         return text if len(text) <= 140 else text[:139] + "…"
 
     templates = Environment(

@@ -1,10 +1,10 @@
 """The route tester: what `baton route` says, in a form."""
 
 from channels.types import Author
-from gateway.cli.route import explained
 from gateway.config import TERMINAL
 from gateway.config.problems import unknown
 from gateway.config.values import checked_id
+from gateway.engine.inbound.explain import explained
 from gateway.routing import Origin, platform_of
 from gateway.server.web.dashboard.page_request import PageRequest, Problem, Values
 from gateway.store import access, places

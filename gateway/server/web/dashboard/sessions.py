@@ -7,6 +7,7 @@ from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.images import ImageScreen
 from gateway.agent.models.messages import to_prompt
 from gateway.agent.prompt import build_request, latest_header
+from gateway.agent.sizes import usable_context
 from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
 from gateway.store import inbox, search, usage
 from gateway.store.database import Db
@@ -20,9 +21,9 @@ def _window(visit: PageRequest, session: SessionRow) -> Values:
     agent = visit.config.agent_by_id.get(session.agent_id)
     if agent is None:
         return {"model": session.model, "window": None, "compacts_at": None}
-    model, services = session.model or agent.model, visit.services
-    compacts_at = services.usable_context(agent, session.model) if agent.compaction.enabled else None
-    return {"model": model, "window": services.models.get(model).facts.context_window, "compacts_at": compacts_at}
+    model = session.model or agent.model
+    compacts_at = usable_context(visit.catalog, agent, session.model) if agent.compaction.enabled else None
+    return {"model": model, "window": visit.catalog.get(model).facts.context_window, "compacts_at": compacts_at}
 
 
 def listing(db: Db, visit: PageRequest) -> Values:
@@ -73,5 +74,5 @@ def request(db: Db, visit: PageRequest) -> Values:
     if not (isinstance(reply, AssistantMessage) and reply.model and latest_header(entries)):
         raise Problem("That entry is not a model's reply to a request.", 404)
     asked = build_request(entries)
-    images = () if visit.services.models.get(reply.model).facts.sees is False else ImageScreen().passing(asked)
+    images = () if visit.catalog.get(reply.model).facts.sees is False else ImageScreen().passing(asked)
     return {"row": row, "prompt": to_prompt(asked, resolve(reply.model, visit.config), images)}

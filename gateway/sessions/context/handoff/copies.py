@@ -5,6 +5,7 @@ from pathlib import Path
 
 from sqlmodel import col, select
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace import memory
 from gateway.backends.workspace.path_policy import PathPolicy
 from gateway.config import Config
@@ -12,7 +13,6 @@ from gateway.sessions.runs.run_context import folders_of
 from gateway.store.database import Db
 from gateway.store.handoffs import HandoffRow
 from gateway.store.tables import Envelope, RunRow, SessionRow
-from gateway.tools.tool import ToolError
 
 
 def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: Envelope | None) -> Path | None:

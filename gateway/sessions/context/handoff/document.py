@@ -14,18 +14,18 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import Entry
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import messages_of, spoken_lines
+from gateway.agent.sizes import measure
 from gateway.backends import skills
-from gateway.backends.workspace.disk import on_disk
+from gateway.backends.workspace.disk import Workspace
 from gateway.sessions.context import history, recall
 from gateway.sessions.context.handoff import pointers, writer
 from gateway.sessions.context.side_calls import SideCalls
-from gateway.sessions.context.sizes import measure
 from gateway.sessions.runs.budgets import BudgetReached
+from gateway.sessions.runs.meter import Meter
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import handoffs, outbox, pins, search
-from gateway.store.database import Db
+from gateway.store.database import Db, Store
 from gateway.store.handoffs import HandoffRow
-from gateway.tools import files
 
 log = logging.getLogger(__name__)
 
@@ -52,12 +52,68 @@ def _section(title: str, items: Sequence[str]) -> str:
     )
 
 
+@dataclass(frozen=True)
+class HandoffWriter:
+    """Writes a session's handoff documents. The session's context is left as it was."""
+
+    caller: RunContext
+    store: Store
+    meter: Meter
+    workspace: Workspace
+    may_read: bool
+    """The run has the `read` tool, so the document may point to files and carry copies of them."""
+
+    async def write(self, entries: Sequence[Entry], purpose: str, path: str | None = None) -> HandoffRow:
+        """Compose and save a document, at `path` in the workspace if given. The row is for `send` to store."""
+        caller, document = self.caller, await self._compose(entries, purpose)
+        handoff_id, content = secrets.token_hex(4), document.text.encode(errors="replace")
+        if path:
+            saved = await self.workspace.save(path, content)
+        else:
+            saved = await asyncio.to_thread(_save_privately, f"handoff-{handoff_id}.md", content)
+        return HandoffRow(
+            id=handoff_id,
+            session_key=caller.session.key,
+            audience=caller.session.audience,
+            person=handoffs.person_of(caller.run),
+            text=document.text,
+            path=saved,
+            in_workspace=bool(path),
+            files=document.copies,
+        )
+
+    async def _compose(self, entries: Sequence[Entry], purpose: str) -> Document:
+        composer = _Composer(self, entries, purpose)
+        body = await composer.body()
+        draft = await composer.assembled(body, gaps := writer.Gaps([]))
+        try:
+            gaps.open = await writer.cold_read(
+                composer.calls, tokens.clipped(draft.text, await composer.calls.window() // 2)
+            )
+        except (ModelError, BudgetReached):
+            return await composer.assembled(
+                body, gaps, "The cold read failed, so nobody has checked this document for gaps."
+            )
+        if not gaps.open:
+            return draft
+        older = await self.store.read(composer.searched, gaps.open) if composer.summary else ""
+        try:
+            await writer.fill(
+                composer.calls, gaps, "\n".join([composer.summary, older, history.as_text(composer.messages)])
+            )
+        except (ModelError, BudgetReached) as error:
+            log.warning("%s: the handoff's gaps stay open: %s", self.caller.session.key, error)
+        return await composer.assembled(body, gaps)
+
+
 class _Composer:
-    def __init__(self, caller: RunContext, entries: Sequence[Entry], purpose: str) -> None:
-        self.caller = caller
+    """The drafts of one document."""
+
+    def __init__(self, owner: HandoffWriter, entries: Sequence[Entry], purpose: str) -> None:
+        self.caller, self.owner = owner.caller, owner
         self.entries = entries
         self.purpose = purpose
-        self.calls = SideCalls(caller, measure(entries).scale)
+        self.calls = SideCalls(owner.meter, measure(entries).scale)
         self.summary = history.last_compaction(entries).summary
         self.messages = [message for message in messages_of(entries) if not history.is_summary(message)]
 
@@ -70,18 +126,17 @@ class _Composer:
             return f"## State\n\nThe model could not write this part, so code has put it together.\n\n{excerpts}"
 
     async def assembled(self, body: str, gaps: writer.Gaps, remark: str = "") -> Document:
-        caller = self.caller
+        caller, workspace = self.caller, self.owner.workspace
         body = "\n\n".join(filter(None, [body, _section("Further details", gaps.answers)]))
         for name in ("scratch", "memory", "workspace"):
             body = body.replace(f"{getattr(caller.folders, name)}/", "" if name == "workspace" else f"{name}/")
         found = pointers.Pointers()
-        if caller.may_use(files.read):
+        if self.owner.may_read:
             named = pointers.named_in(
                 f"{self.purpose}\n{body}", [p for each in history.files_touched(self.entries) for p in each]
             )
-            context = caller.tool_context()
-            found = await on_disk(context, lambda disk: pointers.check(disk, caller.folders, named, context.redact))
-        rules = await caller.services.store.read(pins.in_force, caller.session, caller.run.chat_key)
+            found = await workspace.on_disk(lambda disk: pointers.check(disk, caller.folders, named, workspace.redact))
+        rules = await self.owner.store.read(pins.in_force, caller.session, caller.run.chat_key)
         fitting = skills.suggest(await asyncio.to_thread(skills.installed, caller.agent), f"{self.purpose}\n{body}")
         parts = [
             f"# Handoff\n\n## Purpose\n\n{self.purpose}",
@@ -92,7 +147,7 @@ class _Composer:
             _section("Open questions", gaps.open),
             remark,
         ]
-        text = await scrubbed(caller.services.redact("\n\n".join(filter(None, parts))))
+        text = await scrubbed(workspace.redact("\n\n".join(filter(None, parts))))
         return Document(f"{text}\n", found.copies)
 
     def searched(self, db: Db, questions: Sequence[str]) -> str:
@@ -100,50 +155,6 @@ class _Composer:
         session = self.caller.session
         hits = ((hit, q) for q in questions for hit in search.find(db, session.audience, q, 3, session_key=session.key))
         return spoken_lines(dict.fromkeys(recall.passage(self.caller.config, hit, q, 150) for hit, q in hits))
-
-
-async def compose(caller: RunContext, entries: Sequence[Entry], purpose: str) -> Document:
-    """The session's context is left as it was."""
-    composer = _Composer(caller, entries, purpose)
-    body = await composer.body()
-    draft = await composer.assembled(body, gaps := writer.Gaps([]))
-    try:
-        gaps.open = await writer.cold_read(
-            composer.calls, tokens.clipped(draft.text, await composer.calls.window() // 2)
-        )
-    except (ModelError, BudgetReached):
-        return await composer.assembled(
-            body, gaps, "The cold read failed, so nobody has checked this document for gaps."
-        )
-    if not gaps.open:
-        return draft
-    older = await caller.services.store.read(composer.searched, gaps.open) if composer.summary else ""
-    try:
-        await writer.fill(
-            composer.calls, gaps, "\n".join([composer.summary, older, history.as_text(composer.messages)])
-        )
-    except (ModelError, BudgetReached) as error:
-        log.warning("%s: the handoff's gaps stay open: %s", caller.session.key, error)
-    return await composer.assembled(body, gaps)
-
-
-async def save(caller: RunContext, document: Document, path: str | None = None) -> HandoffRow:
-    """`path` is in the workspace. The row is for `send` to store."""
-    handoff_id, content = secrets.token_hex(4), document.text.encode(errors="replace")
-    if path:
-        saved = await files.save(caller.tool_context(), path, content)
-    else:
-        saved = await asyncio.to_thread(_save_privately, f"handoff-{handoff_id}.md", content)
-    return HandoffRow(
-        id=handoff_id,
-        session_key=caller.session.key,
-        audience=caller.session.audience,
-        person=handoffs.person_of(caller.run),
-        text=document.text,
-        path=saved,
-        in_workspace=bool(path),
-        files=document.copies,
-    )
 
 
 def _save_privately(name: str, content: bytes) -> str:

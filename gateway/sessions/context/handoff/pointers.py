@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.path_policy import Place
 from gateway.backends.workspace.text import lines_of
 from gateway.sessions.context.handoff.repositories import Repository, root_above
-from gateway.tools.tool import ToolError
 
 MAX_POINTERS = 40
 MAX_COPIES = 10

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
+from gateway.agent.models.catalog import Catalog
+from gateway.agent.sizes import usable_context
 from gateway.config import AgentSettings, Config
 from gateway.sessions.runs.delegation.ranking import Candidate, Result, rank, reputation_from
 from gateway.sessions.runs.run_context import RunContext
-from gateway.sessions.runs.services import Services
 from gateway.store import tasks
 from gateway.store.database import Db
 from gateway.store.tables import SessionRow
@@ -23,7 +24,9 @@ def _result(task: TaskRow, age: int = 0) -> Result:
     return Result(task.succeeded, task.tokens, task.rating, age)
 
 
-def pick(db: Db, caller: RunContext, allowed: Sequence[AgentSettings], task_type: str) -> tuple[AgentSettings, str]:
+def pick(
+    db: Db, caller: RunContext, catalog: Catalog, allowed: Sequence[AgentSettings], task_type: str
+) -> tuple[AgentSettings, str]:
     specialists = {agent.id: agent for agent in allowed if task_type in map(str.casefold, agent.specializes_in)}
     if not specialists:
         return caller.agent, f"no allowed agent specializes in {task_type!r}, so it is the current agent"
@@ -41,7 +44,7 @@ def pick(db: Db, caller: RunContext, allowed: Sequence[AgentSettings], task_type
     ]
     mode = caller.agent.subagents.selection
     ranked = rank(candidates, mode)
-    loads = {each.agent_id: _load(db, caller.services, specialists[each.agent_id], busy) for each in ranked}
+    loads = {each.agent_id: _load(db, caller.config, catalog, specialists[each.agent_id], busy) for each in ranked}
     best = ranked[0]
     if trouble := loads[best.agent_id][1]:
         peer = min(ranked, key=lambda each: (bool(loads[each.agent_id][1]), loads[each.agent_id][0]))
@@ -52,13 +55,13 @@ def pick(db: Db, caller: RunContext, allowed: Sequence[AgentSettings], task_type
     return specialists[best.agent_id], f"first of {len(ranked)} for {task_type} by {mode}: {best.why}"
 
 
-def _load(db: Db, services: Services, agent: AgentSettings, busy: Sequence[TaskRow]) -> tuple[float, str]:
+def _load(db: Db, config: Config, catalog: Catalog, agent: AgentSettings, busy: Sequence[TaskRow]) -> tuple[float, str]:
     """The share of its children that are busy, and why it should yield, if it should."""
-    main_key = f"agent:{agent.id}:{services.config.session.main_key}"
+    main_key = f"agent:{agent.id}:{config.session.main_key}"
     children = max(sum(t.agent_id == agent.id for t in busy), sum(t.session_key == main_key for t in busy))
     share = children / agent.subagents.max_children
     main = db.get(SessionRow, main_key)
-    usable = main and services.usable_context(agent, main.model)
+    usable = main and usable_context(catalog, agent, main.model)
     if main and usable and main.context_tokens > FULL_CONTEXT * usable:
         return share, f"its main session is over {FULL_CONTEXT:.0%} full"
     return share, "its children are all busy" if share >= 1 else ""

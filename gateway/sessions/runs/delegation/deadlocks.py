@@ -2,10 +2,10 @@
 
 from collections.abc import Iterable
 
+from gateway.agent.tool import ToolError
 from gateway.sessions.runs.delegation import settle, task_lifecycle
 from gateway.store import inbox, tasks
 from gateway.store.database import Db
-from gateway.tools.tool import ToolError
 
 
 def refuse_circle(db: Db, waiter: str, awaited: Iterable[str]) -> None:

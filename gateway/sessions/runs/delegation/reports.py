@@ -5,8 +5,8 @@ from typing import Any
 
 from gateway.agent.models import tokens
 from gateway.agent.prompt import as_data
+from gateway.agent.tool import as_json
 from gateway.store.tasks import BatchRow, TaskRow
-from gateway.tools.tool import as_json
 
 RESULT_TOKENS = 4000
 """The most of one result that a model is given. A chat gets all of it."""

@@ -5,7 +5,9 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+from gateway.agent.models.catalog import Catalog
 from gateway.agent.policy import without_narrowing
+from gateway.agent.tool import Arguments, Texts, ToolError
 from gateway.backends.workspace.folders import workspace_host
 from gateway.config import AgentSettings, Config, ToolSettings
 from gateway.sessions.runs import guests
@@ -14,7 +16,6 @@ from gateway.sessions.runs.run_context import RunContext
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, SessionRow, new_id
 from gateway.store.tasks import GENERAL, BatchRow, TaskRow
-from gateway.tools.tool import Arguments, Texts, ToolError
 
 MAX_LABEL_CHARS = 60
 
@@ -68,7 +69,9 @@ def new_task(caller: RunContext, child: SessionRow, text: str, **more: Any) -> T
     )
 
 
-def spawn(db: Db, caller: RunContext, request: SpawnRequest, batch: BatchRow | None = None) -> dict[str, str]:
+def spawn(
+    db: Db, caller: RunContext, catalog: Catalog, request: SpawnRequest, batch: BatchRow | None = None
+) -> dict[str, str]:
     """Store the child and its task, for `settle` to start. Returns what the parent is told."""
     if not request.task.strip():
         raise ToolError("task is empty.")
@@ -79,7 +82,7 @@ def spawn(db: Db, caller: RunContext, request: SpawnRequest, batch: BatchRow | N
     if (request.run_timeout_seconds or 0) < 0:
         raise ToolError("runTimeoutSeconds must be more than 0.")
     task_type = label_of(request.task_type or "").casefold() or GENERAL
-    agent, why = _agent_for(db, caller, request.agent_id, task_type)
+    agent, why = _agent_for(db, caller, catalog, request.agent_id, task_type)
     parent = caller.session
     child = SessionRow(
         key=f"agent:{agent.id}:subagent:{uuid.uuid4()}",
@@ -113,10 +116,12 @@ def spawn(db: Db, caller: RunContext, request: SpawnRequest, batch: BatchRow | N
     return {"runId": task.id, "childSessionKey": child.key} | ({"agentId": agent.id, "why": why} if why else {})
 
 
-def _agent_for(db: Db, caller: RunContext, name: str | None, task_type: str) -> tuple[AgentSettings, str]:
+def _agent_for(
+    db: Db, caller: RunContext, catalog: Catalog, name: str | None, task_type: str
+) -> tuple[AgentSettings, str]:
     allowed = {agent.id: agent for agent in allowed_agents(caller.config, caller.agent, caller.session, caller.run)}
     if name == "auto":
-        return choice.pick(db, caller, list(allowed.values()), task_type)
+        return choice.pick(db, caller, catalog, list(allowed.values()), task_type)
     name = name or caller.agent.id
     if name not in allowed:
         why = "is not in subagents.allowAgents" if name in caller.config.agent_by_id else "does not exist"

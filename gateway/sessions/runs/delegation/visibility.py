@@ -1,11 +1,11 @@
 """Which sessions a run's tools can see. A hidden one gives the same answer as a missing one."""
 
+from gateway.agent.tool import ToolError
 from gateway.sessions.runs import worlds
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.tables import SessionRow
-from gateway.tools.tool import ToolError
 
 
 def sees_all(caller: RunContext) -> bool:

@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from gateway.agent.models import tokens
+from gateway.agent.models.catalog import Catalog
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry
 from gateway.agent.prompt import latest_header, messages_of
-from gateway.config import CompactionSettings
+from gateway.config import AgentSettings, CompactionSettings
 
 _MAX_SCALE = 3
 _LEAST_SAMPLE = 2000
 """In a smaller request, the fixed tokens that a provider adds would pass for a scale."""
 _LEAST_ROOM = 1000
+MEMORY_TOKENS = 2000
+"""The most of MEMORY.md that a system prompt holds."""
 _NO_LIMIT = 10**9
 
 
@@ -96,3 +99,9 @@ class Sizes:
     def extra(self, most: int) -> int:
         """For what goes along with a request, such as memory or recalled text."""
         return min(most, self.threshold // 16)
+
+
+def usable_context(catalog: Catalog, agent: AgentSettings, chosen_model: str | None) -> int | None:
+    """The tokens that a session of this agent can hold before it compacts or overflows."""
+    window = catalog.get(chosen_model or agent.model).facts.context_window
+    return Sizes(agent.compaction, window).threshold if agent.compaction.enabled else window
