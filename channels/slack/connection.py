@@ -7,22 +7,25 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
+from slack_bolt.async_app import AsyncApp
 from slack_sdk.socket_mode.aiohttp import SocketModeClient
+from slack_sdk.socket_mode.request import SocketModeRequest
 from slack_sdk.web.async_client import AsyncWebClient
 
 from channels.errors import ChannelDown
 from channels.protocol import Host
-from channels.slack.api import SDK_LOG, Api, Failure, Identity, Json
+from channels.slack.api import SDK_LOG, Api, Identity, Json
 from channels.slack.cursors import Cursors
 from channels.slack.history import History
 from channels.slack.inbound import Translator
 from channels.slack.intake import Intake
+from channels.slack.listeners import build_app
 
 log = logging.getLogger(__name__)
 
 PING_SECONDS = 10.0
 CONNECT_SECONDS = 10
-NOT_A_MEMBER = "I am not in this conversation. Invite me to it, or use the command in a direct message to me."
 
 
 def _disconnection(reason: str | None) -> ChannelDown | None:
@@ -40,11 +43,18 @@ class _Socket(SocketModeClient):
         self._on_frame = on_frame
 
     async def connect_to_new_endpoint(self, force: bool = False) -> None:
-        """The SDK would reconnect for ever and tell nobody, and each new connection needs a catch-up."""
+        """Do nothing. The SDK would reconnect for ever and tell nobody, and each new connection needs a catch-up."""
 
     async def run_message_listeners(self, message: Json, raw_message: str) -> None:
-        """Unlike the SDK's own, this passes on `disconnect`, whose reason matters."""
+        """Pass on every frame. The SDK would swallow `disconnect`, whose reason matters."""
         self._on_frame(message)
+
+
+class _Handler(AsyncSocketModeHandler):
+    """Bolt's Socket Mode handler, on our socket instead of the one that its constructor would make."""
+
+    def __init__(self, app: AsyncApp, socket: _Socket) -> None:
+        self.app, self.client = app, socket
 
 
 class Connection:
@@ -53,16 +63,16 @@ class Connection:
     ) -> None:
         self._api = api
         self._host = host
-        self._translator = translator
         self._intake = Intake(host, me, cursors, history, translator, self._spawn)
         self._tasks: set[asyncio.Task[None]] = set()
         self._ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self._greeted = False
         self._socket = _Socket(api.client, self._on_frame)
+        self._handler = _Handler(build_app(api, host, self._intake, translator, self.end), self._socket)
 
     @property
     def is_open(self) -> bool:
-        """aiohttp closes a socket whose pings go unanswered."""
+        """Whether the socket is alive. aiohttp closes one whose pings go unanswered."""
         session = self._socket.current_session
         return self._greeted and not self._ended.done() and session is not None and not session.closed
 
@@ -71,7 +81,7 @@ class Connection:
             self._ended.set_result(error)
 
     async def serve(self, url: str) -> None:
-        """Return when Slack asks for a fresh connection, as it does every few hours. Raise on any other end."""
+        """Receive until Slack asks for a fresh connection, as it does every few hours. Raise on any other end."""
         self._socket.wss_uri = url
         try:
             self._spawn(self._connect_and_watch())
@@ -85,7 +95,7 @@ class Connection:
             await self._close()
 
     async def _close(self) -> None:
-        closing = asyncio.create_task(self._socket.close())  # type: ignore[no-untyped-call]
+        closing = asyncio.create_task(self._handler.close_async())  # type: ignore[no-untyped-call]
         # A dead peer never answers the closing handshake; dropping the TCP connection ends the wait.
         await asyncio.wait([closing], timeout=1)
         await self._socket.aiohttp_client_session.close()
@@ -94,7 +104,7 @@ class Connection:
     async def _connect_and_watch(self) -> None:
         try:
             async with asyncio.timeout(CONNECT_SECONDS):
-                await self._socket.connect()  # type: ignore[no-untyped-call]
+                await self._handler.connect_async()  # type: ignore[no-untyped-call]
                 while not self._greeted:  # noqa: ASYNC110
                     await asyncio.sleep(0.02)
         except TimeoutError:
@@ -127,49 +137,21 @@ class Connection:
                     self._api.name,
                     frame["num_connections"],
                 )
-                self._spawn(self._note_rival())
+                self._spawn(self._note_competing_client())
         elif frame.get("type") == "disconnect":
             self.end(_disconnection(frame.get("reason")))
         elif "envelope_id" in frame:
-            self._spawn(self._on_envelope(frame))
+            request = SocketModeRequest(frame.get("type", ""), frame["envelope_id"], frame.get("payload") or {})
+            # Tasks start in this order, and Bolt does not suspend before the listener, so a chat's order holds.
+            self._spawn(self._dispatch(request))
 
-    async def _note_rival(self) -> None:
-        """For `baton doctor`, and not worth the connection if it fails."""
+    async def _note_competing_client(self) -> None:
+        """Leave a note for `baton doctor`. Failing to save it must not end the connection."""
         with suppress(Exception):
             await self._host.save_state({"rival_seen_at": str(time.time())})
 
-    async def _on_envelope(self, envelope: Json) -> None:
-        ack = {"envelope_id": envelope["envelope_id"]}
-        if notice := await self._store(envelope.get("type"), envelope.get("payload") or {}):
-            ack["payload"] = {"text": notice}
+    async def _dispatch(self, request: SocketModeRequest) -> None:
         try:
-            await self._socket.send_socket_mode_response(ack)
+            await self._handler.handle(self._socket, request)
         except ConnectionError:
             raise ChannelDown("The connection to Slack was lost.") from None
-
-    async def _store(self, type: str | None, payload: Json) -> str | None:
-        """Hand the host what is meant for it. What comes back is shown to the sender alone."""
-        event = payload.get("event", {})
-        if type == "events_api" and event.get("type") in ("message", "app_mention"):
-            # An edit comes as a hidden `message`, and as an `app_mention` too if it mentions the bot.
-            if not event.get("hidden") and not event.get("edited"):
-                await self._intake.live_message(event)
-        elif type == "slash_commands":
-            if not await self._is_member(payload["channel_id"]):
-                return NOT_A_MEMBER
-            menu = [item.name for item in self._host.menu]
-            await self._intake.live_command(await self._translator.slash_command(payload, menu))
-        elif payload.get("type") == "block_actions" and "value" in payload["actions"][0] and "channel" in payload:
-            await self._intake.live_command(await self._translator.press(payload))
-        return None
-
-    async def _is_member(self, chat: str) -> bool:
-        """A slash command can be typed anywhere, even in a DM between two other people."""
-        try:
-            async with asyncio.timeout(1):
-                info = await self._api.call("conversations_info", channel=chat)
-        except TimeoutError:
-            return True
-        except Failure as failure:
-            return failure.code != "channel_not_found"
-        return bool(info["channel"].get("is_member", True))

@@ -178,6 +178,31 @@ async def test_the_ack_waits_for_the_commit_and_a_mention_is_offered_once(slack,
     assert texts(host) == ["hello"]
 
 
+@pytest.mark.parametrize("variables", [(), ("SLACK_BOT_TOKEN", "SLACK_CLIENT_ID", "SLACK_CLIENT_SECRET")])
+async def test_bolt_drops_nothing_while_auth_test_fails(slack, host, ada, started, monkeypatch, tmp_path, variables):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    for name in variables:  # Bolt reads these by itself
+        monkeypatch.setenv(name, "of-another-app")
+    async with started():
+        refuse(slack, "auth.test", ApiError("internal_error"))
+        await slack.say(slack.dm(ada), ada, "hello")
+        await eventually(lambda: not slack.unacked)
+        assert texts(host) == ["hello"]
+    assert list(tmp_path.iterdir()) == []
+
+
+async def test_unused_events_are_acknowledged(slack, host, channel, ada):
+    await slack.service_events(slack.group(), ada)
+    await eventually(lambda: not slack.unacked)
+    assert host.offered == host.downs == []
+
+
+async def test_a_listener_that_fails_acknowledges_nothing_and_ends_the_connection(slack, host, channel):
+    await slack.event(slack.group().chat, {"type": "message"})
+    await eventually(lambda: host.downs)
+    assert len(slack.unacked) == 1
+
+
 @pytest.mark.parametrize(
     ("markup", "plain"),
     [
