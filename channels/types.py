@@ -21,6 +21,8 @@ class Address:
     channel: str
     chat: str
     thread: str | None = None
+    to_person: bool = False
+    """`chat` is a user's id, and stands for their direct chat. The outbox looks that up before a channel sees it."""
 
 
 @dataclass(frozen=True)

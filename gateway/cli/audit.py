@@ -20,7 +20,7 @@ def audit(
     with transaction(config) as db:
         rows = [
             {"at": row.created_at, "event": row.event, "tool": row.tool, "sender": row.sender, "by": row.decided_by}
-            | {"channel": row.channel, "chat": row.chat, "thread": row.thread, "sessionKey": row.session_key}
+            | {"channel": row.channel, "chat": row.chat_label, "thread": row.thread, "sessionKey": row.session_key}
             | {"detail": row.detail, "arguments": row.arguments if as_json else row.arguments[:80]}
             for row in approvals.audit(db, limit)
         ]

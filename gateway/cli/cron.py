@@ -46,7 +46,7 @@ def list_jobs(ctx: typer.Context, config_path: ConfigOption = None, as_json: Jso
     rows = [
         described(job)
         | {"nextDue": job.next_due, "source": job.source, "sender": job.sender}
-        | {"channel": job.channel, "chat": job.chat, "thread": job.thread}
+        | {"channel": job.channel, "chat": job.chat_label, "thread": job.thread}
         for job in found
     ]
     print_rows(config, rows, ["id", "state", "nextDue", "schedule", "source", "channel", "chat"], as_json, "No jobs.")

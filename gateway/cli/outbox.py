@@ -28,7 +28,7 @@ def list_outbox(
                 "id": row.id,
                 "state": "dropped" if row.dropped else row.state,
                 "channel": row.channel,
-                "chat": row.chat,
+                "chat": row.chat_label,
                 "thread": row.thread,
                 "attempts": row.attempts,
                 "error": row.error,

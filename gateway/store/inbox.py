@@ -136,7 +136,7 @@ def sessions_with_work(db: Db, channel: str | None = None, chat: str | None = No
         return list(dict.fromkeys(db.all(_WITH_WORK)))
     query = _WITH_WORK if channel is None else _WITH_WORK.where(InboxRow.channel == channel)
     if chat is not None:
-        query = query.where(InboxRow.chat == chat)
+        query = query.where(InboxRow.chat == chat, ~col(InboxRow.to_person))
     return list(dict.fromkeys(db.exec(query)))
 
 

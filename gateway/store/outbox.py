@@ -12,10 +12,6 @@ from gateway.store.places import at, columns
 from gateway.store.tables import OutboxRow, RunRow, new_id
 from gateway.util.clock import now
 
-TO_PERSON = "@"
-"""Before a user id, in place of a chat: their direct chat, whose id the platform is asked for at the send."""
-
-
 OF_RUN = "run:"
 MAX_FILES = 10
 """That the runs of one request may send."""
@@ -117,7 +113,7 @@ def pending_in_chat(db: Db, channel: str, chat: str) -> Sequence[OutboxRow]:
 
 def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
     """The row for a preview, or None while earlier messages wait, which a preview must not overtake."""
-    if next_in_chat(db, address.channel, address.chat):
+    if address.to_person or next_in_chat(db, address.channel, address.chat):
         return None
     row, run = by_delivery_id(db, delivery_id), db.get(RunRow, delivery_id.removeprefix(OF_RUN))
     if run and run.state == "ended":  # nothing would ever replace it
@@ -128,9 +124,10 @@ def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:
     return row if row.state == "draft" else None
 
 
-def readdress(db: Db, channel: str, old: str, new: str) -> None:
-    waiting = (col(OutboxRow.state) == "pending", col(OutboxRow.channel) == channel, col(OutboxRow.chat) == old)
-    db.exec(update(OutboxRow).where(*waiting).values(chat=new))
+def readdress(db: Db, channel: str, user: str, new: str) -> None:
+    """Point the rows that wait for a person at their direct chat."""
+    waiting = update(OutboxRow).where(col(OutboxRow.state) == "pending", col(OutboxRow.to_person))
+    db.exec(waiting.filter_by(channel=channel, chat=user).values(chat=new, to_person=False))
     _remove_previews(db, Address(channel, new))
     notify(db, "chat", (channel, new))
 

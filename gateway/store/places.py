@@ -14,11 +14,11 @@ MAX_GROUP_HISTORY = 30
 
 
 def at(table: type[Addressed], address: Address) -> ColumnElement[bool]:
-    return and_(table.channel == address.channel, table.chat == address.chat, table.thread == address.thread)
+    return and_(*(getattr(table, name) == value for name, value in columns(address).items()))
 
 
 def columns(address: Address) -> dict[str, Any]:
-    return {"channel": address.channel, "chat": address.chat, "thread": address.thread}
+    return dict(vars(address))
 
 
 def load_state(db: Db, channel: str) -> dict[str, str]:

@@ -59,10 +59,16 @@ class Addressed(Row):
     channel: str
     chat: str
     thread: str | None = None
+    to_person: bool = False
 
     @property
     def address(self) -> Address:
-        return Address(self.channel, self.chat, self.thread)
+        return Address(self.channel, self.chat, self.thread, self.to_person)
+
+    @property
+    def chat_label(self) -> str:
+        """The chat as lists show it, with an @ before a person."""
+        return "@" + self.chat.removeprefix("@") if self.to_person else self.chat
 
 
 class Envelope(Addressed):
@@ -388,7 +394,7 @@ class BotRow(SQLModel, table=True):
 
 
 class ChatMoveRow(SQLModel, table=True):
-    """A Telegram group gets a new id when it becomes a supergroup."""
+    """A group that its platform has given a new id."""
 
     __tablename__ = "chat_move"
 

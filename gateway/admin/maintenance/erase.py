@@ -162,7 +162,7 @@ def _told_of(db: Db, person: Person) -> Any:
     """What was sent to them alone, and what was sent elsewhere about them or on their command."""
     asked = select(InboxRow.channel, InboxRow.chat).where(person.owns(InboxRow), InboxRow.sender == person.sender)
     chats = {(job.channel, job.chat) for job in jobs.where(db, person.owns(JobRow))}
-    chats |= {(channel, chat) for channel in person.channels for chat in (person.user, outbox.TO_PERSON + person.user)}
+    chats |= {(channel, person.user) for channel in person.channels}
     about = col(OutboxRow.delivery_id)
     handoffs = select("handoff:" + col(HandoffRow.id)).where(HandoffRow.person == person.sender)
     return or_(

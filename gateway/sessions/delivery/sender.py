@@ -125,8 +125,8 @@ class OutboxSender:
                     await self._postpone(row, TryAgain(type(error).__name__))
 
     async def _deliver(self, channel: Channel, row: OutboxRow) -> None:
-        if row.chat.startswith(outbox.TO_PERSON):
-            direct = await channel.direct_address(row.chat.removeprefix(outbox.TO_PERSON))
+        if row.to_person:
+            direct = await channel.direct_address(row.chat)
             return await self.store.write(outbox.readdress, row.channel, row.chat, direct.chat)
         to_send = await self._pieces(channel, row)
         if not to_send or isinstance(to_send[0], File):

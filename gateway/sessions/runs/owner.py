@@ -4,7 +4,6 @@ from channels.types import Address
 from gateway.config import TERMINAL, Config
 from gateway.store import access
 from gateway.store.database import Db
-from gateway.store.outbox import TO_PERSON
 
 
 def owners_dm(db: Db, config: Config) -> Address:
@@ -13,5 +12,5 @@ def owners_dm(db: Db, config: Config) -> Address:
         platform, _, user = owner.partition(":")
         for name, channel in config.channels.items():
             if channel.type == platform and channel.enabled:
-                return Address(name, TO_PERSON + user)
+                return Address(name, user, to_person=True)
     return Address(TERMINAL, "owner")

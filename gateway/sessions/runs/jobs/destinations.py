@@ -8,7 +8,6 @@ from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, ro
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import access, inbox, places
 from gateway.store.database import Db
-from gateway.store.outbox import TO_PERSON
 from gateway.store.tables import Envelope, SessionRow
 
 OWNER = f"{TERMINAL}:owner"
@@ -31,11 +30,11 @@ class Destination:
 
 def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
     address = Address(deliver.channel, deliver.chat, deliver.thread) if deliver else owners_dm(db, config)
-    channel, name = address.channel, address.chat.removeprefix(TO_PERSON)
-    if channel == TERMINAL or name != address.chat or _is_person(db, config, channel, name):
+    channel, name = address.channel, address.chat
+    if channel == TERMINAL or address.to_person or _is_person(db, config, channel, name):
         origin = Origin(channel, "direct", name, Author(name, ""))
         if platform_of(config, channel) in ("slack", "discord"):
-            address = replace(address, chat=TO_PERSON + name)
+            address = replace(address, to_person=True)
     else:
         origin = inbox.last_origin(db, address) or Origin(channel, "group", name, Author("", ""), address.thread)
         if origin.kind == "group":
