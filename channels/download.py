@@ -1,30 +1,22 @@
-"""Fetching an attachment's bytes from a platform, and from nowhere else."""
+"""Downloads an attachment, from its platform's own servers only."""
 
 import asyncio
-import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from http import HTTPStatus
 
 import httpx
 
 from channels.errors import NotServed, Refused, TooLarge, TryAgain
+from channels.http import download_client
 from channels.types import Attachment
 
 TIME_LIMIT_SECONDS = 120
-_SILENCE_SECONDS = 20
 _MAX_REDIRECTS = 3
 
 
-@cache
-def tls() -> ssl.SSLContext:
-    """Loading the certificates is slow, so every client shares one context."""
-    return httpx.create_ssl_context()
-
-
 def file_id_of(attachment: Attachment, limit: int) -> str:
-    """Refuses what is not worth a request."""
+    """The attachment's file id. Raises `Refused` if it has none, or says that it is over `limit` bytes."""
     if attachment.file_id is None:
         raise Refused("it is not a file that I can fetch")
     if (attachment.size or 0) > limit:
@@ -40,6 +32,8 @@ class Download:
 
 @dataclass(frozen=True)
 class FileHosts:
+    """The servers that a platform's files may be downloaded from."""
+
     platform: str
     api_url: str
     domains: tuple[str, ...] = ()
@@ -56,13 +50,8 @@ class FileHosts:
         return ours and url.scheme == "https" and url.port is None
 
     async def fetch(self, url: str, limit: int) -> Download:
-        """Raises `Refused` or `TryAgain`. Their texts leave the URL out, as it can hold a token."""
-        client = httpx.AsyncClient(
-            headers={"Accept-Encoding": "identity", **self.headers},
-            verify=await asyncio.to_thread(tls),
-            trust_env=self.use_proxy,
-            timeout=_SILENCE_SECONDS,
-        )
+        """Download a file, or raise `Refused` or `TryAgain`. Their texts omit the URL, which can hold a token."""
+        client = await asyncio.to_thread(download_client, self.headers, use_proxy=self.use_proxy)
         try:
             async with client, asyncio.timeout(TIME_LIMIT_SECONDS):
                 for _ in range(1 + _MAX_REDIRECTS):

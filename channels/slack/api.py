@@ -4,8 +4,6 @@ import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass
 from typing import Any
-from urllib.parse import urlsplit
-from urllib.request import proxy_bypass
 
 import aiohttp
 from slack_sdk.errors import SlackApiError, SlackClientError
@@ -13,6 +11,7 @@ from slack_sdk.web.async_client import AsyncWebClient
 from slack_sdk.web.async_slack_response import AsyncSlackResponse
 
 from channels.errors import ChannelDown, MessageGone, Refused, SendFailed, TryAgain
+from channels.http import proxy_for
 
 log = logging.getLogger(__name__)
 
@@ -133,9 +132,7 @@ class Api:
         self.client = AsyncWebClient(
             bot_token, base_url=api_url or AsyncWebClient.BASE_URL, retry_handlers=[], logger=SDK_LOG
         )
-        host = urlsplit(self.client.base_url).hostname or ""
-        if self.client.proxy and (host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host)):
-            self.client.proxy = None  # The SDK ignores NO_PROXY.
+        self.client.proxy = proxy_for(self.client.base_url)  # Given None, the constructor would ignore NO_PROXY.
         self.on_bad_token: Callable[[ChannelDown], None] | None = None
         self._identity: Identity | None = None
         self.lacking: set[str] = set()

@@ -15,8 +15,9 @@ from telegram.constants import FileSizeLimit
 from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, TelegramError
 from telegram.request import HTTPXRequest
 
-from channels.download import FileHosts, tls
+from channels.download import FileHosts
 from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TooLarge, TryAgain
+from channels.http import tls_context
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
 _TURNED_AWAY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
@@ -80,7 +81,7 @@ class Api:
             read_timeout=self._timeout,
             write_timeout=self._timeout,
             pool_timeout=self._timeout,
-            httpx_kwargs={"verify": tls()},
+            httpx_kwargs={"verify": tls_context()},
         )
 
     @asynccontextmanager

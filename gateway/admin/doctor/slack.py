@@ -1,8 +1,9 @@
-"""A Slack app's tokens, scopes and rivals."""
+"""A Slack app's tokens, scopes and competing clients."""
 
 import aiohttp
 
 from channels.errors import ChannelDown
+from channels.http import direct_session
 from channels.slack.api import ADD_SCOPES, BAD_TOKEN, OPTIONAL_SCOPES, Api, Failure
 from gateway.admin.doctor.finding import Check, Finding, failure
 from gateway.config import ChannelSettings
@@ -35,7 +36,7 @@ async def check(name: str, settings: ChannelSettings, probe: bool) -> Check:
 
 async def _count_connections(url: str, proxy: str | None) -> Finding:
     try:
-        async with aiohttp.ClientSession() as session, session.ws_connect(url, proxy=proxy) as socket:
+        async with direct_session() as session, session.ws_connect(url, proxy=proxy) as socket:
             hello = await socket.receive_json()
     except aiohttp.ClientError:  # Its text has the socket's secret address.
         return Finding("error", "Slack's socket did not open.", "Check that the network allows WebSockets.")

@@ -17,7 +17,6 @@ from gateway.agent.models.speech import Recording
 if TYPE_CHECKING:
     from httpx2 import AsyncClient, Response, ServerSentEvent
 
-_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.1
 _REFUSES_MAX_TOKENS = re.compile(r"gpt-[5-9]|o\d")
 _ACCOUNT_HEADERS = {"OPENAI_ORG_ID": "OpenAI-Organization", "OPENAI_PROJECT_ID": "OpenAI-Project"}
@@ -28,13 +27,9 @@ class OpenAIClient(Client):
     _refuses_max_tokens = False
 
     def _load_sdk(self) -> None:
-        from httpx2 import AsyncClient, Limits, Timeout
+        from channels.http import model_client
 
-        self._http = AsyncClient(
-            timeout=Timeout(None, connect=_CONNECT_SECONDS),
-            limits=Limits(max_connections=None, max_keepalive_connections=100),
-            follow_redirects=True,
-        )
+        self._http = model_client()
 
     async def _stream(self, prompt: Json, params: Json, max_output_tokens: int | None) -> AsyncGenerator[Json]:
         from httpx2 import EventSource, HTTPError

@@ -17,6 +17,7 @@ import httpx2
 from mcp.client.stdio import StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
+from channels.http import mcp_client
 from gateway.config import McpServer
 
 log = logging.getLogger(__name__)
@@ -115,13 +116,7 @@ class Http:
 
     @asynccontextmanager
     async def streams(self) -> AsyncIterator[Any]:
-        # In a thread, as it reads the CA certificates.
-        client = await asyncio.to_thread(
-            httpx2.AsyncClient,
-            headers=_without_unset(self._settings.headers),
-            timeout=httpx2.Timeout(30, read=None),
-            event_hooks={"response": [self._note]},
-        )
+        client = await asyncio.to_thread(mcp_client, _without_unset(self._settings.headers), self._note)
         transport = streamable_http_client(
             self._settings.url or "",
             http_client=client,

@@ -9,6 +9,7 @@ import aiohttp
 from aiohttp.abc import AbstractCookieJar
 from yarl import URL
 
+from channels.http import direct_session
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching.guard import Guard
 from gateway.backends.fetching.urls import web_url
@@ -45,13 +46,8 @@ async def _request(
     url: URL, rule: AddressRule, headers: Mapping[str, str], cookies: AbstractCookieJar
 ) -> AsyncIterator[aiohttp.ClientResponse]:
     guard = Guard(rule, url.raw_host or "", url.port or 0)
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(socket_factory=guard.socket_for),
-        cookie_jar=cookies,
-        headers={**_HEADERS, **headers},
-        trust_env=False,
-        max_field_size=65_536,
-    ) as session:
+    headers = {**_HEADERS, **headers}
+    async with direct_session(guard.socket_for, cookie_jar=cookies, headers=headers, max_field_size=65_536) as session:
         try:
             async with session.get(url, allow_redirects=False) as response:
                 yield response
