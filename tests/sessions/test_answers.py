@@ -80,8 +80,10 @@ async def test_many_texts_and_files_are_no_flood(gateway, model, telegram, owner
     assert sorted(bool(each.file) for each in telegram.messages()) == [False] * 5 + [True] * 10
 
 
-def test_only_whole_passages_count_as_repeats():
-    assert without_repeats(f"Saved. {PLAN}", [PLAN]) == "Saved."
+def test_only_the_whole_text_or_its_opening_paragraphs_count_as_repeats():
+    assert without_repeats(f"{PLAN}\n\n{LONG}\n\n    code", [PLAN, LONG]) == "    code"
+    for text in (f"1. Back up.\n2. {PLAN}\n3. Go.", f"It says:\n\n{PLAN}\n\nIs that right?", f"{PLAN} Then rest."):
+        assert without_repeats(text, [PLAN]) == text
     assert without_repeats("Done. I wrote two files.", ["Done."]) == "Done. I wrote two files."
     assert without_repeats(f"{PLAN[:-1]} evening.", [PLAN[:-1]]) == f"{PLAN[:-1]} evening."
 

@@ -23,13 +23,12 @@ _SHORTEST_PASSAGE = 40
 
 
 def without_repeats(text: str, earlier: Sequence[str]) -> str:
-    """Take out earlier texts that it repeats whole. A few words, such as "Done.", count only if they are all of it."""
+    """Remove an earlier text that is all of `text`, or its opening paragraphs. A few words count only as all of it."""
     for said in earlier:
         if text.split() == said.split():
             return ""
-        if len(said) >= _SHORTEST_PASSAGE and said in text:
-            as_a_passage = rf"(?:^|(?<=[.!?:] )){re.escape(said)}(?:$\n*|(?<=[.!?]) )"
-            text = re.sub(as_a_passage, "", text, count=1, flags=re.MULTILINE).strip()
+        if len(said) >= _SHORTEST_PASSAGE and text.startswith(said):
+            text = re.sub(rf"\A{re.escape(said)} *\n\s*\n", "", text)
     return text
 
 
