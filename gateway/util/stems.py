@@ -18,6 +18,7 @@ _IRREGULAR = {form: forms[0] for forms in map(str.split, _FORMS.split(",")) for 
 
 # Without their caches, which are not safe to share between threads.
 _ENGLISH, _RUSSIAN, _HINDI = (Stemmer(language, 0) for language in ("english", "russian", "hindi"))
+_PLURAL_INITIALS = re.compile("([^aeiouy]+[^aeiouys]u?)s")  # Snowball leaves "pdfs" and "gpus" as they are.
 _FOLDED_SHORT_I = re.compile("(?<=[аеиоуыэюя])и")
 # Snowball's Arabic stemmer separates many forms of one noun, so Arabic only loses its common affixes.
 _ARABIC_AFFIX = re.compile(r"^(?:[وبكف]?ال|لل)(?=..)|(?<=...)(?:ها|ان|ات|ون|ين|يه|تي|ه|ي)$")
@@ -25,8 +26,9 @@ _ARABIC_AFFIX = re.compile(r"^(?:[وبكف]?ال|لل)(?=..)|(?<=...)(?:ها|ا�
 
 def stem(word: str) -> str:
     """The stem of a word that `terms.fold` has folded."""
-    if word.isascii():
-        return str(_ENGLISH.stemWord(_IRREGULAR.get(word, word))) if word.isalpha() else word
+    if word.isascii() and word.isalpha():
+        initials = _PLURAL_INITIALS.fullmatch(word)
+        return initials[1] if initials else str(_ENGLISH.stemWord(_IRREGULAR.get(word, word)))
     if "а" <= word[0] <= "я":
         # Folding turned "й" into "и", and the stemmer's endings are spelled with it.
         return str(_RUSSIAN.stemWord(_FOLDED_SHORT_I.sub("й", word))).replace("й", "и")
