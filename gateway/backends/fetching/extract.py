@@ -9,11 +9,19 @@ import sys
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from gateway.backends.fetching.charsets import decoded
+from gateway.util.text import decode
 
 SECONDS = 30
 UNREADABLE = 3
 """The exit status when the output is a reason, not the text."""
+_DECLARED = re.compile(rb"""(?i)<(?:meta\s[^<>]*?charset|\?xml\s[^<>]*?encoding)\s*=\s*["']?\s*([\w:.-]+)""")
+
+
+def charset_in(markup: bytes) -> str | None:
+    """The charset that an HTML or XML document declares."""
+    declared = _DECLARED.search(re.sub(rb"(?s)<!--.*?-->", b"", markup[:8192]))
+    # A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    return declared and re.sub(r"(?i)utf-?(16|32).*", "utf-8", declared[1].decode())
 
 
 def markdown_of(html: str, url: str) -> str:
@@ -39,7 +47,7 @@ def main(url: str, charset: str) -> int:
     signal.alarm(SECONDS)  # Ends this process even if the gateway has died.
     content = sys.stdin.buffer.read()
     try:
-        text, status = markdown_of(decoded(content, charset, markup=True), url), 0
+        text, status = markdown_of(decode(content, charset, charset_in(content)), url), 0
     except ValueError as error:
         text, status = str(error), UNREADABLE
     sys.stdout.buffer.write(text.encode(errors="replace"))

@@ -11,12 +11,12 @@ from contextlib import suppress
 
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching import extract
-from gateway.backends.fetching.charsets import decoded
 from gateway.backends.fetching.download import body_of, get, status_of
 from gateway.backends.fetching.urls import web_url
 from gateway.backends.media.pdf import pdf_text
 from gateway.config import Config
 from gateway.util.addresses import AddressRule
+from gateway.util.text import decode
 
 log = logging.getLogger(__name__)
 
@@ -54,7 +54,8 @@ class Pages:
         elif content and kind == "html":
             text = await self._html(content, url, charset)
         else:
-            text = await asyncio.to_thread(decoded, content, charset, markup=kind == "xml")
+            declared = extract.charset_in(content) if kind == "xml" else None
+            text = await asyncio.to_thread(decode, content, charset, declared)
         if "\0" in text[:1024] and kind != "pdf":
             raise _unsupported("binary data")
         return f"URL: {url}\n\n{text or '(empty)'}"

@@ -1,12 +1,13 @@
 """Reading one SKILL.md. It is lenient wherever the writer's meaning is plain."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
+
+from gateway.util.text import decode_strictly, plain_newlines, well_formed
 
 MAX_BYTES = 200_000
 DESCRIPTION_CHARS = 1_024
@@ -58,10 +59,9 @@ def _text(path: Path, folder: Path) -> str:
     if len(raw) > MAX_BYTES:
         raise BadSkill(f"it is over the limit of {MAX_BYTES // 1000} kB; move details to files beside it")
     try:
-        text = raw.decode(json.detect_encoding(raw))
+        return plain_newlines(decode_strictly(raw))
     except UnicodeDecodeError:
         raise BadSkill("it is not UTF-8 or UTF-16 text; save it as UTF-8") from None
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _field(front: str, key: str) -> str:
@@ -76,4 +76,4 @@ def _field(front: str, key: str) -> str:
         value = None
     # Not text by YAML's rules, as in "description: Use when: ...", so it is taken as written.
     text = value if isinstance(value, str) else written
-    return " ".join(text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").split())
+    return " ".join(well_formed(text).split())

@@ -1,13 +1,14 @@
 """The Markdown files in `memory/`. People edit them, and commands may have left links there. Functions here block."""
 
 import fcntl
-import json
 import os
 import stat
 from collections.abc import Callable
 from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
+
+from gateway.util.text import decode
 
 MAIN_FILE = "MEMORY.md"
 MAX_FILE_BYTES = 1_000_000
@@ -32,17 +33,11 @@ def read(folder: Path, name: str, most_bytes: int = MAX_FILE_BYTES) -> str:
 
 
 def text_in(path: Path, most_bytes: int) -> str:
-    """As people save it, and never through a link."""
+    """Read a text file in any encoding. A link is not followed."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(f"{path.name} is not a file")
-        raw = file.read(most_bytes)
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        cut_short = error.end == len(raw)
-        text = raw.decode(json.detect_encoding(raw) if cut_short else "cp1252", errors="replace")
-    return text.replace("\r\n", "\n")
+        return decode(file.read(most_bytes)).replace("\r\n", "\n")
 
 
 def read_all(folder: Path) -> dict[str, str]:
@@ -60,7 +55,7 @@ def rewrite(folder: Path, name: str, change: Callable[[str], str]) -> None:
             return
         fresh = folder / ".baton-partial"
         fresh.unlink(missing_ok=True)
-        with open(fresh, "x", encoding="utf-8", errors="replace") as file:
+        with open(fresh, "x", encoding="utf-8") as file:
             file.write(after)
             file.flush()
             os.fsync(file.fileno())

@@ -9,6 +9,7 @@ from typing import BinaryIO
 from gateway.agent.tool import ToolError
 from gateway.backends.workspace.placeholders import restored
 from gateway.util.secrets import PLACEHOLDER, Redactor
+from gateway.util.text import SAMPLE_BYTES, encoding_of, plain_newlines
 
 LINE_CHARS = 4_000
 """A longer line counts as several, so that it can be paged."""
@@ -29,45 +30,40 @@ def lines_of(file: BinaryIO, redact: Callable[[str], str]) -> Iterator[tuple[int
 
 def edited(file: BinaryIO, old: str, new: str, redact: Redactor, *, may_be_literal: bool) -> bytes:
     """Replace `old` as `lines_of` shows it. Every byte outside the change stays as it was."""
-    encoding = _encoding(file)
-    errors = "surrogateescape" if encoding == "utf-8" else "surrogatepass"
+    encoding, content = _encoding(file), file.read()
+    errors = "surrogatepass" if encoding.startswith(("utf-16", "utf-32")) else "surrogateescape"
     try:
-        stored = file.read().decode(encoding, errors)
-    except UnicodeDecodeError:
-        raise ToolError(f"That file is not valid {encoding}, so it can't be edited.") from None
-    shown, undecoded = _UNDECODED_BYTE.subn("\ufffd", _plain_newlines(stored))
-    start, end = _only_match(shown, _plain_newlines(old), redact)
+        stored = content.decode(encoding, errors)
+        is_sound = len(stored.encode(encoding, errors)) == len(content)
+    except UnicodeError:
+        is_sound = False
+    if not is_sound:
+        raise ToolError(f"That file is not valid {encoding}, so it can't be edited.")
+    shown, undecoded = _UNDECODED_BYTE.subn("\ufffd", plain_newlines(stored))
+    start, end = _only_match(shown, plain_newlines(old), redact)
     old = shown[start:end]
-    new = restored(_plain_newlines(new), old, redact, may_be_literal=may_be_literal)
+    new = restored(plain_newlines(new), old, redact, may_be_literal=may_be_literal)
 
     same_head = _common_start(old, new)
     same_tail = _common_start(old[same_head:][::-1], new[same_head:][::-1])
     inserted = new[same_head : len(new) - same_tail]
-    if undecoded and not inserted.isascii():
+    # Any other encoding is a guess, which is good enough to show but not to write in.
+    if (undecoded or not encoding.startswith("utf")) and not inserted.isascii():
         raise ToolError("That file is not UTF-8, so edit can put only ASCII into it. Use write to replace it whole.")
     begin, end = _stored_index(stored, start + same_head), _stored_index(stored, start + len(old) - same_tail)
     line_end = re.search(r"\r\n?|\n", stored[begin:]) or re.search(r"\r\n?|\n", stored)
     inserted = inserted.replace("\n", line_end[0] if line_end else "\n")
-    return (stored[:begin] + inserted + stored[end:]).encode(encoding, errors)
+    # The bytes are spliced, since some encodings have two spellings of one character.
+    first, last = (len(stored[:index].encode(encoding, errors)) for index in (begin, end))
+    return content[:first] + inserted.encode(encoding) + content[last:]
 
 
 def _encoding(file: BinaryIO) -> str:
-    """The codec that keeps the file's byte order mark as a character, so that it is written back."""
-    head = file.read(8192)
+    encoding = encoding_of(file.read(SAMPLE_BYTES))
     file.seek(0)
-    marked = (name for name in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be") if _has_mark(head, name))
-    encoding = next(marked, "utf-8")
-    if "\0" in head.decode(encoding, "replace"):
+    if encoding is None:
         raise ToolError(f"That is a binary file of {os.fstat(file.fileno()).st_size} bytes, not text.")
     return encoding
-
-
-def _has_mark(head: bytes, encoding: str) -> bool:
-    return head.startswith("\ufeff".encode(encoding))
-
-
-def _plain_newlines(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _only_match(text: str, old: str, redact: Redactor) -> tuple[int, int]:

@@ -19,6 +19,7 @@ from gateway.store import inbox, jobs, places
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import InboxRow, new_id
+from gateway.util.text import decode, decode_unless_binary, well_formed
 
 A_MINUTE = 60
 MAX_WAITING = 1000
@@ -42,26 +43,25 @@ def read_body(content_type: str, body: bytes) -> Any:
     """JSON's value, a form's fields, or else text. This blocks."""
     message = message_from_bytes(f"Content-Type: {content_type}\n\n".encode("latin-1") + body, policy=policy.HTTP)
     if message.is_multipart():
-        return {str(part.get_param("name", "", "content-disposition")): _part(part) for part in message.iter_parts()}
-    try:
-        text = body.decode(message.get_content_charset() or json.detect_encoding(body), errors="replace")
-    except (LookupError, UnicodeError):
-        text = body.decode(errors="replace")
+        parts = {str(part.get_param("name", "", "content-disposition")): _part(part) for part in message.iter_parts()}
+        return well_formed(parts)
+    text = decode(body, message.get_content_charset())
     with suppress(ValueError, RecursionError):  # whatever it is said to be: curl -d calls everything a form
-        return json.loads(text)
+        return well_formed(json.loads(text))
     if message.get_content_type() != "application/x-www-form-urlencoded" or "=" not in text:
         return text
     fields: dict[str, str] = {}
     for name, value in parse_qsl(text, keep_blank_values=True):
         fields[name] = f"{fields[name]}, {value}" if name in fields else value
     with suppress(KeyError, ValueError, RecursionError):
-        return json.loads(fields["payload"])  # GitHub's form
+        return well_formed(json.loads(fields["payload"]))  # GitHub's form
     return fields
 
 
 def _part(part: Any) -> str:
-    content = (part.get_payload(decode=True) or b"").decode(errors="replace")
-    return f"(the file {part.get_filename()})" if "\0" in content else content
+    content, charset = part.get_payload(decode=True) or b"", part.get_content_charset()
+    text = decode(content, charset) if charset else decode_unless_binary(content)
+    return f"(the file {part.get_filename()})" if text is None or "\0" in text else text
 
 
 def event_of(headers: Mapping[str, str], payload: Any) -> str:

@@ -21,7 +21,6 @@ from gateway.backends.media.images import fitted
 from gateway.backends.media.names import ATTACHMENTS, safe_name, unique_name
 from gateway.backends.media.pdf import is_pdf, pdf_text
 from gateway.backends.media.retrying import with_retries
-from gateway.backends.media.text import decoded
 from gateway.backends.workspace.disk import Workspace
 from gateway.engine.runner.voice import transcribe
 from gateway.sessions.runs.budgets import BudgetReached
@@ -29,6 +28,7 @@ from gateway.sessions.runs.meter import Meter
 from gateway.store import outbox
 from gateway.store.database import Db, Store
 from gateway.store.tables import InboxRow
+from gateway.util.text import decode_unless_binary, plain_newlines
 
 log = logging.getLogger(__name__)
 
@@ -188,7 +188,8 @@ class _Unpacking:
 
 
 def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
-    text = pdf_text(content) if is_pdf(content) else decoded(content)
+    text = pdf_text(content) if is_pdf(content) else decode_unless_binary(content)
+    text = text and plain_newlines(text).replace("\0", "")
     return text and redact(text)
 
 

@@ -21,6 +21,7 @@ from gateway.store import inbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import SessionRow
 from gateway.util.secrets import Redactor
+from gateway.util.text import decode_unless_binary, plain_newlines, well_formed
 
 MAX_SUMMARISED_TOKENS = 300_000
 """Tokens. A longer import starts with a digest, or its first turn would pay for summarising all of it."""
@@ -68,15 +69,13 @@ def implied_by(config: Config, key: str) -> dict[str, str]:
 
 
 def read_lines(config: Config, raw: bytes) -> list[Line]:
-    try:
-        text = raw.decode(json.detect_encoding(raw))
-    except UnicodeDecodeError as error:
-        raise BadImport(f"line {raw.count(10, 0, error.start) + 1}: this is not UTF-8 or UTF-16 text") from None
+    if (text := decode_unless_binary(raw)) is None:
+        raise BadImport("this is a binary file, not text")
     lines: list[Line] = []
     open_calls: dict[str, ToolCall] = {}
-    for place, fields in _items(re.sub(r"\r\n?", "\n", Redactor(config.secrets)(text))):
+    for place, fields in _items(plain_newlines(Redactor(config.secrets)(text))):
         try:
-            lines += _paired(_line(config, fields), lines[-1:], open_calls)
+            lines += _paired(_line(config, well_formed(fields)), lines[-1:], open_calls)
         except ValidationError as error:
             first = error.errors()[0]
             raise BadImport(f"{place}: {'.'.join(map(str, first['loc'][1:])) or 'timestamp'}: {first['msg']}") from None

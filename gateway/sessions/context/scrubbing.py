@@ -19,8 +19,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.backends.media.pdf import is_pdf, pdf_text
-from gateway.backends.media.text import decoded
 from gateway.sessions.context.masks import Mask
+from gateway.util.text import decode_unless_binary
 
 _MAX_FILE_BYTES = 50_000_000
 """Of a file or an archive's contents, this many bytes are held at once."""
@@ -107,7 +107,7 @@ class Scrubber:
             if not hashes.isdisjoint(self.spared):
                 return
             is_suspect = not hashes.isdisjoint(self.suspect)
-            text = None if is_pdf(content) else _plain(content)
+            text = None if is_pdf(content) else decode_unless_binary(content)
             if not hashes.isdisjoint(self.doomed):
                 goes = True
             elif status.st_size > _MAX_FILE_BYTES:
@@ -129,10 +129,10 @@ class Scrubber:
         fcntl.flock(folder, fcntl.LOCK_EX)
         try:
             with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
-                text = _plain(file.read()) or ""
+                text = decode_unless_binary(file.read()) or ""
             fresh = f".baton-{secrets.token_hex(4)}"
             with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
-                copy.write((self.mask.cut_from(text) if is_memory else self.mask.over(text)).encode(errors="replace"))
+                copy.write((self.mask.cut_from(text) if is_memory else self.mask.over(text)).encode())
                 copy.flush()
                 os.fchmod(copy.fileno(), status.st_mode & 0o777)
                 os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
@@ -148,7 +148,7 @@ class Scrubber:
                 return self.mask.is_in(pdf_text(content)) or self.mask.is_in_bytes(content)
             if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _DEEPEST:
                 return any(self._holds(part, depth=depth + 1) for part in _unpacked(content))
-            if (text := _plain(content)) is not None:
+            if (text := decode_unless_binary(content)) is not None:
                 return self.mask.is_in(text) or (text.startswith("<") and self.mask.is_in(_untagged(text)))
         return is_suspect or self.mask.is_in_bytes(content)
 
@@ -172,14 +172,6 @@ def _loose_objects(folder: int) -> Generator[bytes, None, None]:
                     .decompress(file.read(_MAX_FILE_BYTES) or b"", _MAX_FILE_BYTES)
                     .partition(b"\0")[2]
                 )
-
-
-def _plain(content: bytes) -> str | None:
-    """UTF-8 keeps its line ends, so that the file's other lines stay as they are."""
-    if b"\0" not in content:
-        with suppress(UnicodeDecodeError):
-            return content.decode()
-    return decoded(content)
 
 
 def _rest(file: io.BufferedReader) -> Iterator[bytes]:

@@ -1,7 +1,7 @@
 import pytest
 
-from gateway.backends.fetching.charsets import decoded
-from gateway.backends.fetching.extract import markdown_of
+from gateway.backends.fetching.extract import charset_in, markdown_of
+from gateway.util.text import decode
 
 RUSSIAN = "Сегодня в городе прошёл сильный дождь, и многие жители остались дома до самого вечера."
 JAPANESE = "今日は朝から雨が降っていたので、多くの人が夕方まで家で過ごしました。"
@@ -29,11 +29,11 @@ JAPANESE = "今日は朝から雨が降っていたので、多くの人が夕�
     ],
 )
 def test_charsets(text, encoding, label):
-    assert decoded(text.encode(encoding), label, markup=True) == text
+    assert decode(text.encode(encoding), label, charset_in(text.encode(encoding))) == text
 
 
 def test_a_stray_byte_does_not_spoil_utf_8():
-    assert decoded(RUSSIAN.encode() + b"\xff", None, markup=False) == RUSSIAN + "\ufffd"
+    assert decode(RUSSIAN.encode() + b"\xff") == RUSSIAN + "\ufffd"
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from PIL import Image
 
 from gateway.backends.media.images import fitted
 from gateway.backends.media.names import safe_name
-from gateway.backends.media.text import decoded
+from gateway.util.text import decode_unless_binary
 from tests.backends.media.samples import picture
 
 WESTERN = "Name;Straße;Preis\nJürgen Müller;Höhenweg 3;12 €\nRenée;Rue de l’Église;8 €\n"
@@ -27,17 +27,17 @@ WESTERN = "Name;Straße;Preis\nJürgen Müller;Höhenweg 3;12 €\nRenée;Rue de
     ],
 )
 def test_text_in_a_usual_encoding_is_read(text, encoding):
-    assert decoded(text.encode(encoding)) == text
+    assert decode_unless_binary(text.encode(encoding)) == text
 
 
 def test_a_cut_character_does_not_change_the_encoding():
-    assert decoded(WESTERN.encode()[:-2]) == WESTERN[:-2] + "\ufffd"
+    assert decode_unless_binary(WESTERN.encode()[:-2]) == WESTERN[:-2] + "\ufffd"
 
 
 def test_binary_files_are_not_text():
     noise = random.Random(1).randbytes(3000)
     files = [noise, noise.replace(b"\0", b""), bytes(100), b"\xff\xfe" + noise[:99] + bytes(9), picture(format="BMP")]
-    assert [decoded(file) for file in files] == [None] * 5
+    assert [decode_unless_binary(file) for file in files] == [None] * 5
 
 
 @pytest.mark.parametrize(
