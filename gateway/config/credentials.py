@@ -15,7 +15,9 @@ _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 
 _SHORTEST = 6
-_WORD = re.compile(r"([^\W\d_]{2,14})(1|12|123|1234|12345|123456)?!?")
+_WORD = re.compile(r"([^\W\d_]{2,14})(\d\d?|123|1234|12345|123456)?!?")
+_IDENTIFIER = re.compile(r"[a-z]{2,12}(_[a-z]{2,12}){1,2}")
+_PATH = re.compile(r"(~|\.\.?)/\S+|/[a-z0-9_.-]+/[a-z0-9_./-]+")
 _BRAND = re.compile(r"[A-Z][a-z]{2,}([A-Z][a-z]{2,}|[A-Z]{2})")
 _UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}")
 _NUMBER = re.compile(r"\d{,8}|0?1234567890?")
@@ -35,6 +37,8 @@ def secrets_in(*trees: object) -> frozenset[str]:
 def _is_ordinary(text: str) -> bool:
     """Whether people write this anyway. Hiding it would change their words, and show what the secret is."""
     if len(text) < _SHORTEST or _NUMBER.fullmatch(text) or (len(text) <= 40 and _STOCK_PHRASE.fullmatch(text)):
+        return True
+    if _PATH.fullmatch(text) or (_IDENTIFIER.fullmatch(text) and not _UNSPEAKABLE.search(text)):
         return True
     word = match[1] if (match := _WORD.fullmatch(text)) else ""
     is_cased_plainly = word.islower() or word.istitle() or word.isupper() or _BRAND.fullmatch(word)

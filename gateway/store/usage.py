@@ -71,7 +71,14 @@ def settle(db: Db, /, call_id: int | None, **values: Any) -> None:
     db.run(_CHANGE, call_id=call_id, held_tokens=0, held_cost=0, **values)
 
 
+def advance(db: Db, call_id: int | None, tokens: int, cost: float) -> None:
+    """Count part of an answer that is still being written as spent, so that a crash does not make it free."""
+    more = {"output_tokens": CallRow.output_tokens + tokens, "cost": func.coalesce(CallRow.cost, 0.0) + cost}
+    is_open = (col(CallRow.id) == call_id, col(CallRow.held_tokens) > 0)
+    db.exec(update(CallRow).where(*is_open).values(**more, held_cost=CallRow.held_cost - cost))
+
+
 def release(db: Db, run_id: str | None = None) -> None:
-    """Free what a run, or every live one, has set aside. A call that was cut off still counts with its prompt."""
+    """Free what a run, or every live one, has set aside. A call that was cut off counts with what it has used."""
     cut_off = (col(CallRow.run_id).in_([run_id] if run_id else _RUNNING), col(CallRow.held_tokens) > 0)
     db.exec(update(CallRow).where(*cut_off).values(held_tokens=0, held_cost=0))

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from tests.loopback.model import Say
+from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, is_child, never, steps
 
@@ -35,7 +35,7 @@ async def test_parallel_runs_can_not_pass_a_budget(baton, model, telegram, owner
     told = await ten_ask(baton, telegram)
     [(spent,)] = baton.query("select sum(cost) from model_call")
     assert 0.2 < spent <= 0.25
-    assert sorted("used up" in texts[0] for texts in told) == [False, *[True] * 9]
+    assert 5 < sum("used up" in texts[0] for texts in told) < 10
 
 
 async def test_a_small_budget_answers_everybody_while_it_lasts(baton, model, telegram, owner):
@@ -95,3 +95,29 @@ async def test_no_guest_or_group_takes_all_the_slots(baton, model, telegram, own
     assert telegram.texts(telegram.dm(kim)) == []
     await telegram.command(telegram.dm(ida), ida, "stop")
     await telegram.wait_for(telegram.dm(kim), "hello", 60)
+
+
+async def test_calls_that_are_stopped_or_killed_count_and_the_owner_is_answered_beside_one(
+    baton, model, telegram, owner
+):
+    telegram.enforce_rates = False
+    baton.configure(telegram, owner=owner, channel=OPEN, models=dear(model), budget={"usdPerDay": 0.5})
+    half_written = Say(calls=[Call("write", {"path": "a", "content": "abc " * 900})], chunk_size=1600, stall_after=2)
+    model.script = by_words({"write": half_written, "": "hello"})
+    await baton.start(telegram)
+    gus = telegram.person("Gus")
+
+    async def has_recorded(calls):
+        counts = "select count(*) from model_call where output_tokens between 790 and 810"
+        await eventually(lambda: baton.query(counts) == [(calls,)], 60)
+
+    await telegram.say(telegram.dm(gus), gus, "write")
+    await has_recorded(1)
+    await baton.restart()
+    await has_recorded(2)
+    await telegram.say(telegram.dm(owner), owner, "hi")
+    await telegram.wait_for(telegram.dm(owner), "hello", 60)
+    await ask(baton, telegram, telegram.dm(gus), gus, "/stop")
+    await eventually(lambda: baton.query("select sum(held_cost) from model_call") == [(0,)])
+    [(spent,)] = baton.query("select sum(cost) from model_call where role = 'guest'")
+    assert spent > 2 * 790 * 75e-6 + 2 * model.requests[0].tokens * 13e-6

@@ -107,7 +107,7 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
 async def test_a_wait_and_a_budget_span_processes(baton, model, telegram, owner, start):
     # Each process has one slot, so the two children can only be at work together in different ones.
     baton.configure(telegram, owner=owner, channel=OPEN, maxConcurrentRuns=1)
-    both = asyncio.Event()
+    both, answered = asyncio.Event(), asyncio.Event()
     model.script = by_words(
         {
             "two scouts": steps(
@@ -116,7 +116,7 @@ async def test_a_wait_and_a_budget_span_processes(baton, model, telegram, owner,
                 lambda seen: " ".join(task["result"] for task in last_result(seen)["tasks"]),
             ),
             "scout": hold_until(both, lambda seen: f"found-{seen.last_user[-1]}"),
-            "block": never,
+            "block": hold_until(answered, "word " * 2000),
         }
     )
     await start("run")
@@ -138,8 +138,12 @@ async def test_a_wait_and_a_budget_span_processes(baton, model, telegram, owner,
     await telegram.say(telegram.dm(ada), ada, "block")
     await eventually(lambda: model.open_requests == 1)
     await telegram.say(telegram.dm(bob), bob, "block")
-    await telegram.wait_for(telegram.dm(bob), "budget for the gateway is used up")
+    await eventually(lambda: len(baton.query("select id from run where state = 'running'")) == 2)
+    await asyncio.sleep(1)
     assert model.open_requests == 1
+    answered.set()
+    await baton.settled()
+    assert baton.query("select sum(cost) from model_call")[0][0] <= baton.settings["budget"]["usdPerDay"]
 
 
 async def test_a_server_that_is_away_at_the_start_is_waited_for(baton, telegram, start):

@@ -136,7 +136,7 @@ async def test_bots_that_answer_every_answer_get_ten_and_hourly_alerts_get_all(b
     for turn in range(12):
         if turn == 6:
             await baton.restart()
-        baton.set_clock(600 * turn)
+        baton.set_clock(120 * turn)
         await ask(baton, slack, channel, bots[turn % 2], f"turn {turn}")
     assert answers(channel) == 10
     assert "rate-limited: bots have had 10 answers in a row" in await why(baton, bots[1])

@@ -36,9 +36,9 @@ async def test_parallel_runs_share_a_daily_budget_that_survives_a_restart(gatewa
 @pytest.mark.parametrize(
     ("settings", "setting", "second_guest_answered", "owner_answered"),
     [
-        ({"budget": {"perGuestUsdPerDay": 1.05}}, "perGuestUsdPerDay", True, True),
-        ({"budget": {"guestsUsdPerDay": 1.05}}, "guestsUsdPerDay", False, True),
-        ({"defaults": {"limits": {"usdPerDay": 1.05}}}, "limits.usdPerDay", False, False),
+        ({"budget": {"perGuestUsdPerDay": 1.2}}, "perGuestUsdPerDay", True, True),
+        ({"budget": {"guestsUsdPerDay": 1.2}}, "guestsUsdPerDay", False, True),
+        ({"defaults": {"limits": {"usdPerDay": 1.2}}}, "limits.usdPerDay", False, False),
     ],
 )
 async def test_each_budget_stops_its_own_and_the_owner_is_warned_once(
@@ -51,11 +51,12 @@ async def test_each_budget_stops_its_own_and_the_owner_is_warned_once(
     owners_dm = telegram.dm(owner)
     await ask(gateway, telegram, telegram.dm(ada), ada, "spend")
     [warning] = telegram.texts(owners_dm)
-    assert "95%" in warning and setting in warning
-    assert setting in await ask(gateway, telegram, telegram.dm(ada), ada, "more")
+    assert "83%" in warning and setting in warning
+    *_, refusal = [await ask(gateway, telegram, telegram.dm(ada), ada, "spend") for _ in range(3)]
+    assert setting in refusal
     assert (await ask(gateway, telegram, telegram.dm(bob), bob, "hi") == "hello") == second_guest_answered
     assert (await gateway.ask("hi") == "hello") == owner_answered
-    assert sum("95%" in text for text in telegram.texts()) == 1
+    assert sum("83%" in text for text in telegram.texts()) == 1
 
 
 async def test_tokens_per_trigger_count_every_descendant_and_start_anew_with_a_message(gateway, model):

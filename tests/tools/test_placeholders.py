@@ -68,10 +68,10 @@ async def test_edit_can_neither_guess_at_a_secret_nor_break_it_up(session, put, 
 
 
 WEAK = """postgres changeme CHANGEME ChangeMe change-me password123 admin123 minioadmin elasticsearch RabbitMQ letmein
-    mysecretpassword your-api-key-here 123456 12345678 development contraseña sk-no-key-required lm-studio qwerty"""
-STRONG = (
-    """hunter2 open-sesame xK9#mQ2p aKdoEiTuqa zxqwvkrtpl abcdefghijklmnop 4111111111111111 Summer2024 sk-abcdef123"""
-)
+    mysecretpassword your-api-key-here 123456 12345678 development contraseña sk-no-key-required lm-studio qwerty
+    postgres16 oauth2 hunter2 created_at change_me_now ~/.ssh/id_rsa /run/secrets/key.pem"""
+STRONG = """/aB3/xYz9Qr+7Lm open-sesame xK9#mQ2p aKdoEiTuqa zxqwvkrtpl abcdefghijklmnop
+    4111111111111111 Summer2024 sk-abcdef123"""
 
 
 def test_only_what_people_would_not_write_anyway_is_a_secret():

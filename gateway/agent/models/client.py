@@ -146,7 +146,7 @@ class Client(ABC):
         prompt = to_prompt(request, self.endpoint, images)
         reply = Reply(prompt)
         try:
-            await self._read(prompt, request.max_output_tokens, reply, on_text)
+            await self._read(prompt, request, reply, on_text)
         except CallFailed as failure:
             if not reply.finish_reason:  # after that, only the counts can be missing
                 error = explain(failure, self.endpoint, self._config.secrets)
@@ -159,17 +159,19 @@ class Client(ABC):
             raise self._billed(ModelError("rejected", f"{self.name} declined to answer. Try other words."), reply)
         return reply.message(self.name, priced(reply.usage(), self.facts.price))
 
-    async def _read(self, prompt: Json, max_output_tokens: int | None, reply: Reply, on_text: OnText) -> None:
+    async def _read(self, prompt: Json, request: Request, reply: Reply, on_text: OnText) -> None:
         params = {name: value for name, value in self.endpoint.params.items() if name != "timeout"}
-        if max_output_tokens:
+        if request.max_output_tokens:
             params = {name: value for name, value in params.items() if name not in OUTPUT_LIMITS}
         now = asyncio.get_running_loop().time
         timer = asyncio.timeout(self._silence_limit(reply))
         try:
-            async with timer, aclosing(self._stream(prompt, params, max_output_tokens)) as chunks:
+            async with timer, aclosing(self._stream(prompt, params, request.max_output_tokens)) as chunks:
                 async for chunk in chunks:
                     if _add(reply, chunk):
                         on_text(well_formed(reply.text))
+                    if request.on_output:
+                        request.on_output(reply.output_tokens)
                     if not timer.expired():
                         timer.reschedule(now() + self._silence_limit(reply))
         except TimeoutError:

@@ -20,6 +20,8 @@ class Request:
     max_output_tokens: int | None = None
     known_tokens: int | None = None
     """Its size, where earlier calls tell it better than an estimate."""
+    on_output: Callable[[int], None] | None = None
+    """Called with the tokens written so far, tool calls and thinking included."""
 
 
 @dataclass(frozen=True)

@@ -52,6 +52,12 @@ class Reply:
     def has_calls(self) -> bool:
         return bool(self._calls)
 
+    @property
+    def output_tokens(self) -> int:
+        """An estimate of what has been written so far."""
+        written = len(self.text) + len(self._reasoning) + sum(len(c.name) + len(c.arguments) for c in self._calls)
+        return -(-written // _CHARACTERS_PER_TOKEN)
+
     def add(self, chunk: Json) -> bool:
         """Returns whether the text grew."""
         if (counts := chunk.get("usage")) and counts.get("prompt_tokens"):
@@ -105,10 +111,9 @@ class Reply:
     def _estimate(self) -> Usage:
         words, images = _IMAGE_DATA.subn("", json.dumps(self._prompt, ensure_ascii=False))
         read = len(words) + images * _TOKENS_PER_IMAGE * _CHARACTERS_PER_TOKEN
-        written = len(self.text) + len(self._reasoning) + sum(len(call.name + call.arguments) for call in self._calls)
         return Usage(
             input_tokens=-(-read // _CHARACTERS_PER_TOKEN),
-            output_tokens=-(-written // _CHARACTERS_PER_TOKEN),
+            output_tokens=self.output_tokens,
             estimated=True,
         )
 

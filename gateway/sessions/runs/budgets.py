@@ -13,10 +13,6 @@ from gateway.store.tables import CallRow, Envelope
 from gateway.util.clock import now
 
 WARN_AT = 0.8
-_ENOUGH_TOKENS = 4096
-"""A call waits for others to end rather than start with less room for its answer than this."""
-_KEPT_FOR_OWNER = 0.25
-"""Of what is left, the share that guests' parallel calls don't set aside."""
 
 
 class BudgetReached(Exception):
@@ -50,6 +46,8 @@ class Output:
     usd_per_token: float = 0
     prompt_margin: float = 0
     """In USD: what the prompt may cost beyond its estimate."""
+    enough: int = 4096
+    """The call waits for others to end rather than start with less room than this."""
 
 
 @dataclass(frozen=True)
@@ -133,10 +131,10 @@ def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Ou
     left = budget.usd - spent - prompt
     if left < wanted.least * price:
         return BudgetReached(_refusal(db, config, budget, spent, prompt + wanted.least * price), is_daily=True)
-    free = left - held
-    if held and call.role == "guest" and not budget.is_for_guests:
-        free -= left * _KEPT_FOR_OWNER
-    enough = min(left, min(wanted.most, max(wanted.least, _ENOUGH_TOKENS)) * price)
+    if call.role == "guest" and not budget.is_for_guests:  # leave room for a call of the owner's beside it
+        kept = min(left / 2, max(left / 4 if held else 0, prompt + wanted.least * price))
+        left = max(left - kept, wanted.least * price)
+    free, enough = left - held, min(left, min(wanted.most, max(wanted.least, wanted.enough)) * price)
     if free < enough:
         return None
     # Half, so that other calls can go on beside this one.

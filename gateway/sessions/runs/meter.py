@@ -1,6 +1,7 @@
 """Every model call, of a run or on the side, goes through here: it is reserved, made, and then recorded."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
@@ -26,10 +27,14 @@ _USUAL_OUTPUT_TOKENS = 32_768
 _PROMPT_MARGIN = 1.2
 """A prompt's size is an estimate."""
 _LOOK_SECONDS = 0.25
+_OWNER_WAITS_SECONDS = 5
+"""After that, the owner's call starts with the room that other calls have left."""
+_RECORDED_EVERY_TOKENS = 200
 
 
 @dataclass
 class Bill:
+    call_id: int | None
     grant: budgets.Grant
     used: Usage | None = None
     """What the call turned out to cost. Left unset, it cost nothing."""
@@ -70,12 +75,15 @@ class Meter:
             **prompt.model_dump(exclude={"estimated"}),
             estimated=True,
         )
+        began = time.monotonic()
         while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
             await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
             call.day = budgets.today(caller.config).isoformat()
+            if run.role != "guest" and time.monotonic() - began > _OWNER_WAITS_SECONDS:
+                wanted = replace(wanted, enough=wanted.least)
         if isinstance(grant, budgets.BudgetReached):
             raise grant
-        bill = Bill(grant)
+        bill = Bill(call.id, grant)
         try:
             yield bill
         except asyncio.CancelledError:
@@ -109,27 +117,34 @@ class _Metered:
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         facts, size = self.facts, request.known_tokens or tokens.of_request(request)
         prompt, wanted = priced(Usage(input_tokens=size), facts.price), _wanted(request, facts, size)
-        streamed = ""
-
-        def note_text(text: str) -> None:
-            nonlocal streamed
-            on_text(streamed := text)
+        written = recorded = 0
+        writes: list[asyncio.Task[None]] = []
 
         async with self.meter.billed(self.name, prompt, wanted) as bill:
             # A limit is sent only where it holds the model back, since some plans count it against their rate.
             if request.max_output_tokens or (bill.grant.is_capped and bill.grant.tokens != facts.max_output):
                 request = replace(request, max_output_tokens=bill.grant.tokens)
+
+            def count(so_far: int) -> None:
+                nonlocal written, recorded
+                written = so_far
+                if bill.grant.is_capped and (more := written - recorded) >= _RECORDED_EVERY_TOKENS:
+                    recorded = written
+                    cost = more * wanted.usd_per_token
+                    writes.append(asyncio.create_task(self.meter.store.write(usage.advance, bill.call_id, more, cost)))
+
             try:
-                reply = await self.model.complete(request, note_text)
+                reply = await self.model.complete(replace(request, on_output=count), on_text)
             except ModelError as error:
                 bill.used = error.usage
                 raise
             except asyncio.CancelledError:
-                bill.used = priced(
-                    Usage(input_tokens=size, output_tokens=tokens.of_text(streamed), estimated=True), facts.price
-                )
+                bill.used = priced(Usage(input_tokens=size, output_tokens=written, estimated=True), facts.price)
                 raise
-            bill.used = reply.usage
+            else:
+                bill.used = reply.usage
+            finally:
+                await asyncio.gather(*writes, return_exceptions=True)
         return reply
 
 
