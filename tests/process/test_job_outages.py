@@ -145,3 +145,21 @@ async def test_a_sleep_and_a_clock_that_is_set_back_lose_no_reminder_and_repeat_
 
 def _in_days(days):
     return str(datetime.now(UTC) + timedelta(days=days))
+
+
+@pytest.mark.parametrize("caption", ["Report", ""])
+async def test_a_job_that_sends_only_a_file_pays_nothing_while_it_is_blocked(baton, model, telegram, owner, caption):
+    dm = telegram.dm(ada := telegram.person("Ada"))
+    job = {"id": "news", "every": "1h", "message": "Report", "deliver": {"channel": "telegram", "chat": ada.id}}
+    baton.configure(telegram, owner=owner, channel=OPEN, cron=[job])
+    send = call("send_file", path="r.csv", caption=caption)
+    model.script = steps(call("write", path="r.csv", content="a,b"), send, "NO_REPLY")
+    baton.set_clock(0)
+    await baton.start(telegram)
+    await eventually(lambda: baton.query("select id from job"))
+    telegram.blocked.add(dm.chat)
+    for hours in (1, 2, 3):
+        baton.set_clock(hours * HOUR)
+        await eventually(lambda hours=hours: len(outcomes(baton, "news")) == hours)
+        await baton.settled()
+    assert len(model.requests) == 3 and outcomes(baton, "news") == ["silent", "undeliverable", "undeliverable"]

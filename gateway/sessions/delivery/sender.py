@@ -236,7 +236,7 @@ class OutboxSender:
                 "%s: gave up on a message to chat %s: %s. To try again: baton outbox retry %s",
                 *(row.channel, row.chat, error, row.id),
             )
-            refused = isinstance(failure, Refused) and row.file_name is None
+            refused = isinstance(failure, Refused)
             await self.record(row, state="failed", error=error, attempts=row.attempts + 1, refused=refused)
             return
         if not row.attempts:

@@ -33,7 +33,9 @@ def _address_in_use(db: Db, run: RunRow) -> Address:
     """Where its last message went. Only a send finds out the id of a direct chat, or of a group that has moved."""
     earlier = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, col(FiringRow.outcome).in_(_MAY_HAVE_SENT))
     ids = [each for fired in earlier for each in (fired.id, _probe_id(fired))]
-    return (db.exec(_NEWEST.where(col(OutboxRow.delivery_id).in_(ids))).first() or run).address
+    quiet = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, FiringRow.outcome == "silent")
+    is_its_file = col(OutboxRow.run_id).in_([fired.run_id for fired in quiet])
+    return (db.exec(_NEWEST.where(or_(col(OutboxRow.delivery_id).in_(ids), is_its_file))).first() or run).address
 
 
 def _was_refused(db: Db, address: Address) -> bool:
