@@ -9,7 +9,7 @@ class ChannelDown(Exception):
     def __init__(self, advice: str, *, needs_owner: bool = False) -> None:
         super().__init__(advice)
         self.needs_owner = needs_owner
-        """A bad token, scope or intent: trying again soon is useless, and some platforms punish it."""
+        """True for a bad token, scope or intent: trying again soon is useless, and some platforms punish it."""
 
 
 class SendFailed(Exception):
@@ -17,7 +17,7 @@ class SendFailed(Exception):
 
 
 class TryAgain(SendFailed):
-    """A passing failure. A bad token and a channel that has not connected yet count: the reply must wait for them."""
+    """A transient failure. That includes a bad token or a channel that is not connected yet, so that replies wait."""
 
     def __init__(self, reason: str, *, after: float | None = None, may_have_arrived: bool = False) -> None:
         super().__init__(reason)

@@ -1,5 +1,5 @@
 def size_in_words(size: int) -> str:
-    """A limit that is a whole number of MiB is named so, as its platform names it."""
+    """Format a byte count, such as `1.5 MB`. Whole MiB stay MiB, because platforms state their limits that way."""
     if size and size % 2**20 == 0:
         return f"{size // 2**20} MiB"
     for unit, name in ((1_000_000, "MB"), (1000, "kB")):

@@ -1,9 +1,9 @@
-"""One Discord bot."""
+"""The `Channel` for one Discord bot."""
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 
 import discord
 
@@ -20,9 +20,10 @@ from channels.discord.sender import Sender, edit
 from channels.errors import ChannelDown, MessageGone
 from channels.protocol import Host
 from channels.render.discord import split
+from channels.tasks import in_background
 from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
-_TYPING_EVERY = 8  # It lasts 10 s.
+_TYPING_EVERY = 8  # Discord shows it for ten seconds.
 
 
 class DiscordChannel:
@@ -38,7 +39,7 @@ class DiscordChannel:
         self._proxied = bool(api_url)
         self._sender = Sender()
         self._connection: Connection | None = None
-        self._trouble = "not connected yet"
+        self._down_because = "not connected yet"
 
     async def run(self, host: Host) -> None:
         state = await host.load_state()
@@ -50,15 +51,15 @@ class DiscordChannel:
                 budget.check(gateway["session_start_limit"])
                 await self._listen(host, api, cursors, budget, gateway["url"])
         except ChannelDown as down:
-            self._trouble = str(down)
+            self._down_because = str(down)
             raise
         except FAILURES as error:
-            self._trouble = describe(error)
-            raise ChannelDown(self._trouble, needs_owner=is_bad_token(error)) from None
+            self._down_because = describe(error)
+            raise ChannelDown(self._down_because, needs_owner=is_bad_token(error)) from None
 
     async def _listen(self, host: Host, api: Api, cursors: Cursors, budget: IdentifyBudget, url: str) -> None:
         async with Connection(api, budget) as connection:
-            self._connection, self._trouble = connection, "not connected"
+            self._connection, self._down_because = connection, "not connected"
             reader = Reader(self.name, host, api, connection, cursors, self._people)
             try:
                 await connection.listen(url, stay_at_url=self._proxied)
@@ -69,7 +70,7 @@ class DiscordChannel:
         # The SDK ends a socket that has been silent for 60 s, heartbeat answers included.
         if self._connection and self._connection.live:
             return Health(True, f"connected as {self._connection.user}")
-        return Health(False, self._trouble)
+        return Health(False, self._down_because)
 
     def split(self, markdown: str) -> list[Part]:
         return split(markdown)
@@ -96,13 +97,8 @@ class DiscordChannel:
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await download(self._rest, attachment, limit)
 
-    @asynccontextmanager
-    async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:
-        typing = asyncio.create_task(self._keep_typing(room_id(address)))
-        try:
-            yield
-        finally:
-            typing.cancel()
+    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
+        return in_background(self._keep_typing, room_id(address))
 
     async def _keep_typing(self, room: str) -> None:
         while True:
@@ -134,7 +130,7 @@ class DiscordChannel:
 
 
 async def _starter(api: Api, chat: str, thread: str) -> Payload | None:
-    """It has the thread's id, and is in the channel or, for a forum post, in the thread. Some threads have none."""
+    """The message that started a thread, if any. It has the thread's id; a forum post's is inside the thread."""
     for room in (chat, thread):
         try:
             starter = dict(await api.get_message(room, thread))

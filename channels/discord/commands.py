@@ -20,7 +20,7 @@ _FILE = {"type": discord.AppCommandOptionType.attachment.value, "name": "file", 
 
 
 async def publish_menu(api: Api, application_id: str, menu: Sequence[MenuItem]) -> None:
-    """Replace the commands only if they differ, since Discord rations their creation."""
+    """Replace the commands only if they differ, since Discord limits how many are created."""
     wanted = [
         {
             "type": _SLASH_COMMAND,
@@ -43,7 +43,7 @@ def _outline(commands: list[Payload]) -> set[tuple[str, ...]]:
 
 
 async def acknowledge(api: Api, interaction: Payload) -> None:
-    """Finish the interaction. Deferring a command would show "thinking" for good if no answer followed."""
+    """Answer an interaction at once. Deferring a command would show "thinking" for good if no answer followed."""
     answer: Payload = {"type": discord.InteractionResponseType.deferred_message_update.value}
     if name := interaction["data"].get("name"):
         answer = {

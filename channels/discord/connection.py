@@ -27,7 +27,7 @@ _RESUME_PAUSES = (0, 1, 2, 4)
 
 
 class Connection(discord.Client):
-    """`Client.connect` is not used: it reconnects without a pause, and to Discord's own address whatever apiUrl is."""
+    """A client with its own receive loop: `Client.connect` reconnects without a pause, and ignores apiUrl."""
 
     def __init__(self, api: Api, budget: IdentifyBudget) -> None:
         discord.VoiceClient.warn_nacl = discord.VoiceClient.warn_dave = False
@@ -39,7 +39,7 @@ class Connection(discord.Client):
             self.watch(event, self._went_live)
 
     def watch(self, event: str, handler: Callable[[Payload], object]) -> None:
-        """Hand over each raw event in order, once the cache has taken it in."""
+        """Call `handler` with each raw event of this type, in order, after the SDK has cached it."""
         parse = self._connection.parsers[event]
 
         def parse_and_handle(data: Payload) -> None:
@@ -48,8 +48,8 @@ class Connection(discord.Client):
 
         self._connection.parsers[event] = parse_and_handle
 
-    def take(self, event: str, handler: Callable[[Payload], None]) -> None:
-        """Hand over each raw event in order, and keep it from the cache."""
+    def intercept(self, event: str, handler: Callable[[Payload], None]) -> None:
+        """Call `handler` with each raw event of this type, in order, instead of the SDK's parser."""
         self._connection.parsers[event] = handler
 
     async def listen(self, url: str, *, stay_at_url: bool) -> None:
@@ -84,7 +84,7 @@ class Connection(discord.Client):
                     await self.ws.close(code=1000)
 
     async def _resume(self, url: URL) -> None:
-        """Worth a few tries, since only a resume replays a first DM or a button press."""
+        """Resume the session, with retries, because only a resume replays a first DM or a button press."""
         for pause in _RESUME_PAUSES:
             await asyncio.sleep(pause)
             with suppress(aiohttp.ClientError, OSError):

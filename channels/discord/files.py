@@ -1,4 +1,4 @@
-"""Fetching an attachment. Its link is signed, needs no token, and expires."""
+"""Downloads an attachment. Its link is signed, needs no token, and expires."""
 
 from channels.discord.rest import Rest
 from channels.download import FileHosts, file_id_of

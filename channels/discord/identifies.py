@@ -1,4 +1,4 @@
-"""Rationing new sessions: Discord resets the token after 1,000 IDENTIFYs in a day."""
+"""Limits how often a new session starts: Discord resets the token after 1,000 IDENTIFYs in a day."""
 
 import time
 
@@ -14,7 +14,7 @@ _KEY = "identifies_repaid_at"
 
 
 class IdentifyBudget:
-    """The count is saved, so it holds across a loop of crashes."""
+    """A token bucket for IDENTIFYs. It is saved, so it also holds in a crash loop."""
 
     def __init__(self, host: Host, state: dict[str, str]) -> None:
         self._host = host
@@ -23,7 +23,7 @@ class IdentifyBudget:
             self._repaid_at = 0
 
     def check(self, allowance: Payload) -> None:
-        """Refuse a session that our own count, or Discord's, cannot afford."""
+        """Raise `ChannelDown` if our own budget, or the allowance that Discord reports, is used up."""
         if allowance["remaining"] <= _RESERVE:
             until = "when Discord renews its allowance, within a day"
         elif self._repaid_at - time.time() > (_BURST - 1) * _SECONDS_EACH:

@@ -17,7 +17,7 @@ _MARKUP = re.compile(r"<(@!?|@&|#|a?:\w+:)(\d+)>( ?)")
 
 
 def is_written(message: Payload) -> bool:
-    """False for joins, pins, new threads and other service messages."""
+    """Whether somebody wrote it: false for joins, pins, new threads and other service messages."""
     return message["type"] in _WRITTEN
 
 
@@ -153,7 +153,7 @@ def _file(file: Payload, message: tuple[str, str] | None) -> Attachment:
 
 
 def _attachments(data: Payload) -> tuple[Attachment, ...]:
-    # A forwarded message has no place of its own.
+    # A forwarded message has no channel or id.
     message = (data["channel_id"], data["id"]) if "channel_id" in data else None
     found = [_file(file, message) for file in data.get("attachments", ())]
     found += [Attachment(f"sticker {sticker['name']}", "other") for sticker in data.get("sticker_items", ())]

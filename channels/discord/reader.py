@@ -1,12 +1,11 @@
-"""Offering one session's messages to the host: what was missed, then what is live."""
+"""Hands one connection's messages to the host in order: first those that were missed, then the live ones."""
 
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 import discord
 
@@ -18,26 +17,27 @@ from channels.discord.inbound import Translator, is_written
 from channels.discord.rest import FAILURES, Api, Payload, describe, is_final
 from channels.discord.rooms import Room, archived_private_threads, archived_threads
 from channels.protocol import Host
+from channels.tasks import TaskSet
 from channels.types import Incoming
 
 log = logging.getLogger(__name__)
 
 _ACKNOWLEDGE_WITHIN = 1.5  # of Discord's 3 s
 _ROOMS_AT_ONCE = 4
-_USED = (discord.InteractionType.application_command.value, discord.InteractionType.component.value)
+_COMMAND_OR_PRESS = (discord.InteractionType.application_command.value, discord.InteractionType.component.value)
 _EPHEMERAL = discord.MessageFlags(ephemeral=True).value
 
 
 @dataclass
 class _Progress:
-    turn: asyncio.Lock = field(default_factory=asyncio.Lock)
-    """Handed on in the order of asking, which is the order of the events."""
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    """Granted first come, first served, which keeps the room's events in order."""
     caught_up: bool = False
     from_history: set[str] = field(default_factory=set)
 
 
 class Reader:
-    """A room's history is read before its first live message, so a cursor never passes a gap."""
+    """Reads each room's history before its first live message, so that a cursor never passes a missed one."""
 
     def __init__(
         self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors, people: People | None
@@ -51,28 +51,26 @@ class Reader:
         self._progress: defaultdict[int, _Progress] = defaultdict(_Progress)
         self._chats: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._backlog_slots = asyncio.Semaphore(_ROOMS_AT_ONCE)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet()
         connection.watch("READY", self._on_ready)
         connection.watch("GUILD_CREATE", self._on_guild)
-        connection.take("MESSAGE_CREATE", self._on_message)
-        connection.take("INTERACTION_CREATE", self._on_interaction)
+        connection.intercept("MESSAGE_CREATE", self._on_message)
+        connection.intercept("INTERACTION_CREATE", self._on_interaction)
 
     async def stop(self) -> None:
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._tasks.cancel()
 
     def _on_ready(self, data: Payload) -> None:
         publish = partial(publish_menu, self._api, data["application"]["id"], self._host.menu)
-        self._start(self._persist("publish the commands", publish))
+        self._tasks.start(self._retry("publish the commands", publish))
         for room in self._cursors.rooms(None):
             self._read_direct(room)
         if self._people:
             look = partial(open_chats, self._api, self._cursors, self._people, self._read_direct)
-            self._start(self._persist("look for first direct messages", look))
+            self._tasks.start(self._retry("look for first direct messages", look))
 
     def _read_direct(self, room: int) -> None:
-        self._start(self._read(None, room))
+        self._tasks.start(self._read(None, room))
 
     def _on_guild(self, data: Payload) -> None:
         guild = self._connection.get_guild(int(data["id"]))
@@ -80,15 +78,15 @@ class Reader:
             # A guild also arrives again after an outage of its own.
             for channel in (*guild.channels, *guild.threads):
                 self._progress[channel.id].caught_up = False
-            self._start(self._persist(f"catch up on {guild.name}", partial(self._read_guild, guild)))
+            self._tasks.start(self._retry(f"catch up on {guild.name}", partial(self._read_guild, guild)))
 
     def _on_message(self, data: Payload) -> None:
         if not data.get("flags", 0) & _EPHEMERAL:
-            self._start(self._read(_guild_of(data), int(data["channel_id"]), data))
+            self._tasks.start(self._read(_guild_of(data), int(data["channel_id"]), data))
 
     def _on_interaction(self, data: Payload) -> None:
-        if data["type"] in _USED:
-            self._start(self._acknowledge(data, self._start(self._store_interaction(data))))
+        if data["type"] in _COMMAND_OR_PRESS:
+            self._tasks.start(self._acknowledge(data, self._tasks.start(self._store_interaction(data))))
 
     async def _store_interaction(self, data: Payload) -> None:
         room = Room.from_payload(data["channel"], _guild_of(data))
@@ -98,8 +96,8 @@ class Reader:
             await self._catch_up(room.guild, room.id)
             await self._receive(message)
 
-        async with self._progress[room.id].turn:
-            await self._persist("store a command", store)
+        async with self._progress[room.id].lock:
+            await self._retry("store a command", store)
 
     async def _acknowledge(self, data: Payload, storing: asyncio.Task[None]) -> None:
         await asyncio.wait([storing], timeout=_ACKNOWLEDGE_WITHIN)
@@ -117,7 +115,7 @@ class Reader:
         await asyncio.gather(*(self._read(guild.id, room) for room in ids))
         for channel in channels.values():
             if isinstance(channel, discord.TextChannel | discord.ForumChannel):
-                await self._persist(f"list the threads of #{channel.name}", partial(self._read_archive, channel, floor))
+                await self._retry(f"list the threads of #{channel.name}", partial(self._read_archive, channel, floor))
         await self._cursors.advance_guild(guild.id, max((room.newest or 0 for room in rooms), default=0))
 
     def _readable_channels(self, guild: discord.Guild) -> dict[int, discord.abc.GuildChannel]:
@@ -148,10 +146,10 @@ class Reader:
                 await self._read(room.guild, room.id)
 
     async def _read(self, guild: int | None, room: int, live: Payload | None = None) -> None:
-        async with self._progress[room].turn:
-            await self._persist(f"read channel {room}", partial(self._catch_up, guild, room, live is not None))
+        async with self._progress[room].lock:
+            await self._retry(f"read channel {room}", partial(self._catch_up, guild, room, live is not None))
             if live and live["id"] not in self._progress[room].from_history:
-                await self._persist(f"store a message from channel {room}", partial(self._store_live, live))
+                await self._retry(f"store a message from channel {room}", partial(self._store_live, live))
 
     async def _catch_up(self, guild: int | None, room_id: int, urgent: bool = True) -> None:
         progress = self._progress[room_id]
@@ -172,7 +170,7 @@ class Reader:
 
     async def _read_history(self, room: Room) -> None:
         after = self._cursors.position(room.guild, room.id) or self._cursors.floor(self._guild(room.guild))
-        if not room.guild:  # Bots cannot list their DMs, so this is the only trace of one.
+        if not room.guild:  # Bots cannot list their DMs, so the cursor is the only record of one.
             await self._cursors.advance(None, room.id, after)
         cached = self._cached(room.guild, room.id)
         if (room.newest is None or room.newest > after) and not isinstance(cached, discord.ForumChannel):
@@ -181,7 +179,7 @@ class Reader:
                 for message in page:
                     await self._store(message, room, members)
                     self._progress[room.id].from_history.add(message["id"])
-        if room.archived:  # Or every thread that there ever was would cost a request at each start.
+        if room.archived:  # Otherwise every old thread would cost a request at each start.
             await self._cursors.forget(room.guild, room.id)
 
     async def _store_live(self, message: Payload) -> None:
@@ -237,8 +235,8 @@ class Reader:
     def _translator(self, room: Room) -> Translator:
         return Translator(self._name, self._api.user_id, self._guild(room.guild))
 
-    async def _persist(self, what: str, step: Callable[[], Awaitable[None]]) -> None:
-        """Repeat a step until it works or Discord refuses it for good. Nothing is delivered twice by Discord."""
+    async def _retry(self, what: str, step: Callable[[], Awaitable[None]]) -> None:
+        """Repeat a step until it works or Discord refuses it for good. Discord never redelivers an event."""
         pause = 0.25
         while True:
             try:
@@ -251,12 +249,6 @@ class Reader:
                     return
             await asyncio.sleep(pause)
             pause = min(pause * 2, 15)
-
-    def _start(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
 
 def _guild_of(event: Payload) -> int | None:

@@ -1,4 +1,4 @@
-"""discord.py's HTTP client, with an address of its own and without its retries."""
+"""discord.py's HTTP client, changed to take a base URL and not to retry. Also, what its failures mean."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -33,7 +33,7 @@ _ADVICE = {
 
 
 class _Unpaced(Ratelimit):
-    """Sends are paced by the caller. The SDK would sleep on a receipt, and on a failure, until its bucket refills."""
+    """A rate limit that never waits, as the caller paces sends. The SDK's would hold back a send's result."""
 
     async def __aenter__(self) -> Self:
         return self
@@ -79,7 +79,7 @@ class Api(HTTPClient):
 
 
 async def _fail_at_once(_session: object, _context: object, end: aiohttp.TraceRequestEndParams) -> None:
-    """Raise before the SDK sees the answer: it would sleep for up to 25 s, and retrying is the caller's job."""
+    """Raise on a 5xx or 429 before the SDK sees it. The SDK would sleep for up to 25 s, and the caller retries."""
     response = end.response
     if response.status >= 500:
         response.close()
@@ -90,7 +90,7 @@ async def _fail_at_once(_session: object, _context: object, end: aiohttp.TraceRe
 
 
 class Rest:
-    """One client for all that overlap, closed when the last is done. Sending so needs no gateway connection."""
+    """Shares one client among concurrent users, and closes it after the last. Sending needs no websocket."""
 
     def __init__(self, token: str, api_url: str | None) -> None:
         self._token = token.strip()
@@ -141,7 +141,7 @@ def is_bad_token(error: BaseException) -> bool:
 
 
 def is_final(error: BaseException) -> bool:
-    """Whether Discord itself said no. An error page without one of its codes is a proxy's, and may pass."""
+    """Whether Discord itself said no. An error page without one of its codes is a proxy's, and transient."""
     if not isinstance(error, discord.HTTPException):
         return False
     return error.status == 413 or (error.status in (400, 403, 404) and error.code != 0)

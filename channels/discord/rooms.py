@@ -1,4 +1,4 @@
-"""Discord calls a DM, a channel and a thread all channels. Here each is a room."""
+"""Rooms: our one word for a DM, a channel or a thread, all of which Discord calls channels."""
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -56,7 +56,7 @@ def room_id(address: Address) -> str:
 
 
 async def archived_threads(api: Api, parent: discord.abc.GuildChannel, since: int) -> AsyncIterator[Room]:
-    """The public threads that were archived after the moment of the id `since`."""
+    """The public threads that were archived after the time that the id `since` encodes."""
     query: Payload = {"limit": PAGE}
     while True:
         page = await api.get("/channels/{channel_id}/threads/archived/public", query, channel_id=parent.id)
@@ -70,7 +70,7 @@ async def archived_threads(api: Api, parent: discord.abc.GuildChannel, since: in
 
 
 async def archived_private_threads(api: Api, parent: discord.abc.GuildChannel) -> AsyncIterator[Room]:
-    """Those that the bot is in, as a mention puts it. They come by id, so no page says that the rest are older."""
+    """All archived private threads that the bot is in. They are listed by id, so paging can't stop at a date."""
     query: Payload = {"limit": PAGE}
     path = "/channels/{channel_id}/users/@me/threads/archived/private"
     with suppress(discord.NotFound):  # A proxy may not know the route, and that must not hold up the guild.

@@ -1,4 +1,4 @@
-"""Sending each message once."""
+"""Sends and edits messages, and finds an earlier attempt so as not to post twice."""
 
 import io
 from collections import deque
@@ -15,9 +15,9 @@ from channels.discord.rooms import room_id
 from channels.types import REPEAT_MARK, Button, File, Outgoing
 
 NONCE_WINDOW = timedelta(seconds=60)
-"""Discord promises "a few minutes"."""
+"""How long a nonce is trusted to prevent a second post. Discord promises "a few minutes"."""
 
-_CLOCK_ERROR = timedelta(seconds=60)  # between this machine and Discord, whose clock makes the ids
+_CLOCK_SKEW = timedelta(seconds=60)  # between this machine and Discord, whose clock makes the ids
 _INVALID_BODY = 50035
 _PREVIEW_ENDINGS = " \n`*_~|…▌"  # A preview closes its open markup, and may show that more is coming.
 
@@ -42,7 +42,7 @@ class Sender:
 
     async def _search(self, api: Api, message: Outgoing, since: datetime) -> tuple[Payload | None, bool]:
         """The earlier attempt, if history has it, and whether that answer is certain."""
-        room, earliest = room_id(message.address), discord.utils.time_snowflake(since - _CLOCK_ERROR)
+        room, earliest = room_id(message.address), discord.utils.time_snowflake(since - _CLOCK_SKEW)
         try:
             history = [sent async for page in api.pages_after(room, earliest) for sent in page]
         except discord.Forbidden:
@@ -58,7 +58,7 @@ class Sender:
         ]
         matches = [sent for sent in ours if _shows(sent, message, "") or _shows(sent, message, REPEAT_MARK)]
         matches = [sent for sent in ours if _is_preview(sent, message)] + matches
-        # One from just before the attempt is either the attempt, by another clock, or an older reply that reads alike.
+        # One from just before the attempt is either the attempt, with clock skew, or an older reply that reads alike.
         certain = [sent for sent in matches if int(sent["id"]) >= discord.utils.time_snowflake(since)]
         return (certain[-1], True) if certain else (None, not matches)
 
@@ -133,7 +133,7 @@ def _is_preview(sent: Payload, message: Outgoing) -> bool:
 
 
 def _view(buttons: tuple[Button, ...]) -> discord.ui.View:
-    """Only for its layout: presses are read from the raw event, so that they outlive the process."""
+    """Lay out the buttons. Presses are read from the raw event instead, so they still work after a restart."""
     view = discord.ui.View(timeout=None)
     for button in buttons:
         view.add_item(discord.ui.Button(label=button.label[:80], custom_id=button.command))

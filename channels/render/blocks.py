@@ -25,6 +25,8 @@ CODE = Style("code")
 
 
 class Run(NamedTuple):
+    """A stretch of text with one set of styles."""
+
     text: str
     styles: tuple[Style, ...] = ()
     """Outermost first, each name at most once. Code is always last."""
@@ -55,7 +57,7 @@ class Block:
         return list(accumulate((len(run.text) for run in self.runs[:-1]), initial=0))
 
     def piece(self, start: int, end: int) -> "Block | None":
-        """These characters without the blank edges, or None if nothing would show."""
+        """The block cut to `text[start:end]` and trimmed, or None if nothing would show."""
         text = self.text[start:end]
         if not is_visible(text):
             return None

@@ -18,7 +18,7 @@ def into_parts(
     limit: int,
     load: Callable[[Part], float] = lambda part: 0,
 ) -> list[Part]:
-    """Write as much as might fit, measure it, and take less until it does.
+    """Split blocks into parts that fit, by writing as much as might, measuring it, and taking less if needed.
 
     `limit` is in UTF-16 units. `load` is the share of any other limit that a part uses.
     """
@@ -58,7 +58,7 @@ class _Reply:
         return [piece for piece in pieces if piece]
 
     def cut(self, start: int, end: int) -> int:
-        """The best place after `start` and no later than `end`. A block, line or sentence must fill a third."""
+        """The best place to cut, up to `end`. A block, line or sentence break counts only after the first third."""
         if end >= len(self.text):
             return len(self.text)
         earliest = start + (end - start) // 3

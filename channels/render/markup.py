@@ -24,10 +24,10 @@ class Dialect(ABC):
 
     @abstractmethod
     def protect_code(self, code: str) -> str:
-        """Defuse what the platform would act on even inside code, where nothing can be escaped."""
+        """Neutralise what the platform would act on even inside code, where nothing can be escaped."""
 
     def link(self, label: str, url: str, text: str) -> str:
-        """`label` is the markup for `text`."""
+        """Write a link. `label` is its `text` with markup."""
         return f"[{label}]({url})"
 
     def write(self, blocks: Sequence[Block]) -> str:
@@ -91,6 +91,6 @@ def _backticks_around(code: str, at_least: int) -> str:
 
 
 def _delimited(text: str, delimiter: str) -> str:
-    """Spaces go outside, since a delimiter beside one is not markup."""
+    """Wrap text in a delimiter, leaving spaces outside, since a delimiter beside one is not markup."""
     core = text.strip()
     return text.replace(core, delimiter + core + delimiter, 1) if core else text

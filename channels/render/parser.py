@@ -15,7 +15,7 @@ MAX_LAZY_LINES = 20
 
 
 class _Parser(MarkdownIt):
-    """Hands over addresses as they were written; `links` decides which of them can be followed."""
+    """A parser that leaves URLs as they were written; `links` decides which of them can be followed."""
 
     def validateLink(self, url: str) -> bool:
         return True
@@ -28,11 +28,11 @@ class _Parser(MarkdownIt):
 
 
 def _too_deep(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """markdown-it skips whatever is nested past its limit, so stop opening quotes and lists just before it."""
+    """Read deep nesting as a paragraph, because markdown-it drops whatever is nested past its limit."""
     return state.level >= MAX_NESTING - 2 and paragraph(state, start, end, silent)
 
 
-def _short_sighted_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
+def _bounded_quote(state: StateBlock, start: int, end: int, silent: bool) -> bool:
     """End a quote after a few lines without `>`. Looking ahead for all of them takes quadratic time."""
     if silent or not blockquote(state, start, end, True):
         return blockquote(state, start, end, silent)
@@ -96,7 +96,7 @@ def _bare_url(state: StateInline, silent: bool) -> bool:
 _PARSER = _Parser("commonmark", {"html": False, "maxNesting": MAX_NESTING, "inline_definitions": True})
 _PARSER.enable(["table", "strikethrough"])
 _PARSER.block.ruler.at("table", _ragged_table, {"alt": ["paragraph", "reference"]})
-_PARSER.block.ruler.at("blockquote", _short_sighted_quote, {"alt": ["paragraph", "reference", "blockquote", "list"]})
+_PARSER.block.ruler.at("blockquote", _bounded_quote, {"alt": ["paragraph", "reference", "blockquote", "list"]})
 _PARSER.block.ruler.before("blockquote", "too_deep", _too_deep)
 _PARSER.inline.ruler.after("text", "bare_url", _bare_url)
 _PARSER.parse("The first parse fills caches, which is not safe in two threads at once.")

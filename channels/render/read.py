@@ -17,7 +17,7 @@ _TASK_BOXES = {"[ ] ": "☐ ", "[x] ": "☑ ", "[X] ": "☑ "}
 
 
 def read(markdown: str) -> list[Block]:
-    """No blocks for blank input, and at least one visible block for any other."""
+    """Parse Markdown into blocks: none for blank input, and at least one visible block for any other."""
     if not markdown.strip():
         return []
     markdown = clean(markdown)
@@ -126,7 +126,7 @@ class _Reader:
         self._item, self._gap = None, block.code
 
     def _place_bare_marker(self) -> None:
-        """An item with no text of its own, such as the answer `42.`, is just its marker."""
+        """Add the marker of a list item that has no text of its own, such as the answer `42.`, as a block."""
         if item := self._item:
             self._item = None
             self._add(Block((Run(self._marker(item) if item.info else item.markup),), gap=False))

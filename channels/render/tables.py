@@ -16,7 +16,7 @@ Cell = tuple[Run, ...]
 
 
 def table_blocks(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> list[Block]:
-    """The first row is the header. The others may have fewer cells."""
+    """Lay out a table. The first row is the header, and the others may have fewer cells."""
     rows = [[_with_line_breaks(cell) for cell in row] for row in rows]
     grid = _grid(rows, alignments)
     return [grid] if grid else list(_records(rows[0], rows[1:]))

@@ -1,4 +1,4 @@
-"""Slack's Web API, with every failure turned into one that holds no token."""
+"""Calls Slack's Web API, and raises every error as a `Failure`, whose text holds no token."""
 
 import logging
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -43,23 +43,29 @@ BAD_TOKEN = {
     "token_expired",
     "token_revoked",
 }
-_PASSING = {"fatal_error", "internal_error", "request_timeout", "service_unavailable", "team_added_to_org"}
-_TOO_FAST = {"ratelimited", "rate_limited"}
+_TRANSIENT = {"fatal_error", "internal_error", "request_timeout", "service_unavailable", "team_added_to_org"}
+_RATE_LIMITED = {"ratelimited", "rate_limited"}
 _MESSAGE_GONE = {"message_not_found", "cant_update_message", "edit_window_closed"}
 ADD_SCOPES = "Add what is missing under OAuth & Permissions at api.slack.com/apps, then reinstall the app."
 _BOT_TOKEN_ADVICE = "Set botToken to the Bot User OAuth Token (xoxb-…) under OAuth & Permissions at api.slack.com/apps."
 
 
 class Failure(Exception):
-    """A call that did not succeed. `code` is Slack's error name, or what went wrong on the way."""
+    """A failed call. `code` is Slack's error name or a network error's, and `needed` names missing scopes."""
 
     def __init__(
-        self, code: str, *, passing: bool = False, unsure: bool = False, after: float | None = None, needed: str = ""
+        self,
+        code: str,
+        *,
+        transient: bool = False,
+        may_have_arrived: bool = False,
+        after: float | None = None,
+        needed: str = "",
     ) -> None:
         super().__init__(f"{code}: {needed}" if needed else code)
         self.code = code
-        self.passing = passing
-        self.unsure = unsure
+        self.transient = transient
+        self.may_have_arrived = may_have_arrived
         self.after = after
         self.needed = needed
 
@@ -77,21 +83,23 @@ class Failure(Exception):
     def as_send_failure(self) -> SendFailed:
         if self.needs_owner:
             return TryAgain(str(self.as_channel_down()))
-        if self.passing:
-            return TryAgain(f"Slack is not available ({self})", after=self.after, may_have_arrived=self.unsure)
+        if self.transient:
+            return TryAgain(
+                f"Slack is not available ({self})", after=self.after, may_have_arrived=self.may_have_arrived
+            )
         return (MessageGone if self.code in _MESSAGE_GONE else Refused)(f"Slack refused it ({self})")
 
 
 def _failure(response: object) -> Failure:
     if not isinstance(response, AsyncSlackResponse):
-        return Failure("an unreadable answer", passing=True, unsure=True)
+        return Failure("an unreadable answer", transient=True, may_have_arrived=True)
     body = response.data if isinstance(response.data, dict) else {}
     code = body.get("error")
-    if response.status_code == 429 or code in _TOO_FAST:
+    if response.status_code == 429 or code in _RATE_LIMITED:
         after = response.headers.get("Retry-After", "")
-        return Failure("ratelimited", passing=True, after=float(after) if after.isdecimal() else 30)
-    if not code or code in _PASSING or response.status_code >= 500:
-        return Failure(code or f"HTTP {response.status_code}", passing=True, unsure=True)
+        return Failure("ratelimited", transient=True, after=float(after) if after.isdecimal() else 30)
+    if not code or code in _TRANSIENT or response.status_code >= 500:
+        return Failure(code or f"HTTP {response.status_code}", transient=True, may_have_arrived=True)
     return Failure(code, needed=body.get("needed", ""))
 
 
@@ -103,7 +111,7 @@ async def _answer(request: Awaitable[AsyncSlackResponse]) -> AsyncSlackResponse:
     # ValueError: a token that cannot go in a header, or an answer that is not JSON.
     except (aiohttp.ClientError, OSError, SlackClientError, ValueError) as error:
         never_sent = isinstance(error, aiohttp.ClientConnectorError)
-        raise Failure(type(error).__name__, passing=True, unsure=not never_sent) from None
+        raise Failure(type(error).__name__, transient=True, may_have_arrived=not never_sent) from None
 
 
 async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncIterator[list[Json]]:
@@ -117,6 +125,8 @@ async def pages(call: Call, method: str, field: str, **arguments: Any) -> AsyncI
 
 @dataclass(frozen=True)
 class Identity:
+    """The bot's own user id, bot id and workspace."""
+
     user: str
     bot: str
     team: str
@@ -172,7 +182,7 @@ class Api:
         try:
             return str((await _answer(self.client.apps_connections_open(app_token=app_token.strip())))["url"])
         except Failure as failure:
-            if failure.passing:
+            if failure.transient:
                 raise
             raise ChannelDown(
                 f"Slack refused the app token ({failure}). Turn on Socket Mode, and set appToken to an app-level "

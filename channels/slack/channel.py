@@ -15,6 +15,7 @@ from channels.slack.connection import Connection
 from channels.slack.cursors import Cursors
 from channels.slack.history import History
 from channels.slack.inbound import People, Translator, is_written
+from channels.tasks import TaskSet
 from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
 log = logging.getLogger(__name__)
@@ -45,11 +46,11 @@ class SlackChannel:
         self._people = People(self._api)
         self._history = History(self._api)
         self._connection: Connection | None = None
-        self._trouble = "not connected"
-        self._reactions: set[asyncio.Task[None]] = set()
+        self._down_because = "not connected"
+        self._reactions = TaskSet()
 
     async def run(self, host: Host) -> None:
-        """Slack's menu is part of the app's manifest, so there is none to publish."""
+        """Connect and receive. No menu is published, because Slack's is part of the app's manifest."""
         try:
             while True:
                 await self._serve(host)
@@ -60,7 +61,7 @@ class SlackChannel:
         except Exception as error:
             log.exception("%s: the Slack connection failed", self.name)
             down = ChannelDown(f"The Slack connection failed ({type(error).__name__}); the log has the details.")
-        self._trouble = str(down)
+        self._down_because = str(down)
         raise down
 
     async def _serve(self, host: Host) -> None:
@@ -70,13 +71,13 @@ class SlackChannel:
         translator = Translator(self.name, me, self._people)
         self._connection = Connection(self._api, host, me, cursors, self._history, translator)
         self._api.on_bad_token = self._connection.end
-        self._trouble = "not connected"
+        self._down_because = "not connected"
         await self._connection.serve(url)
 
     def health(self) -> Health:
         if self._connection and self._connection.is_open:
             return Health(True, "connected")
-        return Health(False, self._trouble)
+        return Health(False, self._down_because)
 
     def split(self, markdown: str) -> list[Part]:
         return split(markdown)
@@ -108,9 +109,7 @@ class SlackChannel:
     async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:
         finished = asyncio.Event()
         if message_id:
-            task = asyncio.create_task(self._react_until(finished, address.chat, message_id))
-            self._reactions.add(task)
-            task.add_done_callback(self._reactions.discard)
+            self._reactions.start(self._react_until(finished, address.chat, message_id))
         try:
             yield
         finally:
@@ -127,7 +126,7 @@ class SlackChannel:
                 await self._api.call("reactions_remove", **reaction)
                 return
             except Failure as failure:
-                if not failure.passing:
+                if not failure.transient:
                     return
                 await asyncio.sleep(failure.after or 5)
 

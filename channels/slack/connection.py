@@ -3,9 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable
 from contextlib import suppress
-from typing import Any
 
 from slack_bolt.adapter.socket_mode.aiohttp import AsyncSocketModeHandler
 from slack_bolt.async_app import AsyncApp
@@ -21,6 +20,7 @@ from channels.slack.history import History
 from channels.slack.inbound import Translator
 from channels.slack.intake import Intake
 from channels.slack.listeners import build_app
+from channels.tasks import TaskSet
 
 log = logging.getLogger(__name__)
 
@@ -63,8 +63,8 @@ class Connection:
     ) -> None:
         self._api = api
         self._host = host
-        self._intake = Intake(host, me, cursors, history, translator, self._spawn)
-        self._tasks: set[asyncio.Task[None]] = set()
+        self._tasks = TaskSet(on_failure=self.end)
+        self._intake = Intake(host, me, cursors, history, translator, self._tasks)
         self._ended: asyncio.Future[BaseException | None] = asyncio.get_running_loop().create_future()
         self._greeted = False
         self._socket = _Socket(api.client, self._on_frame)
@@ -84,14 +84,12 @@ class Connection:
         """Receive until Slack asks for a fresh connection, as it does every few hours. Raise on any other end."""
         self._socket.wss_uri = url
         try:
-            self._spawn(self._connect_and_watch())
+            self._tasks.start(self._connect_and_watch())
             if error := await self._ended:
                 raise error
         finally:
             self.end(None)
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
+            await self._tasks.cancel()
             await self._close()
 
     async def _close(self) -> None:
@@ -109,25 +107,14 @@ class Connection:
                     await asyncio.sleep(0.02)
         except TimeoutError:
             raise ChannelDown("Could not open Slack's socket. Check that the network allows WebSockets.") from None
-        self._spawn(self._intake.catch_up())
+        self._tasks.start(self._intake.catch_up())
         while self.is_open:  # noqa: ASYNC110 (the SDK has no event for every way in which a socket dies)
             await asyncio.sleep(0.2)
         raise ChannelDown("The connection to Slack was lost.")
 
-    def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)
-        task.add_done_callback(self._on_task_done)
-        if self._ended.done():
-            task.cancel()
-        return task
-
-    def _on_task_done(self, task: asyncio.Task[None]) -> None:
-        self._tasks.discard(task)
-        if not task.cancelled() and (error := task.exception()):
-            self.end(error)
-
     def _on_frame(self, frame: Json) -> None:
+        if self._ended.done():
+            return
         if frame.get("type") == "hello":
             self._greeted = True
             if frame.get("num_connections", 1) > 1:
@@ -137,13 +124,13 @@ class Connection:
                     self._api.name,
                     frame["num_connections"],
                 )
-                self._spawn(self._note_competing_client())
+                self._tasks.start(self._note_competing_client())
         elif frame.get("type") == "disconnect":
             self.end(_disconnection(frame.get("reason")))
         elif "envelope_id" in frame:
             request = SocketModeRequest(frame.get("type", ""), frame["envelope_id"], frame.get("payload") or {})
             # Tasks start in this order, and Bolt does not suspend before the listener, so a chat's order holds.
-            self._spawn(self._dispatch(request))
+            self._tasks.start(self._dispatch(request))
 
     async def _note_competing_client(self) -> None:
         """Leave a note for `baton doctor`. Failing to save it must not end the connection."""

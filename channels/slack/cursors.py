@@ -36,7 +36,7 @@ class Cursors:
         return cls(host, state)
 
     def floor(self, chat: str) -> Decimal:
-        """Nothing in this chat or its threads up to here is left to read."""
+        """The timestamp up to which the chat and its threads have been read in full."""
         return Decimal(self._marks(chat)[0])
 
     def is_done(self, chat: str, ts: str) -> bool:
@@ -46,7 +46,7 @@ class Cursors:
         return Decimal(self._marks(chat)[-1])
 
     def advance(self, chat: str, done: Collection[str]) -> None:
-        """Only for a chat with no gap before these messages."""
+        """Record these messages as stored, and raise the floor. Nothing before them may be unread."""
         floor, *earlier = self._marks(chat)
         marks = sorted({*earlier, *done}, key=Decimal)
         new_floor = max(Decimal(floor), min(Decimal(marks[-1]), Decimal(int(time.time()))) - OVERLAP)
@@ -54,14 +54,14 @@ class Cursors:
         for key in [key for key in self._state if key.startswith(f"read:{chat}:")]:
             if Decimal(self._state[key].split()[0]) <= new_floor:
                 self._set(key, None)
-        # Only now: a thread that was let go during a gap would take its unread replies with it.
-        for pool, most in MAX_THREADS.items():
-            for key in self._newest_first(f"{pool}:")[most:]:
+        # Old threads are dropped only here: dropping one during a gap would lose its unread replies.
+        for pool, limit in MAX_THREADS.items():
+            for key in self._newest_first(f"{pool}:")[limit:]:
                 if key.startswith(f"{pool}:{chat}:"):
                     self._set(key, None)
 
     def threads(self, chat: str) -> list[str]:
-        """The bot's own threads first, and among them the most recently active."""
+        """The chat's tracked threads: the bot's own first, then the others, each by latest activity."""
         return [key.rpartition(":")[2] for pool in MAX_THREADS for key in self._newest_first(f"{pool}:{chat}:")]
 
     def read_up_to(self, chat: str, thread: str) -> Decimal:
@@ -71,11 +71,11 @@ class Cursors:
         return float(self._reading(chat, thread)[1])
 
     def note_read(self, chat: str, thread: str, up_to: Decimal) -> None:
-        """Lets a catch-up that is cut short go on where it was, although the chat's floor can't move yet."""
+        """Record how far a thread was read, so that an interrupted catch-up can resume before the floor moves."""
         self._set(f"read:{chat}:{thread}", f"{up_to} {time.time():.3f}")
 
     def track(self, chat: str, thread: str, ts: str, *, ours: bool) -> None:
-        """Two pools, so that other people's busy threads cannot push out those that the bot is part of."""
+        """Remember a thread's last message. The bot's threads have their own pool, so others can't push them out."""
         pool = "thread" if ours or f"thread:{chat}:{thread}" in self._state else "seen"
         if pool == "thread":
             self._set(f"seen:{chat}:{thread}", None)
@@ -83,7 +83,7 @@ class Cursors:
         self._set(key, max(ts, self._state.get(key, ts), key=Decimal))
 
     async def save(self) -> None:
-        """A save that fails only means repeats after a restart; its changes go with the next one."""
+        """Save the changes, or keep them for the next save. A failure only causes repeats after a restart."""
         async with self._saving:
             changes, self._unsaved = self._unsaved, {}
             if not changes:

@@ -1,4 +1,4 @@
-"""Reading what was missed: patiently, and within Slack's rate limits."""
+"""Reads the messages that were missed, with retries and within Slack's rate limits."""
 
 import asyncio
 import logging
@@ -17,19 +17,19 @@ _GONE = {"channel_not_found", "not_in_channel", "thread_not_found", "is_archived
 
 
 class History:
-    """Outlives connections, since Slack's rate limits do."""
+    """Reads chats and threads. One instance serves all of a channel's connections, as they share rate limits."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self._paused_until: defaultdict[str, float] = defaultdict(float)
-        self._turns: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=BACKGROUND_READS_A_MINUTE))
+        self._slots: defaultdict[str, deque[float]] = defaultdict(lambda: deque(maxlen=BACKGROUND_READS_A_MINUTE))
 
-    async def background_turn(self, method: str) -> None:
-        turns = self._turns[method]
+    async def wait_for_background_slot(self, method: str) -> None:
+        slots = self._slots[method]
         while True:
-            free_at = turns[0] + 60 if len(turns) == turns.maxlen else 0
+            free_at = slots[0] + 60 if len(slots) == slots.maxlen else 0
             if (wait := max(free_at, self._paused_until[method]) - time.monotonic()) <= 0:
-                return turns.append(time.monotonic())
+                return slots.append(time.monotonic())
             await asyncio.sleep(wait)
 
     async def chats(self) -> list[str]:
@@ -38,9 +38,9 @@ class History:
         return [chat["id"] async for page in listing for chat in page]
 
     async def top_level(self, chat: str, floor: Decimal, bot_user: str) -> tuple[list[Json], Decimal]:
-        """Everything above the floor and the rest of that page, whose roots tell which threads have news.
+        """The chat's top-level messages newer than `floor`, and the floor, raised to when the bot joined.
 
-        The floor comes back raised if the bot joined later: what came before was not written to it.
+        The last page's older messages are included, because they show which threads have new replies.
         """
         messages: list[Json] = []
         async for page in pages(self._call, "conversations_history", "messages", channel=chat):

@@ -18,12 +18,12 @@ _WRITTEN = {None, "bot_message", "file_share", "me_message", "thread_broadcast"}
 
 
 def is_written(message: Json) -> bool:
-    """False for joins, edits, pins and other service messages."""
+    """Whether somebody wrote it: false for joins, edits, pins and other service messages."""
     return message.get("subtype") in _WRITTEN and bool(message.get("user") or message.get("bot_id"))
 
 
 def thread_of(message: Json) -> str | None:
-    """A root that has replies names itself as its thread, but is not in it."""
+    """The thread that a message is in. None for a root, although Slack gives it its own `ts` as `thread_ts`."""
     thread: str | None = message.get("thread_ts")
     return None if thread == message.get("ts") else thread
 
@@ -51,7 +51,7 @@ def _attachment(file: Json) -> Attachment:
 
 
 class People:
-    """Profiles from `users.info`. A message never waits long for one, and never fails for want of one."""
+    """A cache of profiles from `users.info`. A slow or failed look-up gives the last known one, or an empty one."""
 
     def __init__(self, api: Api) -> None:
         self._api = api
@@ -69,7 +69,7 @@ class People:
             self._paused_until = time.monotonic() + 5
             return profile
         except Failure as failure:
-            if failure.passing:
+            if failure.transient:
                 self._paused_until = time.monotonic() + (failure.after or 5)
                 return profile
         self._cache.pop(user, None)
@@ -118,10 +118,10 @@ class Translator:
         )
 
     async def slash_command(self, payload: Json, menu: Collection[str]) -> Incoming:
-        """`/baton status`, whatever the app calls `/baton`. A slash command named after one of ours is that one."""
+        """Read `/baton status` as `/status`, whatever the app calls `/baton`. A name in `menu` is taken as it is."""
         words = await self._plain(payload.get("text", ""))
         text = f"{payload['command']} {words}" if payload["command"][1:] in menu else "/" + words.lstrip("/!")
-        return await self._typed(
+        return await self._command(
             f"command:{payload['trigger_id']}",
             Address(self._channel, payload["channel_id"], payload.get("thread_ts")),
             {"user": payload["user_id"], "team": payload.get("team_id")},
@@ -132,7 +132,7 @@ class Translator:
         action, user, chat = payload["actions"][0], payload["user"], payload["channel"]["id"]
         container = payload["container"]
         thread = container.get("thread_ts") or payload.get("message", {}).get("thread_ts")
-        return await self._typed(
+        return await self._command(
             f"press:{chat}:{user['id']}:{action['action_ts']}",
             Address(self._channel, chat, None if thread == container["message_ts"] else thread),
             {"user": user["id"], "user_team": user.get("team_id")},
@@ -150,7 +150,7 @@ class Translator:
         lines += [f"[file: {_attachment(file).name}]" for file in message.get("files") or ()]
         return Quote((await self._author(message)).name, "\n".join(filter(None, lines)))
 
-    async def _typed(self, id: str, address: Address, sender: Json, text: str) -> Incoming:
+    async def _command(self, id: str, address: Address, sender: Json, text: str) -> Incoming:
         return Incoming(
             id=id,
             address=address,

@@ -1,30 +1,31 @@
-"""One connection's messages, missed and live, offered to the host in order."""
+"""Hands one connection's messages to the host in order: first those that were missed, then the live ones.
+
+A chat's gap is the part of its history that has not been read since the connection opened.
+"""
 
 import asyncio
 import logging
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
 from itertools import chain
-from typing import Any
 
 from channels.protocol import Host
 from channels.slack.api import Identity, Json
 from channels.slack.cursors import Cursors
 from channels.slack.history import History
 from channels.slack.inbound import Translator, is_written, thread_of
+from channels.tasks import TaskSet
 from channels.types import Incoming
 
 log = logging.getLogger(__name__)
 
 # How long a live message waits to learn whether older ones were missed. Slack wants its ack within 3 s.
-LIVE_PATIENCE = 120.0  # longer than any pause that Slack's rate limit asks for
-COMMAND_PATIENCE = 1.0
+LIVE_WAIT_SECONDS = 120.0  # longer than any pause that Slack's rate limit asks for
+COMMAND_WAIT_SECONDS = 1.0
 # How long one slow chat or thread may keep the others waiting.
-READ_PATIENCE = 5.0
-
-Spawn = Callable[[Coroutine[Any, Any, None]], asyncio.Task[None]]
+READ_WAIT_SECONDS = 5.0
 
 
 @dataclass
@@ -45,14 +46,14 @@ class _Chat:
 
 class Intake:
     def __init__(
-        self, host: Host, me: Identity, cursors: Cursors, history: History, translator: Translator, spawn: Spawn
+        self, host: Host, me: Identity, cursors: Cursors, history: History, translator: Translator, tasks: TaskSet
     ) -> None:
         self._host = host
         self._me = me
         self._cursors = cursors
         self._history = history
         self._translator = translator
-        self._spawn = spawn
+        self._tasks = tasks
         self._chats: dict[str, _Chat] = {}
 
     async def catch_up(self) -> None:
@@ -60,13 +61,13 @@ class Intake:
             return self._cursors.last_active(chat), chat.startswith("D")
 
         for id in sorted(await self._history.chats(), key=urgency, reverse=True):
-            await self._history.background_turn("conversations_history")
-            await asyncio.wait([self._reading(self._chat(id), None)], timeout=READ_PATIENCE)
+            await self._history.wait_for_background_slot("conversations_history")
+            await asyncio.wait([self._reading(self._chat(id), None)], timeout=READ_WAIT_SECONDS)
 
     async def live_message(self, message: Json) -> None:
-        """Return once the host has it."""
+        """Store a live message, after the chat's older ones. Returns once the host has committed it."""
         chat, ts = self._chat(message["channel"]), Decimal(message["ts"])
-        deadline = asyncio.get_running_loop().time() + LIVE_PATIENCE
+        deadline = asyncio.get_running_loop().time() + LIVE_WAIT_SECONDS
         chat.live += 1
         async with chat.arrivals:
             await self._wait_for_gap(chat, thread_of(message), deadline)
@@ -77,9 +78,9 @@ class Intake:
         await self._save(chat)
 
     async def live_command(self, command: Incoming) -> None:
-        """Slack never repeats a slash command or a press, so it waits less, and not for a backlog."""
+        """Store a slash command or a press. Slack never redelivers these, so they don't wait for a backlog."""
         chat = self._chat(command.address.chat)
-        await self._wait_for_gap(chat, command.address.thread, asyncio.get_running_loop().time() + COMMAND_PATIENCE)
+        await self._wait_for_gap(chat, command.address.thread, asyncio.get_running_loop().time() + COMMAND_WAIT_SECONDS)
         async with chat.offering:
             await self._commit(command)
 
@@ -96,28 +97,31 @@ class Intake:
 
     def _reading(self, chat: _Chat, thread: str | None) -> asyncio.Task[None]:
         if thread not in chat.readings:
-            chat.readings[thread] = self._spawn(self._read_thread(chat, thread) if thread else self._read_chat(chat))
+            reading = self._read_thread(chat, thread) if thread else self._read_chat(chat)
+            chat.readings[thread] = self._tasks.start(reading)
         return chat.readings[thread]
 
     async def _read_chat(self, chat: _Chat) -> None:
         messages, chat.floor = await self._history.top_level(chat.id, chat.floor, self._me.user)
-        active = self._in_turn(chat, self._threads_with_news(chat, messages))
+        active = self._stalest_first(chat, self._threads_with_news(chat, messages))
         listed = {message["ts"] for message in messages}
-        threads = active + self._in_turn(chat, (each for each in self._cursors.threads(chat.id) if each not in listed))
+        threads = active + self._stalest_first(
+            chat, (each for each in self._cursors.threads(chat.id) if each not in listed)
+        )
         read: dict[str | None, list[Json]] = {None: self._note_missed(chat, messages)}
         with suppress(TimeoutError):
-            async with asyncio.timeout(READ_PATIENCE):
+            async with asyncio.timeout(READ_WAIT_SECONDS):
                 for thread in active:
                     read[thread] = await self._missed_replies(chat, thread)
         chat.unread.update(threads)
         await self._close_gap(chat, read)
-        self._spawn(self._read_other_threads(chat, threads))
+        self._tasks.start(self._read_other_threads(chat, threads))
 
     def _thread_floor(self, chat: _Chat, thread: str) -> Decimal:
         return max(chat.floor, self._cursors.read_up_to(chat.id, thread))
 
     def _threads_with_news(self, chat: _Chat, roots: list[Json]) -> Iterator[str]:
-        """Most threads are a question and the bot's answer. Those are tracked without one of Slack's few reads."""
+        """The threads with unread replies. One where only the bot replied is just tracked, to save a request."""
         for root in roots:
             if Decimal(root.get("latest_reply", 0)) <= self._thread_floor(chat, root["ts"]):
                 continue
@@ -126,15 +130,15 @@ class Intake:
             else:
                 yield root["ts"]
 
-    def _in_turn(self, chat: _Chat, threads: Iterable[str]) -> list[str]:
-        """Those that have waited longest first, or with frequent restarts the last ones would never be reached."""
+    def _stalest_first(self, chat: _Chat, threads: Iterable[str]) -> list[str]:
+        """Sort threads by when they were last read, so that all are reached even if restarts are frequent."""
         return sorted(threads, key=lambda thread: self._cursors.read_at(chat.id, thread))
 
     async def _read_other_threads(self, chat: _Chat, threads: list[str]) -> None:
         for thread in threads:
             if thread in chat.unread:
-                await self._history.background_turn("conversations_replies")
-                await asyncio.wait([self._reading(chat, thread)], timeout=READ_PATIENCE)
+                await self._history.wait_for_background_slot("conversations_replies")
+                await asyncio.wait([self._reading(chat, thread)], timeout=READ_WAIT_SECONDS)
 
     async def _read_thread(self, chat: _Chat, thread: str) -> None:
         await self._close_gap(chat, {thread: await self._missed_replies(chat, thread)})
@@ -180,7 +184,7 @@ class Intake:
                 self._cursors.track(chat.id, thread, ts, ours=ours)
 
     async def _commit(self, incoming: Incoming) -> None:
-        """Keep trying here, unacknowledged, so that the chat's later messages stay behind this one."""
+        """Store a message, retrying until that works, so that the chat's later messages stay behind it."""
         pause = 0.25
         while True:
             try:

@@ -1,4 +1,4 @@
-"""The words of a Slack message, out of its text, blocks and attachments."""
+"""Extracts what a Slack message says from its text, blocks and attachments."""
 
 import re
 from collections.abc import Iterator, Mapping

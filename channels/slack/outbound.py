@@ -83,7 +83,7 @@ async def _write(api: Api, method: str, message: Outgoing, **arguments: object) 
 
 
 async def _upload(api: Api, message: Outgoing, file: File, mark: str) -> str:
-    """An upload takes no metadata, so its caption's block id carries the key. Its receipt is the file's id."""
+    """Upload a file and return its id. An upload takes no metadata, so the caption's block id holds the key."""
     caption = {"type": "context", "block_id": message.key, "elements": [_plain_text(mark + file.name)]}
     answer = await api.call(
         "files_upload_v2",
@@ -134,7 +134,7 @@ def _key_of(message: Json) -> str | None:
 
 
 def _digest(message: Outgoing) -> str:
-    """Slack hands Markdown back in another form, so the texts themselves cannot be compared."""
+    """A hash of the content. Slack returns Markdown in another form, so texts cannot be compared directly."""
     return hashlib.sha256(ascii((message.part, message.buttons)).encode()).hexdigest()[:16]
 
 

@@ -34,6 +34,6 @@ async def _read(api: Api, address: Address, **query: object) -> list[Json] | Non
     try:
         return list((await api.call(method, channel=address.chat, **thread, **query))["messages"])
     except Failure as failure:
-        if failure.passing or failure.needs_owner:
+        if failure.transient or failure.needs_owner:
             raise
         return None

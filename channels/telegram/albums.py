@@ -1,6 +1,6 @@
-"""Telegram sends an album as one update for each file, and marks no end. Here they become one message again.
+"""Joins an album's updates into one message. Telegram sends an update for each file, and marks no end.
 
-An album is whole when it has stopped growing. Until then it stays unacknowledged, so every poll brings it again.
+An album is complete when it has stopped growing. Until then it stays unacknowledged, so every poll brings it again.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ _MAX_FILES = 10
 
 
 class Backlog:
-    """The updates that Telegram still holds."""
+    """The updates that have not been acknowledged, grouped into messages."""
 
     def __init__(self) -> None:
         self._groups: list[list[RawUpdate]] = []
@@ -24,7 +24,7 @@ class Backlog:
         self._first_seen: dict[int, float] = {}
 
     def see(self, updates: Sequence[RawUpdate], now: float) -> None:
-        """Take in a poll's answer."""
+        """Record the updates that a poll returned."""
         self._first_seen = {each["update_id"]: self._first_seen.get(each["update_id"], now) for each in updates}
         self._stored &= self._first_seen.keys()
         groups: dict[object, list[RawUpdate]] = {}
@@ -35,7 +35,7 @@ class Backlog:
         self._groups = list(groups.values())
 
     def ready(self, asked_at: float) -> Iterator[list[RawUpdate]]:
-        """The updates of each whole message, which counts as stored once the next is asked for."""
+        """Yield the updates of each complete message. One counts as stored when the caller asks for the next."""
         waiting_chats = set()
         for group in self._groups:
             if group[0]["update_id"] in self._stored:
@@ -54,7 +54,7 @@ class Backlog:
 
     @property
     def offset(self) -> int:
-        """It acknowledges all before it. It never parts an album, whose rest would come again as a new message."""
+        """The next poll's offset, which acknowledges all before it. It never falls inside an album."""
         numbers = list(self._first_seen)
         # With nothing to acknowledge it is 0, as ids restart after an idle week.
         offset = next((number for number in numbers if number not in self._stored), numbers[-1] + 1 if numbers else 0)
@@ -64,8 +64,8 @@ class Backlog:
         return offset
 
 
-def as_one(parts: Sequence[Incoming]) -> Incoming:
-    """It has the first part's id. The caption can be on any part."""
+def merge_album(parts: Sequence[Incoming]) -> Incoming:
+    """One message with the first part's id, and the captions and files of all parts."""
     return replace(
         parts[0],
         text="\n".join(dict.fromkeys(part.text for part in parts if part.text)),

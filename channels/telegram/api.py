@@ -86,7 +86,7 @@ class Api:
 
     @asynccontextmanager
     async def bot(self) -> AsyncIterator[Bot]:
-        """The last user closes the connections, so the end of polling never cuts a send short."""
+        """The SDK's bot. Its last user closes the connections, so the end of polling never cuts a send short."""
         self._users += 1
         try:
             await self._request.initialize()
@@ -106,7 +106,7 @@ class Api:
             raise self._send_failure(error) from None
 
     async def raw_updates(self, request: HTTPXRequest, offset: int, wait: int) -> list[dict[str, Any]]:
-        """Left unparsed: `Bot.get_updates` fails a whole batch, for ever, over one update that it cannot read."""
+        """Poll for updates, unparsed. `Bot.get_updates` fails a batch for ever over one that it cannot read."""
         query = {"offset": offset, "timeout": wait, "allowed_updates": json.dumps(["message", "callback_query"])}
         updates = await request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
         if not isinstance(updates, list):

@@ -1,11 +1,11 @@
-"""One Telegram bot."""
+"""The `Channel` for one Telegram bot."""
 
 import asyncio
 import logging
 import re
 import time
-from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import NoReturn
 
 from telegram import Bot, User
@@ -15,8 +15,9 @@ from telegram.error import Conflict, TelegramError
 from channels.download import file_id_of
 from channels.errors import ChannelDown, MessageGone, Refused, SendFailed
 from channels.protocol import Host
+from channels.tasks import TaskSet, in_background
 from channels.telegram import outbound
-from channels.telegram.albums import Backlog, RawUpdate, as_one
+from channels.telegram.albums import Backlog, RawUpdate, merge_album
 from channels.telegram.api import Api
 from channels.telegram.inbound import parse_update, read_message, read_press
 from channels.types import DIRECT_TOPIC, Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
@@ -37,7 +38,7 @@ class TelegramChannel:
     def __init__(
         self, name: str, token: str, api_url: str | None = None, *, poll_seconds: int = 25, timeout: float = 15
     ) -> None:
-        """Telegram holds a poll open for `poll_seconds`. Any answer is given up once it is `timeout` seconds late."""
+        """A long poll lasts `poll_seconds`. A request fails once its answer is `timeout` seconds overdue."""
         self.name = name
         self._api = Api(name, token, api_url, timeout)
         self._poll_seconds = poll_seconds
@@ -47,7 +48,7 @@ class TelegramChannel:
         self._warned_of_privacy = False
         self._forums: set[str] = set()
         self._typing_slots = asyncio.Semaphore(8)  # The other connections are kept for replies.
-        self._answers: set[asyncio.Task[None]] = set()
+        self._answers = TaskSet()
 
     async def run(self, host: Host) -> None:
         self._down_because = "not connected"
@@ -61,13 +62,12 @@ class TelegramChannel:
             down = error if isinstance(error, ChannelDown) else self._api.channel_down(error)
             self._down_because = str(down)
             if isinstance(error, Conflict) and not down.needs_owner:
-                with suppress(Exception):  # It is only for `baton doctor`.
+                with suppress(Exception):  # A note of the competing client, only for `baton doctor`.
                     await host.save_state({"rival_seen_at": str(time.time())})
             raise down from None
         finally:
             self._polled_at = None
-            for answer in self._answers:
-                answer.cancel()
+            await self._answers.cancel()
 
     def health(self) -> Health:
         if self._polled_at is None:
@@ -109,11 +109,11 @@ class TelegramChannel:
                 self._polled_at, wait = time.monotonic(), self._poll_seconds
                 backlog.see(updates, self._polled_at)
                 for group in backlog.ready(asked_at):
-                    await self._take(host, me, group)
+                    await self._store(host, me, group)
                 if backlog.is_waiting:  # A poll returns at once while anything is unacknowledged.
                     await asyncio.sleep(_ALBUM_POLL_EVERY)
 
-    async def _take(self, host: Host, me: User, group: list[RawUpdate]) -> None:
+    async def _store(self, host: Host, me: User, group: list[RawUpdate]) -> None:
         """Store one update, or those of one album."""
         message, press, parts = None, None, []
         for raw in group:
@@ -136,13 +136,12 @@ class TelegramChannel:
             elif message and message.migrate_from_chat_id:
                 await host.chat_moved(str(message.migrate_from_chat_id), str(message.chat_id))
             elif parts:
-                await host.receive(as_one(parts))
+                await host.receive(merge_album(parts))
         except Exception as error:
             reason = self._api.describe(error)
             raise ChannelDown(f"A message could not be stored ({reason}). Telegram keeps it for a day.") from None
         if press:
-            self._answers.add(answer := asyncio.create_task(self._answer_press(press.id)))
-            answer.add_done_callback(self._answers.discard)
+            self._answers.start(self._answer_press(press.id))
 
     async def _answer_press(self, query_id: str) -> None:
         """Stop the button's spinner. Being too late for that does no harm."""
@@ -179,13 +178,8 @@ class TelegramChannel:
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await self._api.download(file_id_of(attachment, limit), limit)
 
-    @asynccontextmanager
-    async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:
-        typing = asyncio.create_task(self._keep_typing(address))
-        try:
-            yield
-        finally:
-            typing.cancel()
+    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
+        return in_background(self._keep_typing, address)
 
     async def _keep_typing(self, address: Address) -> None:
         if (address.thread or "").startswith(DIRECT_TOPIC):

@@ -56,7 +56,7 @@ _AIMED_COMMAND = re.compile(r"(/[\w-]+)@(\w+)")
 
 
 def parse_update(raw: dict[str, Any]) -> Update:
-    """A message with a part that the SDK cannot read keeps its words, and the fact that something was attached."""
+    """Parse an update. If the SDK cannot read all of a message, keep its text and the kinds of its attachments."""
     try:
         return Update.de_json(raw)
     except (TypeError, KeyError, ValueError, AttributeError):
@@ -66,7 +66,7 @@ def parse_update(raw: dict[str, Any]) -> Update:
 
 
 def read_message(channel: str, me: User, message: Message) -> Incoming | None:
-    """None for service events and the bot's own messages."""
+    """The message as an `Incoming`, or None for service events and the bot's own messages."""
     author, attachments = _author(message), _attachments(message)
     if author is None or author.id == str(me.id) or not (message.text or message.caption or attachments):
         return None
@@ -77,7 +77,7 @@ def read_message(channel: str, me: User, message: Message) -> Incoming | None:
         else:
             mentions_others = True
     if message.forward_origin:
-        # Somebody else's words: neither a command nor a call on the bot.
+        # Somebody else's words: neither a command nor a mention of the bot.
         text, mentions_bot = f"[Forwarded from {_origin_name(message.forward_origin)}] {text}".strip(), False
     replied = _replied_to(message)
     return Incoming(
@@ -118,7 +118,7 @@ def read_press(channel: str, me: User, press: CallbackQuery) -> Incoming | None:
 def _address(channel: str, chat: Chat, message: Message | None, author: Author) -> Address:
     if chat.is_direct_messages:
         # One supergroup holds all direct messages to a channel, and each subscriber sees only their own topic.
-        # A press on a message that is out of reach names no topic, and still must not land in a shared session.
+        # A press on an inaccessible message names no topic, and still must not land in a shared session.
         theirs = message.direct_messages_topic if message else None
         return Address(channel, str(chat.id), f"{DIRECT_TOPIC}{theirs.topic_id if theirs else author.id}")
     # An ordinary reply in a supergroup has a thread id too.
@@ -136,7 +136,7 @@ def _user(user: User) -> Author:
 
 def _author(message: Message) -> Author | None:
     if sender := message.sender_chat:
-        # Here `from` is a stand-in account that all of Telegram shares.
+        # Here `from` is a placeholder account that all of Telegram shares.
         name = "Anonymous admin" if sender.id == message.chat_id else f"{sender.effective_name} (channel)"
         return Author(f"anonymous{message.chat_id}_{abs(sender.id)}", name, bool(message.is_automatic_forward))
     return _user(message.from_user) if message.from_user else None

@@ -11,7 +11,7 @@ from channels.types import DIRECT_TOPIC, REPEAT_MARK, Outgoing, Part
 
 Result = TypeVar("Result")
 
-# For a preview Telegram fetches the link, so a model that was talked into it could send data anywhere.
+# Telegram fetches a link to preview it, which would let a prompt injection send data anywhere.
 _NO_PREVIEW = LinkPreviewOptions(is_disabled=True)
 _UPLOAD_SECONDS = 120
 
@@ -74,7 +74,7 @@ async def _formatted_or_plain(call: Callable[..., Awaitable[Result]], part: Part
     try:
         return await call(text=mark + part.text, entities=MessageEntity.shift_entities(mark, entities))
     except BadRequest as error:
-        # Telegram has many wordings for bad formatting, so any other refusal earns one plain attempt.
+        # Telegram has many wordings for bad formatting, so any other refusal is retried once as plain text.
         if _unchanged(error) or (not entities and part.plain == part.text):
             raise
     return await call(text=mark + part.plain)

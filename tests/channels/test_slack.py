@@ -333,7 +333,7 @@ async def test_threads_with_old_roots_are_read_if_tracked_or_near_the_top(slack,
 
 @pytest.mark.parametrize("age", [600, 86400], ids=["roots in the gap", "roots below the first page"])
 async def test_restarts_that_each_read_two_threads_reach_them_all(slack, host, ada, started, monkeypatch, age):
-    monkeypatch.setattr(intake, "READ_PATIENCE", 0.3)
+    monkeypatch.setattr(intake, "READ_WAIT_SECONDS", 0.3)
     slack.api.page_size, group, allowed = 2, slack.group(), []
     roots = [await slack.say(group, ada, "root", at=time.time() - age + number) for number in range(7)]
     host.state |= {f"thread:{group.chat}:{root}": root for root in roots}
@@ -377,7 +377,7 @@ async def test_nothing_is_read_from_before_the_bot_joined(slack, host, ada, star
 
 
 async def test_a_live_message_passes_a_stalled_catch_up_without_closing_the_gap(slack, host, ada, started, monkeypatch):
-    monkeypatch.setattr(intake, "LIVE_PATIENCE", 0.1)
+    monkeypatch.setattr(intake, "LIVE_WAIT_SECONDS", 0.1)
     group = slack.group()
     await slack.say(group, ada, "missed", at=time.time() - 600)
     refuse(slack, "conversations.history", ApiError("ratelimited", after=60))

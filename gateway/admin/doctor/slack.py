@@ -18,7 +18,7 @@ async def check(name: str, settings: ChannelSettings, probe: bool) -> Check:
             yield Finding("warning", f"Without the scope {scope}, {OPTIONAL_SCOPES[scope]}.", ADD_SCOPES)
     except Failure as error:
         yield failure(str(error.as_channel_down()), key=error.code in BAD_TOKEN)
-        if error.passing:
+        if error.transient:
             return
     if not settings.app_token:
         return
