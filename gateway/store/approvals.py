@@ -103,7 +103,7 @@ def covers_session(db: Db, session: SessionRow, work: Envelope, tool: str) -> bo
     return any(each.call.name == tool for each in same_work)
 
 
-def withdraw(db: Db, requests: Iterable[ApprovalRow]) -> None:
+def withdraw(db: Db, requests: Iterable[ApprovalRow], why: str) -> None:
     for approval in requests:
         approval.state = "withdrawn"
-        record(db, approval, approval.call, "withdrawn", "its work was stopped")
+        record(db, approval, approval.call, "withdrawn", why)

@@ -18,6 +18,7 @@ class Answer(NamedTuple):
     rows: Sequence[Sequence[Any]]
     description: Sequence[Sequence[Any]] = ()
     last_id: int | None = None
+    changed: int = 0
 
 
 def execute(connection: Connection, text: str, values: tuple[Any, ...] | dict[str, Any] = ()) -> Answer:
@@ -25,10 +26,10 @@ def execute(connection: Connection, text: str, values: tuple[Any, ...] | dict[st
     if connection.dialect.name != "sqlite":
         result = connection.exec_driver_sql(text, values)
         description = result.cursor.description if result.returns_rows else ()
-        return Answer(result.all() if description else (), description)
+        return Answer(result.all() if description else (), description, None, result.rowcount)
     try:
         cursor = cast(sqlite3.Connection, connection.connection.dbapi_connection).execute(text, values)
-        return Answer(cursor.fetchall(), cursor.description, cursor.lastrowid)
+        return Answer(cursor.fetchall(), cursor.description, cursor.lastrowid, cursor.rowcount)
     except sqlite3.Error as error:
         raise DBAPIError.instance(text, None, error, sqlite3.Error, hide_parameters=True) from error
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Insert, Update, bindparam, insert, update
 from sqlalchemy.orm import Session, class_mapper, make_transient, make_transient_to_detached
-from sqlalchemy.orm.attributes import get_history, instance_state
+from sqlalchemy.orm.attributes import flag_modified, get_history, instance_state, set_committed_value
 from sqlmodel import select
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -33,6 +33,11 @@ def _change_of(table: Any) -> Update:
 
 
 @cache
+def _move_of(table: Any) -> Update:
+    return _change_of(table).where(table.state == bindparam("old_state"))
+
+
+@cache
 def _addition_to(table: Any) -> tuple[Insert, list[str], str | None]:
     """The statement, the columns that it is given, and the one that the database numbers."""
     numbered = table.__table__.autoincrement_column
@@ -52,12 +57,39 @@ def add(connection: Connection, row: Any) -> None:
 
 
 def save_changes(db: Session, row: Any) -> None:
-    state = instance_state(row)
-    if state.expired_attributes:  # left to the ORM, since even its key may have to be read again
+    if instance_state(row).expired_attributes:  # left to the ORM, since even its key may have to be read again
         return
+    if changes := _changes(row):
+        _run(db.connection(), _change_of(row.__class__), changes | _key_of(row))
+    _mark_saved(db, row)
+
+
+def save_state(db: Session, row: Any, state: str) -> bool:
+    """Write a new state together with the row's other changes. False if the table no longer has the old state."""
+    if instance_state(row).pending:
+        db.flush()
+    values = _changes(row) | {"state": state, "old_state": row.state} | _key_of(row)
+    if not _run(db.connection(), _move_of(row.__class__), values).changed:
+        return False
+    set_committed_value(row, "state", state)
+    if db.in_nested_transaction():
+        flag_modified(row, "state")  # so that the ORM reads it again if the attempt fails
+    else:
+        _mark_saved(db, row)
+    return True
+
+
+def _key_of(row: Any) -> dict[str, Any]:
+    return key_values(instance_state(row).identity or ())
+
+
+def _changes(row: Any) -> dict[str, Any]:
+    state = instance_state(row)
     assigned = sorted(state.manager.keys() - state.unmodified)
-    if changes := {name: getattr(row, name) for name in assigned if get_history(row, name).has_changes()}:
-        _run(db.connection(), _change_of(row.__class__), changes | key_values(state.identity or ()))
+    return {name: getattr(row, name) for name in assigned if get_history(row, name).has_changes()}
+
+
+def _mark_saved(db: Session, row: Any) -> None:
     # Leaving and coming back is the public way to say that a row is as the table has it.
     make_transient(row)
     make_transient_to_detached(row)

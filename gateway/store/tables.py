@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any, Literal
 
 from pydantic import TypeAdapter
-from sqlalchemy import Index, String
+from sqlalchemy import Index, String, text
 from sqlmodel import Field, SQLModel
 
 from channels.types import Address, Attachment, Button, Incoming
@@ -27,6 +27,7 @@ _TYPED_COMMANDS = ("compact", "handoff", "pickup", "handback")
 SESSION_COMMANDS = ("fold", *_TYPED_COMMANDS)
 """Work that the gateway does on a session, with side calls and without the agent's loop."""
 CHAT_KINDS = ("main", "direct", "group")
+_IS_LIVE = text("state != 'ended'")
 
 
 def json_field(shape: Any, **options: Any) -> Any:
@@ -200,7 +201,10 @@ class InboxRow(Envelope, table=True):
 
 class RunRow(Envelope, table=True):
     __tablename__ = "run"
-    __table_args__ = (Index("ix_run_state", "state", "session_key"),)
+    __table_args__ = (
+        Index("ix_run_state", "state", "session_key"),
+        Index("ix_run_one_live", "session_key", unique=True, sqlite_where=_IS_LIVE, postgresql_where=_IS_LIVE),
+    )
 
     id: str = Field(default_factory=new_id, primary_key=True)
     session_id: str

@@ -10,7 +10,7 @@ from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import choice, deadlocks, reports, settle, spawn, task_lifecycle
 from gateway.sessions.runs.delegation.spawn import SpawnRequest
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import inbox
+from gateway.store import inbox, states
 from gateway.store import tasks as stored
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, new_id
@@ -160,7 +160,7 @@ def _start(db: Db, caller: RunContext, chosen: Sequence[TaskRow]) -> None:
         batch = db.get_one(BatchRow, batch_id)
         batch.started_at, batch.parent_run_id = now(), caller.run.id
         for task in stored.unfinished(db, TaskRow.batch_id == batch_id):
-            task.state, task.parent_run_id = "queued", caller.run.id
+            states.queue_task(db, task, caller.run)
     settle.settle(db, caller.config, caller.session.key)
 
 

@@ -59,9 +59,10 @@ def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tupl
     place: dict[str, Any] = {"channel": TERMINAL, "chat": name, "session_key": session.key, "audience": name}
     asker: dict[str, Any] = {"sender": f"{TERMINAL}:owner", "role": "owner", "trigger_id": _TRIGGER}
     row = InboxRow(**place, **asker, cause=cause, source_id=new_id(), message=UserMessage(content=argument))
-    run = run_rows.start(db, session, row)
     if argument:
         db.add(row)
+        return session, run_rows.start(db, session, row)
+    db.add(run := RunRow(**row.envelope(), session_id=session.session_id))
     return session, run
 
 

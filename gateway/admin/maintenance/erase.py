@@ -17,9 +17,9 @@ from gateway.config import API, Config
 from gateway.routing import Origin, platform_of, route
 from gateway.routing.routes import escaped
 from gateway.sessions.context.handoff import copies
-from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.sessions.runs.jobs import editing
-from gateway.store import access, inbox, jobs, outbox, tasks, tokens
+from gateway.store import access, jobs, outbox, tokens
 from gateway.store.approvals import ApprovalRow, AuditRow
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
@@ -114,13 +114,7 @@ def stop(removal: Removal, config: Config, person: Person) -> None:
         editing.remove(db, config, job)
         removal.counts["jobs"] += 1
         removal.delete("job firings", FiringRow, FiringRow.job_id == job.id)
-    outcomes.cancel_tasks(db, config, filter(person.is_behind, tasks.where(db, ~col(TaskRow.delivered))))
-    for key in inbox.sessions_with_work(db):
-        for row in filter(person.is_behind, inbox.in_state(db, key, "pending")):
-            if row.kind != "forget":
-                outcomes.drop(db, config, row)
-        if (run := inbox.live_run(db, key)) and person.is_behind(run):
-            outcomes.cancel_run(db, config, run)
+    cancel(db, config, Selection(person.is_behind, with_results=True))
     db.exec(update(SessionRow).where(person.owns(SessionRow)).values(archive_at=now()))
 
 

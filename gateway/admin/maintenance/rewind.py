@@ -7,11 +7,10 @@ from pathlib import Path
 from sqlmodel import col, delete, select, update
 
 from gateway.admin.maintenance.newer import Newer
-from gateway.agent.result import RunResult
 from gateway.server.renaming import folders as renamed_folders
 from gateway.server.renaming import rows as renamed_rows
-from gateway.sessions.runs import run_rows
-from gateway.store import approvals, inbox, jobs, outbox, tasks
+from gateway.sessions.runs.cancelling import Selection, cancel
+from gateway.store import inbox, jobs, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
@@ -34,26 +33,15 @@ _DISCORD_EPOCH_MS = 1420070400000
 
 def stop_work(db: Db, at: datetime) -> Counter[str]:
     """Nobody is told, since a notice would be an old reply too. Returns how much of each kind there was."""
-    done: Counter[str] = Counter()
-    for key in inbox.sessions_with_work(db):
-        if run := inbox.live_run(db, key):
-            run_rows.close(db, db.get_one(SessionRow, key), run, RunResult("cancelled"))
-            done["runs in flight, now stopped"] += 1
-        for row in inbox.in_state(db, key, "pending"):
-            if row.kind in ("message", "command"):
-                row.state = "done"
-                done["queued messages, now dropped"] += 1
-    for task in tasks.unfinished(db):
-        task.state, task.outcome, task.ended_at = "ended", "cancelled", at
-        done["tasks, now cancelled"] += 1
+    cancelled, done = cancel(db, None, Selection()), Counter[str]()
+    done["runs in flight, now stopped"] = len(cancelled.runs)
+    done["queued messages, now dropped"] = len(cancelled.rows)
+    done["tasks, now cancelled"] = len(cancelled.tasks)
+    done["requests for approval, now withdrawn"] = len(cancelled.approvals)
     db.exec(update(TaskRow).values(delivered=True))
     for batch in tasks.open_batches(db):
         batch.delivered, batch.ended_at = True, at
     db.exec(update(FiringRow).where(col(FiringRow.outcome).is_(None)).values(outcome="cancelled"))
-    for approval in approvals.waiting(db):
-        approval.state = "withdrawn"
-        approvals.record(db, approval, approval.call, "withdrawn", "a backup was restored")
-        done["requests for approval, now withdrawn"] += 1
     db.exec(update(ApprovalRow).where(col(ApprovalRow.state) == "approved").values(used=True))
     done["pairing requests, now dropped"] = db.exec(delete(PairingRow)).rowcount
     db.exec(delete(OutboxRow).where(col(OutboxRow.state) == "draft"))
@@ -125,8 +113,11 @@ def keep_unanswered(db: Db, newer: Newer) -> Counter[str]:
     for row in newer.rows(InboxRow, is_open, InboxRow.kind == "message", InboxRow.cause == "person"):
         session = db.get(SessionRow, row.session_key) or _session_for(db, newer, row)
         if session and row.run_id not in begun and inbox.by_source(db, row.source_id) is None:
-            row.id, row.state, row.run_id = None, "pending", None
-            inbox.add(db, row)
+            again = InboxRow(
+                **row.envelope(), source_id=row.source_id, message=row.message, attachments=row.attachments
+            )
+            again.created_at = row.created_at
+            inbox.add(db, again)
             done["messages that were still to be answered"] += 1
     for reply in newer.rows(OutboxRow, OutboxRow.state == "pending"):
         if outbox.by_delivery_id(db, reply.delivery_id) is None:

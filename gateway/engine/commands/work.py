@@ -4,54 +4,41 @@ from collections.abc import Iterator
 
 from sqlmodel import col
 
-from gateway.agent.prompt import gateway_note
 from gateway.engine.commands.command import CommandContext
 from gateway.routing.formatting import counted
-from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.cancelling import Selection, cancel, tell_parent
 from gateway.sessions.runs.delegation import choice, reports, spawn
-from gateway.store import approvals, inbox, outbox, tasks, waiting_replies
-from gateway.store.approvals import ApprovalRow
+from gateway.store import inbox, outbox, tasks, waiting_replies
 from gateway.store.database import Db, notify
 from gateway.store.tables import Envelope, InboxRow, SessionRow
 from gateway.store.tasks import TaskRow
 
 
 def stop(ctx: CommandContext) -> str:
-    db, me, config = ctx.db, ctx.row, ctx.config
-    stopped = dropped = children = 0
-    others_work = False
+    db, me = ctx.db, ctx.row
+    dropped = children = 0
+    stopped = others_work = False
 
     def is_mine(work: Envelope) -> bool:
+        if isinstance(work, InboxRow) and work.kind == "command":
+            return False
+        if isinstance(work, InboxRow) and me.in_group and work.cause != "results":
+            return work.sender == me.sender  # other members' messages keep their turn
         return work.sender == me.sender or (me.role != "guest" and work.session_key == me.session_key)
 
     replies = _drop_replies(ctx, in_threads=False)
     in_threads = not replies and _reaches_threads(ctx)
     replies += _drop_replies(ctx, in_threads=True) if in_threads else 0
     for key in _group_sessions_at_work(ctx) if in_threads else [me.session_key]:
-        for row in inbox.in_state(db, key, "pending"):
-            if row.kind == "message" and is_mine(row) and (row.sender == me.sender or not me.in_group):
-                outcomes.drop(db, config, row)
-                dropped += 1
-        unfinished, run = tasks.unfinished(db, TaskRow.session_key == key), inbox.live_run(db, key)
-        doomed = list(filter(is_mine, unfinished))
-        outcomes.cancel_tasks(db, config, doomed)
-        if run and run.state != "ended" and is_mine(run):
-            outcomes.cancel_run(db, config, run)
-            stopped += 1
-        for row in inbox.in_state(db, key, "pending"):  # what the cancels have just brought home
-            if row.cause == "results" and is_mine(row):
-                outcomes.drop(db, config, row)
-        if requests := list(filter(is_mine, approvals.waiting(db, ApprovalRow.session_key == key))):
-            approvals.withdraw(db, requests)
-            stopped += 1
-        if doomed:
-            note = gateway_note(f"The chat stopped these children: {'; '.join(task.label for task in doomed)}")
-            inbox.add_note(db, doomed[0], key, f"stopped:{doomed[0].id}", note)
+        cancelled = cancel(db, ctx.config, Selection(is_mine, key))
+        tell_parent(db, "The chat", cancelled.tasks)
         if me.role != "guest" or not me.in_group:
             for session_key in (key, *inbox.descendants(db, key)):
                 notify(db, "release", session_key)  # commands that finished runs have left in the background
-        children += len(doomed)
-        others_work |= bool(run or unfinished)
+        stopped |= bool(cancelled.runs or cancelled.approvals)
+        dropped += sum(row.sender == me.sender or not me.in_group for row in cancelled.rows)
+        children += len(cancelled.tasks)
+        others_work |= bool(inbox.live_run(db, key) or tasks.unfinished(db, TaskRow.session_key == key))
     also = [f"cancelled {counted(children, 'task')}"] if children else []
     also += [f"dropped {counted(dropped, 'waiting message')} of yours"] if dropped else []
     also += [f"left out the rest of {'my reply' if replies == 1 else 'my replies'}"] if replies else []

@@ -14,7 +14,7 @@ from gateway.sessions.delivery.activity import Activity
 from gateway.sessions.runs import outcomes, run_rows, waits
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import inbox, outbox, transcript, usage
+from gateway.store import inbox, outbox, states, transcript, usage
 from gateway.store.database import Db, Store
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 from gateway.util.workers import Workers
@@ -155,7 +155,7 @@ class SessionManager:
                 return None if is_held else run_rows.start(db, session, row)
             if row.kind == "forget":
                 return row
-            row.state = "done"
+            states.finish(db, row)
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)
             else:

@@ -10,11 +10,11 @@ from channels.types import Address
 from gateway.agent.models.entries import AssistantMessage, Outcome, Usage, UserMessage
 from gateway.config import API, Config
 from gateway.routing.routes import escaped
-from gateway.sessions.runs import outcomes, run_rows
-from gateway.store import inbox, outbox, places, tasks, tokens, transcript
+from gateway.sessions.runs import run_rows
+from gateway.sessions.runs.cancelling import Selection, cancel
+from gateway.store import inbox, outbox, places, tokens, transcript
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, EntryRow, Envelope, InboxRow, OutboxRow, RunRow, SessionRow, new_id
-from gateway.store.tasks import TaskRow
 from gateway.store.tokens import TokenRow
 from gateway.util.clock import now
 
@@ -100,14 +100,9 @@ class Exchange:
 
     def discard(self, db: Db, config: Config) -> None:
         """Nobody can come back to a one-off session, so whatever still goes on in it is cancelled."""
-        if (session := db.get(SessionRow, self.key)) is None:
-            return
-        outcomes.cancel_tasks(db, config, tasks.unfinished(db, TaskRow.session_key == self.key))
-        if run := inbox.live_run(db, self.key):
-            outcomes.cancel_run(db, config, run)
-        for row in inbox.in_state(db, self.key, "pending"):
-            outcomes.drop(db, config, row)
-        session.archive_at = now()
+        if session := db.get(SessionRow, self.key):
+            cancel(db, config, Selection(session_key=self.key, with_results=True))
+            session.archive_at = now()
 
 
 def cancel_requests(db: Db, config: Config, token_id: str) -> None:
@@ -117,9 +112,4 @@ def cancel_requests(db: Db, config: Config, token_id: str) -> None:
         source = InboxRow.source_id == f"{API}:{token_id}:{work.trigger_id}"
         return db.exec(select(InboxRow.id).where(source)).first() is not None
 
-    outcomes.cancel_tasks(db, config, filter(is_its, tasks.unfinished(db)))
-    for key in inbox.sessions_with_work(db):
-        for row in filter(is_its, inbox.in_state(db, key, "pending")):
-            outcomes.drop(db, config, row)
-        if (run := inbox.live_run(db, key)) and is_its(run):
-            outcomes.cancel_run(db, config, run)
+    cancel(db, config, Selection(is_its, with_results=True))

@@ -24,7 +24,7 @@ from gateway.sessions.context import history, sources
 from gateway.sessions.context.handoff import copies
 from gateway.sessions.context.masks import M, Mask, Phrase
 from gateway.sessions.context.scrubbing import Scrubber
-from gateway.store import access, forgotten, inbox, jobs, outbox, search, tasks, transcript
+from gateway.store import access, forgotten, inbox, jobs, outbox, search, states, tasks, transcript
 from gateway.store.database import Db, Store, notify
 from gateway.store.forgotten import ForgetRow
 from gateway.store.handoffs import HandoffRow
@@ -236,7 +236,8 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
     row = db.get(InboxRow, row_id)
     if row is None or row.state == "done":
         return
-    row.state, needle, session = "done", row.message.content, db.get_one(SessionRow, row.session_key)
+    states.finish(db, row)
+    needle, session = row.message.content, db.get_one(SessionRow, row.session_key)
     notify(db, "session", session.key)
     index_memory(db, config, row.audience)
     same = [request for request in forgotten.confirmed(db, row.audience) if request.text == needle]

@@ -10,7 +10,7 @@ from gateway.config import Config
 from gateway.sessions.runs import answers, run_rows, worlds
 from gateway.sessions.runs.delegation import reports, settle, task_lifecycle
 from gateway.sessions.runs.jobs import firing, waiting
-from gateway.store import approvals, inbox, jobs, outbox, tasks
+from gateway.store import approvals, inbox, jobs, outbox, states, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow
@@ -40,7 +40,8 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunRes
     result = answers.completed(db, run, result)
     if not result.succeeded:
         asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
-        approvals.withdraw(db, [each for each in asked if result.outcome == "cancelled" or not each.left_behind])
+        unwanted = [each for each in asked if result.outcome == "cancelled" or not each.left_behind]
+        approvals.withdraw(db, unwanted, "its work was stopped")
     if result.outcome in ("error", "limit", "timeout"):
         result = replace(result, text="\n\n".join([result.text, *map(reports.announcement, _taken_in(db, run))]))
     # A group's session is shared, and a guest ends only what they started.
@@ -54,10 +55,10 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunRes
         cancel_tasks(db, config, [t for t in tasks.undelivered(db, session.key) if t.parent_run_id == run.id])
     elif not run.answers_chat:
         cancel_tasks(db, config, tasks.unfinished(db, TaskRow.parent_run_id == run.id, TaskRow.state == "held"))
-    _report(db, config, run, run.id, result, rows)
+    report(db, config, run, run.id, result, rows)
     for row in waiting.overdue_behind(db, run) if result.outage == "model" else ():
-        row.state = "done"
-        _report(db, config, row, row.run_id or "", RunResult("error", result.text, outage="model"), [row])
+        states.finish(db, row)
+        report(db, config, row, row.run_id or "", RunResult("error", result.text, outage="model"), [row])
     settle.settle(db, config, session.key)
     ids = {"run_id": run.id, "session_key": session.key, "session_id": run.session_id}
     log.info("%s: run %s ended %s", session.key, run.id, result.outcome, extra=ids)
@@ -69,7 +70,7 @@ def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
     return [task for task in ended if task.delivered or not run.answers_chat]
 
 
-def _report(db: Db, config: Config, work: Envelope, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
+def report(db: Db, config: Config, work: Envelope, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
     if work.task_id:
         task_lifecycle.answered(db, config, tasks.get(db, work.task_id), result)
         settle.settle(db, config, tasks.get(db, work.task_id).session_key)
@@ -91,16 +92,6 @@ def cancel_run(db: Db, config: Config, run: RunRow) -> None:
     notify(db, "session", session.key)
 
 
-def drop(db: Db, config: Config, row: InboxRow) -> None:
-    """Cancel a row that still waits."""
-    if row.cause == "results" and row.call is None:
-        row.kind = "note"  # the work is done and paid for, so the agent gets to know of it
-        return
-    row.state = "done"
-    if row.run_id and db.get(RunRow, row.run_id) is None:
-        _report(db, config, row, row.run_id, RunResult("cancelled"), ())
-
-
 def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
     """End them and all their descendants. Their parent is not told: it is who asked, or it is ended too."""
     doomed = list(doomed)
@@ -116,8 +107,7 @@ def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
         if task.state == "running" and (run := db.get(RunRow, task.run_id)):
             cancel_run(db, config, run)
         elif task.state == "running":
-            for row in inbox.in_state(db, task_lifecycle.holder(task), "pending"):
-                row.state = "done" if row.run_id == task.run_id else row.state
+            run_rows.finish_rows(db, task_lifecycle.holder(task), task.run_id)
             task_lifecycle.end(db, config, task, "cancelled", "")
     for batch in closing:
         settle.close_batch(db, batch)

@@ -11,9 +11,9 @@ from gateway.config.ids import possible_kinds
 from gateway.routing import Grants, Origin, admit, platform_of, role_of, route
 from gateway.routing.access import stored_block
 from gateway.routing.routes import escaped
-from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import access, approvals, blocks, inbox, jobs, places, removals, tasks
+from gateway.store import access, blocks, inbox, jobs, places, removals
 from gateway.store.blocks import BlockRow
 from gateway.store.database import Db, notify
 from gateway.store.jobs import JobRow
@@ -41,7 +41,7 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
     def is_revoked(work: Envelope) -> bool:
         return any(_rests_on(work, grant, ids) for grant in revoked)
 
-    _stop_work(db, config, is_revoked)
+    cancel(db, config, Selection(is_revoked))
     _pause_jobs(db, lambda job: is_revoked(job) and destinations.of_maker(db, config, job) is None)
     return revoked
 
@@ -71,7 +71,7 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
         for kind in ("direct", "group"):
             for session in inbox.all_sessions(db, archived=False, audience=f"{kind}:{channel}:{escaped(subject)}"):
                 notify(db, "release", session.key)  # commands that finished runs have left in the background
-    _stop_work(db, config, is_blocked)
+    cancel(db, config, Selection(is_blocked))
     return _pause_jobs(db, is_blocked)
 
 
@@ -92,18 +92,6 @@ def still_blocked_by(db: Db, config: Config, scope: str, subject: str) -> list[s
     wider = [f"the block of `{row.label}`" for row in blocks.rows(db, ids) if row.scope == platform_of(config, scope)]
     listing = (name for name in _channels(config, scope) if not ids.isdisjoint(config.channels[name].block_from))
     return [*wider, *(f"`channels.{name}.blockFrom`" for name in listing)]
-
-
-def _stop_work(db: Db, config: Config, is_theirs: Callable[[Envelope], bool]) -> None:
-    outcomes.cancel_tasks(db, config, filter(is_theirs, tasks.unfinished(db)))
-    for key in inbox.sessions_with_work(db):
-        if (run := inbox.live_run(db, key)) and is_theirs(run):
-            outcomes.cancel_run(db, config, run)
-    for key in inbox.sessions_with_work(db):  # afterwards, for what the cancels have brought home
-        for waiting in filter(is_theirs, inbox.in_state(db, key, "pending")):
-            if waiting.kind in ("message", "command"):
-                outcomes.drop(db, config, waiting)
-    approvals.withdraw(db, filter(is_theirs, approvals.waiting(db)))
 
 
 def _pause_jobs(db: Db, is_theirs: Callable[[JobRow], bool]) -> int:

@@ -7,10 +7,9 @@ from gateway.agent.calls import interrupted, unanswered_calls
 from gateway.agent.models.entries import AssistantMessage, Entry
 from gateway.agent.prompt import gateway_note
 from gateway.agent.result import RunResult
-from gateway.store import inbox, transcript, usage
+from gateway.store import inbox, states, transcript, usage
 from gateway.store.database import Db
 from gateway.store.tables import SESSION_COMMANDS, InboxRow, RunRow, SessionRow, new_id
-from gateway.util.clock import now
 
 _WHY_NO_ANSWER = {
     "cancelled": "The request above was stopped. Do not go on with it unless you are asked to.",
@@ -25,9 +24,10 @@ def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
         session.start_afresh()
     run = RunRow(**first.envelope(), id=first.run_id or new_id(), session_id=session.session_id)
     db.add(run)
-    first.state, first.run_id, session.channel = "claimed", run.id, run.channel
+    session.channel = run.channel
+    states.claim(db, first, run)
     if first.call:  # the loop finds it unanswered, as if the model had just made it
-        first.state = "taken"
+        states.take(db, first, run)
         for entry in (first.message, AssistantMessage(calls=(first.call,))):
             append(db, session, run, entry)
     return run
@@ -52,10 +52,10 @@ def joining(db: Db, run: RunRow) -> list[InboxRow]:
 
 
 def take(db: Db, run: RunRow, *, join: bool = True) -> list[InboxRow]:
-    """The rows whose messages the caller now has to append."""
+    """Mark the run's waiting inbox rows as taken, and return them to be added to the transcript."""
     rows = [*inbox.in_state(db, run.session_key, "claimed"), *(joining(db, run) if join else ())]
     for row in rows:
-        row.state, row.run_id = "taken", run.id
+        states.take(db, row, run)
         if row.cause == "person" and row.kind == "message":  # each message brings a budget of its own
             run.trigger_id = row.trigger_id
     return rows
@@ -68,7 +68,7 @@ def append(db: Db, session: SessionRow, run: RunRow, entry: Entry) -> None:
 
 
 def close(db: Db, session: SessionRow, run: RunRow, result: RunResult) -> list[InboxRow]:
-    """Leave the transcript valid, and return the rows that the run has answered."""
+    """End the run with a valid transcript, and return the inbox rows that it has answered."""
     if result.reply is not None:
         append(db, session, run, result.reply)
     elif not result.succeeded and run.cause not in SESSION_COMMANDS:
@@ -84,10 +84,15 @@ def close(db: Db, session: SessionRow, run: RunRow, result: RunResult) -> list[I
         db.delete(wait)
     if not result.succeeded:
         usage.release(db, run.id)
-    rows = [row for row in inbox.in_state(db, session.key, "pending", "claimed", "taken") if row.run_id == run.id]
-    run.state, run.outcome, run.ended_at = "ended", result.outcome, now()
+    states.end_run(db, run, result.outcome)
+    return finish_rows(db, session.key, run.id)
+
+
+def finish_rows(db: Db, session_key: str, run_id: str) -> list[InboxRow]:
+    """Mark as done all that is meant for a run, which need not have started."""
+    rows = [row for row in inbox.in_state(db, session_key, "pending", "claimed", "taken") if row.run_id == run_id]
     for row in rows:
-        row.state = "done"
+        states.finish(db, row)
     return rows
 
 

@@ -13,7 +13,7 @@ from gateway.sessions.runs import outcomes, run_rows
 from gateway.sessions.runs.approvals import NOT_RUN
 from gateway.sessions.runs.delegation import reports, settle
 from gateway.sessions.runs.jobs.waiting import OUTAGE
-from gateway.store import approvals, inbox, tasks, transcript
+from gateway.store import approvals, inbox, states, tasks, transcript
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, WaitRow
@@ -47,9 +47,10 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
         elif answer := _answer(db, wait, person_waits or any(row.run_id == run.id for row in pending)):
             run_rows.append(db, session, run, ToolResult(call_id=wait.call_id, name=wait.tool, content=answer))
             db.delete(wait)
-    left = inbox.waits_of(db, run)
-    run.state = "parked" if left else "running"
-    run.wake_at = min((wait.deadline for wait in left if wait.deadline), default=None)
+    if left := inbox.waits_of(db, run):
+        states.park_run(db, run, min((wait.deadline for wait in left if wait.deadline), default=None))
+    elif run.state == "parked":
+        states.resume_run(db, run)
 
 
 def follow_clock_back(db: Db, by: timedelta) -> None:

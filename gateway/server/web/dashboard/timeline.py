@@ -7,13 +7,11 @@ from datetime import datetime
 
 from sqlmodel import col, func, or_, select
 
-from gateway.agent.prompt import gateway_note
 from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
-from gateway.sessions.runs import outcomes
-from gateway.sessions.runs.delegation import settle, task_lifecycle
+from gateway.sessions.runs import cancelling
 from gateway.store import inbox, tasks, usage
 from gateway.store.database import Db
-from gateway.store.tables import CallRow, InboxRow, RunRow
+from gateway.store.tables import CallRow, Envelope, InboxRow, RunRow
 from gateway.store.tasks import TaskRow
 from gateway.store.usage import Spend
 from gateway.util.clock import now
@@ -112,38 +110,19 @@ def tree(db: Db, visit: PageRequest) -> Values:
 
 
 def cancel(db: Db, visit: PageRequest) -> str:
-    if not (_cancel_one(db, visit, visit.text("run")) if visit.text("run") else _cancel_all(db, visit)):
+    run_id = visit.text("run")
+    if not (cancelling.cancel_one(db, visit.config, run_id) if run_id else _cancel_trigger(db, visit)):
         raise Problem("That work has ended already, or there is none.", 409)
     return "Cancelled."
 
 
-def _waiting(db: Db, trigger_id: str) -> Sequence[InboxRow]:
-    pending = select(InboxRow).where(InboxRow.state == "pending", InboxRow.kind == "message")
-    return db.exec(pending.where(InboxRow.trigger_id == trigger_id)).all()
-
-
-def _cancel_one(db: Db, visit: PageRequest, run_id: str) -> bool:
-    """With its descendants. Its parent goes on, and learns of it as of any other outcome."""
-    if run := db.get(RunRow, run_id):
-        if is_live := run.state != "ended":
-            outcomes.cancel_run(db, visit.config, run)
-        return is_live
-    for task in (unstarted := tasks.unfinished(db, TaskRow.run_id == run_id)):
-        for row in _waiting(db, task.trigger_id):
-            row.state = "done" if row.run_id == run_id else row.state
-        task_lifecycle.end(db, visit.config, task, "cancelled", "")
-        settle.settle(db, visit.config, task.session_key)
-    return bool(unstarted)
-
-
-def _cancel_all(db: Db, visit: PageRequest) -> bool:
+def _cancel_trigger(db: Db, visit: PageRequest) -> bool:
     trigger_id = visit.text("trigger")
-    doomed = tasks.unfinished(db, TaskRow.trigger_id == trigger_id)
-    outcomes.cancel_tasks(db, visit.config, doomed)
-    stopped = [_cancel_one(db, visit, run.id) for run in _runs(db, trigger_id)]
-    for row in (waiting := _waiting(db, trigger_id)):  # last, since cancelling brings results home
-        outcomes.drop(db, visit.config, row)
-    if doomed:
-        note = gateway_note(f"The owner stopped these children: {'; '.join(task.label for task in doomed)}")
-        inbox.add_note(db, doomed[0], doomed[0].session_key, f"stopped:{doomed[0].id}", note)
-    return bool(doomed or waiting or any(stopped))
+    run_ids = {run.id for run in _runs(db, trigger_id)}
+
+    def is_its(work: Envelope) -> bool:
+        return work.id in run_ids if isinstance(work, RunRow) else work.trigger_id == trigger_id
+
+    cancelled = cancelling.cancel(db, visit.config, cancelling.Selection(is_its))
+    cancelling.tell_parent(db, "The owner", cancelled.tasks)
+    return bool(cancelled)

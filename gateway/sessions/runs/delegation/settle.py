@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gateway.agent.prompt import as_data, gateway_note
 from gateway.config import Config
 from gateway.sessions.runs.delegation import reports, task_lifecycle
-from gateway.store import inbox, outbox, tasks
+from gateway.store import inbox, outbox, states, tasks
 from gateway.store.database import Db
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 from gateway.store.tasks import BatchRow, Delegated, TaskRow
@@ -137,4 +137,4 @@ def hand_over(db: Db, given: Sequence[TaskRow]) -> None:
             close_batch(db, batch)
         queued = inbox.by_source(db, f"result:{batch_id}")
         if queued and queued.state == "pending" and all(task in given for task in members):
-            queued.state = "done"
+            states.finish(db, queued)

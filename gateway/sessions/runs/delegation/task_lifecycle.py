@@ -7,7 +7,7 @@ from gateway.agent.prompt import as_data, stamp
 from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs.delegation import reports
-from gateway.store import inbox, tasks, transcript, usage
+from gateway.store import inbox, states, tasks, transcript, usage
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, InboxRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
@@ -59,7 +59,7 @@ def pass_on(db: Db, config: Config, task: TaskRow, text: str) -> None:
     speaker = db.get_one(SessionRow, holder(task) if task.turns else task.session_key).agent_id
     task.run_id = new_id() if task.turns else task.id
     task.turns += 1
-    task.state, task.outcome, task.started_at, task.ended_at = "running", None, task.started_at or now(), None
+    states.start_task(db, task)
     inbox.add(db, row_for(db, task, f"task:{task.id}:{task.turns}", message(config, task, text, speaker)))
 
 
@@ -86,7 +86,7 @@ def _count(db: Db, task: TaskRow) -> None:
 
 
 def end(db: Db, config: Config, task: TaskRow, outcome: Outcome, result: str) -> None:
-    task.state, task.outcome, task.result, task.ended_at = "ended", outcome, result, now()
+    states.end_task(db, task, outcome, result)
     child, parent = db.get_one(SessionRow, task.child_key), db.get_one(SessionRow, task.session_key)
     if child.kind == "subagent" and not inbox.is_busy(db, child.key):
         settings = config.agent_by_id.get(parent.agent_id, config.default_agent).subagents

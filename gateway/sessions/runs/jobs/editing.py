@@ -12,12 +12,12 @@ from sqlmodel import col, delete, select
 
 from gateway.config import Config, CronJob
 from gateway.config.schedule import Schedule, ScheduleError
-from gateway.sessions.runs import outcomes
+from gateway.sessions.runs.cancelling import cancel_one
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import inbox, jobs, outbox, places, usage
+from gateway.store import jobs, outbox, places, usage
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import CallRow, Envelope, RunRow, SessionRow, new_id
+from gateway.store.tables import CallRow, Envelope, SessionRow, new_id
 
 GUEST_JOBS = 10
 GUEST_GAP = timedelta(minutes=5)
@@ -209,11 +209,8 @@ def remove(db: Db, config: Config, job: JobRow, spare_trigger: str | None = None
     """A firing that is under way is cancelled, unless it is the one that asks."""
     last = jobs.last_run(db, job.id)
     db.exec(delete(JobRow).where(col(JobRow.id) == job.id))
-    if last and last.outcome is None and last.trigger_id != spare_trigger:
-        if run := db.get(RunRow, last.run_id):
-            outcomes.cancel_run(db, config, run)
-        elif row := inbox.by_source(db, last.id):
-            outcomes.drop(db, config, row)
+    if last and last.run_id and last.outcome is None and last.trigger_id != spare_trigger:
+        cancel_one(db, config, last.run_id)
 
 
 def next_times(job: JobRow, count: int = 3) -> list[str]:

@@ -8,7 +8,7 @@ from sqlmodel import col, func, select
 from gateway.agent.result import RunResult
 from gateway.config.schedule import parse_duration
 from gateway.sessions.runs.jobs import firing
-from gateway.store import inbox, jobs
+from gateway.store import inbox, jobs, states
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import CallRow, InboxRow, RunRow, WaitRow
@@ -64,8 +64,9 @@ def park(db: Db, run: RunRow, result: RunResult) -> bool:
         firing.report_delay(db, fired, result)
     others = db.exec(select(func.count()).where(WaitRow.kind == OUTAGE)).one()
     pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if result.outage == "model" else 0.5
-    run.wake_at = now() + timedelta(seconds=max(pause, min(result.retry_after or 0, 60), others / _TRIES_A_SECOND))
-    run.state, run.seconds, run.resumes = "parked", 0, 0  # failed tries use up neither its time nor its restarts
+    pause = max(pause, min(result.retry_after or 0, 60), others / _TRIES_A_SECOND)
+    run.seconds, run.resumes = 0, 0  # failed tries use up neither its time nor its restarts
+    states.park_run(db, run, now() + timedelta(seconds=pause))
     db.add(WaitRow(run_id=run.id, call_id="", kind=OUTAGE, deadline=run.wake_at))
     return True
 
