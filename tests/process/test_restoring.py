@@ -17,6 +17,7 @@ from gateway.store.schema import alembic_config
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
 from tests.process.scripts import OPEN, ask, never
+from tests.process.test_bill import LONG, dear
 
 pytestmark = pytest.mark.long
 
@@ -204,3 +205,21 @@ async def test_a_forget_is_applied_again_though_the_channel_was_renamed(baton, t
     await baton.start()
     assert await ask(baton, telegram, telegram.dm(ada), ada, "again") == "echo: again"
     assert "tea" in baton.model.requests[-1].text and "QX4417" not in baton.model.requests[-1].text
+
+
+async def test_a_spent_budget_stays_spent(baton, model, telegram, owner):
+    telegram.enforce_rates = False
+    baton.configure(telegram, owner=owner, models=dear(model), budget={"usdPerDay": 0.25})
+    await baton.start(telegram)
+    await ask(baton, telegram, dm := telegram.dm(owner), owner, "hi")
+    await baton.cli("backup", "b.tar.gz")
+    model.script = lambda _: LONG
+    await ask(baton, telegram, dm, owner, "write")
+    await baton.stop()
+    costs, requests = baton.query("select cost from model_call"), len(model.requests)
+    baton.disconnect()
+    for _ in range(2):
+        await baton.cli("restore", "b.tar.gz", "--yes")
+    await baton.start(telegram)
+    assert "used up" in await ask(baton, telegram, dm, owner, "write")
+    assert len(model.requests) == requests and baton.query("select cost from model_call") == costs

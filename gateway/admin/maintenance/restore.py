@@ -76,8 +76,9 @@ def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
         prepared = Prepared(
             set_aside, replay.replay(unpacked, replaced, get_config, moves, has_record=revision > "0002")
         )
-        if prepared.replayed.is_at_hand:
-            with closing(Store(unpacked)) as store, store.transaction() as db:
+        with closing(Store(unpacked)) as store, store.transaction() as db:
+            rewind.keep_spending(db, replaced, now())
+            if prepared.replayed.is_at_hand:
                 prepared.keeps_places = rewind.keep_places(db, replaced)
                 if replaced.is_damaged():
                     prepared.taken_over = rewind.keep_unanswered(db, replaced)

@@ -1,7 +1,7 @@
 """Making a restored store safe to start. Whatever it still had to do may have been done since the backup."""
 
 from collections import Counter
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 
 from sqlmodel import col, delete, select, update
@@ -18,6 +18,7 @@ from gateway.store.tables import (
     CHAT_KINDS,
     ArrivalRow,
     BotRow,
+    CallRow,
     ChannelStateRow,
     InboxRow,
     OutboxRow,
@@ -103,6 +104,18 @@ def keep_places(db: Db, newer: Newer) -> bool:
     db.exec(delete(ChannelStateRow).where(col(ChannelStateRow.channel).in_(known)))
     db.add_all(row for row in rows if row.channel in known)
     return True
+
+
+def keep_spending(db: Db, newer: Newer, at: datetime) -> None:
+    """Take over the cost of recent model calls, so that a budget which is spent stays spent."""
+    is_recent = CallRow.day >= (at - timedelta(days=1)).date().isoformat()  # today, in any time zone
+    known = {(call.run_id, call.created_at): call for call in db.exec(select(CallRow).where(is_recent))}
+    for call in newer.rows(CallRow, is_recent):
+        call.id = None
+        kept = known.get((call.run_id, call.created_at), call)
+        if (call.cost or 0) > (kept.cost or 0):  # it was under way during the backup
+            kept.cost = call.cost
+        db.add(kept)
 
 
 def keep_unanswered(db: Db, newer: Newer) -> Counter[str]:
