@@ -76,7 +76,7 @@ def setting_default(model: type[Section], name: str, field: FieldInfo) -> str:
 
 def commands() -> Iterator[str]:
     for path, command in leaf_commands("baton", typer.main.get_command(app)):
-        parameters = [each for each in command.params if each.name != "config" and not each.hidden]
+        parameters = [each for each in command.params if "--config" not in each.opts and not each.hidden]
         arguments = [spelling(each) for each in parameters if each.param_type_name == "argument"]
         yield from (f"## `{' '.join([path, *arguments])}`", command.help)
         yield "\n".join(f"- `{spelling(each)}` {meaning(each)}".strip() for each in parameters)
