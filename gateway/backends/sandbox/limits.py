@@ -1,4 +1,4 @@
-"""The limits that docs/shell.md states."""
+"""The limits that docs/limits.md states."""
 
 FOREGROUND_SECONDS = 120
 MAX_SECONDS = 3_600
