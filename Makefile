@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --compile --no-deps
 LOCK := uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate
 
-.PHONY: run test test-long lint lock docs bench chaos
+.PHONY: run test test-long test-postgres lint lock docs bench chaos
 
 run: .venv/installed
 	@$(BIN)/baton run
@@ -16,10 +16,15 @@ test: .venv/installed-dev
 test-long: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m long
 
+# The store's tests that take `url` run on both databases in `make test`. These are the ones that run on SQLite there.
+test-postgres: .venv/installed-dev
+	BATON_TEST_STORE=postgres $(BIN)/pytest -q -n 4 --dist worksteal -m database tests/store tests/sessions
+
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-dev
 	$(BIN)/python -m benchmarks.compare

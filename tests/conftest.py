@@ -75,11 +75,21 @@ def owner(telegram):
 
 
 @pytest.fixture
-async def gateway(tmp_path, model, caplog, request):
-    """The same gateway inside the test's process. With BATON_TEST_STORE=postgres, every such test uses PostgreSQL."""
+def database(request):
+    """None, which means SQLite. With BATON_TEST_STORE=postgres, the URL of a new PostgreSQL database."""
+    if os.environ.get("BATON_TEST_STORE") != "postgres":
+        yield None
+        return
+    server = request.getfixturevalue("postgres")
+    yield (url := server.new_database())
+    server.drop_database(url)
+
+
+@pytest.fixture
+async def gateway(tmp_path, model, caplog, database):
+    """The same gateway inside the test's process."""
     gateway = Embedded(tmp_path, model)
-    if os.environ.get("BATON_TEST_STORE") == "postgres":
-        gateway.database = request.getfixturevalue("postgres").new_database()
+    gateway.database = database
     yield gateway
     await gateway.kill()
     assert [record.getMessage() for record in caplog.get_records("call") if _is_crash(record)] == []
@@ -112,6 +122,11 @@ def one_certificate(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SSL_CERT_FILE", str(path))
         yield
+
+
+def pytest_itemcollected(item):
+    if "database" in item.fixturenames:
+        item.add_marker(pytest.mark.database)
 
 
 def pytest_collection_modifyitems(items):

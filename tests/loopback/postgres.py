@@ -21,6 +21,7 @@ def programs():
 class Postgres:
     def __init__(self, durable=False):
         self.port = free_port()
+        self._url = f"postgresql://baton@127.0.0.1:{self.port}"
         self._options = f"-h 127.0.0.1 -p {self.port} -k '' -c max_connections=200 -c fsync={durable}"
 
     def __enter__(self):
@@ -55,9 +56,15 @@ class Postgres:
         subprocess.run(command, check=True, cwd=self._folder, stdout=subprocess.DEVNULL, start_new_session=True, **user)
 
     def new_database(self):
+        name = f"test_{uuid.uuid4().hex}"
+        self._execute(f"CREATE DATABASE {name}")
+        return f"{self._url}/{name}"
+
+    def drop_database(self, url):
+        self._execute(f"DROP DATABASE {url.rpartition('/')[2]} WITH (FORCE)")
+
+    def _execute(self, statement):
         import psycopg
 
-        name, server = f"test_{uuid.uuid4().hex}", f"postgresql://baton@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        with psycopg.connect(f"{self._url}/postgres", autocommit=True) as connection:
+            connection.execute(statement)

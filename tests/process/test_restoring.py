@@ -56,7 +56,7 @@ def as_format_0002(store):
 
 def backup_as_format_0002(file):
     with tarfile.open(fileobj=io.BytesIO(file.read_bytes())) as tar, tarfile.open(file, "w:gz") as out:
-        tar.extract("baton.db", file.parent, filter="data")
+        file.with_name("baton.db").write_bytes(tar.extractfile("baton.db").read())
         as_format_0002(file.with_name("baton.db"))
         out.add(file.with_name("baton.db"), "baton.db")
         for member in (member for member in tar if member.name != "baton.db"):

@@ -1,10 +1,8 @@
 """The last release, built from the repository's history."""
 
-import io
 import os
 import subprocess
 import sys
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -18,8 +16,7 @@ def release_source(tmp_path_factory):
     if archive.returncode:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"this clone lacks the commit {RELEASE}")
     folder = tmp_path_factory.mktemp("release")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
     return folder
 
 

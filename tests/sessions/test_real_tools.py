@@ -8,7 +8,11 @@ from tests.loopback.model import recording
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_kind, by_words, call, echo, is_child, steps
 
-OFFICE = {"command": sys.executable, "args": [str(Path(__file__).parents[1] / "connectors" / "server.py"), "--office"]}
+SERVER = Path(__file__).parents[1] / "backends" / "connectors" / "server.py"
+OFFICE = {"command": sys.executable, "args": [str(SERVER), "--office"]}
+    "command": sys.executable,
+    "args": [str(Path(__file__).parents[1] / "backends/connectors/server.py"), "--office"],
+}
 
 
 async def test_two_children_serve_on_one_port_without_meeting_and_stop_ends_them(gateway, model, bubblewrap):

@@ -58,7 +58,7 @@ async def test_a_store_is_moved_backed_up_erased_from_and_restored(gateway, post
     assert gateway.query("select text from outbox where delivery_id = 'nul'") == [("a\ufffdb",)]
     await cli("backup", file := tmp_path_factory.mktemp("safe") / "b.tar.gz")
     with tarfile.open(file) as tar:
-        tar.extract("baton.db", file.parent, filter="data")
+        file.with_name("baton.db").write_bytes(tar.extractfile("baton.db").read())
     assert rows_of(file.with_name("baton.db")) == rows
     with closing(Store(file.parent)) as store, store.transaction() as db:
         assert search.find(db, "api:ada", "quokka", 1)

@@ -21,9 +21,9 @@ async def telegram():
 
 
 @pytest.fixture
-async def store(tmp_path, telegram):
-    """A store with a courier at work on it."""
-    with closing(Store(tmp_path)) as store:
+async def store(tmp_path, database, telegram):
+    """A store with an OutboxSender at work on it."""
+    with closing(Store(tmp_path, database)) as store:
         async with running(telegram.adapter("telegram"), RecordingHost()) as channel:
             outbox_sender = OutboxSender(store, {"telegram": channel}, str)
 
@@ -72,7 +72,7 @@ async def test_a_waiting_message_holds_up_its_own_chat_only(store, telegram):
     await post(store, "c", free, "elsewhere")
     await eventually(lambda: row(store, "c").state == "sent")
     assert telegram.texts() == ["elsewhere"]
-    await store.write(outbox.hurry, "telegram")
+    await store.write(outbox.retry_now, "telegram")
     await eventually(lambda: telegram.texts() == ["elsewhere", "waits", "behind it"])
 
 
@@ -102,8 +102,8 @@ def test_backoff_stays_short_through_a_short_outage():
     assert backoff(5000, timedelta(hours=5)) == 60
 
 
-async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp_path, telegram):
-    with closing(Store(tmp_path)) as store:
+async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp_path, database, telegram):
+    with closing(Store(tmp_path, database)) as store:
         outbox_sender, chat = OutboxSender(store, {"telegram": telegram.adapter("telegram")}, str), new_chat(telegram)
         await post(store, "a", chat, "first")
         await eventually(lambda: row(store, "a").state == "sent")
@@ -115,10 +115,10 @@ async def test_a_reply_that_is_posted_during_a_send_still_goes_before_a_stop(tmp
 
 
 @pytest.mark.parametrize("takes_files", [True, False])
-async def test_a_text_past_its_limit_keeps_its_buttons(tmp_path, telegram, takes_files):
+async def test_a_text_past_its_limit_keeps_its_buttons(tmp_path, database, telegram, takes_files):
     channel, chat = telegram.adapter("telegram"), new_chat(telegram)
     channel.largest_file *= takes_files
-    with closing(Store(tmp_path)) as store:
+    with closing(Store(tmp_path, database)) as store:
         outbox_sender, eight = OutboxSender(store, {"telegram": channel}, str), tuple("12345678")
         await post(store, "a", chat, "word " * 20_000, receipts=eight, buttons=(Button("Yes", "/yes"),))
         await eventually(lambda: row(store, "a").state == "sent")

@@ -24,8 +24,8 @@ def at(text):
 class Clockwork:
     """One job in agents.yaml. Each call opens the store anew, as a restart would."""
 
-    def __init__(self, folder):
-        self.folder = folder
+    def __init__(self, folder, database):
+        self.folder, self.database = folder, database
 
     def set_up(self, now, **job):
         (self.folder / "agents.yaml").write_text(json.dumps({"timezone": "UTC", "cron": [{"id": "job"} | job]}))
@@ -33,7 +33,7 @@ class Clockwork:
         self.tick(now)
 
     def do(self, work):
-        with closing(Store(self.config.state_dir)) as store, store.transaction() as db:
+        with closing(Store(self.config.state_dir, self.database)) as store, store.transaction() as db:
             return work(db)
 
     def tick(self, now, *, deliver=True):
@@ -66,8 +66,8 @@ class Clockwork:
 
 
 @pytest.fixture
-def clock(tmp_path):
-    return Clockwork(tmp_path)
+def clock(tmp_path, database):
+    return Clockwork(tmp_path, database)
 
 
 def test_a_job_fires_in_its_own_zone(clock):
