@@ -114,7 +114,7 @@ class Tool:
 
     def decoded(self, arguments: str) -> dict[str, Any]:
         try:
-            given = from_json(arguments.strip().encode(errors="replace") or b"{}", allow_inf_nan=False)
+            given = from_json(arguments.strip().encode() or b"{}", allow_inf_nan=False)
         except ValueError as error:
             raise self._malformed(f"the arguments are not valid JSON ({error})") from None
         if not isinstance(given, dict | None):

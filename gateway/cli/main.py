@@ -6,6 +6,7 @@ import typer
 from typer.core import TyperGroup
 
 from gateway.cli.shared import ConfigOption
+from gateway.util.text import well_formed
 
 COMMANDS = {
     "init": "init:init",
@@ -52,7 +53,16 @@ class _Commands(TyperGroup):
             holder.add_typer(found, name=cmd_name)
         else:
             holder.command(cmd_name)(found)
-        return typer.main.get_group(holder).commands[cmd_name]
+        return _with_well_formed_text(typer.main.get_group(holder).commands[cmd_name])
+
+
+def _with_well_formed_text(command: Any) -> Any:
+    """Bytes that are not UTF-8 arrive as lone surrogates. A `Path` keeps them, or it would name another file."""
+    for parameter in command.params:
+        parameter.callback = parameter.callback or (lambda _context, _parameter, value: well_formed(value))
+    for each in getattr(command, "commands", {}).values():
+        _with_well_formed_text(each)
+    return command
 
 
 # Typer's own tracebacks can print local variables, tokens among them.

@@ -12,6 +12,7 @@ from ruamel.yaml.reader import ReaderError
 
 from gateway.config.files import MAX_BYTES, read_text
 from gateway.config.problems import ConfigError, Problem, nearest, shortened
+from gateway.util.text import well_formed
 
 MAX_DEPTH = 40
 
@@ -95,8 +96,7 @@ def is_null(node: Node) -> bool:
 
 def text_of(node: Node) -> str:
     text: str = node.value.replace(_OPEN, "{").replace(_CLOSE, "}")
-    # JSON writes an emoji as two escapes.
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return well_formed(text)  # It also joins the two escapes that JSON writes for an emoji.
 
 
 def substitute(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:

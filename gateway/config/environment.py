@@ -11,6 +11,7 @@ from dotenv.variables import parse_variables
 
 from gateway.config.files import MAX_BYTES, read_text
 from gateway.config.problems import ConfigError, Problem
+from gateway.util.text import well_formed
 
 DEFAULT_MODELS = {
     "ANTHROPIC_API_KEY": "anthropic/claude-sonnet-5",
@@ -33,7 +34,7 @@ def default_model(env: Mapping[str, str]) -> str:
 
 
 def read_environment(path: Path) -> tuple[dict[str, str], list[Problem]]:
-    env = dict(os.environ)
+    env = well_formed(dict(os.environ))
     problems = []
     try:
         # A folder of this name is somebody's virtual environment.

@@ -18,6 +18,7 @@ from gateway.server.adapters import build_channel
 from gateway.sessions.delivery.sender import backoff
 from gateway.store import places
 from gateway.store.database import Store
+from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -46,7 +47,7 @@ class Connection:
         return await self._store.read(places.load_state, self._channel.name)
 
     async def save_state(self, changes: Mapping[str, str | None]) -> None:
-        await self._store.write(places.save_state, self._channel.name, dict(changes))
+        await self._store.write(places.save_state, self._channel.name, well_formed(dict(changes)))
 
     def health(self) -> Health:
         health = self._channel.health()

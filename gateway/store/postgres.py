@@ -71,7 +71,7 @@ def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _c
 
 def announce(connection: Connection, sender: str, hints: Iterable[tuple[str, Hashable]]) -> None:
     """The other processes hear of them when the transaction commits."""
-    payloads = [json.dumps([sender, *notify], ensure_ascii=False).encode(errors="replace") for notify in hints]
+    payloads = [json.dumps([sender, *notify], ensure_ascii=False).encode() for notify in hints]
     if fitting := [payload.decode() for payload in payloads if len(payload) < MAX_NOTIFICATION_BYTES]:
         connection.exec_driver_sql(
             f"SELECT pg_notify('{_HINTS}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting}

@@ -3,7 +3,7 @@
 from sqlmodel import Field, SQLModel
 
 from channels.types import Address
-from gateway.store.columns import AnyText, storable
+from gateway.store.columns import AnyText
 from gateway.store.database import Db
 
 
@@ -17,5 +17,5 @@ class SpeakerRow(SQLModel, table=True):
 
 
 def note(db: Db, address: Address, sender: str, name: str) -> None:
-    if db.get(SpeakerRow, (sender, address.channel, address.chat, name := storable(name))) is None:
+    if db.get(SpeakerRow, (sender, address.channel, address.chat, name)) is None:
         db.add(SpeakerRow(sender=sender, channel=address.channel, chat=address.chat, name=name))

@@ -36,7 +36,7 @@ class TokenRow(SQLModel, table=True):
 
 def _digest(secret: str) -> str:
     """A fast hash is enough for 256 random bits."""
-    return hashlib.sha256(secret.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(secret.encode()).hexdigest()
 
 
 def create(db: Db, scope: str, name: str, agents: Sequence[str], callers_of: str | None) -> tuple[TokenRow, str]:

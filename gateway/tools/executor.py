@@ -16,6 +16,7 @@ from gateway.store.transcript import conversation
 from gateway.tools.tool import Effect, ToolContext
 from gateway.tools.toolset import Toolset
 from gateway.util.secrets import PLACEHOLDER
+from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -81,7 +82,7 @@ class ToolExecutor:
                 raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
             if not await approvals.is_given(call):
                 written = tool.decoded(call.arguments)
-                return lambda db: approvals.ask(db, call, written, reason)
+                return lambda db: approvals.ask(db, call, written, well_formed(reason))
         elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
             await approvals.is_given(call)
         output: str | Output | Effect = await tool.function(self._context, **arguments)
@@ -108,9 +109,8 @@ class ToolExecutor:
         return output if isinstance(output, Wait) else self._result(call, output)
 
     def _result(self, call: ToolCall, output: str | Output, *, is_error: bool = False) -> ToolResult:
-        output = Output(output) if isinstance(output, str) else output
-        # File names can hold lone surrogates, which neither the store nor a provider accepts.
-        text = self._context.redact(output.text).encode(errors="replace").decode() or "(no output)"
+        output = well_formed(Output(output) if isinstance(output, str) else output)
+        text = self._context.redact(output.text) or "(no output)"
         facts = {name: value for name, value in vars(output).items() if name != "text"}
         return ToolResult(call_id=call.id, name=call.name, content=text, is_error=is_error, **facts)
 

@@ -46,4 +46,4 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
 
 
 def _holds_any(content: bytes, secrets: Iterable[str]) -> bool:
-    return any(secret.encode(encoding, "replace") in content for secret in secrets for encoding in _ENCODINGS)
+    return any(secret.encode(encoding) in content for secret in secrets for encoding in _ENCODINGS)

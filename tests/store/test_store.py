@@ -81,13 +81,13 @@ def test_a_worker_that_lost_the_session_cannot_write(store):
             transcript.hold(db, "agent:main:main", 1)
 
 
-def test_broken_unicode_does_not_make_a_message_unstorable(store):
+def test_a_nul_does_not_make_a_message_unstorable(store):
     with store.transaction() as db:
-        transcript.append(db, session_in(db), None, UserMessage(content="half \ud83d, nul \x00, 汉字"))
-        outbox.post(db, "a", HERE, "half \ud83d")
+        transcript.append(db, session_in(db), None, UserMessage(content="nul \x00, 汉字"))
+        outbox.post(db, "a", HERE, "汉字")
     with store.transaction() as db:
-        assert transcript.conversation(db, session_in(db))[0].content == "half ?, nul \x00, 汉字"
-        assert outbox.by_delivery_id(db, "a").text == "half ?"
+        assert transcript.conversation(db, session_in(db))[0].content == "nul \x00, 汉字"
+        assert outbox.by_delivery_id(db, "a").text == "汉字"
 
 
 def test_postgresql_compiles_no_query_even_after_a_rollback(tmp_path, shared_database):

@@ -52,4 +52,4 @@ async def test_a_name_that_is_not_utf8_gives_storable_text(session, put):
         put(os.fsdecode(b"odd/caf\xe9"))
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
-    assert await session.ok("list", path="odd") == "caf?"
+    assert await session.ok("list", path="odd") == "caf\ufffd"

@@ -16,11 +16,12 @@ from gateway.agent.models.entries import AssistantMessage, Image
 from gateway.agent.models.facts import OUTPUT_LIMITS, UNKNOWN, look_up, priced, with_settings
 from gateway.agent.models.failures import CallFailed, explain, explain_transcription
 from gateway.agent.models.images import Blame, ImageScreen
-from gateway.agent.models.messages import Json, to_prompt, well_formed
+from gateway.agent.models.messages import Json, to_prompt
 from gateway.agent.models.protocol import ModelError, OnText, Request
 from gateway.agent.models.reply import Reply
 from gateway.agent.models.speech import Recording, Transcript, transcript_of
 from gateway.config import Config
+from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 

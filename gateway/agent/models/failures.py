@@ -9,6 +9,7 @@ from email.utils import parsedate_to_datetime
 from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.protocol import FailureKind, ModelError
 from gateway.util.secrets import Redactor
+from gateway.util.text import well_formed
 
 _OVERFLOW = re.compile(
     r"context[ _](length|window|size|limit)|(prompt|input) (is )?too long|maximum prompt length|request_too_large"
@@ -69,7 +70,7 @@ def _sort(status: int | None, detail: str, endpoint: Endpoint) -> tuple[FailureK
 
 def _detail(text: str, secrets: Iterable[str]) -> str:
     """The server's own sentence, without wrappers, tracebacks, error pages or secrets."""
-    text = Redactor(secrets)(text)
+    text = Redactor(secrets)(well_formed(text))
     if quoted := _QUOTED_MESSAGE.search(text):
         text = quoted[1].replace('\\"', '"').replace("\\n", " ")
     text = re.split(r"Traceback \(most|<!doctype|<html", text, maxsplit=1, flags=re.IGNORECASE)[0]

@@ -28,16 +28,11 @@ def to_prompt(request: Request, endpoint: Endpoint, shown: Container[Image] = ()
     """The `messages` and `tools` of a chat completion. An image that is not `shown` becomes a placeholder."""
     messages = _conversation(request, endpoint, shown)
     if request.system.strip():
-        messages.insert(0, {"role": "system", "content": well_formed(request.system)})
+        messages.insert(0, {"role": "system", "content": request.system})
     if endpoint.uses_cache_markers:
         _mark_for_cache(messages)
     tools = [{"type": "function", "function": tool.model_dump()} for tool in request.tools]
     return {"messages": messages, "tools": tools} if tools else {"messages": messages}
-
-
-def well_formed(text: str) -> str:
-    """Half of a surrogate pair cannot be encoded, and would fail every later request of its session."""
-    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _conversation(request: Request, endpoint: Endpoint, shown: Container[Image]) -> list[Json]:
@@ -90,7 +85,7 @@ def _content(text: str, images: Sequence[Image], shown: Container[Image]) -> str
 
 
 def _filled(text: str, placeholder: str) -> str:
-    return well_formed(text) if text.strip() else placeholder
+    return text if text.strip() else placeholder
 
 
 def _free_id(call_id: str, pattern: re.Pattern[str], taken: Container[str]) -> str:
@@ -138,7 +133,7 @@ def _json_object(arguments: str) -> str:
         json.dumps(parsed, allow_nan=False, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         parsed = None
-    return arguments if isinstance(parsed, dict) else json.dumps({"invalid_arguments": well_formed(arguments)})
+    return arguments if isinstance(parsed, dict) else json.dumps({"invalid_arguments": arguments})
 
 
 def _mark_for_cache(messages: list[Json]) -> None:

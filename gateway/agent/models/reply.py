@@ -6,7 +6,8 @@ import secrets
 from dataclasses import dataclass, field
 
 from gateway.agent.models.entries import AssistantMessage, ToolCall, Usage
-from gateway.agent.models.messages import PORTABLE_ID, Json, well_formed
+from gateway.agent.models.messages import PORTABLE_ID, Json
+from gateway.util.text import well_formed
 
 _IMAGE_DATA = re.compile(r'"url": "data:image/[^"]*"')
 _TOKENS_PER_IMAGE = 1600
@@ -128,14 +129,14 @@ class Reply:
                 id=call_id,
                 name=well_formed(call.name),
                 arguments=well_formed(arguments),
-                provider_fields=call.provider_fields,
+                provider_fields=well_formed(call.provider_fields),
             )
         # A provider takes a thinking block back only with its signature.
         blocks = tuple(block for block in self._blocks if block.get("type") != "thinking" or block.get("signature"))
         return AssistantMessage(
             content=well_formed(self.text),
             calls=tuple(calls.values()),
-            thinking_blocks=blocks,
+            thinking_blocks=well_formed(blocks),
             reasoning="" if blocks else well_formed(self._reasoning),
             model=model,
             usage=usage,

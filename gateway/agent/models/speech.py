@@ -6,8 +6,8 @@ from typing import Any
 from gateway.agent.models.entries import Usage
 from gateway.agent.models.facts import priced
 from gateway.agent.models.failures import CallFailed
-from gateway.agent.models.messages import well_formed
 from gateway.agent.models.protocol import ModelFacts
+from gateway.util.text import well_formed
 
 # Estimates, for what neither the platform nor the server says.
 _BYTES_A_SECOND = 4000

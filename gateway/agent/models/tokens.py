@@ -9,7 +9,7 @@ _PER_IMAGE = 1600
 
 def of_text(text: str) -> int:
     """Four ASCII characters make a token, and so does about one Chinese character."""
-    further_bytes = 0 if text.isascii() else len(text.encode(errors="replace")) - len(text)
+    further_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return (2 * len(text) + 3 * further_bytes + 7) // 8
 
 

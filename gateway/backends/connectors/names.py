@@ -35,5 +35,5 @@ def safe_names(prefix: str, tools: Collection[str]) -> dict[str, str]:
 
 
 def _marked(text: str, identity: str, longest: int, joint: str) -> str:
-    digest = hashlib.sha256(identity.encode(errors="surrogatepass")).hexdigest()[:8]
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return f"{text[: longest - 9]}{joint}{digest}"

@@ -9,7 +9,7 @@ import sys
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from gateway.util.text import decode
+from gateway.util.text import decode, well_formed
 
 SECONDS = 30
 UNREADABLE = 3
@@ -50,7 +50,7 @@ def main(url: str, charset: str) -> int:
         text, status = markdown_of(decode(content, charset, charset_in(content)), url), 0
     except ValueError as error:
         text, status = str(error), UNREADABLE
-    sys.stdout.buffer.write(text.encode(errors="replace"))
+    sys.stdout.buffer.write(well_formed(text).encode())
     return status
 
 

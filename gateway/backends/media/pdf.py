@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gateway.util.text import well_formed
+
 MAX_PAGES = 500
 MAX_CHARS = 2_000_000
 TIME_LIMIT_SECONDS = 20
@@ -47,4 +49,4 @@ def _read(content: bytes, seconds: float) -> list[dict[str, int | str]]:
     except subprocess.TimeoutExpired as late:
         output, ending = late.stdout or b"", [{"late": True}]
     whole_lines = output.split(b"\n")[:-1]
-    return [*map(json.loads, whole_lines), *ending]
+    return well_formed([*map(json.loads, whole_lines), *ending])

@@ -31,7 +31,7 @@ def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
         except Exception:  # A damaged page fails in any number of ways.
             _tell(damaged=True)
             continue
-        _tell(text=text.replace("\0", "").encode(errors="replace").decode())
+        _tell(text=text.replace("\0", ""))
         most_chars -= len(text)
         if most_chars <= 0:
             break

@@ -46,4 +46,4 @@ def changed_since(before: Stamps, folders: Folders) -> tuple[str, ...]:
         return ()
     workspace = real(folders.workspace)
     paths = sorted({path for path, _ in before.items() ^ after.items()})[: limits.REPORTED_FILES]
-    return tuple(os.fsencode(Path(path).relative_to(workspace)).decode(errors="replace") for path in paths)
+    return tuple(str(Path(path).relative_to(workspace)) for path in paths)

@@ -147,7 +147,7 @@ class Shells:
             finally:
                 await in_thread(cleanup.close)
         except (ToolError, OSError) as error:
-            command.unread.add(str(error).encode(errors="replace"))
+            command.unread.add(os.fsencode(str(error)))
         except Exception:
             log.exception("Running a command failed")
         finally:

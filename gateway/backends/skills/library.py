@@ -11,6 +11,7 @@ from pathlib import Path
 from gateway.backends.skills.skill import BadSkill, Skill, read_skill
 from gateway.config import AgentSettings
 from gateway.util.ranking import best_matches
+from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -92,7 +93,7 @@ def _read(path: Path, version: tuple[int, ...]) -> Skill | str:
 
 def _report(library: Library, path: Path, problem: str) -> None:
     shown = f"{path.parent.name}/{path.name}" if path.name in _FILE_NAMES else path.name
-    library.problems.append(f"{shown.encode(errors='replace').decode()}: {problem}")
+    library.problems.append(f"{well_formed(shown)}: {problem}")
     _log_once(path, problem)
 
 

@@ -57,4 +57,4 @@ def folder_name(key: str) -> str:
     if re.fullmatch(r"[a-z0-9][a-z0-9_-]{0,63}", key):
         return key
     readable = re.sub(r"[^a-z0-9]+", "-", key.lower()).strip("-")[:64] or "x"
-    return f"{readable}.{hashlib.sha256(key.encode(errors='surrogatepass')).hexdigest()[:20]}"
+    return f"{readable}.{hashlib.sha256(key.encode()).hexdigest()[:20]}"

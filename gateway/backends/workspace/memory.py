@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from datetime import date
 from pathlib import Path
 
-from gateway.util.text import decode
+from gateway.util.text import decode, well_formed
 
 MAIN_FILE = "MEMORY.md"
 MAX_FILE_BYTES = 1_000_000
@@ -41,7 +41,7 @@ def text_in(path: Path, most_bytes: int) -> str:
 
 
 def read_all(folder: Path) -> dict[str, str]:
-    return {name: read(folder, name) for name in sorted(stamps(folder))}
+    return {well_formed(name): read(folder, name) for name in sorted(stamps(folder))}
 
 
 def rewrite(folder: Path, name: str, change: Callable[[str], str]) -> None:

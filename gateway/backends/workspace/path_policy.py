@@ -12,6 +12,7 @@ from gateway.agent.tool import ToolError
 from gateway.backends.workspace.folders import AUDIENCES, Folders
 from gateway.backends.workspace.paths import fold, real, within
 from gateway.backends.workspace.read_only import is_batons_own, is_gits_own, with_linked_skills
+from gateway.util.text import well_formed
 
 PARTIAL_FILE = ".baton-partial"
 """Where a write is put together before it takes the file's place."""
@@ -58,7 +59,7 @@ class PathPolicy:
             raise ToolError(_NO_WORKSPACE)
         if not first:
             name = self._name_of(root, path)
-        place = Place(root, path, name)
+        place = Place(root, path, well_formed(name))
         if self._is_hidden(place):
             raise ToolError(_OUT_OF_SIGHT)
         return place

@@ -11,7 +11,6 @@ from gateway.engine.commands import approve, block, context, control, cron, hand
 from gateway.engine.commands.command import Answer, ChatCommand, CommandContext
 from gateway.engine.commands.control import chosen_model
 from gateway.store import inbox, outbox
-from gateway.store.columns import storable
 from gateway.store.database import Db, is_outage
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.util.secrets import Redactor
@@ -91,7 +90,7 @@ class Commands:
             self.answer(db, session, row)
 
     def answer(self, db: Db, session: SessionRow, row: InboxRow) -> None:
-        typed = parse_command(storable(row.message.content))
+        typed = parse_command(row.message.content)
         assert typed is not None
         command, config = COMMANDS[typed.name], self.live_config.current
         ctx = CommandContext(db, config, self.catalog, self.redact, session, row, typed.arguments.strip())

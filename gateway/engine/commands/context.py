@@ -16,6 +16,7 @@ from gateway.sessions.runs.run_context import folders_of
 from gateway.store import forgotten, pins, transcript
 from gateway.store.forgotten import ForgetRow
 from gateway.util.clock import now
+from gateway.util.text import well_formed
 
 _MEMORY_CHARS = 3000
 _CONFIRM_WITHIN = timedelta(minutes=10)
@@ -110,7 +111,7 @@ def show_memory(ctx: CommandContext) -> str:
         parts.append(f"And {counted(len(names), 'older file')}, such as {example}.")
     if parts and ctx.session.audience == "owner":
         parts.append(f"You can edit these files in `{folder}`.")
-    return "\n\n".join(parts) or ("There is no such memory file." if ctx.arguments else "Memory is empty.")
+    return well_formed("\n\n".join(parts)) or ("There is no such memory file." if ctx.arguments else "Memory is empty.")
 
 
 def forget(ctx: CommandContext) -> str | Answer | None:

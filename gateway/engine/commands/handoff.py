@@ -29,7 +29,7 @@ def handoff(ctx: CommandContext) -> str | None:
     if row is None or (ctx.row.in_group and row.audience != ctx.row.audience):
         return _NONE
     for name, text in row.files.items():
-        file = File(PurePosixPath(name).name, text.encode(errors="replace") or b"\n")
+        file = File(PurePosixPath(name).name, text.encode() or b"\n")
         outbox.post(ctx.db, f"reply:{ctx.row.source_id}:{name}", ctx.row.address, "", file=file)
     return None if row.files else "That handoff has no files of its own."
 

@@ -18,6 +18,7 @@ from gateway.store import access, handoffs, inbox, outbox, places, speakers
 from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow
 from gateway.util.secrets import Redactor
+from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
@@ -70,14 +71,14 @@ class Intake:
         self._channels = channels
 
     async def receive(self, message: Incoming) -> None:
-        store = self._store
+        store, message = self._store, well_formed(message)
         if message.command:
             await self._commands.prepare(message.command.name)
         try:
             await store.write(self._take_in, message, None)
         except _NeedsHistory:
             history = await self._channels[message.address.channel].thread_history(message, places.MAX_GROUP_HISTORY)
-            await store.write(self._take_in, message, history or ())
+            await store.write(self._take_in, message, well_formed(history or ()))
 
     async def sweep(self) -> None:
         if await self._store.read(access.settled_pairings):

@@ -18,6 +18,7 @@ from gateway.store.database import Db, Store
 from gateway.store.jobs import JobRow
 from gateway.store.tables import InboxRow
 from gateway.util.secrets import Redactor
+from gateway.util.text import decode
 
 GATE_SECONDS = 60
 DATA_TOKENS = 6000
@@ -60,7 +61,7 @@ async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> Run
 async def _marked(workspace: Workspace, path: str, source: str, data: str) -> str:
     if (head := tokens.head(data, DATA_TOKENS)) == data:
         return as_data(source, data)
-    await workspace.save(path, data.encode(errors="replace"))
+    await workspace.save(path, data.encode())
     return f"{as_data(source, head)}\n[Cut. All {len(data):,} characters are in {path}]"
 
 
@@ -90,4 +91,4 @@ async def _read(stream: asyncio.StreamReader | None) -> str:
     kept = b""
     while stream and (chunk := await stream.read(65536)):
         kept += chunk[: _MAX_BYTES - len(kept)]
-    return kept.decode(errors="replace")
+    return await asyncio.to_thread(decode, kept)

@@ -73,7 +73,7 @@ class SessionCommands:
         origin = await store.read(lambda db: db.get_one(SessionRow, row.session_key))
         text, source = await asyncio.to_thread(_text_of, self.caller, row, origin)
         saved = [
-            await self.workspace.save(f"scratch/handoff/{name}", content.encode(errors="replace"))
+            await self.workspace.save(f"scratch/handoff/{name}", content.encode())
             for name, content in row.files.items()
         ]
         return await self._begin_with(text, saved, f"handoff `{row.id}`{source}")

@@ -42,7 +42,7 @@ def fingerprint(platform: str, token: str) -> str:
         with suppress(ValueError):
             start = base64.urlsafe_b64decode(token.partition(".")[0] + "==")
             bot = start.decode() if start.isdigit() else token
-    return f"{platform}:{hashlib.sha256(bot.encode(errors='replace')).hexdigest()[:32]}"
+    return f"{platform}:{hashlib.sha256(bot.encode()).hexdigest()[:32]}"
 
 
 def _recorded(db: Db) -> dict[str, str]:

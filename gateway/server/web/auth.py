@@ -31,7 +31,7 @@ def token_of(config: Config) -> str:
 
 
 def is_same(given: str, expected: str) -> bool:
-    return hmac.compare_digest(given.encode(errors="replace"), expected.encode(errors="replace"))
+    return hmac.compare_digest(given.encode(), expected.encode())
 
 
 def dns_name(hostname: str) -> str:

@@ -186,7 +186,7 @@ class Compactor:
     async def _save(self, cut: cuts.Cut) -> None:
         for path, text in cut.files.items():
             try:
-                await self._workspace.save(path, text.encode(errors="replace"))
+                await self._workspace.save(path, text.encode())
             except ToolError as error:  # the transcript still has it
                 log.warning("%s: %s could not be saved: %s", self._caller.session.key, path, error)
 

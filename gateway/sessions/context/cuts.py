@@ -36,7 +36,7 @@ class Cut:
     def pointer(self, text: str, head_tokens: int) -> str:
         if tokens.of_text(text) <= head_tokens + _POINTER_TOKENS:
             return text
-        path = f"scratch/text-{hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}.txt"
+        path = f"scratch/text-{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
         self.files[path] = text
         return f"{tokens.head(text, head_tokens)}\n[Cut to fit. All {len(text):,} characters are in {path}]".lstrip()
 

@@ -82,7 +82,7 @@ class Phrase(Mask):
     def is_in_bytes(self, content: bytes) -> bool:
         # A few letters turn up by chance in any photo.
         telling = (text for text in self._texts if 128 ** min(len(text), 10) > 1000 * len(content))
-        forms = [text.encode(name, "replace").lower() for text in telling for name in ("utf-8", "utf-16-le")]
+        forms = [text.encode(name).lower() for text in telling for name in ("utf-8", "utf-16-le")]
         return any(map(content.lower().__contains__, forms))
 
 

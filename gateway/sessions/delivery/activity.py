@@ -95,9 +95,7 @@ class RemoteActivity:
             while True:
                 await asyncio.sleep(_BEAT_SECONDS)
                 has_told = True
-                await self._tell(
-                    target, latest[:_TEXT_BYTES].encode(errors="replace")[:_TEXT_BYTES].decode(errors="ignore")
-                )
+                await self._tell(target, latest[:_TEXT_BYTES].encode()[:_TEXT_BYTES].decode(errors="ignore"))
 
         beating = asyncio.create_task(beat())
         try:

@@ -32,7 +32,7 @@ def limited(parts: Sequence[Part], text: str, allowed: int, already_sent: int) -
     if len(parts) <= allowed:
         return list(parts)
     kept = max(already_sent, allowed - 1)
-    return [*parts[:kept], WholeText("full-reply.md", text.encode(errors="replace"))]
+    return [*parts[:kept], WholeText("full-reply.md", text.encode())]
 
 
 def in_place_of_file(channel: Channel, row: OutboxRow) -> Part:

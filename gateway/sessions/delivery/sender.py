@@ -18,6 +18,7 @@ from gateway.store import leases, outbox, places
 from gateway.store.database import Db, Store, is_outage
 from gateway.store.tables import OutboxRow
 from gateway.util.clock import now
+from gateway.util.text import well_formed
 from gateway.util.workers import Workers
 
 log = logging.getLogger(__name__)
@@ -230,7 +231,7 @@ class OutboxSender:
 
     async def _postpone(self, row: OutboxRow, failure: SendFailed) -> None:
         at, failing_for = now(), _time_failing(row)
-        error = self._redact(str(failure))
+        error = self._redact(well_formed(str(failure)))
         if not isinstance(failure, TryAgain) or failing_for > GIVE_UP_AFTER:
             log.error(
                 "%s: gave up on a message to chat %s: %s. To try again: baton outbox retry %s",

@@ -17,7 +17,6 @@ from sqlalchemy import CursorResult
 
 from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.agent.silence import is_silence
-from gateway.store.columns import storable
 from gateway.store.database import Db
 from gateway.store.forgotten import folded
 from gateway.store.prepared import execute
@@ -98,13 +97,12 @@ def sync_memory(db: Db, audience: str, agent_id: str, files: Mapping[str, str]) 
     """Make the index match these files (name to text). Those that are left out are taken to be deleted."""
     shelf = _shelf(db, audience, "memory", agent_id)
     known = dict(sql(db, "SELECT name, digest FROM search_file WHERE shelf = ?", shelf))
-    texts = {storable(name): text for name, text in files.items()}
-    for name in known.keys() - texts.keys():
+    for name in known.keys() - files.keys():
         _replace_file(db, shelf, name, "")
         sql(db, "DELETE FROM search_file WHERE shelf = ? AND name = ?", shelf, name)
-    for name, text in sorted(texts.items()):
+    for name, text in sorted(files.items()):
         if (digest := _digest(text)) != known.get(name):
-            _replace_file(db, shelf, name, storable(text))
+            _replace_file(db, shelf, name, text)
             upsert = "INSERT INTO search_file VALUES (?, ?, ?) ON CONFLICT (shelf, name) DO UPDATE SET digest = ?3"
             sql(db, upsert, shelf, name, digest)
 
@@ -176,7 +174,7 @@ def merge(db: Db) -> None:
 def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
     if not text.strip():
         return
-    wanted = folded(storable(text))
+    wanted = folded(text)
     for passage_id, memory_text, entry in streamed(
         db,
         "SELECT p.id, p.memory_text, e.entry FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
@@ -239,7 +237,7 @@ def _insert(
         "(SELECT coalesce(max(position) + 1, 0) FROM search_passage WHERE shelf = ?2 AND thread = ?4))",
         *passage,
         forgotten,
-        storable(speaker),
+        speaker,
         said_at and said_at.isoformat(),
         bool(_QUESTION_AT_END.search(content[-201:])),
         content if passage_id >= FIRST_MEMORY_ID else None,
@@ -323,4 +321,4 @@ def _shelf(db: Db, audience: str, kind: ShelfKind, name: str) -> int:
 
 
 def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode("utf-8", "replace")).hexdigest()[:24]
+    return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -61,7 +61,6 @@ async def test_an_untidy_history_is_accepted(server, model, tools):
         AssistantMessage(content="An announcement"),
         UserMessage(content=" "),
         AssistantMessage(),
-        UserMessage(content="half a pair \ud83d"),
         *(calling, *results(calling, "")),
         *(calling, ToolResult(call_id=call["id"], name="read", content="second")),
         HELLO,

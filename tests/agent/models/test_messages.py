@@ -10,7 +10,7 @@ from gateway.agent.models.messages import to_prompt
 from tests.agent.models.asking import HELLO, request, results
 from tests.loopback.model_openai import OpenAI
 
-texts = st.text(max_size=4) | st.just("\ud83d")
+texts = st.text(max_size=4)
 calls = st.builds(
     ToolCall,
     id=st.sampled_from(["call_0", "a:b", "x" * 50]),

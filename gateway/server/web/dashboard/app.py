@@ -60,7 +60,7 @@ def build(deps: WebDeps) -> FastAPI:
             except Problem as problem:
                 name, values, status = "problem", {"problem": str(problem)}, problem.status
             values |= {"visit": visit, "config": visit.config, "undecided": decisions.count(db)}
-        body = templates.get_template(f"{name}.html").render(values).encode(errors="replace")
+        body = templates.get_template(f"{name}.html").render(values).encode()
         return HTMLResponse(body, status, {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'})
 
     @app.exception_handler(Problem)

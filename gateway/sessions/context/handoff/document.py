@@ -66,7 +66,7 @@ class HandoffWriter:
     async def write(self, entries: Sequence[Entry], purpose: str, path: str | None = None) -> HandoffRow:
         """Compose and save a document, at `path` in the workspace if given. The row is for `send` to store."""
         caller, document = self.caller, await self._compose(entries, purpose)
-        handoff_id, content = secrets.token_hex(4), document.text.encode(errors="replace")
+        handoff_id, content = secrets.token_hex(4), document.text.encode()
         if path:
             saved = await self.workspace.save(path, content)
         else:
@@ -174,6 +174,6 @@ def send(db: Db, caller: RunContext, handoff: HandoffRow) -> None:
     if handoff.files:
         text += f"\n\nIt names files that exist only here: {', '.join(f'`{name}`' for name in handoff.files)}."
         buttons.append(Button("Send those files", f"/handoff files {handoff.id}"))
-    file = File(f"handoff-{handoff.id}.md", handoff.text.encode(errors="replace"))
+    file = File(f"handoff-{handoff.id}.md", handoff.text.encode())
     outbox.post(db, f"handoff:{handoff.id}", caller.run.address, text, buttons)
     outbox.post(db, f"handoff:{handoff.id}:file", caller.run.address, "", file=file)

@@ -12,6 +12,7 @@ from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.path_policy import Place
 from gateway.backends.workspace.text import lines_of
 from gateway.sessions.context.handoff.repositories import Repository, root_above
+from gateway.util.text import well_formed
 
 MAX_POINTERS = 40
 MAX_COPIES = 10
@@ -69,7 +70,7 @@ def check(disk: Disk, folders: Folders, paths: Sequence[str], redact: Callable[[
             where += "; a copy is offered with this document"
         pointers.lines.append(f"- `{path}`: {where}")
     pointers.lines[:0] = [f"- Repository {root.name}: {repository(root).described()}" for root in roots if root]
-    return pointers
+    return well_formed(pointers)
 
 
 def _existing(disk: Disk, path: str) -> Place | None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from gateway.util.text import decode
+
 _ENVIRONMENT = {"GIT_ALLOW_PROTOCOL": "", "GIT_NO_LAZY_FETCH": "1", "GIT_CONFIG_NOSYSTEM": "1"}
 
 
@@ -23,7 +25,7 @@ class Repository:
             done = subprocess.run(command, cwd=self.root, env=environment, capture_output=True, timeout=10, check=True)
         except (OSError, subprocess.SubprocessError):
             return ""
-        return done.stdout.decode(errors="replace").strip()
+        return decode(done.stdout).strip()
 
     @cached_property
     def commit(self) -> str:
