@@ -6,12 +6,11 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from sqlalchemy import String, bindparam
-from sqlmodel import Field, col, select
+from sqlmodel import Field, Text, col, select
 
 from channels.types import Address
 from gateway.agent.models.entries import ToolCall
 from gateway.store import inbox
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.places import columns
 from gateway.store.tables import Addressed, Envelope, SessionRow, json_field
@@ -45,9 +44,9 @@ class AuditRow(Addressed, table=True):
 
     id: int | None = Field(default=None, primary_key=True)
     event: Event = Field(sa_type=String)
-    tool: str = Field(sa_type=AnyText)
-    arguments: str = Field(sa_type=AnyText)
-    detail: str = Field(sa_type=AnyText)
+    tool: str = Field(sa_type=Text)
+    arguments: str = Field(sa_type=Text)
+    detail: str = Field(sa_type=Text)
     session_key: str
     audience: str
     sender: str

@@ -6,8 +6,6 @@ from typing import Any
 from pydantic import TypeAdapter
 from sqlalchemy import Dialect, Text, TypeDecorator
 
-AnyText = Text
-
 
 class Json(TypeDecorator[Any]):
     """A typed value kept as JSON text. Changes are noticed on assignment only."""

@@ -4,9 +4,8 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import Field, SQLModel, Text, col, select
 
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import new_id
 from gateway.util.clock import now
@@ -18,7 +17,7 @@ class ForgetRow(SQLModel, table=True):
     id: str = Field(default_factory=new_id, primary_key=True)
     audience: str = Field(index=True)
     sender: str
-    text: str = Field(sa_type=AnyText)
+    text: str = Field(sa_type=Text)
     asked_at: datetime = Field(default_factory=now)
     confirmed_at: datetime | None = None
 

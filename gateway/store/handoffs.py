@@ -2,11 +2,10 @@
 
 from datetime import datetime
 
-from sqlmodel import Field, SQLModel, col, delete, select
+from sqlmodel import Field, SQLModel, Text, col, delete, select
 
 from channels.types import Address
 from gateway.config import TERMINAL
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field
 from gateway.util.clock import now
@@ -19,8 +18,8 @@ class HandoffRow(SQLModel, table=True):
     session_key: str
     audience: str
     person: str = Field(index=True)
-    text: str = Field(sa_type=AnyText)
-    path: str = Field(sa_type=AnyText)
+    text: str = Field(sa_type=Text)
+    path: str = Field(sa_type=Text)
     """On the host or, with `in_workspace`, as the session's tools take it."""
     in_workspace: bool = False
     files: dict[str, str] = json_field(dict[str, str], default={})

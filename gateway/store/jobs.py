@@ -6,12 +6,11 @@ from functools import cache
 from typing import Any, Literal
 
 from sqlalchemy import Index, String
-from sqlmodel import Field, SQLModel, col, func, select
+from sqlmodel import Field, SQLModel, Text, col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.config import CronJob, WorkspaceAccess
 from gateway.config.schedule import Schedule
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field
 from gateway.util.clock import now
@@ -25,7 +24,7 @@ class JobRow(Envelope, table=True):
 
     id: str = Field(primary_key=True)
     source: Literal["file", "cli", "chat"] = Field(sa_type=String)
-    written: str = Field(sa_type=AnyText)
+    written: str = Field(sa_type=Text)
     """Its settings as JSON, which tell cheaply whether the file has changed them."""
     schedule: Schedule = json_field(Schedule)
     anchor: datetime
@@ -34,11 +33,11 @@ class JobRow(Envelope, table=True):
     workspace_of: str | None = None
     workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
     paused: bool = False
-    paused_because: str = Field(default="", sa_type=AnyText)
+    paused_because: str = Field(default="", sa_type=Text)
     """On a job that is not paused: why its firings are held back for now."""
     failures: int = 0
     """In a row, outages aside."""
-    last_output: str = Field(default="", sa_type=AnyText)
+    last_output: str = Field(default="", sa_type=Text)
 
     @property
     def settings(self) -> CronJob:
@@ -58,7 +57,7 @@ class FiringRow(SQLModel, table=True):
     """A run's outcome, `gated`, `undeliverable`, `skipped`, `missed` or `stopped`. None while it runs."""
     count: int = 1
     """The firings that a `missed` row stands for."""
-    detail: str = Field(default="", sa_type=AnyText)
+    detail: str = Field(default="", sa_type=Text)
     """Why it failed, or what outage it has waited for."""
     run_id: str | None = Field(default=None, index=True)
     trigger_id: str | None = None

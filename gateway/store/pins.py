@@ -4,12 +4,11 @@ import re
 from collections.abc import Sequence
 
 from sqlalchemy import String, bindparam
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import Field, SQLModel, Text, col, select
 
 from gateway.agent.models import tokens
 from gateway.routing import Role
 from gateway.store import inbox
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, SessionRow
 
@@ -23,7 +22,7 @@ class PinRow(SQLModel, table=True):
     id: int | None = Field(default=None, primary_key=True)
     session_key: str = Field(index=True)
     audience: str
-    text: str = Field(sa_type=AnyText)
+    text: str = Field(sa_type=Text)
     sender: str
     role: Role = Field(sa_type=String)
 

@@ -1,9 +1,8 @@
 """The names under which people were overheard. A quoted line carries only a name, and `erase` is given an id."""
 
-from sqlmodel import Field, SQLModel
+from sqlmodel import Field, SQLModel, Text
 
 from channels.types import Address
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 
 
@@ -13,7 +12,7 @@ class SpeakerRow(SQLModel, table=True):
     sender: str = Field(primary_key=True)
     channel: str = Field(primary_key=True)
     chat: str = Field(primary_key=True)
-    name: str = Field(primary_key=True, sa_type=AnyText)
+    name: str = Field(primary_key=True, sa_type=Text)
 
 
 def note(db: Db, address: Address, sender: str, name: str) -> None:

@@ -7,13 +7,13 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 from sqlalchemy import Index, String, text
-from sqlmodel import Field, SQLModel
+from sqlmodel import Field, SQLModel, Text
 
 from channels.types import Address, Attachment, Button, Incoming
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import ToolSettings, WorkspaceAccess
 from gateway.routing import Origin, Role
-from gateway.store.columns import AnyText, Json
+from gateway.store.columns import Json
 from gateway.util.clock import now
 
 
@@ -192,9 +192,9 @@ class InboxRow(Envelope, table=True):
     """Until they have been fetched and put into the message."""
     call: ToolCall | None = json_field(ToolCall, default=None)
     """A call that was approved after its run had ended."""
-    footer: str = Field(default="", sa_type=AnyText)
+    footer: str = Field(default="", sa_type=Text)
     """Goes under the reply."""
-    fallback: str = Field(default="", sa_type=AnyText)
+    fallback: str = Field(default="", sa_type=Text)
     """Is posted if the run fails."""
     created_at: datetime = Field(default_factory=now)
 
@@ -266,9 +266,9 @@ class OutboxRow(Addressed, table=True):
     """What platforms recognise a repeat by. Random, because row ids start again in a new store."""
     state: Literal["draft", "pending", "sent", "failed"] = Field(default="pending", sa_type=String)
     """A draft is a reply that is still being written, and of which a preview may be showing."""
-    text: str = Field(default="", sa_type=AnyText)
+    text: str = Field(default="", sa_type=Text)
     buttons: tuple[Button, ...] = json_field(tuple[Button, ...], default=())
-    file_name: str | None = Field(default=None, sa_type=AnyText)
+    file_name: str | None = Field(default=None, sa_type=Text)
     file_content: bytes | None = None
     preview_id: str | None = None
     receipts: tuple[str, ...] = json_field(tuple[str, ...], default=())
@@ -276,7 +276,7 @@ class OutboxRow(Addressed, table=True):
     unsure_since: datetime | None = None
     """Set before a send and cleared by its answer, so a crash in between is known."""
     attempts: int = 0
-    error: str | None = Field(default=None, sa_type=AnyText)
+    error: str | None = Field(default=None, sa_type=Text)
     created_at: datetime = Field(default_factory=now)
     failing_since: datetime | None = None
     """It is moved up by the time in which nothing was tried, as while the machine slept."""
@@ -348,8 +348,8 @@ class GroupHistoryRow(Addressed, table=True):
     __table_args__ = (Index("ix_chatter_address", "channel", "chat", "thread"),)
 
     id: int | None = Field(default=None, primary_key=True)
-    name: str = Field(sa_type=AnyText)
-    text: str = Field(sa_type=AnyText)
+    name: str = Field(sa_type=Text)
+    text: str = Field(sa_type=Text)
 
 
 class GrantRow(SQLModel, table=True):
@@ -362,7 +362,7 @@ class GrantRow(SQLModel, table=True):
     scope: str = Field(primary_key=True)
     """The platform for an owner, otherwise the channel."""
     kind: Literal["owner", "person", "group"] = Field(primary_key=True, sa_type=String)
-    name: str = Field(default="", sa_type=AnyText)
+    name: str = Field(default="", sa_type=Text)
     created_at: datetime = Field(default_factory=now)
 
 
@@ -372,7 +372,7 @@ class PairingRow(SQLModel, table=True):
     channel: str = Field(primary_key=True)
     user_id: str = Field(primary_key=True)
     platform: str
-    name: str = Field(sa_type=AnyText)
+    name: str = Field(sa_type=Text)
     code: str = Field(unique=True)
     held: tuple[Incoming, ...] = json_field(tuple[Incoming, ...], default=())
     accepted: bool = False

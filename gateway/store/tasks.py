@@ -5,11 +5,10 @@ from datetime import datetime
 from typing import Any, Literal
 
 from sqlalchemy import Index, String, bindparam, false
-from sqlmodel import Field, col, select
+from sqlmodel import Field, Text, col, select
 
 from gateway.agent.models.entries import Outcome
 from gateway.config import ToolSettings
-from gateway.store.columns import AnyText
 from gateway.store.database import Db
 from gateway.store.tables import Envelope, json_field, new_id
 from gateway.util.clock import now
@@ -59,15 +58,15 @@ class TaskRow(Delegated, table=True):
     child_key: str = Field(index=True)
     child_ceiling: tuple[ToolSettings, ...] = json_field(tuple[ToolSettings, ...])
     agent_id: str
-    label: str = Field(sa_type=AnyText)
-    text: str = Field(sa_type=AnyText)
-    task_type: str = Field(default=GENERAL, sa_type=AnyText)
+    label: str = Field(sa_type=Text)
+    text: str = Field(sa_type=Text)
+    task_type: str = Field(default=GENERAL, sa_type=Text)
     child_timeout: float | None = None
     files: tuple[str, ...] = json_field(tuple[str, ...], default=())
     turns: int = 0
     """The messages that it has put into sessions."""
     outcome: Outcome | None = Field(default=None, sa_type=String)
-    result: str = Field(default="", sa_type=AnyText)
+    result: str = Field(default="", sa_type=Text)
     tokens: int = 0
     cost: float | None = 0
     files_written: tuple[str, ...] = json_field(tuple[str, ...], default=())

@@ -91,7 +91,7 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
 
 def fingerprint(sender: str) -> str:
     """What the record of an erasure holds in place of the person's id."""
-    return hashlib.sha256(sender.encode(errors="replace")).hexdigest()
+    return hashlib.sha256(sender.encode()).hexdigest()
 
 
 def stop(removal: Removal, config: Config, person: Person) -> None:
