@@ -10,9 +10,6 @@ from tests.process.scripts import OPEN, ask, by_kind, by_words, call, echo, is_c
 
 SERVER = Path(__file__).parents[1] / "backends" / "connectors" / "server.py"
 OFFICE = {"command": sys.executable, "args": [str(SERVER), "--office"]}
-    "command": sys.executable,
-    "args": [str(Path(__file__).parents[1] / "backends/connectors/server.py"), "--office"],
-}
 
 
 async def test_two_children_serve_on_one_port_without_meeting_and_stop_ends_them(gateway, model, bubblewrap):
