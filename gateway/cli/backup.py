@@ -129,7 +129,7 @@ def _report(prepared: "Prepared") -> None:
     for heading, counts in {
         "Set aside, since they may have been dealt with after the backup:": prepared.set_aside,
         "Erasures and revocations made after the backup, now applied again:": replayed.counts,
-        "Taken over from the damaged store:": prepared.taken_over,
+        "Taken over from the store that was replaced:": prepared.taken_over,
     }.items():
         if +counts:
             typer.echo(heading)

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import shutil
 import sqlite3
 import subprocess
@@ -14,10 +15,12 @@ from alembic import command
 from sqlalchemy import create_engine
 
 from gateway.store.schema import alembic_config
+from tests.loopback.model import Fail
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
-from tests.process.scripts import OPEN, ask, never
+from tests.process.scripts import OPEN, ask, call, never, steps
 from tests.process.test_bill import LONG, dear
+from tests.process.test_job_outages import hook_for, parked, post
 
 pytestmark = pytest.mark.long
 
@@ -223,3 +226,22 @@ async def test_a_spent_budget_stays_spent(baton, model, telegram, owner):
     await baton.start(telegram)
     assert "used up" in await ask(baton, telegram, dm, owner, "write")
     assert len(model.requests) == requests and baton.query("select cost from model_call") == costs
+
+
+@pytest.mark.parametrize("damaged", [["entry", "session"], []])
+async def test_accepted_webhooks_outlast_a_restore(baton, model, telegram, owner, damaged):
+    baton.configure(telegram, owner=owner, **hook_for(group := telegram.group()))
+    await baton.start(telegram)
+    await ask(baton, telegram, telegram.dm(owner), owner, "hi")
+    model.script = steps(call("list"), Fail(503))
+    assert await post(baton, "build-1") == 202
+    await parked(baton, "hook:ci")
+    await baton.cli("backup", "b.tar.gz")
+    assert await post(baton, "build-2") == 202
+    await baton.stop()
+    zero(baton, *damaged)
+    assert "webhooks that were still to be answered" in await baton.cli("restore", "b.tar.gz", "--yes")
+    model.script = lambda seen: "Seen " + re.search(r"build-\d", seen.last_user)[0]
+    await baton.start(telegram)
+    await baton.settled()
+    assert telegram.texts(group) == ["Seen build-1", "Seen build-2"]

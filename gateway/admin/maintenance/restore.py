@@ -80,8 +80,9 @@ def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
             rewind.keep_spending(db, replaced, now())
             if prepared.replayed.is_at_hand:
                 prepared.keeps_places = rewind.keep_places(db, replaced)
+                prepared.taken_over = rewind.keep_hooks(db, replaced)
                 if replaced.is_damaged():
-                    prepared.taken_over = rewind.keep_unanswered(db, replaced)
+                    prepared.taken_over += rewind.keep_unanswered(db, replaced)
     return prepared
 
 

@@ -25,10 +25,12 @@ from gateway.store.tables import (
     PairingRow,
     RunRow,
     SessionRow,
+    new_id,
 )
 from gateway.store.tasks import TaskRow
 
 SET_ASIDE = "set aside by a restore, since it may have been sent after the backup"
+_UNANSWERED = (col(InboxRow.state).in_(("pending", "claimed", "taken")), InboxRow.kind == "message")
 _DISCORD_EPOCH_MS = 1420070400000
 
 
@@ -118,19 +120,39 @@ def keep_spending(db: Db, newer: Newer, at: datetime) -> None:
         db.add(kept)
 
 
+def keep_hooks(db: Db, newer: Newer) -> Counter[str]:
+    """Take over the webhooks that were accepted and not answered, as nobody sends them again. Each starts afresh."""
+    rows = newer.rows(InboxRow, *_UNANSWERED, InboxRow.cause == "hook")
+    for row in rows:
+        inbox.open_session(db, row.session_key, agent_id=row.trigger_agent or "", kind="hook", audience=row.audience)
+        fired = jobs.firing(db, FiringRow.id == row.source_id) or FiringRow(
+            id=row.source_id, job_id=row.session_key, due_at=row.created_at, trigger_id=row.trigger_id
+        )
+        fired.outcome, fired.run_id = None, new_id()
+        db.add(fired)
+        if row.fallback:  # the whole body, once a run has cut the message's and saved the rest in scratch/
+            row.message = row.message.model_copy(update={"attached": row.fallback, "tag": ""})
+        _queue_again(db, row, fired.run_id)
+    accepted = newer.rows(FiringRow, col(FiringRow.id).startswith("hook:"), col(FiringRow.outcome).is_(None))
+    lost = {fired.id for fired in accepted} - {row.source_id for row in rows}
+    return Counter({"webhooks that were still to be answered": len(rows), "webhooks whose body is lost": len(lost)})
+
+
+def _queue_again(db: Db, row: InboxRow, run_id: str | None) -> None:
+    """Queue a row of the newer store, in place of the backup's if it was already waiting then."""
+    db.exec(delete(InboxRow).where(col(InboxRow.source_id) == row.source_id))
+    kept = {name: getattr(row, name) for name in ("source_id", "message", "attachments", "created_at")}
+    inbox.add(db, InboxRow(**row.envelope(), **kept, run_id=run_id))
+
+
 def keep_unanswered(db: Db, newer: Newer) -> Counter[str]:
     """Take over the messages that a damaged store acknowledged but never acted on, and the replies it never sent."""
     done: Counter[str] = Counter()
-    is_open = col(InboxRow.state).in_(("pending", "claimed", "taken"))
     begun = {run.id for run in newer.rows(RunRow, col(RunRow.state).in_(("running", "parked"))) if run.steps}
-    for row in newer.rows(InboxRow, is_open, InboxRow.kind == "message", InboxRow.cause == "person"):
+    for row in newer.rows(InboxRow, *_UNANSWERED, InboxRow.cause == "person"):
         session = db.get(SessionRow, row.session_key) or _session_for(db, newer, row)
-        if session and row.run_id not in begun and inbox.by_source(db, row.source_id) is None:
-            again = InboxRow(
-                **row.envelope(), source_id=row.source_id, message=row.message, attachments=row.attachments
-            )
-            again.created_at = row.created_at
-            inbox.add(db, again)
+        if session and row.run_id not in begun:
+            _queue_again(db, row, run_id=None)
             done["messages that were still to be answered"] += 1
     for reply in newer.rows(OutboxRow, OutboxRow.state == "pending"):
         if outbox.by_delivery_id(db, reply.delivery_id) is None:
