@@ -2,8 +2,11 @@
 
 from collections.abc import Iterator
 
-from gateway.store import outbox
+from sqlmodel import col, select
+
+from gateway.store import jobs, outbox
 from gateway.store.database import Db
+from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import ArrivalRow, OutboxRow, RunRow
 from gateway.store.tasks import TaskRow
 from gateway.store.tasks import where as tasks_where
@@ -12,7 +15,7 @@ _LONG = 2000
 
 
 def in_chat(db: Db, channel: str, chat: str) -> Iterator[tuple[OutboxRow, str]]:
-    """With the sender. What a job or a hook sends is no reply, nor is a request for approval or a short notice."""
+    """With the sender. A job's or a hook's counts once it has begun; a request for approval or a notice never does."""
     for row in outbox.pending_in_chat(db, channel, chat):
         if not row.dropped and (row.text or row.file_name) and (sender := _asked_by(db, row)):
             yield row, sender
@@ -27,4 +30,12 @@ def _asked_by(db: Db, row: OutboxRow) -> str | None:
         work = next(iter(tasks_where(db, TaskRow.id == subject)), None)
     elif kind == "reply" and len(row.text) > _LONG and (command := db.get(ArrivalRow, subject)):
         return command.sender
-    return work.sender if work and work.job_id is None else None
+    elif row.receipts and (fired := jobs.firing(db, FiringRow.id == row.delivery_id)):
+        return job.sender if (job := db.get(JobRow, fired.job_id)) else fired.job_id
+    return work.sender if work and (work.job_id is None or _has_begun(db, row)) else None
+
+
+def _has_begun(db: Db, row: OutboxRow) -> bool:
+    """Whether one of its parts, or an earlier file of its run, has arrived."""
+    sent = select(OutboxRow.id).where(OutboxRow.run_id == row.run_id, col(OutboxRow.sent_at).is_not(None))
+    return bool(row.receipts or (row.run_id and db.exec(sent).first()))

@@ -7,6 +7,7 @@ import pytest
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, echo, hold_until, never, steps
+from tests.process.test_job_outages import hook_for, post
 
 pytestmark = pytest.mark.long
 
@@ -83,6 +84,19 @@ async def test_stop_drops_the_parts_that_wait(baton, model, telegram, owner):
     assert baton.query("select 1 from outbox where dropped") == []
     await telegram.command(group, ann, "stop")
     await baton.settled()
+    assert len(telegram.texts()) < 10 and telegram.texts()[-1] == "Stopped, and left out the rest of my reply."
+
+
+@pytest.mark.parametrize("source", ["job", "hook"])
+async def test_stop_drops_a_reply_that_a_job_or_hook_has_begun(baton, model, telegram, owner, source):
+    dm = telegram.dm(ada := telegram.person("Ada"))
+    baton.configure(telegram, owner=owner, channel=OPEN | {"streaming": False}, **hook_for(dm))
+    schedule = steps(call("cron", action="add", at="1s", message="Report"), "ok")
+    model.script = by_words({"schedule it": schedule, "": lines(38_000)})
+    await baton.start(telegram)
+    await (telegram.say(dm, ada, "schedule it") if source == "job" else post(baton, "build"))
+    await telegram.wait_for(dm, "line 00000")
+    await ask(baton, telegram, dm, ada, "/stop")
     assert len(telegram.texts()) < 10 and telegram.texts()[-1] == "Stopped, and left out the rest of my reply."
 
 

@@ -48,11 +48,12 @@ def stop(ctx: CommandContext) -> str:
 
 
 def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
-    """Drop what waits to be sent, and count it. A guest drops only the answers to their own messages."""
+    """Drop what waits to be sent, and count it. In a group, a guest drops only what they asked for."""
     me, count = ctx.row, 0
     for row, sender in waiting_replies.in_chat(ctx.db, me.channel, me.chat):
         is_here = row.thread == me.thread or not me.in_group
-        if (sender == me.sender and (is_here or in_threads)) or (is_here and me.role != "guest"):
+        may_drop_any = me.role != "guest" or not me.in_group
+        if (sender == me.sender and (is_here or in_threads)) or (is_here and may_drop_any):
             outbox.drop(ctx.db, row)
             count += 1
     return count
