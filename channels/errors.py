@@ -26,7 +26,7 @@ class TryAgain(SendFailed):
 
 
 class Refused(SendFailed):
-    """The platform will never take this: the chat is gone, the bot is blocked, the file is too large."""
+    """A permanent failure: the chat is gone, the bot is blocked, the file is too large."""
 
 
 class MessageGone(Refused):

@@ -1,40 +1,25 @@
-"""A channel whose readers come and look: the dashboard's chat, and callers of the API.
-
-What they are told stays in the outbox, where they read it, so a send has nothing left to do.
-"""
+"""The channel of the dashboard's chat and of the API. Their replies are read from the outbox, so nothing is sent."""
 
 import asyncio
-from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 
-from channels.errors import Refused
+from channels.local import LocalChannel
 from channels.protocol import Host
-from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import Address, Health, Outgoing
 
 
-class Mailbox:
+class Mailbox(LocalChannel):
     largest_file = 0
 
     def __init__(self, name: str) -> None:
         self.name = self.platform = name
         self.previews: dict[Address, str] = {}
-        """The replies that are being written."""
+        """The text so far of each reply that is being written."""
 
     async def run(self, host: Host) -> None:
         await asyncio.Future()
 
     def health(self) -> Health:
         return Health(True, "")
-
-    def split(self, markdown: str) -> list[Part]:
-        return [Part(markdown, markdown)] if markdown.strip() else []
-
-    def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
-        return ()
-
-    async def send(self, message: Outgoing) -> str:
-        await self.edit(message.key, message)
-        return message.key
 
     async def edit(self, message_id: str, message: Outgoing) -> None:
         if message.preview and message.part:
@@ -44,15 +29,3 @@ class Mailbox:
 
     async def delete(self, address: Address, message_id: str) -> None:
         self.previews.pop(address, None)
-
-    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
-
-    async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
-        return None
-
-    async def direct_address(self, user_id: str) -> Address:
-        return Address(self.name, user_id)
-
-    async def download(self, attachment: Attachment, limit: int) -> bytes:
-        raise Refused("files can't be attached here")

@@ -1,4 +1,4 @@
-"""The seam between the gateway and a platform."""
+"""The interfaces between the gateway and a platform's adapter."""
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
@@ -14,7 +14,7 @@ class Host(Protocol):
     def menu(self) -> Sequence[MenuItem]: ...
 
     async def receive(self, message: Incoming) -> None:
-        """Return once the message is committed; only then acknowledge it or move a cursor past it.
+        """Store a message. Acknowledge it, or move a cursor past it, only after this has returned.
 
         A repeat is harmless. If this raises, the message is not stored and must be offered again.
         Offer one chat's messages one at a time, oldest first. It may call back `thread_history`.
@@ -46,13 +46,13 @@ class Channel(Protocol):
     def health(self) -> Health: ...
 
     def split(self, markdown: str) -> list[Part]:
-        """Render a reply. Pure, so that a half-sent reply can go on after a restart, and safe in any thread."""
+        """Render a reply as parts. Must be thread-safe, and pure, so that a half-sent reply can be resumed."""
 
     def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
         """The limits that one send or edit at this address counts against."""
 
     async def send(self, message: Outgoing) -> str:
-        """Return the platform's id of the new message, sending it plain if the formatting is refused.
+        """Send a message, as plain text if its formatting is refused, and return the platform's id for it.
 
         With `unsure_since`, find the earlier attempt and bring its text up to date instead. Where the
         platform cannot tell, send again with `REPEAT_MARK` in front.
@@ -62,10 +62,13 @@ class Channel(Protocol):
         """Replace a message's text and buttons. An edit that changes nothing succeeds."""
 
     async def delete(self, address: Address, message_id: str) -> None:
-        """Deleting what is already gone succeeds."""
+        """Delete a message. Succeeds if it is already gone."""
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        """Stops at `limit` bytes. Raises `TryAgain`, or `Refused` with a reason that can follow "I can't read it:"."""
+        """Download an attachment of at most `limit` bytes.
+
+        Raises `TryAgain`, or `Refused` with a reason that can follow "I can't read it:".
+        """
 
     def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
         """Show typing, or a reaction on the message, while the block runs. Never raises, and enters at once."""
@@ -77,4 +80,4 @@ class Channel(Protocol):
         """
 
     async def direct_address(self, user_id: str) -> Address:
-        """Where to write to one person alone."""
+        """The address of the direct chat with a person."""

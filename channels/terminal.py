@@ -1,6 +1,6 @@
-"""The terminal as a channel. Each open `baton chat` is a client on loopback, and speaks in lines of JSON.
+"""The terminal as a channel. Each open `baton chat` is a client on loopback, and speaks JSON Lines.
 
-Only somebody who can read the door file, which is in the private state folder, can connect.
+Only somebody who can read the socket file, which is in the private state folder, can connect.
 """
 
 import asyncio
@@ -8,17 +8,18 @@ import getpass
 import json
 import os
 import secrets
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 from channels.commands import parse_command
-from channels.errors import Refused, TryAgain
+from channels.errors import TryAgain
+from channels.local import LocalChannel
 from channels.protocol import Host
-from channels.types import REPEAT_MARK, Address, Attachment, Author, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import REPEAT_MARK, Address, Author, Health, Incoming, Outgoing
 
 NAME = "terminal"
 MAX_LINE_BYTES = 64 * 2**20
@@ -36,7 +37,7 @@ class _Client:
     receipts: dict[str, asyncio.Future[bool]] = field(default_factory=dict)
 
 
-class TerminalChannel:
+class TerminalChannel(LocalChannel):
     name = NAME
     platform = NAME
     largest_file = 1_000_000  # It is shown as text.
@@ -51,7 +52,7 @@ class TerminalChannel:
     async def run(self, host: Host) -> None:
         server = await asyncio.start_server(lambda r, w: self._serve(host, r, w), "127.0.0.1", 0, limit=MAX_LINE_BYTES)
         try:
-            await asyncio.to_thread(self._write_door, server.sockets[0].getsockname()[1])
+            await asyncio.to_thread(self._write_socket_file, server.sockets[0].getsockname()[1])
             self._listening = True
             await asyncio.Future()
         finally:
@@ -59,11 +60,11 @@ class TerminalChannel:
             server.close()
 
     def hang_up(self) -> None:
-        """Apart from `run`, so that replies still go out while the gateway stops."""
+        """Close the clients' connections. `run` does not, so that replies still go out while the gateway stops."""
         for client in self._clients.values():
             client.writer.close()
 
-    def _write_door(self, port: int) -> None:
+    def _write_socket_file(self, port: int) -> None:
         fresh = self._socket_file.with_suffix(".new")
         with open(fresh, "w", opener=lambda path, flags: os.open(path, flags, 0o600)) as file:
             json.dump({"port": port, "secret": self._secret}, file)
@@ -109,10 +110,6 @@ class TerminalChannel:
         if not (receipt.done() and receipt.result()):
             raise TryAgain("the terminal did not answer", may_have_arrived=True)
 
-    async def send(self, message: Outgoing) -> str:
-        await self.edit(message.key, message)
-        return message.key
-
     async def edit(self, message_id: str, message: Outgoing) -> None:
         text = message.part.text if message.part else ""
         if message.file:
@@ -127,26 +124,8 @@ class TerminalChannel:
         with suppress(TryAgain):
             await self._show(address, message_id, "", preview=True)
 
-    async def download(self, attachment: Attachment, limit: int) -> bytes:
-        raise Refused("a terminal has no attachments")
-
     def health(self) -> Health:
         return Health(self._listening, f"{len(self._clients)} open")
-
-    def split(self, markdown: str) -> list[Part]:
-        return [Part(markdown, markdown)] if markdown.strip() else []
-
-    def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
-        return ()
-
-    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
-        return nullcontext()  # the client shows a spinner
-
-    async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
-        return None
-
-    async def direct_address(self, user_id: str) -> Address:
-        return Address(NAME, user_id)
 
 
 def _incoming(chat: str, message_id: str, text: str) -> Incoming:

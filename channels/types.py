@@ -11,7 +11,7 @@ REPEAT_MARK = "(possible repeat) "
 """Put before a message whose earlier attempt may have arrived. Every part leaves room for it."""
 
 DIRECT_TOPIC = "direct-"
-"""Starts the id of a thread that holds one person's direct messages to a broadcast channel. It is always private."""
+"""The id prefix of a private thread that holds one person's direct messages to a broadcast channel."""
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Author:
 
 @dataclass(frozen=True)
 class Quote:
-    """Somebody's earlier words."""
+    """An earlier message, quoted: its author's name and its text."""
 
     name: str
     text: str
@@ -47,13 +47,13 @@ class Quote:
 
 @dataclass(frozen=True)
 class Attachment:
-    """Enough to fetch a file later, also after a restart. It is stored, so it holds no token."""
+    """A reference to an attached file, for downloading it later. It is stored, so it must hold no token."""
 
     name: str
     kind: AttachmentKind = "file"
     media_type: str | None = None
     size: int | None = None
-    """In bytes. Like the type and the length, it is a claim that nobody has checked."""
+    """In bytes. Like `media_type` and `seconds`, it is what the sender says, and is unchecked."""
     seconds: float | None = None
     file_id: str | None = None
     """None where there is nothing to fetch, as for a poll."""
@@ -108,7 +108,7 @@ class Incoming:
 
 @dataclass(frozen=True)
 class Button:
-    """A press arrives as an `Incoming` from whoever pressed, as if they had typed `command`."""
+    """A button under a message. A press arrives as an `Incoming`, as if the person had typed `command`."""
 
     label: str
     command: str

@@ -1,4 +1,4 @@
-"""Finding the direct chats of people who have not written yet. A bot can't list them, but can open one by user id."""
+"""Finds first DMs sent while the gateway was off. A bot can't list its DMs, but can open one by user id."""
 
 import asyncio
 import logging
@@ -16,7 +16,7 @@ People = Callable[[], Awaitable[Sequence[str]]]
 
 # Discord publishes no rate for this, and may block a bot that opens many chats quickly.
 _AT_ONCE, _THEN_EVERY = 10, 1.0
-_TOO_FAST, _TOO_FAST_PAUSE = 40003, 60
+_TOO_FAST_CODE, _TOO_FAST_PAUSE = 40003, 60
 _NO_SUCH_USER = (10013, 50033, 50035)
 
 
@@ -47,6 +47,6 @@ async def _open(api: Api, user: str) -> int:
         except discord.RateLimited as error:
             await asyncio.sleep(error.retry_after)
         except discord.HTTPException as error:
-            if error.code != _TOO_FAST:
+            if error.code != _TOO_FAST_CODE:
                 raise
             await asyncio.sleep(_TOO_FAST_PAUSE)

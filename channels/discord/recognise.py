@@ -1,4 +1,4 @@
-"""Telling whether earlier chats and messages are a bot's own."""
+"""Recognises a bot by its earlier chats and messages, to follow a channel that was renamed."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,7 +11,7 @@ from channels.types import Address
 async def is_ours(
     token: str, api_url: str | None, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
 ) -> bool:
-    """Only the bot that is in a direct chat can read it. Raises `TryAgain` if Discord does not say."""
+    """Whether the bot can read one of the direct chats, or wrote one of the messages. May raise `TryAgain`."""
     rest = Rest(token, api_url)
     async with rest.sending() as api:
         for chat in direct_chats:

@@ -1,4 +1,4 @@
-"""Which addresses become links."""
+"""Decides which URLs become links."""
 
 import re
 from urllib.parse import quote

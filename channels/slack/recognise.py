@@ -1,4 +1,4 @@
-"""Telling whether earlier chats and messages are a bot's own."""
+"""Recognises a bot by its earlier chats and messages, to follow a channel that was renamed."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from channels.types import Address
 async def is_ours(
     token: str, api_url: str | None, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
 ) -> bool:
-    """Only the bot that is in a direct chat can read it. Raises `TryAgain` if Slack does not say."""
+    """Whether the bot can read one of the direct chats, or wrote one of the messages. May raise `TryAgain`."""
     api = Api("slack", token, api_url)
     try:
         me = await api.identity()
@@ -27,7 +27,7 @@ async def is_ours(
 
 
 async def _read(api: Api, address: Address, **query: object) -> list[Json] | None:
-    """None where the bot may not."""
+    """A page of messages, or None if the bot may not read there."""
     method, thread = (
         ("conversations_replies", {"ts": address.thread}) if address.thread else ("conversations_history", {})
     )
