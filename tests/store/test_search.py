@@ -1,5 +1,4 @@
 import json
-import os
 from contextlib import closing
 from datetime import UTC, datetime, timedelta, timezone
 from statistics import mean
@@ -344,10 +343,8 @@ def test_an_excerpt_is_a_piece_of_the_text_and_fits(content, query, max_chars):
     assert part == content if len(content) <= max_chars else part.strip("…") in content
 
 
-def test_evidence_recall_on_a_locomo_conversation(shared_data, tmp_path, request):
+def test_evidence_recall_on_a_locomo_conversation(shared_data, tmp_path, database):
     """On one store, since it takes seconds."""
     conversation = json.loads((shared_data / "locomo" / "30.json").read_text())
-    on_postgres = os.environ.get("BATON_TEST_STORE") == "postgres"
-    url = request.getfixturevalue("postgres").new_database() if on_postgres else None
-    with closing(Store(tmp_path, url)) as store, store.transaction() as db:
+    with closing(Store(tmp_path, database)) as store, store.transaction() as db:
         assert mean(locomo.measure(db, "30", conversation, [])["find@10"]) >= 0.75
