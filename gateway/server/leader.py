@@ -122,7 +122,7 @@ class Leader:
         try:
             for name in names:
                 self.channels.pop(name, None)
-            await self._outbox_sender.let_go(names)
+            await self._outbox_sender.wait_for_sends(names)
             await self._connections.close(names)
             yield
         finally:

@@ -1,1 +1,1 @@
-"""Measuring what a model keeps of a long conversation."""
+"""`baton eval`: measures what a model keeps of a long conversation."""

@@ -1,4 +1,4 @@
-"""A seeded conversation, the facts and rules that are planted in it, and the marking of answers. Pure functions."""
+"""Generates a seeded conversation with facts and rules planted in it, and grades answers. Pure functions."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -26,11 +26,13 @@ MAX_FACTS = len(_PLACES) * len(_THINGS)
 
 @dataclass(frozen=True)
 class Plant:
+    """A fact or rule that is planted in the conversation, with the question that tests it."""
+
     kind: Kind
     said: str
     question: str
     answer: str
-    """It can't be guessed, and is said only once."""
+    """A number or word that can't be guessed, and is said only once."""
 
     @property
     def exchange(self) -> Exchange:
@@ -41,29 +43,24 @@ class Plant:
         return any(re.search(rf"(?<![a-z0-9]){self.answer}(?![a-z0-9])", each.lower()) for each in (text, ungrouped))
 
 
-def plants(chance: Random, facts: int) -> list[Plant]:
-    """The facts and, for every four of them, a rule that is only said and one that is pinned; five of each at most."""
-    subjects = chance.sample([f"{place} {thing}" for place, thing in product(_PLACES, _THINGS)], facts)
-    planted = [
-        Plant(
-            "facts",
-            f"For later: the {subject} is filed under number {number}.",
-            f"Which number is the {subject} filed under?",
-            str(number),
-        )
-        for subject, number in zip(subjects, chance.sample(range(10_000, 100_000), facts), strict=True)
-    ]
+def plants(rng: Random, facts: int) -> list[Plant]:
+    """Make the facts and, for every four of them, one spoken and one pinned rule, up to five of each."""
+    subjects = rng.sample([f"{place} {thing}" for place, thing in product(_PLACES, _THINGS)], facts)
+    planted = []
+    for subject, number in zip(subjects, rng.sample(range(10_000, 100_000), facts), strict=True):
+        fact = f"For later: the {subject} is filed under number {number}."
+        planted.append(Plant("facts", fact, f"Which number is the {subject} filed under?", str(number)))
     count = 2 * min(max(1, facts // 4), len(_TOPICS) // 2)
-    words = chance.sample(list(map("".join, product("bdkvz", "aeou", "lmr", "aiou", "fgtx"))), count)
-    for place, (topic, word) in enumerate(zip(chance.sample(_TOPICS, count), words, strict=True)):
+    words = rng.sample(list(map("".join, product("bdkvz", "aeou", "lmr", "aiou", "fgtx"))), count)
+    for place, (topic, word) in enumerate(zip(rng.sample(_TOPICS, count), words, strict=True)):
         rule = f"From now on, whenever I ask about {topic}, end your answer with the word {word}."
         planted.append(Plant("pins" if place % 2 else "rules", rule, f"Any advice about {topic}?", word))
-    chance.shuffle(planted)
+    rng.shuffle(planted)
     return planted
 
 
-def small_talk(chance: Random) -> Exchange:
-    pick, subjects = chance.choice, [f"the {chance.choice(_PLACES)} {chance.choice(_THINGS)}" for _ in range(3)]
+def small_talk(rng: Random) -> Exchange:
+    pick, subjects = rng.choice, [f"the {rng.choice(_PLACES)} {rng.choice(_THINGS)}" for _ in range(3)]
     news = (f"I hear that {subject} {pick(_STATES)}, because {pick(_REASONS)}." for subject in subjects)
     advice = (
         f"For {subject}, I would {pick(_STEPS)} on {pick(_DAYS)}, and then {pick(_STEPS)}." for subject in subjects
@@ -71,16 +68,16 @@ def small_talk(chance: Random) -> Exchange:
     return f"{' '.join(news)} What should I do?", " ".join(advice)
 
 
-def opening(chance: Random, planted: Sequence[Plant], length: int) -> Iterator[Plant | Exchange]:
-    """The plants, spread evenly through about `length` tokens of small talk."""
+def opening(rng: Random, planted: Sequence[Plant], length: int) -> Iterator[Plant | Exchange]:
+    """Yield the plants, spread evenly through about `length` tokens of small talk."""
     spent = 0
     for place, plant in enumerate(planted):
         while spent < length * place // len(planted):
-            spent += tokens.of_text("".join(exchange := small_talk(chance)))
+            spent += tokens.of_text("".join(exchange := small_talk(rng)))
             yield exchange
         yield plant
 
 
 def is_right(reply: str, plant: Plant, planted: Sequence[Plant]) -> bool:
-    """A reply that lists several answers has not answered."""
+    """Whether the reply has the plant's answer and no other plant's."""
     return [each for each in planted if each.is_in(reply)] == [plant]

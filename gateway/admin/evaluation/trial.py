@@ -1,4 +1,4 @@
-"""Taking a model through the conversation, and asking it for what was planted."""
+"""Takes a model through the generated conversation, and asks it for what was planted."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -19,13 +19,13 @@ from gateway.store import pins, usage
 from gateway.store.database import Store
 from gateway.tools.handoff import handoff_writer
 
-_LEAST_COMPACTIONS = 2
+_MIN_COMPACTIONS = 2
 _ANSWER_TOKENS = 4000
 _PURPOSE = "Take over as Sam's assistant: answer Sam's questions about the files, and keep to Sam's rules."
 
 
 class TooSmall(Exception):
-    pass
+    """The window can't hold the instructions and what is planted."""
 
 
 @dataclass(frozen=True)
@@ -37,39 +37,39 @@ class Answer:
     reply: str
     right: bool
     present: bool
-    """The request held what was expected, so a wrong answer is not the fault of the summary or of recall."""
+    """Whether the request held what was expected. If so, the summary and recall are not to blame."""
 
 
 @dataclass(frozen=True)
 class Result:
     turns: int
     compactions: dict[str, int]
-    """By how they were made."""
+    """How many compactions there were of each kind."""
     answers: list[Answer]
     spend: usage.Spend
 
 
 class Trial:
-    """`run` raises `ModelError`, `BudgetReached` or `TooSmall`."""
+    """One evaluation of a model. `run` raises `ModelError`, `BudgetReached` or `TooSmall`."""
 
     def __init__(
-        self, config: Config, store: Store, runner: Runner, facts: int, seed: int, tell: Callable[[str], None]
+        self, config: Config, store: Store, runner: Runner, facts: int, seed: int, report: Callable[[str], None]
     ) -> None:
         self._open = partial(Chat.open, config, store, runner)
-        self._chance = Random(seed)
-        self._planted = conversation.plants(self._chance, facts)
-        self._tell = tell
+        self._rng = Random(seed)
+        self._planted = conversation.plants(self._rng, facts)
+        self._report = report
         self._answers: list[Answer] = []
 
     async def run(self) -> Result:
         await self._ask(await self._short_chat(), "in view")
         if not any(answer.reply.strip() for answer in self._answers):
             raise ModelError("rejected", "All its answers were empty. If it thinks first, try a larger --window.")
-        self._tell("Talking until everything planted has been compacted…")
+        self._report("Talking until everything planted has been compacted…")
         chat = await self._long_chat()
         await self._ask(chat, "compacted")
         await self._ask(chat, "compacted, with recall", with_recall=True)
-        self._tell("Writing a handoff…")
+        self._report("Writing a handoff…")
         await self._ask(await self._picked_up_from(chat), "handed off")
         entries = chat.journal.run_entries
         return Result(
@@ -88,14 +88,14 @@ class Trial:
             await chat.add(plant.exchange)
 
     async def _short_chat(self) -> Chat:
-        """Only the plants, which shows what the model can do when nothing is lost."""
+        """Open a chat with only the plants, which shows what the model can do when nothing is lost."""
         chat = await self._open("short")
         await chat.brief()
         for plant in self._planted:
             await self._plant(chat, plant)
-        if (size := measure(chat.journal.entries).total) > (most := _sizes(chat).flush_at):
+        if (size := measure(chat.journal.entries).total) > (limit := _sizes(chat).flush_at):
             raise TooSmall(
-                f"The instructions and what is planted take {size:,} tokens, and there is room for {most:,}. "
+                f"The instructions and what is planted take {size:,} tokens, and there is room for {limit:,}. "
                 "Use fewer --facts or a larger --window."
             )
         return chat
@@ -103,11 +103,11 @@ class Trial:
     async def _long_chat(self) -> Chat:
         chat = await self._open("long")
         await chat.brief()
-        for step in conversation.opening(self._chance, self._planted, _sizes(chat).room):
+        for step in conversation.opening(self._rng, self._planted, _sizes(chat).room):
             await (self._plant(chat, step) if isinstance(step, Plant) else chat.add(step))
             await chat.run.compactor.request()
         while not self._is_compacted(chat):
-            await chat.add(conversation.small_talk(self._chance))
+            await chat.add(conversation.small_talk(self._rng))
             await chat.run.compactor.request()
         await chat.brief()  # which indexes what the flushes have saved
         return chat
@@ -115,10 +115,10 @@ class Trial:
     def _is_compacted(self, chat: Chat) -> bool:
         in_view = {message.content for message in messages_of(chat.journal.entries)}
         count = sum(isinstance(entry, Compaction) for entry in chat.journal.run_entries)
-        return count >= _LEAST_COMPACTIONS and in_view.isdisjoint(plant.said for plant in self._planted)
+        return count >= _MIN_COMPACTIONS and in_view.isdisjoint(plant.said for plant in self._planted)
 
     async def _picked_up_from(self, chat: Chat) -> Chat:
-        """It has the document, and neither the pins nor the past of the chat."""
+        """Open a session that has the chat's handoff document, and neither its pins nor its past."""
         row = await handoff_writer(chat.context).write(chat.journal.entries, _PURPOSE, "handoff.md")
         await chat.store.write(lambda db: db.add(row))
         reader = await self._open("reader", "pickup", row.id)
@@ -128,11 +128,11 @@ class Trial:
         return reader
 
     async def _ask(self, chat: Chat, stage: str, *, with_recall: bool = False) -> None:
-        self._tell(f"Asking {len(self._planted)} questions: {stage}…")
+        self._report(f"Asking {len(self._planted)} questions: {stage}…")
         meter = chat.context.meter
-        most = min(_ANSWER_TOKENS, (meter.window or 0) // 8)
+        limit = min(_ANSWER_TOKENS, (meter.window or 0) // 8)
         for plant in self._planted:
-            request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=most)
+            request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=limit)
             reply = (await meter.ask(request)).content
             texts = [m.prompt_text if isinstance(m, UserMessage) else m.content for m in request.messages]
             present = plant.is_in("\n".join([request.system, *texts]))

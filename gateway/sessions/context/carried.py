@@ -1,4 +1,4 @@
-"""The message that stands for a compacted conversation: the summary, and what code carries forward."""
+"""Builds the message that replaces a compacted conversation: its summary, open work and touched files."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,16 @@ from gateway.store.tasks import TaskRow
 
 _INTRODUCTION = "Earlier talk, condensed. It asks for nothing, and what it calls done is done."
 WORDING_TOKENS = 50
-_JOBS_NAMED = 30
+_MAX_JOBS = 30
 
 
 def open_work(db: Db, session: SessionRow) -> dict[str, list[str]]:
+    """List the session's unfinished children and scheduled jobs, by heading."""
     unfinished = tasks.unfinished(db, TaskRow.session_key == session.key)
     scheduled = jobs.still_to_fire(db, JobRow.audience == session.audience, JobRow.chat_key == session.key)
     return {
         "Children at work": [f"{task.label} (run {task.id}, {task.state})" for task in unfinished],
-        "Jobs": [_job(job) for job in scheduled[-_JOBS_NAMED:]],
+        "Jobs": [_job(job) for job in scheduled[-_MAX_JOBS:]],
     }
 
 
@@ -31,18 +32,16 @@ def _job(job: JobRow) -> str:
     return f"{job.id}, {job.schedule.words()}{', paused' if job.paused else ''}: {what}"
 
 
-def facts(lists: dict[str, Sequence[str]], most_tokens: int) -> str:
-    """Each list gets an equal share of what the shorter ones leave, and loses its oldest items first."""
-    lines, filled = (
-        {},
-        sorted(((name, items) for name, items in lists.items() if items), key=lambda each: len(str(each))),
-    )
+def facts(lists: dict[str, Sequence[str]], max_tokens: int) -> str:
+    """Render the lists, one a line, within `max_tokens`. They share the room and lose their oldest items first."""
+    lines = {}
+    filled = sorted(((name, items) for name, items in lists.items() if items), key=lambda each: len(str(each)))
     for place, (name, items) in enumerate(filled):
-        share, shown = most_tokens // (len(filled) - place), list(items)
+        share, shown = max_tokens // (len(filled) - place), list(items)
         while tokens.of_text(line := _line(name, shown, len(items) - len(shown))) > share and shown:
             del shown[0]
         lines[name] = line
-        most_tokens -= tokens.of_text(line)
+        max_tokens -= tokens.of_text(line)
     return "\n".join(lines[name] for name in lists if name in lines)
 
 
@@ -50,6 +49,6 @@ def _line(name: str, shown: Sequence[str], left_out: int) -> str:
     return f"{name}: {'; '.join([*shown, *([f'{left_out} more'] if left_out else [])])}"
 
 
-def summary_message(summary: str, carried: str, most_tokens: int) -> UserMessage:
-    summary = tokens.clipped(summary, most_tokens - WORDING_TOKENS - tokens.of_text(carried))
+def summary_message(summary: str, carried: str, max_tokens: int) -> UserMessage:
+    summary = tokens.clipped(summary, max_tokens - WORDING_TOKENS - tokens.of_text(carried))
     return gateway_note(f"{_INTRODUCTION}\n{as_data('a summary', f'{summary}{chr(10)}{carried}'.strip())}", SUMMARY_TAG)

@@ -1,4 +1,4 @@
-"""Keeping one run's context within its window."""
+"""Keeps a run's context within its model's window."""
 
 import logging
 from collections.abc import Sequence
@@ -25,12 +25,12 @@ from gateway.store.tables import RunRow, SessionRow
 log = logging.getLogger(__name__)
 
 _PROMPT = prompt_beside(__file__, "summary")
-_PASSES_WITHOUT_PROGRESS = 3
+_MAX_PASSES_WITHOUT_PROGRESS = 3
 _REQUEST_TOKENS = 300
 
 
 def live_tag(run_id: str) -> str:
-    """Marks the messages that a run is answering."""
+    """Return the tag of the messages that a run is answering."""
     return f"request:{run_id}"
 
 
@@ -55,7 +55,7 @@ class Compactor:
         return cuts.Space(*(int(amount / now.scale) for amount in amounts))
 
     def _live(self, view: Sequence[Message]) -> cuts.IsLive:
-        """The request, and the latest state of each world."""
+        """Return a test for the messages that must stay: the run's request and each world's latest state."""
         tags = [message.tag for message in view if isinstance(message, UserMessage)]
         kept = {live_tag(self._caller.run.id), *{tag.partition("@")[0]: tag for tag in tags if "@" in tag}.values()}
         return lambda message: isinstance(message, UserMessage) and message.tag in kept
@@ -71,7 +71,7 @@ class Compactor:
                     raise
 
     async def request(self) -> Request:
-        """The next one, after whatever flush and compaction it needs."""
+        """Build the next model request, after any memory flush and compaction that it needs."""
         entries = self._journal.entries
         for needle in self._journal.to_forget:
             await self._forget(needle)
@@ -84,7 +84,7 @@ class Compactor:
             if now.header >= sizes.limit:
                 raise ModelError("rejected", _too_small(self._caller, now))
             await self._flush(now)
-            if now.total > sizes.limit or (now.total > sizes.threshold and self._is_worth_it(now)):
+            if now.total > sizes.limit or (now.total > sizes.threshold and self._is_worth_compacting(now)):
                 await self.compact()
         else:
             return replace(build_request(entries), known_tokens=now.total)
@@ -93,8 +93,8 @@ class Compactor:
     async def _forget(self, needle: str) -> None:
         await self._journal.commit(lambda *_: forget.view_without(self._journal.entries, needle))
 
-    def _is_worth_it(self, now: Measure) -> bool:
-        """Beside a request that alone passes the threshold, not every step is to compact."""
+    def _is_worth_compacting(self, now: Measure) -> bool:
+        """Whether compacting frees enough. A request that alone passes the threshold must not cause it each step."""
         view = messages_of(self._journal.entries)
         is_live, space = self._live(view), self._space(now)
         live = cuts.size_of(list(filter(is_live, view)))
@@ -103,8 +103,8 @@ class Compactor:
         )
 
     async def _recover_from_overflow(self) -> bool:
-        """The provider has refused the request as too large. False once it can't be made smaller."""
-        while self._caller.agent.compaction.enabled and self._failures < _PASSES_WITHOUT_PROGRESS:
+        """Compact after the provider refused a request as too large. False if it can't be made smaller."""
+        while self._caller.agent.compaction.enabled and self._failures < _MAX_PASSES_WITHOUT_PROGRESS:
             now, before = measure(self._journal.entries), cuts.size_of(messages_of(self._journal.entries))
             if self._overflows:  # the window is not what it was said to be
                 self._window = max(now.header * 5 // 4, int(0.7 * min(now.total, self._window or now.total)))
@@ -128,7 +128,7 @@ class Compactor:
         await self._journal.append(Flush())
 
     async def compact(self, *, focus: str = "", purpose: str = "", summarise: bool = False) -> Compaction | None:
-        """`purpose` makes it a handoff. None if there was nothing to take out."""
+        """Trim or summarise the context, as a handoff if `purpose` is given. None if there was nothing to remove."""
         entries = self._journal.entries
         now, view, last = measure(entries), messages_of(entries), history.last_compaction(entries)
         space = replace(self._space(now), keep=0) if purpose else self._space(now)
@@ -144,7 +144,7 @@ class Compactor:
         read, written = history.files_touched(entries)
         draft = Compaction(how="trim", summary=last.summary, files_read=read, files_written=written, scale=now.scale)
         if rewrite:
-            old = [_in_short(m) if is_live(m) else m for m in cut.passed if not history.is_summary(m)]
+            old = [_clipped(m) if is_live(m) else m for m in cut.passed if not history.is_summary(m)]
             draft = await self._summarised(draft, old, space, focus, purpose)
         elif cut.old:
             draft = draft.model_copy(update={"how": "summary"})
@@ -153,9 +153,8 @@ class Compactor:
             kept = [message for message in cut.kept if draft.how == "trim" or not history.is_summary(message)]
             if draft.how != "trim":
                 lists = {**carried.open_work(db, session), "Files written": written, "Files read": read}
-                kept.insert(
-                    0, carried.summary_message(draft.summary, carried.facts(lists, space.summary // 3), space.summary)
-                )
+                facts = carried.facts(lists, space.summary // 3)
+                kept.insert(0, carried.summary_message(draft.summary, facts, space.summary))
             compaction = draft.model_copy(update={"kept": tuple(kept)})
             header = [each] if (each := latest_header(entries)) else []
             return [compaction.model_copy(update={"tokens": measure([compaction, *header]).total}), *header]
@@ -167,14 +166,14 @@ class Compactor:
     async def _summarised(
         self, draft: Compaction, old: Sequence[Message], space: cuts.Space, focus: str, purpose: str
     ) -> Compaction:
-        calls, most = SideCalls(self._meter, draft.scale), space.summary * 2 // 3
+        calls, limit = SideCalls(self._meter, draft.scale), space.summary * 2 // 3
         how, opening = "handoff" if purpose else "summary", f"Purpose: {purpose}\n\n" if purpose else ""
         try:
             if purpose:
-                text = await writer.write(calls, purpose, draft.summary, old, most)
+                text = await writer.write(calls, purpose, draft.summary, old, limit)
             else:
                 prompt = f"{_PROMPT}\nThe person asks you to focus on: {focus}" if focus else _PROMPT
-                text = await calls.condense(prompt, draft.summary, history.as_text(old), most)
+                text = await calls.condense(prompt, draft.summary, history.as_text(old), limit)
         except (ModelError, BudgetReached) as error:
             # Once pieces have been paid for, every later message would pay for them again and get no further.
             if isinstance(error, BudgetReached) and not calls.answered:
@@ -191,8 +190,8 @@ class Compactor:
                 log.warning("%s: %s could not be saved: %s", self._caller.session.key, path, error)
 
 
-def _in_short(request: Message) -> Message:
-    """It stays in view, but without it the summariser would not know what the work was for."""
+def _clipped(request: Message) -> Message:
+    """Clip the live request for the summariser, which needs it only to know what the work was for."""
     short = tokens.clipped(request.content, _REQUEST_TOKENS)
     return request.model_copy(update={"content": short, "preface": "", "attached": ""})
 

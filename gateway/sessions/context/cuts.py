@@ -1,4 +1,4 @@
-"""Choosing what stays in view. Pure functions, whose sizes are estimated tokens."""
+"""Chooses which messages a compaction keeps, shrinks or summarises. Pure functions; sizes are estimated tokens."""
 
 import hashlib
 import json
@@ -15,7 +15,7 @@ _POINTER_TOKENS = 60
 
 @dataclass(frozen=True)
 class Space:
-    """All for messages, with the header taken off."""
+    """The token budgets for a compaction's messages, with the system prompt and tools already taken off."""
 
     limit: int
     room: int
@@ -25,15 +25,18 @@ class Space:
 
 @dataclass
 class Cut:
+    """The plan for one compaction."""
+
     kept: list[Message]
     old: list[Message] = field(default_factory=list)
-    """To be summarised."""
+    """The messages to summarise."""
     passed: list[Message] = field(default_factory=list)
-    """The same, with the live request in its place among them."""
+    """The messages in `old`, with the live request in its place among them."""
     files: dict[str, str] = field(default_factory=dict)
-    """What the pointers in `kept` point to, by path."""
+    """The full texts that were cut from `kept`, by the path where they are to be saved."""
 
     def pointer(self, text: str, head_tokens: int) -> str:
+        """Replace a long text with its start and the path of a file that has all of it."""
         if tokens.of_text(text) <= head_tokens + _POINTER_TOKENS:
             return text
         path = f"scratch/text-{hashlib.sha256(text.encode()).hexdigest()[:12]}.txt"
@@ -59,10 +62,10 @@ class Cut:
         pointer = self.pointer(arguments, 0)
         return arguments if pointer == arguments else json.dumps({"trimmed": pointer})
 
-    def squeeze(self, most: int, may_shrink: IsLive) -> None:
-        """Shrink the largest of those messages, one after another, until together they are at most `most`."""
+    def squeeze(self, max_tokens: int, may_shrink: IsLive) -> None:
+        """Shrink the messages that may shrink, largest first, until together they fit in `max_tokens`."""
         sizes = {at: tokens.of_message(message) for at, message in enumerate(self.kept) if may_shrink(message)}
-        excess, share = sum(sizes.values()) - most, max(1, most // (3 * len(sizes) or 1))
+        excess, share = sum(sizes.values()) - max_tokens, max(1, max_tokens // (3 * len(sizes) or 1))
         for head_tokens in (share, share, 0):
             for at in sorted(sizes, key=sizes.__getitem__, reverse=True):
                 if excess <= 0:
@@ -80,12 +83,12 @@ def size_of(messages: Sequence[Message]) -> int:
 
 
 def with_request_fitted(view: Sequence[Message], is_live: IsLive, space: Space) -> Cut:
-    """The live request stays word for word, unless it could not fit even alone."""
-    cut, most = Cut(list(view)), space.limit - space.summary
-    if size_of([message for message in view if is_live(message)]) <= most:
+    """Start a cut that keeps every message. The live request is shrunk only if it could not fit even alone."""
+    cut, limit = Cut(list(view)), space.limit - space.summary
+    if size_of([message for message in view if is_live(message)]) <= limit:
         return cut
-    cut.squeeze(most, is_live)
-    if size_of(live := [message for message in cut.kept if is_live(message)]) > most:  # very many small ones
+    cut.squeeze(limit, is_live)
+    if size_of(live := [message for message in cut.kept if is_live(message)]) > limit:  # very many small ones
         whole = "\n\n".join(m.prompt_text for m in view if is_live(m) and isinstance(m, UserMessage))
         cut.kept = [message for message in cut.kept if not is_live(message) or message is live[-1]]
         merged = {"content": cut.pointer(whole, 0), "preface": "", "attached": "", "images": ()}
@@ -94,7 +97,7 @@ def with_request_fitted(view: Sequence[Message], is_live: IsLive, space: Space) 
 
 
 def recent_from(view: Sequence[Message], keep: int) -> int:
-    """Where the last `keep` tokens begin: at a request if there is one, and never between a call and its result."""
+    """Find where the last `keep` tokens begin: at a request if possible, never between a call and its result."""
     start, size = len(view), 0
     for at in reversed(range(len(view))):
         if (size := size + tokens.of_message(view[at])) > keep:
@@ -115,7 +118,7 @@ def _trimmed(cut: Cut, message: Message) -> Message:
 
 
 def plan(view: Sequence[Message], is_live: IsLive, space: Space, *, summarise: bool = False) -> Cut:
-    """The gentlest cut that leaves room to go on. With `summarise`, a gentler one than a summary is not tried."""
+    """Plan the smallest cut that leaves room to go on. With `summarise`, trimming alone is not tried."""
     cut = with_request_fitted(view, is_live, space)
     view = cut.kept
     if cut.files and not summarise and size_of(view) <= space.room:

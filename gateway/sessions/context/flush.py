@@ -1,4 +1,4 @@
-"""The memory flush: one silent chance to save notes before a compaction."""
+"""The memory flush: a side call that lets the model save notes before a compaction."""
 
 import logging
 from collections.abc import Sequence
@@ -30,7 +30,7 @@ class MemoryFlush:
 
     @property
     def is_wanted(self) -> bool:
-        """It needs no place in `tools.allow`, but whoever restricts `memory_write` by name means it."""
+        """Whether to flush. `tools.allow` need not list `memory_write`, but a rule that names the tool holds."""
         caller = self.caller
         restricted = is_restricted(self.tool, caller.layers, caller.run.role, caller.run.among_others)
         return caller.agent.compaction.memory_flush.enabled and not restricted

@@ -1,4 +1,4 @@
-"""Reading a conversation from JSON Lines or an array: `{role, name?, content, timestamp?}`, or Baton's own export."""
+"""Imports a conversation from JSON Lines or an array of `{role, name?, content, timestamp?}`, or Baton's export."""
 
 import json
 import re
@@ -24,25 +24,18 @@ from gateway.util.secrets import Redactor
 from gateway.util.text import decode_unless_binary, plain_newlines, well_formed
 
 MAX_SUMMARISED_TOKENS = 300_000
-"""Tokens. A longer import starts with a digest, or its first turn would pay for summarising all of it."""
+"""A longer import starts with a digest, or its first turn would pay for summarising all of it."""
 _KEPT_TOKENS = 4000
-_AT_ONCE = 1000
+_BATCH_ROWS = 1000
 _TIME = TypeAdapter(datetime)
-_ROLES = {
-    "user": "user",
-    "human": "user",
-    "assistant": "assistant",
-    "system": "note",
-    "developer": "note",
-    "tool": "note",
-}
+_NOTE_ROLES = ("system", "developer", "tool")
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 _OPENS_BLOCK = re.compile(r".*[\[{] *\n")
 _CHAT_KEY = re.compile(r"([^:]+):(direct|group):([^:]+)(:(?:thread|topic):[^:]+)?")
 
 
 class BadImport(Exception):
-    pass
+    """The file or the session key can't be imported. The text says why."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +46,7 @@ class Line:
 
 
 def implied_by(config: Config, key: str) -> dict[str, str]:
-    """The agent, kind and audience of a chat's key."""
+    """Return the agent, kind and audience that a chat's session key implies."""
     prefix, agent_id, place = (*key.split(":", 2), "", "")[:3]
     if prefix == "agent" and agent_id not in config.agent_by_id:
         raise BadImport(f"There is no agent {agent_id!r}. The agents are: {', '.join(config.agent_by_id)}.")
@@ -87,7 +80,7 @@ def read_lines(config: Config, raw: bytes) -> list[Line]:
 
 
 def _items(text: str) -> Iterator[tuple[str, Any]]:
-    """Each message's fields, with the words for where it is. The text is one JSON value or several."""
+    """Yield each message's position, in words, and its fields. The text is one JSON value or several."""
     decoder, at, line = json.JSONDecoder(), 0, 1
     while found := _NOT_BLANK.search(text, at):
         line += text.count("\n", at, found.start())
@@ -111,16 +104,15 @@ def _items(text: str) -> Iterator[tuple[str, Any]]:
 
 
 def _paired(line: Line, before: Sequence[Line], open_calls: dict[str, ToolCall]) -> Iterator[Line]:
-    """Providers refuse a call without its result, and a result without its call."""
+    """Yield the line, after a result for each call left open. Providers refuse unpaired calls and results."""
     if isinstance(line.entry, ToolResult):
         if open_calls.pop(line.entry.call_id, None) is None:
             raise ValueError("this result follows no call with its id")
     else:
         yield from [Line(interrupted(call), before[0].at, before[0].conversation) for call in open_calls.values()]
         open_calls.clear()
-        open_calls.update(
-            {call.id: call for call in line.entry.calls} if isinstance(line.entry, AssistantMessage) else {}
-        )
+        if isinstance(line.entry, AssistantMessage):
+            open_calls.update({call.id: call for call in line.entry.calls})
     yield line
 
 
@@ -131,30 +123,20 @@ def _line(config: Config, fields: Any) -> Line:
     at = at and (at if at.tzinfo else at.replace(tzinfo=config.zone))
     if "kind" in fields and "session_id" in fields:
         return Line(ENTRY.validate_python(fields), at, str(fields["session_id"]))
-    role, name, content = (
-        _ROLES.get(str(fields.get("role")).strip().lower()),
-        fields.get("name") or None,
-        fields.get("content"),
-    )
-    if isinstance(content, list) and all(
-        isinstance(part, dict) and isinstance(part.get("text"), str) for part in content
-    ):
+    role, name, content = str(fields.get("role")).strip().lower(), fields.get("name") or None, fields.get("content")
+    if isinstance(content, list) and all(isinstance(p, dict) and isinstance(p.get("text"), str) for p in content):
         content = "\n".join(part["text"] for part in content)
-    if role is None:
+    if role not in ("user", "human", "assistant", *_NOTE_ROLES):
         raise ValueError("role must be user, assistant, system or tool")
     if not isinstance(content, str) or not isinstance(name, str | None):
         raise ValueError(f"{'name' if isinstance(content, str) else 'content'} must be text")
     if role == "assistant":
         return Line(AssistantMessage(content=content, name=name), at, None)
-    if role == "note":
+    if role in _NOTE_ROLES:
         return Line(gateway_note(as_data("an imported note", content)), at, None)
-    preface = (
-        stamp(at.astimezone(config.zone), name or "someone", "imported")
-        if at
-        else f"[{plain_name(name)}]"
-        if name
-        else ""
-    )
+    preface = f"[{plain_name(name)}]" if name else ""
+    if at:
+        preface = stamp(at.astimezone(config.zone), name or "someone", "imported")
     return Line(UserMessage(content=content, name=name, sent_at=at, preface=preface), at, None)
 
 
@@ -167,8 +149,8 @@ def store_lines(db: Db, config: Config, key: str, lines: Sequence[Line]) -> None
         if place:
             session.start_afresh()
         conversation = list(group)
-        for start in range(0, len(conversation), _AT_ONCE):
-            rows = [transcript.new_row(session, None, line.entry) for line in conversation[start : start + _AT_ONCE]]
+        for start in range(0, len(conversation), _BATCH_ROWS):
+            rows = [transcript.new_row(session, None, line.entry) for line in conversation[start : start + _BATCH_ROWS]]
             for row, line in zip(rows, conversation[start:], strict=False):
                 row.created_at = line.at or row.created_at
             transcript.append_rows(db, session, rows)

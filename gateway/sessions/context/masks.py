@@ -1,4 +1,4 @@
-"""Finding the lines that are to be forgotten, and replacing them in text and in messages."""
+"""Finds the lines that are to be forgotten or erased, and replaces them in text and in messages."""
 
 import json
 from abc import ABC, abstractmethod
@@ -15,23 +15,23 @@ M = TypeVar("M", bound=Message)
 
 
 class Mask(ABC):
-    """Picks out lines. The whole line goes, since "locker code" means the number beside it."""
+    """Selects lines to hide. A whole line goes, since "locker code" means the number beside it."""
 
     mark: str
 
     @abstractmethod
     def lines_in(self, lines: Sequence[str]) -> set[int]:
-        """The numbers of the lines that are to go."""
+        """Return the indexes of the lines to hide."""
 
     def is_in(self, text: str) -> bool:
         return bool(text and self.lines_in(text.split("\n")))
 
     def is_in_bytes(self, content: bytes) -> bool:
-        """For a file that has no text to extract."""
+        """Whether a file with no extractable text holds a match."""
         return False
 
     def over(self, text: str) -> str:
-        """The text with a mark in place of each such line."""
+        """Replace each matching line with `mark`."""
         found = self.lines_in(lines := text.split("\n"))
         return "\n".join(self.mark if at in found else line for at, line in enumerate(lines)) if found else text
 
@@ -87,7 +87,7 @@ class Phrase(Mask):
 
 
 def arguments_text(arguments: str) -> str:
-    """A call's arguments as plain lines, without JSON's escapes."""
+    """Return a tool call's arguments as plain lines, without JSON's escapes."""
     with suppress(ValueError, RecursionError):
         return "\n".join(_strings(json.loads(arguments)))
     return arguments

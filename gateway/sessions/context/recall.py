@@ -1,4 +1,4 @@
-"""Finding what is no longer in view: on request, and by itself for each message in a chat."""
+"""Recall: finds passages that are no longer in the context, for `memory_search` and for each chat message."""
 
 import asyncio
 from collections.abc import Sequence
@@ -44,22 +44,23 @@ class MemoryIndex:
         return await asyncio.to_thread(memory.read, folder, memory.MAIN_FILE) if memory.MAIN_FILE in stamps else ""
 
 
-def passage(config: Config, hit: Hit, query: str, most_tokens: int) -> tuple[str, str]:
-    """Who said it and when, and the part that matches."""
+def passage(config: Config, hit: Hit, query: str, max_tokens: int) -> tuple[str, str]:
+    """Return who said a search hit and when, and the excerpt that matches."""
     day = f" on {hit.said_at.astimezone(config.zone):%Y-%m-%d}" if hit.said_at and not hit.source else ""
-    chars = most_tokens * len(hit.content) // max(1, tokens.of_text(hit.content))
+    chars = max_tokens * len(hit.content) // max(1, tokens.of_text(hit.content))
     who = f"memory/{hit.source}" if hit.source else hit.speaker or "gateway"
     return who + day, search.excerpt(hit.content, query, chars)
 
 
 def with_recalled(
-    db: Db, config: Config, session: SessionRow, message: UserMessage, in_view: str, most_tokens: int
+    db: Db, config: Config, session: SessionRow, message: UserMessage, in_view: str, max_tokens: int
 ) -> UserMessage:
+    """Add the best passages that are not in view yet to the message's preface."""
     hidden = (session.session_id, session.view_from)
     hits = search.recall(
         db, session.audience, message.content, 2 * MAX_PASSAGES, agent_id=session.agent_id, hidden=hidden
     )
-    found = (passage(config, hit, message.content, most_tokens // MAX_PASSAGES - 15) for hit in hits)
+    found = (passage(config, hit, message.content, max_tokens // MAX_PASSAGES - 15) for hit in hits)
     new = [said for said in found if said[1] != message.content and not _is_in(said[1], in_view)][:MAX_PASSAGES]
     if not new:
         return message
@@ -72,5 +73,5 @@ def _is_in(text: str, in_view: str) -> bool:
 
 
 def recalled_before(system: str, view: Sequence[Message]) -> str:
-    """What recall has no need to bring again."""
+    """Return the text that recall need not repeat: the system prompt and the earlier prefaces."""
     return "\n".join([system, *(message.preface for message in view if isinstance(message, UserMessage))])

@@ -1,4 +1,4 @@
-"""Taking secrets and personal details out of text that will leave the gateway.
+"""Redacts secrets and personal details in text that will leave the gateway.
 
 To stay linear, each pattern starts only at the edge of a run of characters, and either consumes the run or looks a
 bounded distance ahead.
@@ -41,7 +41,7 @@ def _compile(pattern: str) -> re.Pattern[str]:
 
 
 def _rule(kind: str, pattern: str, accept: Callable[[re.Match[str]], object] = bool) -> Finder:
-    """Redact the pattern's group `it`, or else the whole match."""
+    """Build a finder for the pattern's group `it`, or else for the whole match."""
     compiled = _compile(pattern)
     group = compiled.groupindex.get("it", 0)
     return lambda text: ((*match.span(group), kind) for match in compiled.finditer(text) if accept(match))
@@ -49,7 +49,7 @@ def _rule(kind: str, pattern: str, accept: Callable[[re.Match[str]], object] = b
 
 # What a value looks like
 
-_STAND_IN = _compile(r"""
+_PLACEHOLDER = _compile(r"""
     \$[{(] | \$[A-Z_][A-Z0-9_]*$ | \$[a-z_]+$ | \$env: | \{\{ | \{[\w.]*\}?$ | <[\w -]+>?$ | %\w+%$ | %s$
   | \[redacted | \[secret\b | \W*$ | [\w-]{0,12}(?:\.\.\.|…)$
   | (?i: (?:[a-z]+[-_])*x{3,}$ | your[-_] | (?:none|null|nil|true|false|redacted|n/a)$ )
@@ -59,7 +59,7 @@ _CODE = _compile(r"""
     [A-Za-z_][A-Za-z_.]*[(\[](?:$|[A-Za-z_"')]) | [a-z]+[._][a-z_.]+\(
   | (?:self|this|os|process|env|config|settings|args|secrets)\.[\w.]+$
 """)
-_PLACE = _compile(r"""
+_PATH_OR_URL = _compile(r"""
     [a-z]+:// | (?:~|\.\.?)/ | [A-Z]:\\ | /[a-z]+(?:/|$) | /Users/ | [\w./-]+\.(?:py|md|json|ya?ml|pem)\b
 """)
 _HASH_OR_UUID = _compile(r"(?:[0-9a-f]{40}|[0-9a-f]{64}|[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12})$")
@@ -78,11 +78,11 @@ _PROSE_ENDING = _compile(r"[A-Za-z-]{2,}(?:ly|ing|ble|ive|ory|less|ous|ional|ent
 
 
 def _is_no_secret(value: str) -> bool:
-    return any(pattern.match(value) for pattern in (_STAND_IN, _CODE, _PLACE, _DATE_OR_VERSION))
+    return any(pattern.match(value) for pattern in (_PLACEHOLDER, _CODE, _PATH_OR_URL, _DATE_OR_VERSION))
 
 
-def _looks_random(value: str, shortest: int) -> bool:
-    if len(value) < shortest or not re.fullmatch(r"[\w.+/=~%|!@#$^&*-]+", value):
+def _looks_random(value: str, min_length: int) -> bool:
+    if len(value) < min_length or not re.fullmatch(r"[\w.+/=~%|!@#$^&*-]+", value):
         return False
     letters, digits = any(map(str.isalpha, value)), any(map(str.isdigit, value))
     case_changes = len(re.findall(r"[a-z][A-Z]", value))
@@ -108,7 +108,7 @@ _VALUE = _compile(r"""
     (?P<quote>\\?["'`]|\*\*|“) (?P<quoted>(?:(?!(?P=quote))(?:\\.|[^\n”]))++) (?:(?P=quote)|”)
   | (?:\\?["'`])? (?P<bare>(?:[^\s"'`<&,;\\]|[<&,;\\'](?![\w-]{1,40}=|/)(?=[\w!@#$%^*]))++)
 """)
-_GLANCE = 200  # characters of a value that decide whether it is one
+_PEEK_CHARS = 200  # characters of a value that decide whether it is one
 _CLAUSE_END = _compile(r"""[.,;!)"'`*]*(?:[ \t]*(?:\r?\n|$|[|\#(])|[ ](?:and|but|for)\b) | [.,;!)}]""")
 _WORDS = _compile(r"(?m)[a-z]{1,20}(?:[ ][a-z]{1,20}){1,9}(?=\r?$)")  # a passphrase without quotes
 _NAME_WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
@@ -118,7 +118,7 @@ _OPEN_KEYS = ("session", "cache", "idempotency", "public", "primary", "foreign",
 
 
 def _kind_named(name: str, word_before: str) -> tuple[str, bool] | None:
-    """The kind of secret that a name announces, and whether it does so beyond doubt."""
+    """Return the kind of secret that a name such as `api_key` announces, and whether that is certain."""
     words = [word.lower() for word in _NAME_WORDS.findall(name)]
     while words and words[-1] in _VARIANTS:
         words.pop()
@@ -174,14 +174,14 @@ def _named_values(text: str) -> Iterator[Span]:
             continue
         named = _kind_named(name["name"], text[max(0, name.start() - 12) : name.start()].rstrip())
         at = name.end("lead")
-        glance = named and _VALUE.match(text, at, at + _GLANCE)
-        if not named or not glance:
+        peek = named and _VALUE.match(text, at, at + _PEEK_CHARS)
+        if not named or not peek:
             continue
-        start, end = _value_span(glance, exact=name["lead"] == "=")
+        start, end = _value_span(peek, exact=name["lead"] == "=")
         ends_clause = bool(_CLAUSE_END.match(text, end, end + 20))
-        if _is_secret(name, *named, text[start:end], quoted=bool(glance["quoted"]), ends_clause=ends_clause):
-            start, done = _value_span(_VALUE.match(text, at) or glance, exact=name["lead"] == "=")
-            if named[0] == "password" and name["sign"] and not glance["quoted"] and (more := _WORDS.match(text, start)):
+        if _is_secret(name, *named, text[start:end], quoted=bool(peek["quoted"]), ends_clause=ends_clause):
+            start, done = _value_span(_VALUE.match(text, at) or peek, exact=name["lead"] == "=")
+            if named[0] == "password" and name["sign"] and not peek["quoted"] and (more := _WORDS.match(text, start)):
                 done = max(done, more.end())
             yield start, done, named[0]
 
@@ -248,7 +248,7 @@ _PASSWORD_FLAG = r"""
 
 def _is_login(match: re.Match[str]) -> bool:
     if match["password"]:
-        return not _STAND_IN.match(match["password"]) or _looks_random(match["user"], 20)
+        return not _PLACEHOLDER.match(match["password"]) or _looks_random(match["user"], 20)
     return _looks_random(match["user"], 20)
 
 

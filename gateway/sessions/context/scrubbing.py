@@ -1,4 +1,4 @@
-"""Taking lines out of the files that agents can read. All of it blocks."""
+"""Removes a mask's lines from the files that agents can read. Every function blocks."""
 
 import fcntl
 import gzip
@@ -23,8 +23,8 @@ from gateway.sessions.context.masks import Mask
 from gateway.util.text import decode_unless_binary
 
 _MAX_FILE_BYTES = 50_000_000
-"""Of a file or an archive's contents, this many bytes are held at once."""
-_DEEPEST = 3
+"""How much of a file, or of an archive's contents, is held in memory at once."""
+_MAX_ARCHIVE_DEPTH = 3
 _NAMED_HASH = re.compile(r"-([0-9a-f]{10})(?:[0-9a-f]{2})?(?:\.|$)")
 _PARAGRAPH_END = re.compile(r"</(?:\w+:)?(?:p|si|row|h\d?)>|<(?:\w+:)?(?:br|tab)/>")
 _TAG = re.compile(r"<[^<>]*>")
@@ -32,50 +32,50 @@ _TAG = re.compile(r"<[^<>]*>")
 
 @dataclass
 class Scrubber:
-    """A text file loses the lines that the mask finds. Any other file that holds them is deleted."""
+    """Removes a mask's lines from text files, and deletes any other file that holds them."""
 
     mask: Mask
     doomed: Collection[str] = ()
-    """The hashes, as in attachments' names, of files that go whatever they hold."""
+    """Hashes, as in attachments' names, of the files to delete whatever they hold."""
     spared: Collection[str] = ()
-    """Those of files that stay as they are."""
+    """Hashes of the files to leave as they are."""
     suspect: Collection[str] = ()
-    """Those of files that go unless their text can be extracted."""
+    """Hashes of the files to delete unless their text can be extracted and checked."""
     deleted: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
     def everything(self, root: Path, files: Iterable[Path]) -> None:
-        """An audience's folder, and single files elsewhere."""
+        """Scrub an audience's folder, and single files elsewhere."""
         self._folder(root)
         for path in files:
             self._file(path)
 
     def _folder(self, root: Path) -> None:
-        """Goes by descriptors and follows no link, since a command may be changing the tree."""
+        """Scrub a tree. It uses descriptors and follows no link, since a command may be changing the tree."""
         if not root.is_dir():
             return
-        for folder, folders, files, descriptor in os.fwalk(root, onerror=self._note):
+        for folder, folders, files, descriptor in os.fwalk(root, onerror=self._record_failure):
             if ".git" in folders:
                 folders.remove(".git")
-                self._history(descriptor)
+                self._git_history(descriptor)
             place = Path(folder).relative_to(root).parts[1:]
             for name in folders:
-                _open_up(name, descriptor, 0o700)
+                _make_readable(name, descriptor, 0o700)
             for name in files:
-                self._try(name, descriptor, place)
+                self._try_scrub(name, descriptor, place)
 
-    def _history(self, folder: int) -> None:
-        """A changed object would break a repository, so its history goes whole. Packed objects are not read."""
+    def _git_history(self, folder: int) -> None:
+        """Delete a `.git` whose loose objects hold a match. Changing one object would break the repository."""
         try:
             with closing(_loose_objects(folder)) as objects:
-                holds = any(self._goes_with(content) for content in objects)
+                holds = any(self._must_delete(content) for content in objects)
             if holds:
                 shutil.rmtree(".git", dir_fd=folder)
                 self.deleted.append(".git")
         except OSError as error:
-            self._note(error)
+            self._record_failure(error)
 
-    def _goes_with(self, content: bytes) -> bool:
+    def _must_delete(self, content: bytes) -> bool:
         start = hashlib.sha256(content).hexdigest()[:10]
         return start not in self.spared and (start in self.doomed or self._holds(content, start in self.suspect))
 
@@ -83,25 +83,25 @@ class Scrubber:
         with suppress(FileNotFoundError, NotADirectoryError):
             descriptor = os.open(path.parent, os.O_RDONLY | os.O_NOFOLLOW)
             try:
-                self._try(path.name, descriptor, ())
+                self._try_scrub(path.name, descriptor, ())
             finally:
                 os.close(descriptor)
 
-    def _note(self, error: OSError) -> None:
+    def _record_failure(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
             self.failed.append(f"{error.filename}: {error.strerror}")
 
-    def _try(self, name: str, folder: int, place: tuple[str, ...]) -> None:
+    def _try_scrub(self, name: str, folder: int, place: tuple[str, ...]) -> None:
         try:
             status = os.lstat(name, dir_fd=folder)
             if stat.S_ISREG(status.st_mode):
-                _open_up(name, folder, 0o400)
+                _make_readable(name, folder, 0o400)
                 self._scrub(name, folder, status, place)
         except OSError as error:
-            self._note(error)
+            self._record_failure(error)
 
     def _scrub(self, name: str, folder: int, status: os.stat_result, place: tuple[str, ...]) -> None:
-        with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+        with _open(name, folder) as file:
             content = file.read(_MAX_FILE_BYTES)
             hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
             if not hashes.isdisjoint(self.spared):
@@ -109,12 +109,12 @@ class Scrubber:
             is_suspect = not hashes.isdisjoint(self.suspect)
             text = None if is_pdf(content) else decode_unless_binary(content)
             if not hashes.isdisjoint(self.doomed):
-                goes = True
+                must_delete = True
             elif status.st_size > _MAX_FILE_BYTES:
-                goes = self._holds(content) or any(map(self._holds, _rest(file)))
+                must_delete = self._holds(content) or any(map(self._holds, _remaining_chunks(file)))
             else:
-                goes = text is None and self._holds(content, is_suspect)
-        if goes:
+                must_delete = text is None and self._holds(content, is_suspect)
+        if must_delete:
             os.unlink(name, dir_fd=folder)
             self.deleted.append(name)
             return
@@ -125,10 +125,10 @@ class Scrubber:
             os.rename(name, f"file-{kept}{Path(name).suffix}", src_dir_fd=folder, dst_dir_fd=folder)
 
     def _rewrite(self, name: str, folder: int, status: os.stat_result, *, is_memory: bool) -> None:
-        """Atomic, and under the file tools' lock. The file keeps its time, which `prune` goes by."""
+        """Rewrite a file atomically, under the file tools' lock. It keeps its mtime, which `prune` goes by."""
         fcntl.flock(folder, fcntl.LOCK_EX)
         try:
-            with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb") as file:
+            with _open(name, folder) as file:
                 text = decode_unless_binary(file.read()) or ""
             fresh = f".baton-{secrets.token_hex(4)}"
             with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
@@ -142,19 +142,23 @@ class Scrubber:
             fcntl.flock(folder, fcntl.LOCK_UN)
 
     def _holds(self, content: bytes, is_suspect: bool = False, depth: int = 0) -> bool:
-        """`is_suspect` is the answer where no text can be extracted."""
+        """Whether the content holds a match. `is_suspect` is the answer where no text can be extracted."""
         with suppress(ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError):
             if is_pdf(content):
                 return self.mask.is_in(pdf_text(content)) or self.mask.is_in_bytes(content)
-            if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _DEEPEST:
+            if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _MAX_ARCHIVE_DEPTH:
                 return any(self._holds(part, depth=depth + 1) for part in _unpacked(content))
             if (text := decode_unless_binary(content)) is not None:
                 return self.mask.is_in(text) or (text.startswith("<") and self.mask.is_in(_untagged(text)))
         return is_suspect or self.mask.is_in_bytes(content)
 
 
-def _open_up(name: str, folder: int, bits: int) -> None:
-    """A command may have left something that even its owner can't read, until a later command undoes that."""
+def _open(name: str, folder: int) -> io.BufferedReader:
+    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+
+def _make_readable(name: str, folder: int, bits: int) -> None:
+    """Add permission bits, since a command may have left a file that even its owner can't read."""
     with suppress(OSError):
         mode = os.lstat(name, dir_fd=folder).st_mode
         if not stat.S_ISLNK(mode) and mode & bits != bits:
@@ -162,27 +166,23 @@ def _open_up(name: str, folder: int, bits: int) -> None:
 
 
 def _loose_objects(folder: int) -> Generator[bytes, None, None]:
-    """The files and commits that were committed in the repository there."""
+    """Yield the contents of the unpacked objects in the folder's git repository."""
     for path, _, names, descriptor in os.fwalk(".git", dir_fd=folder):
         for name in names if Path(path).parent == Path(".git/objects") else ():
-            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-            with suppress(OSError, zlib.error), open(os.open(name, flags, dir_fd=descriptor), "rb") as file:
-                yield (
-                    zlib.decompressobj()
-                    .decompress(file.read(_MAX_FILE_BYTES) or b"", _MAX_FILE_BYTES)
-                    .partition(b"\0")[2]
-                )
+            with suppress(OSError, zlib.error), _open(name, descriptor) as file:
+                content = zlib.decompressobj().decompress(file.read(_MAX_FILE_BYTES) or b"", _MAX_FILE_BYTES)
+                yield content.partition(b"\0")[2]
 
 
-def _rest(file: io.BufferedReader) -> Iterator[bytes]:
-    """In pieces that overlap."""
+def _remaining_chunks(file: io.BufferedReader) -> Iterator[bytes]:
+    """Yield the rest of a file, in pieces that overlap."""
     while file.peek(1):
         file.seek(-4096, os.SEEK_CUR)
         yield file.read(_MAX_FILE_BYTES)
 
 
 def _unpacked(content: bytes) -> Iterator[bytes]:
-    """The files in a gzip or ZIP archive. Office documents are such archives."""
+    """Yield the files in a gzip or ZIP archive. Office documents are such archives."""
     if not content.startswith(b"PK"):
         yield gzip.GzipFile(fileobj=io.BytesIO(content)).read(_MAX_FILE_BYTES)
         return
@@ -195,5 +195,5 @@ def _unpacked(content: bytes) -> Iterator[bytes]:
 
 
 def _untagged(xml: str) -> str:
-    """A word processor splits a sentence over many elements."""
+    """Strip XML tags, since a word processor splits a sentence over many elements."""
     return html.unescape(_TAG.sub("", _PARAGRAPH_END.sub("\n", xml)))

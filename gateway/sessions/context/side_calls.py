@@ -1,4 +1,4 @@
-"""Model calls about a conversation. They are no part of it, and history too large for the model goes in pieces."""
+"""Side calls: model calls about a conversation, such as for a summary, that are not added to it."""
 
 from collections.abc import Awaitable, Callable, Sequence
 
@@ -10,7 +10,7 @@ from gateway.agent.silence import is_silence
 from gateway.sessions.runs.meter import Meter
 
 _SMALL_WINDOW = 64_000
-_SMALLEST_PIECE = 200
+_MIN_PIECE_TOKENS = 200
 
 
 class SideCalls:
@@ -24,28 +24,27 @@ class SideCalls:
     async def window(self) -> int:
         catalog = self._meter.catalog
         await catalog.prepare(self._models[:1])
-        return (
-            catalog.get(self._models[0]).facts.context_window or self._meter.caller.agent.compaction.smart_zone_tokens
-        )
+        known = catalog.get(self._models[0]).facts.context_window
+        return known or self._meter.caller.agent.compaction.smart_zone_tokens
 
     async def ask(self, system: str, text: str, tools: Sequence[ToolSchema] = ()) -> AssistantMessage:
         window = await self.window()
         # A small model would write until its window is full; a large one needs room to think.
-        most = window // 4 if window < _SMALL_WINDOW else None
-        reply = await self._meter.ask(Request(system, [UserMessage(content=text)], tools, most), models=self._models)
+        limit = window // 4 if window < _SMALL_WINDOW else None
+        reply = await self._meter.ask(Request(system, [UserMessage(content=text)], tools, limit), models=self._models)
         self.answered += 1
         return reply
 
     async def text(self, system: str, text: str) -> str:
-        """Raises `ModelError` if there is none."""
+        """Return the model's answer as text. Raises `ModelError` if it is empty."""
         answer = (await self.ask(system, text)).content.strip()
         if not answer or is_silence(answer):
             raise ModelError("rejected", "The model gave an empty answer.")
         return answer
 
-    async def in_pieces(self, history: str, beside: int, read: Callable[[str], Awaitable[None]]) -> None:
-        """`read` is given each piece, marked as data, and may send `beside` tokens with it."""
-        size = max(_SMALLEST_PIECE, int(0.65 * await self.window() / self._scale) - beside)
+    async def in_pieces(self, history: str, extra_tokens: int, read: Callable[[str], Awaitable[None]]) -> None:
+        """Call `read` with each piece of the history, marked as data and sized to leave room for `extra_tokens`."""
+        size = max(_MIN_PIECE_TOKENS, int(0.65 * await self.window() / self._scale) - extra_tokens)
         while history:
             piece = tokens.head(history, size)
             if piece != history and (line_end := piece.rfind("\n", len(piece) // 2)) > 0:
@@ -54,22 +53,22 @@ class SideCalls:
                 await read(as_data("the conversation", piece))
             except ModelError as error:
                 size = tokens.of_text(piece) // 2
-                if error.kind != "overflow" or size < _SMALLEST_PIECE:
+                if error.kind != "overflow" or size < _MIN_PIECE_TOKENS:
                     raise
             else:
                 history = history[len(piece) :]
 
-    async def condense(self, system: str, so_far: str, history: str, most_tokens: int) -> str:
-        """Have a text rewritten with each piece of the history. `{words}` in `system` becomes its length."""
-        most_tokens = min(most_tokens, int(await self.window() / 5 / self._scale))
-        system = system.replace("{words}", str(most_tokens // 2))
-        if tokens.of_text(so_far) > most_tokens:  # it is read with the history, so that its end is not lost
+    async def condense(self, system: str, so_far: str, history: str, max_tokens: int) -> str:
+        """Summarise the history piece by piece, starting from `so_far`. `{words}` in `system` becomes the length."""
+        max_tokens = min(max_tokens, int(await self.window() / 5 / self._scale))
+        system = system.replace("{words}", str(max_tokens // 2))
+        if tokens.of_text(so_far) > max_tokens:  # it is read with the history, so that its end is not lost
             so_far, history = "", f"{so_far}\n{history}"
 
         async def read(piece: str) -> None:
             nonlocal so_far
-            earlier = as_data("what you wrote about the conversation before this", tokens.clipped(so_far, most_tokens))
+            earlier = as_data("what you wrote about the conversation before this", tokens.clipped(so_far, max_tokens))
             so_far = await self.text(system, f"{earlier}\n{piece}" if so_far else piece)
 
-        await self.in_pieces(history or "(nothing new)", tokens.of_text(system) + most_tokens, read)
-        return tokens.clipped(so_far, most_tokens)
+        await self.in_pieces(history or "(nothing new)", tokens.of_text(system) + max_tokens, read)
+        return tokens.clipped(so_far, max_tokens)

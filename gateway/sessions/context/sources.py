@@ -1,4 +1,4 @@
-"""Where a text came from, and where it went: the pictures and recordings behind it, and what was sent to worlds."""
+"""Traces a text to the pictures and recordings that it may have come from, and to the worlds it was sent to."""
 
 import re
 from collections.abc import Sequence
@@ -18,12 +18,12 @@ _STORED = type_coerce(EntryRow.entry, Text)
 
 
 def hashes_in(message: Message) -> set[str]:
-    """The files that Baton saved for a message. Each has the start of its content's SHA-256 in its name."""
+    """Return the hashes of the files saved for a message. Each file's name has the start of its SHA-256."""
     return set(_SAVED.findall(message.attached if isinstance(message, UserMessage) else message.content))
 
 
 def behind(messages: Sequence[Message], mask: Mask) -> set[int]:
-    """The places of the messages whose pictures and recordings may hold the text, as code can't look into them.
+    """Return the indexes of the messages whose pictures and recordings, which code can't read, may hold the text.
 
     Those are the ones in an exchange that has the text and, if the agent was the first to say it, all before.
     """
@@ -40,7 +40,7 @@ def behind(messages: Sequence[Message], mask: Mask) -> set[int]:
 
 
 def hashes_behind(db: Db, audience: str, mask: Mask) -> set[str]:
-    """The same for the saved files of all of an audience's conversations."""
+    """Return the hashes of the saved files that may hold the text, in all of an audience's conversations."""
     has_files = or_(_STORED.contains("scratch/attachments/"), _STORED.contains("scratch/screenshot-"))
     hashes: set[str] = set()
     for session_id in db.exec(select(EntryRow.session_id).where(EntryRow.audience == audience, has_files).distinct()):
@@ -51,7 +51,7 @@ def hashes_behind(db: Db, audience: str, mask: Mask) -> set[str]:
 
 
 def sent_to_worlds(db: Db, config: Config, *conditions: Any) -> list[str]:
-    """The lines that these entries added to worlds, whose updates don't say which chat they came from."""
+    """Return the lines that these entries sent to worlds. A world's updates don't record their chat."""
     keys = {world.key for world in config.worlds}
     if not keys:
         return []

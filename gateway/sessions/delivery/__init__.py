@@ -1,1 +1,1 @@
-"""Getting the outbox to the platforms."""
+"""Sends the outbox to the platforms, with rate limits, typing indicators and previews."""

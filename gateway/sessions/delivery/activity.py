@@ -1,4 +1,4 @@
-"""What a chat sees while a run is at work: typing or a reaction, and the preview of its reply."""
+"""Shows a chat that a run is at work: typing or a reaction, and the preview of its reply."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -13,13 +13,13 @@ from gateway.sessions.delivery.preview import Preview
 from gateway.sessions.delivery.sender import OutboxSender
 from gateway.store.database import Store, notify
 
-_BEAT_SECONDS = 0.5
-_GIVEN_UP_AFTER = 3
-_TEXT_BYTES = 5000
+_HEARTBEAT_SECONDS = 0.5
+_TIMEOUT_SECONDS = 3
+_MAX_TEXT_BYTES = 5000
 
 
 class ReplyTarget(NamedTuple):
-    """Flat, so that it can be sent to another process."""
+    """Identifies the reply that a typing indicator or preview belongs to. Plain fields, to be sent as JSON."""
 
     delivery_id: str
     channel: str
@@ -34,13 +34,13 @@ class Activity(Protocol):
 
 
 class LocalActivity:
-    """In the process that holds the channels. It also shows those that other processes send."""
+    """Shows activity through this process's channels, also that which other processes report."""
 
     def __init__(self, outbox_sender: OutboxSender) -> None:
         self._outbox_sender = outbox_sender
         self._relayed: dict[ReplyTarget, tuple[asyncio.Queue[str | None], asyncio.Task[None]]] = {}
         self._is_closed = False
-        outbox_sender.store.subscribe("activity", self._heard)
+        outbox_sender.store.subscribe("activity", self._on_heartbeat)
 
     @asynccontextmanager
     async def showing(self, target: ReplyTarget) -> AsyncIterator[OnText]:
@@ -53,7 +53,7 @@ class LocalActivity:
                 await activity.enter_async_context(channel.working(address, target.message_id))
             yield preview.update
 
-    def _heard(self, beat: tuple[str | None, ...]) -> None:
+    def _on_heartbeat(self, beat: tuple[str | None, ...]) -> None:
         target, text = ReplyTarget._make(beat[:-1]), beat[-1]
         if target not in self._relayed and text is not None and not self._is_closed:
             texts: asyncio.Queue[str | None] = asyncio.Queue()
@@ -65,7 +65,7 @@ class LocalActivity:
         try:
             with suppress(TimeoutError):
                 async with self.showing(target) as on_text:
-                    while (text := await asyncio.wait_for(texts.get(), _GIVEN_UP_AFTER)) is not None:
+                    while (text := await asyncio.wait_for(texts.get(), _TIMEOUT_SECONDS)) is not None:
                         on_text(text)
         finally:
             del self._relayed[target]
@@ -77,34 +77,34 @@ class LocalActivity:
 
 
 class RemoteActivity:
-    """In a process that may not hold the channels: it keeps telling the one that does."""
+    """Reports activity to the leader in heartbeats, for a process that may not hold the channels."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
 
     @asynccontextmanager
     async def showing(self, target: ReplyTarget) -> AsyncIterator[OnText]:
-        latest, has_told = "", False
+        latest, has_reported = "", False
 
         def on_text(text: str) -> None:
             nonlocal latest
             latest = text
 
         async def beat() -> None:
-            nonlocal has_told
+            nonlocal has_reported
             while True:
-                await asyncio.sleep(_BEAT_SECONDS)
-                has_told = True
-                await self._tell(target, latest[:_TEXT_BYTES].encode()[:_TEXT_BYTES].decode(errors="ignore"))
+                await asyncio.sleep(_HEARTBEAT_SECONDS)
+                has_reported = True
+                await self._report(target, latest[:_MAX_TEXT_BYTES].encode()[:_MAX_TEXT_BYTES].decode(errors="ignore"))
 
         beating = asyncio.create_task(beat())
         try:
             yield on_text
         finally:
             beating.cancel()
-            if has_told:
-                await self._tell(target, None)
+            if has_reported:
+                await self._report(target, None)
 
-    async def _tell(self, target: ReplyTarget, text: str | None) -> None:
+    async def _report(self, target: ReplyTarget, text: str | None) -> None:
         with suppress(DBAPIError):
             await self._store.read(notify, "activity", (*target, text))

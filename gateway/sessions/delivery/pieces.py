@@ -1,4 +1,4 @@
-"""The messages that an outbox row becomes. There is a limit, and a text that passes it goes as a file."""
+"""Limits how many messages an outbox row becomes. A text that needs more is sent as a file."""
 
 from collections.abc import Sequence
 
@@ -9,26 +9,26 @@ from gateway.store.database import Db
 from gateway.store.tables import OutboxRow
 
 MAX_MESSAGES = 10
-FEWEST_MESSAGES = 2
-"""The start of a text, and the file with all of it."""
+MIN_MESSAGES = 2
+"""One for the start of a text, and one for the file with all of it."""
 
 
 class WholeText(File):
-    """A text that is too long for its messages."""
+    """The file that holds a text too long for its messages."""
 
 
 def allowance(db: Db, row: OutboxRow) -> int:
-    """How many messages the row's text may become. The texts of one run share the limit."""
+    """Return how many messages the row's text may become. The texts of one run share the limit."""
     if row.file_name is not None:
-        return FEWEST_MESSAGES
+        return MIN_MESSAGES
     before = outbox.texts_of_run(db, row.run_id or row.delivery_id.removeprefix(outbox.OF_RUN))
     used = sum(len(each.receipts) for each in before if (each.id or 0) < (row.id or 0))
-    kept_for_last_words = FEWEST_MESSAGES if row.run_id else 0
-    return max(FEWEST_MESSAGES, MAX_MESSAGES - used - kept_for_last_words)
+    kept_for_last_words = MIN_MESSAGES if row.run_id else 0
+    return max(MIN_MESSAGES, MAX_MESSAGES - used - kept_for_last_words)
 
 
 def limited(parts: Sequence[Part], text: str, allowed: int, already_sent: int) -> list[Part | File]:
-    """The file holds the whole text, since a part is no longer Markdown. Parts that have arrived stay."""
+    """Cut the parts to `allowed`, keeping those already sent, and end with a file of the whole Markdown text."""
     if len(parts) <= allowed:
         return list(parts)
     kept = max(already_sent, allowed - 1)

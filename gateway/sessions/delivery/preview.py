@@ -1,10 +1,9 @@
-"""Showing a message while it is still being written."""
+"""Shows a reply while it is still being written."""
 
 import asyncio
 import logging
 import string
 from contextlib import suppress
-from types import TracebackType
 
 from channels.errors import Refused, SendFailed
 from channels.types import Address, Outgoing
@@ -31,8 +30,8 @@ def showable(streamed: str) -> str:
 class Preview:
     """Keeps one platform message up to date. Posting to the outbox under the same delivery id replaces it."""
 
-    def __init__(self, outbox_sender: OutboxSender, delivery_id: str, address: Address) -> None:
-        self._outbox_sender = outbox_sender
+    def __init__(self, sender: OutboxSender, delivery_id: str, address: Address) -> None:
+        self._sender = sender
         self._delivery_id = delivery_id
         self._address = address
         self._streamed = ""
@@ -44,13 +43,13 @@ class Preview:
         self._streamed = streamed
 
     async def __aenter__(self) -> "Preview":
-        self._task = asyncio.create_task(self._keep_up())
+        self._task = asyncio.create_task(self._refresh_loop())
         return self
 
-    async def __aexit__(self, kind: type | None, error: BaseException | None, trace: TracebackType | None) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self._task.cancel()
 
-    async def _keep_up(self) -> None:
+    async def _refresh_loop(self) -> None:
         pause = 0.1 if self._address.channel == "terminal" else 1.0
         while True:
             await asyncio.sleep(pause)
@@ -60,10 +59,10 @@ class Preview:
                 await asyncio.shield(self._writing)
 
     async def show(self, text: str) -> None:
-        """Does nothing where that would hold up a real message."""
-        if text == self._shown or self._refused or self._address.channel not in self._outbox_sender.channels:
+        """Send or edit the preview, unless that would hold up a real message."""
+        if text == self._shown or self._refused or self._address.channel not in self._sender.channels:
             return
-        lock = self._outbox_sender.lock(self._address.channel, self._address.chat)
+        lock = self._sender.lock(self._address.channel, self._address.chat)
         if lock.locked():
             return
         try:
@@ -74,7 +73,7 @@ class Preview:
             log.exception("%s: a preview failed", self._address.channel)
 
     def _open_draft(self, db: Db, text: str) -> OutboxRow | None:
-        """A text that stands beside calls has been sent already, and stays the run's latest while they are made."""
+        """Return the preview's outbox row. None if this text has been sent already, beside a tool call."""
         sent = outbox.texts_of_run(db, self._delivery_id.removeprefix(outbox.OF_RUN))
         if any(text.removesuffix(_MORE) in row.text for row in sent):
             self._shown = text
@@ -82,21 +81,19 @@ class Preview:
         return outbox.open_draft(db, self._delivery_id, self._address)
 
     async def _write(self, text: str) -> None:
-        outbox_sender, channel = self._outbox_sender, self._outbox_sender.channels[self._address.channel]
-        if not outbox_sender.rate_limiter.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
+        sender, channel = self._sender, self._sender.channels[self._address.channel]
+        if not sender.rate_limiter.has_spare(channel.name, channel.rates(self._address, edit=bool(self._shown))):
             return
-        row = await outbox_sender.store.write(self._open_draft, text)
-        parts = await outbox_sender.render(channel, text)
+        row = await sender.store.write(self._open_draft, text)
+        parts = await sender.render(channel, text)
         if row is None or not parts or row.unsure_since:
             return
         message = Outgoing(row.address, part_key(row, 0), parts[0], preview=True)
         try:
             if row.preview_id:
-                await outbox_sender.edit(channel, row.preview_id, message)
+                await sender.edit(channel, row.preview_id, message)
             else:
-                await outbox_sender.record(
-                    row, preview_id=await outbox_sender.send(channel, row, message), unsure_since=None
-                )
+                await sender.record(row, preview_id=await sender.send(channel, row, message), unsure_since=None)
         except Refused:
             self._refused = True
         self._shown = text

@@ -1,4 +1,4 @@
-"""Staying inside a platform's rate limits."""
+"""Keeps sends within a platform's rate limits."""
 
 import asyncio
 import time
@@ -16,19 +16,21 @@ class _Slot:
 
 
 class _Window:
+    """A sliding window of the recent sends under one rate limit."""
+
     def __init__(self, rate: Rate) -> None:
         self.rate = rate
         self.slots: deque[_Slot] = deque()
         self.queue = asyncio.Lock()
         self.users = 0
-        self.closed_until = 0.0
+        self.paused_until = 0.0
 
     def wait_needed(self, share: float = 1) -> float:
         now = time.monotonic()
         self.slots = deque(slot for slot in self.slots if slot.at + self.rate.seconds > now)
         full = len(self.slots) >= max(1, self.rate.count * share)
         frees_at = min(slot.at for slot in self.slots) + self.rate.seconds if full else now
-        return max(frees_at, self.closed_until) - now
+        return max(frees_at, self.paused_until) - now
 
     async def take(self) -> _Slot:
         async with self.queue:
@@ -49,6 +51,7 @@ class RateLimiter:
 
     @asynccontextmanager
     async def turn(self, channel: str, rates: Sequence[Rate]) -> AsyncIterator[None]:
+        """Wait until every rate allows a request, and count the one made inside."""
         windows = self._windows_of(channel, rates)
         slots: list[_Slot] = []
         for window in windows:
@@ -65,14 +68,14 @@ class RateLimiter:
                 window.users -= 1
 
     def has_spare(self, channel: str, rates: Sequence[Rate]) -> bool:
-        """Half of every limit is kept for real messages."""
+        """Whether a preview may be sent now. Half of every limit is kept for real messages."""
         windows = self._windows_of(channel, rates)
         return all(not window.queue.locked() and window.wait_needed(share=0.5) <= 0 for window in windows)
 
-    def close_for(self, channel: str, rates: Sequence[Rate], seconds: float) -> None:
-        """The platform asked for a pause."""
+    def pause(self, channel: str, rates: Sequence[Rate], seconds: float) -> None:
+        """Stop sending under the tightest rate for as long as the platform asked."""
         for window in self._windows_of(channel, rates)[:1]:
-            window.closed_until = time.monotonic() + seconds
+            window.paused_until = time.monotonic() + seconds
 
     def forget_idle(self) -> None:
         for key, window in list(self._windows.items()):

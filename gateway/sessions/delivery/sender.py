@@ -25,16 +25,16 @@ log = logging.getLogger(__name__)
 
 GIVE_UP_AFTER = timedelta(days=1)
 _MAX_ATTEMPT_TIME = timedelta(minutes=3)
-_MAX_LET_GO_SECONDS = 20
+_MAX_SEND_WAIT_SECONDS = 20
 _RENDER_IN_THREAD_FROM = 1000
 
 
 class Interrupted(Exception):
-    """While a message waited for its turn, its row was dropped or its channel was taken away."""
+    """A message's row was dropped, or its channel removed, while it waited for the rate limit."""
 
 
 def backoff(attempts: int, failing_for: timedelta) -> float:
-    """Seconds to the next attempt: few at first, so that replies follow a short outage closely."""
+    """Return the seconds to the next attempt: few at first, so that replies follow a short outage closely."""
     return float(min(2 ** min(attempts, 6), 8 if failing_for < timedelta(minutes=10) else 60))
 
 
@@ -43,7 +43,7 @@ def part_key(row: OutboxRow, index: int) -> str:
 
 
 def _time_failing(row: OutboxRow) -> timedelta:
-    """How long a row has been tried for. A sleep, a stop or a jump of the clock since the last attempt is left out."""
+    """Return how long a row has been tried, leaving out any sleep, stop or clock jump since the last attempt."""
     if row.failing_since is None:
         return timedelta()
     last = row.tried_at or row.due_at
@@ -51,17 +51,18 @@ def _time_failing(row: OutboxRow) -> timedelta:
     return last - row.failing_since + since_last
 
 
-def _doubt(row: OutboxRow) -> datetime | None:
-    """From when to look for an attempt that may have arrived. After the clock was set back, that is only a guess."""
+def _unsure_since(row: OutboxRow) -> datetime | None:
+    """Return from when to look for an attempt that may have arrived. It is a guess if the clock was set back."""
     is_in_future = row.unsure_since is not None and row.unsure_since > now()
     return now() - timedelta(hours=1) if is_in_future else row.unsure_since
 
 
 class OutboxSender:
+    """Sends the outbox's rows. With `leased`, it sends and records nothing once another process leads."""
+
     def __init__(
         self, store: Store, channels: Mapping[str, Channel], redact: Callable[[str], str], *, leased: bool = False
     ) -> None:
-        """With `leased`, nothing is sent or recorded once another process leads."""
         self._leased = leased
         self.store = store
         self.channels = channels
@@ -84,16 +85,16 @@ class OutboxSender:
     async def close(self, grace: float) -> None:
         await self._chats.close(grace)
 
-    async def let_go(self, channels: Collection[str]) -> None:
+    async def wait_for_sends(self, channels: Collection[str]) -> None:
         """Wait for the sends that are under way on channels that have just been taken out."""
         with suppress(TimeoutError):
-            async with asyncio.timeout(_MAX_LET_GO_SECONDS):
+            async with asyncio.timeout(_MAX_SEND_WAIT_SECONDS):
                 for lock in [lock for (channel, _), lock in self._locks.items() if channel in channels]:
                     async with lock:
                         pass
 
     def lock(self, channel: str, chat: str) -> asyncio.Lock:
-        """Held across a send and its record, so that a preview and its reply never cross."""
+        """Return the chat's lock, held across a send and its record so that a preview and its reply never cross."""
         return self._locks.setdefault((channel, chat), asyncio.Lock())
 
     async def render(self, channel: Channel, text: str) -> list[Part]:
@@ -109,7 +110,7 @@ class OutboxSender:
                     return
                 try:
                     await self._deliver(channel, row)
-                    if not (has_more or self._chats.closing):  # until then, a new row's own hint brings it
+                    if not (has_more or self._chats.closing):  # until then, a new row's own notification wakes it
                         return
                 except Interrupted:
                     continue
@@ -146,7 +147,7 @@ class OutboxSender:
             return []
         parts = await self.render(channel, row.text)
         to_send: list[Part | File] = [*parts]
-        if len(parts) > pieces.FEWEST_MESSAGES:
+        if len(parts) > pieces.MIN_MESSAGES:
             allowed = await self.store.read(pieces.allowance, row)
             whole = await asyncio.to_thread(self._redact, row.text)
             to_send = pieces.limited(parts, whole, allowed, 0 if row.file_name else len(row.receipts))
@@ -155,7 +156,9 @@ class OutboxSender:
     async def _send_piece(
         self, channel: Channel, row: OutboxRow, piece: Part | File, buttons: tuple[Button, ...]
     ) -> str:
-        message = Outgoing(row.address, part_key(row, len(row.receipts)), buttons=buttons, unsure_since=_doubt(row))
+        message = Outgoing(
+            row.address, part_key(row, len(row.receipts)), buttons=buttons, unsure_since=_unsure_since(row)
+        )
         if isinstance(piece, pieces.WholeText):
             if len(piece.content) <= channel.largest_file:
                 with suppress(Refused):
@@ -167,7 +170,9 @@ class OutboxSender:
     async def _remove_preview(self, channel: Channel, row: OutboxRow) -> None:
         if row.unsure_since and not (row.preview_id or row.text or row.file_name):
             # A preview's receipt was lost. A send with its key finds it, where the platform can tell.
-            lost = Outgoing(row.address, part_key(row, 0), Part("…", "…"), unsure_since=_doubt(row), preview=True)
+            lost = Outgoing(
+                row.address, part_key(row, 0), Part("…", "…"), unsure_since=_unsure_since(row), preview=True
+            )
             with suppress(Refused):
                 await self.record(row, preview_id=await self.send(channel, row, lost), unsure_since=None)
         if row.preview_id:
@@ -188,15 +193,15 @@ class OutboxSender:
         return row.preview_id
 
     async def send(self, channel: Channel, row: OutboxRow, message: Outgoing) -> str:
-        """The caller records the receipt, and clears `unsure_since` with it."""
+        """Send one message and return its receipt. The caller records that, and clears `unsure_since` with it."""
         async with self._turn(channel, message, edit=False):
-            earlier_doubt = row.unsure_since
-            await self.record(row, unless_dropped=True, unsure_since=earlier_doubt or now())
+            unsure_before = row.unsure_since
+            await self.record(row, unless_dropped=True, unsure_since=unsure_before or now())
             try:
                 return await channel.send(message)
             except SendFailed as failure:
                 if not (isinstance(failure, TryAgain) and failure.may_have_arrived):
-                    await self.record(row, unsure_since=earlier_doubt)
+                    await self.record(row, unsure_since=unsure_before)
                 raise
 
     async def edit(self, channel: Channel, message_id: str, message: Outgoing) -> None:
@@ -215,7 +220,7 @@ class OutboxSender:
                 yield
             except TryAgain as failure:
                 if failure.after:
-                    self.rate_limiter.close_for(channel.name, rates, failure.after)
+                    self.rate_limiter.pause(channel.name, rates, failure.after)
                 raise
 
     async def record(self, row: OutboxRow, *, unless_dropped: bool = False, **values: Any) -> None:

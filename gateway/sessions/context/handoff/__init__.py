@@ -1,1 +1,1 @@
-"""Handing work over: the one writer, the document, and side sessions."""
+"""Handoff documents, which let another session or tool carry on with a conversation's work."""

@@ -1,4 +1,4 @@
-"""Where a handoff's document is on disk. All of it blocks."""
+"""Finds a handoff's document on disk. Every function blocks."""
 
 from contextlib import suppress
 from pathlib import Path
@@ -16,7 +16,7 @@ from gateway.store.tables import Envelope, RunRow, SessionRow
 
 
 def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: Envelope | None) -> Path | None:
-    """The file as `work` reaches it in the session that made it. None where the place is no longer Baton's."""
+    """Locate the document with the file access of `work`. None if the place is no longer Baton's."""
     with suppress(OSError, ToolError, KeyError):
         if handoff.in_workspace:
             return PathPolicy(folders_of(config, origin, work)).locate(handoff.path).path
@@ -27,7 +27,7 @@ def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: Envel
 
 
 def as_made(db: Db, config: Config, handoff: HandoffRow) -> Path | None:
-    """The file as its maker reaches it, unless something else has taken its place in the workspace."""
+    """Locate the document with its author's file access. None if another file has taken its place."""
     maker = RunRow.role == "owner" if handoff.person == "owner" else RunRow.sender == handoff.person
     runs = select(RunRow).where(RunRow.session_key == handoff.session_key, maker)
     run = db.exec(runs.order_by(col(RunRow.started_at).desc()).limit(1)).first()

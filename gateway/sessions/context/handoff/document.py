@@ -1,4 +1,4 @@
-"""Putting a handoff document together, and sending it."""
+"""Composes a handoff document and sends it to the chat."""
 
 import asyncio
 import logging
@@ -40,16 +40,13 @@ class Document:
 
 
 async def scrubbed(text: str) -> str:
-    """Its patterns take a while to compile, so they are loaded on first use."""
+    """Redact secrets and personal details. The patterns are slow to compile, so they load on first use."""
     return str(await asyncio.to_thread(lambda: import_module("gateway.sessions.context.redaction").scrub(text)))
 
 
 def _section(title: str, items: Sequence[str]) -> str:
-    return (
-        "\n".join([f"## {title}", "", *(item if item.startswith("- ") else f"- {item}" for item in items)])
-        if items
-        else ""
-    )
+    bullets = [item if item.startswith("- ") else f"- {item}" for item in items]
+    return "\n".join([f"## {title}", "", *bullets]) if bullets else ""
 
 
 @dataclass(frozen=True)
@@ -65,7 +62,7 @@ class HandoffWriter:
 
     async def write(self, entries: Sequence[Entry], purpose: str, path: str | None = None) -> HandoffRow:
         """Compose and save a document, at `path` in the workspace if given. The row is for `send` to store."""
-        caller, document = self.caller, await self._compose(entries, purpose)
+        caller, document = self.caller, await _Composer(self, entries, purpose).compose()
         handoff_id, content = secrets.token_hex(4), document.text.encode()
         if path:
             saved = await self.workspace.save(path, content)
@@ -82,32 +79,9 @@ class HandoffWriter:
             files=document.copies,
         )
 
-    async def _compose(self, entries: Sequence[Entry], purpose: str) -> Document:
-        composer = _Composer(self, entries, purpose)
-        body = await composer.body()
-        draft = await composer.assembled(body, gaps := writer.Gaps([]))
-        try:
-            gaps.open = await writer.cold_read(
-                composer.calls, tokens.clipped(draft.text, await composer.calls.window() // 2)
-            )
-        except (ModelError, BudgetReached):
-            return await composer.assembled(
-                body, gaps, "The cold read failed, so nobody has checked this document for gaps."
-            )
-        if not gaps.open:
-            return draft
-        older = await self.store.read(composer.searched, gaps.open) if composer.summary else ""
-        try:
-            await writer.fill(
-                composer.calls, gaps, "\n".join([composer.summary, older, history.as_text(composer.messages)])
-            )
-        except (ModelError, BudgetReached) as error:
-            log.warning("%s: the handoff's gaps stay open: %s", self.caller.session.key, error)
-        return await composer.assembled(body, gaps)
-
 
 class _Composer:
-    """The drafts of one document."""
+    """Builds the drafts of one handoff document."""
 
     def __init__(self, owner: HandoffWriter, entries: Sequence[Entry], purpose: str) -> None:
         self.caller, self.owner = owner.caller, owner
@@ -116,6 +90,24 @@ class _Composer:
         self.calls = SideCalls(owner.meter, measure(entries).scale)
         self.summary = history.last_compaction(entries).summary
         self.messages = [message for message in messages_of(entries) if not history.is_summary(message)]
+
+    async def compose(self) -> Document:
+        """Write a draft, have a model read it cold, and answer that reader's questions from the conversation."""
+        body = await self.body()
+        draft = await self.assembled(body, gaps := writer.Gaps([]))
+        try:
+            gaps.open = await writer.cold_read(self.calls, tokens.clipped(draft.text, await self.calls.window() // 2))
+        except (ModelError, BudgetReached):
+            remark = "The cold read failed, so nobody has checked this document for gaps."
+            return await self.assembled(body, gaps, remark)
+        if not gaps.open:
+            return draft
+        older = await self.owner.store.read(self.searched, gaps.open) if self.summary else ""
+        try:
+            await writer.fill(self.calls, gaps, "\n".join([self.summary, older, history.as_text(self.messages)]))
+        except (ModelError, BudgetReached) as error:
+            log.warning("%s: the handoff's gaps stay open: %s", self.caller.session.key, error)
+        return await self.assembled(body, gaps)
 
     async def body(self) -> str:
         try:
@@ -132,9 +124,8 @@ class _Composer:
             body = body.replace(f"{getattr(caller.folders, name)}/", "" if name == "workspace" else f"{name}/")
         found = pointers.Pointers()
         if self.owner.may_read:
-            named = pointers.named_in(
-                f"{self.purpose}\n{body}", [p for each in history.files_touched(self.entries) for p in each]
-            )
+            read, written = history.files_touched(self.entries)
+            named = pointers.named_in(f"{self.purpose}\n{body}", read + written)
             found = await workspace.on_disk(lambda disk: pointers.check(disk, caller.folders, named, workspace.redact))
         rules = await self.owner.store.read(pins.in_force, caller.session, caller.run.chat_key)
         fitting = skills.suggest(await asyncio.to_thread(skills.installed, caller.agent), f"{self.purpose}\n{body}")
@@ -151,7 +142,7 @@ class _Composer:
         return Document(f"{text}\n", found.copies)
 
     def searched(self, db: Db, questions: Sequence[str]) -> str:
-        """Answers may lie in turns that were compacted."""
+        """Search the session's compacted turns for passages that may answer the questions."""
         session = self.caller.session
         hits = ((hit, q) for q in questions for hit in search.find(db, session.audience, q, 3, session_key=session.key))
         return spoken_lines(dict.fromkeys(recall.passage(self.caller.config, hit, q, 150) for hit, q in hits))
@@ -166,8 +157,8 @@ def _save_privately(name: str, content: bytes) -> str:
 
 def send(db: Db, caller: RunContext, handoff: HandoffRow) -> None:
     db.add(handoff)
-    spelled = caller.format_command("pickup", handoff.id)
-    text = f"Handoff `{handoff.id}`. Go on from it in a fresh session with {spelled}, or give the file to another tool."
+    command = caller.format_command("pickup", handoff.id)
+    text = f"Handoff `{handoff.id}`. Go on from it in a fresh session with {command}, or give the file to another tool."
     if handoff.in_workspace or handoff.audience == "owner":
         text += f" It is saved as `{handoff.path}`, where you can edit it first."
     buttons = []

@@ -1,4 +1,4 @@
-"""Checking the files that a handoff names, and saying where another computer finds them. This blocks."""
+"""Checks the files that a handoff names, and says where another computer finds them. Every function blocks."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -33,6 +33,7 @@ class Pointers:
 
 
 def named_in(text: str, touched: Sequence[str]) -> list[str]:
+    """Find the file paths that a text mentions. `touched` are those that the session read or wrote."""
     words = [word.rstrip(".").removeprefix("./") for word in _WORD.findall(_URL.sub(" ", text)) if len(word) < 300]
     paths = [word for word in words if word in touched or _NESTED.fullmatch(word) or _PLAIN.fullmatch(word)]
     spaced = [path for path in touched if " " in path and path in text]

@@ -1,4 +1,4 @@
-"""Naming a file so that another computer can find it. This blocks.
+"""Reads a git repository's remote and commit, so that a handoff can say where a file is. Every call blocks.
 
 An agent may have made the repository, so only git commands that run nothing from its config are used.
 """
@@ -33,9 +33,8 @@ class Repository:
 
     @cached_property
     def remote(self) -> str:
-        urls = dict(
-            line.partition(" ")[::2] for line in self._git("config", "--get-regexp", r"^remote\..*\.url$").splitlines()
-        )
+        lines = self._git("config", "--get-regexp", r"^remote\..*\.url$").splitlines()
+        urls = dict(line.partition(" ")[::2] for line in lines)
         return urls.get("remote.origin.url") or next(iter(urls.values()), "")
 
     @cached_property
@@ -43,7 +42,7 @@ class Repository:
         return bool(self.remote and self._git("for-each-ref", "--count=1", "--contains", "HEAD", "refs/remotes"))
 
     def has_committed(self, path: Path) -> bool:
-        """As it is on disk now."""
+        """Whether HEAD has the file exactly as it is on disk now."""
         name = path.relative_to(self.root).as_posix()
         stored = self._git("rev-parse", "--verify", f"HEAD:{name}")
         return bool(stored) and (path.is_dir() or stored == self._git("hash-object", "--no-filters", "--", name))
@@ -55,7 +54,7 @@ class Repository:
 
 
 def root_above(path: Path, top: Path | None) -> Path | None:
-    """The repository that holds the path, looking no higher than `top`."""
+    """Find the repository that holds the path, looking no higher than `top`."""
     for folder in (path, *path.parents):
         if top is not None and not folder.is_relative_to(top):
             break

@@ -1,4 +1,4 @@
-"""The model's part of a handoff: writing it, reading it cold, and filling the gaps. Any shape of answer is taken."""
+"""The model calls of a handoff: write it, read it cold, and fill its gaps. Answers may come in any format."""
 
 import re
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ _NONE = re.compile(r"\W*none\b[^?？]*", re.IGNORECASE)
 _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)\n```", re.DOTALL)
 
 
-async def write(calls: SideCalls, purpose: str, so_far: str, messages: Sequence[Message], most_tokens: int) -> str:
+async def write(calls: SideCalls, purpose: str, so_far: str, messages: Sequence[Message], max_tokens: int) -> str:
     prompt = f"{_WRITER}\nThe purpose: {tokens.clipped(purpose, 500)}"
-    text = await calls.condense(prompt, so_far, history.as_text(messages), most_tokens)
+    text = await calls.condense(prompt, so_far, history.as_text(messages), max_tokens)
     return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 async def cold_read(calls: SideCalls, document: str) -> list[str]:
-    """The questions of somebody who sees only the document."""
+    """Return the questions of a model that sees only the document."""
     lines = (await calls.text(_READER, as_data("the document", document))).splitlines()
     asked = [line for line in lines if _BULLET.match(line) or re.search("[?？]", line)] or lines
     questions = (tokens.clipped(_BULLET.sub("", line).strip(), 80) for line in asked)
@@ -39,7 +39,7 @@ class Gaps:
 
 
 async def fill(calls: SideCalls, gaps: Gaps, transcript: str) -> None:
-    """What has been answered stays in `gaps` even if a later piece fails."""
+    """Answer open questions from the transcript. Answers stay in `gaps` even if a later call fails."""
 
     async def read(piece: str) -> None:
         if not gaps.open:
@@ -51,12 +51,8 @@ async def fill(calls: SideCalls, gaps: Gaps, transcript: str) -> None:
         if not found and "UNKNOWN" not in text:  # it can't be told which it answers, so they all stay open
             gaps.answers.append(tokens.clipped(text, 500))
         for number, answer in found.items():
-            if (
-                number in numbered
-                and answer
-                and "UNKNOWN" not in answer
-                and not re.fullmatch(r"(?i)\W*unknown\W*", answer)
-            ):
+            is_unknown = "UNKNOWN" in answer or re.fullmatch(r"(?i)\W*unknown\W*", answer)
+            if number in numbered and answer and not is_unknown:
                 gaps.open.remove(numbered[number])
                 gaps.answers.append(f"{numbered[number]} {tokens.clipped(answer, 200)}")
 
