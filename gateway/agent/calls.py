@@ -1,4 +1,4 @@
-"""Tool calls in a transcript: those still open, and those that go round in circles."""
+"""Finds the tool calls in a transcript that have no result yet, and those that keep repeating."""
 
 import json
 from collections import Counter
@@ -39,7 +39,7 @@ class Repeats:
                 self.count(calls[entry.call_id], entry)
 
     def count(self, call: ToolCall, result: ToolResult) -> ToolResult:
-        """Returns the result, with a warning once one is due."""
+        """Count a call, and return its result, with a warning added if it has repeated too often."""
         signature = (call.name, _canonical(call.arguments), result.content.removesuffix(_WARNING))
         self._counts[signature] += 1
         if self._counts[signature] < WARN_AT_REPEAT:

@@ -13,7 +13,7 @@ _MAX_REMARK_CHARS = 200
 
 
 Deferred = TypeVar("Deferred")
-"""A call's effect that is still to be made. The loop only passes it from the tools to the journal."""
+"""A tool call's pending write to the store. The loop only passes it from the tools to the journal."""
 Deferred_co = TypeVar("Deferred_co", covariant=True)
 Deferred_contra = TypeVar("Deferred_contra", contravariant=True)
 
@@ -38,7 +38,7 @@ class Journal(Protocol[Deferred_contra]):
     """What this run has added to it."""
 
     async def append_calls(self, reply: AssistantMessage) -> None:
-        """Store a reply that makes calls, and pass on its text if that is in the answer."""
+        """Store a reply that has tool calls, and deliver its text if that is part of the answer."""
 
     async def answer(self, call: ToolCall, result: ToolResult | Deferred_contra, repeats: Repeats) -> None:
         """Store a result, together with its effect. A call that waits stays unanswered."""
@@ -47,7 +47,7 @@ class Journal(Protocol[Deferred_contra]):
 async def run_loop(
     journal: Journal[Deferred], ask: Callable[[], Awaitable[AssistantMessage]], tools: Tools[Deferred], max_steps: int
 ) -> RunResult | None:
-    """`ask` brings the conversation up to date and calls the model. None means that the run waits for something."""
+    """Call the model (`ask`) and its tools in turn until it answers. Returns None if a call parks the run."""
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
@@ -65,20 +65,20 @@ async def run_loop(
             return RunResult("limit", limit)
         reply = await ask()
         if not reply.calls:
-            return _ending(reply, journal.run_entries)
+            return _final_result(reply, journal.run_entries)
         await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, tools)}))
         await answer_all(reply.calls, cut_off=False)
     return None
 
 
 def _is_in_answer(reply: AssistantMessage, tools: Tools[object]) -> bool:
-    """Text beside calls is, unless it is a short remark before calls that only look something up."""
+    """Whether the text beside tool calls is part of the answer. A short remark before look-ups is not."""
     text = without_silence(reply.content)
     return len(text) >= _MAX_REMARK_CHARS or (bool(text) and not all(map(tools.only_looks_up, reply.calls)))
 
 
-def _ending(reply: AssistantMessage, run_entries: Sequence[Entry]) -> RunResult:
-    """An empty message is no failure after an answer. It is stored as silence, since providers refuse an empty one."""
+def _final_result(reply: AssistantMessage, run_entries: Sequence[Entry]) -> RunResult:
+    """The run's result. An empty reply after an answer is stored as silence, since providers refuse empty ones."""
     has_answered = any(isinstance(entry, AssistantMessage) and entry.in_answer for entry in run_entries)
     if has_answered and not (reply.content.strip() or reply.truncated):
         reply = reply.model_copy(update={"content": NO_REPLY})

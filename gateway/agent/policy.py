@@ -20,7 +20,7 @@ class Verdict:
 
 
 def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> Verdict:
-    """The layers are the agent's own settings and those inherited from whoever started the work. Each only narrows."""
+    """Allow, deny or ask. `layers` are the agent's settings and those it inherited, and each can only narrow."""
     if any(_covers(layer.deny, tool) for layer in layers):
         return Verdict("deny", "it is in tools.deny")
     if not all(_covers(layer.allow, tool) for layer in layers):

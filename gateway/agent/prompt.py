@@ -1,4 +1,4 @@
-"""Wording what the model is sent. A request is a pure function of the transcript."""
+"""Builds what is sent to the model. A request is a pure function of the transcript."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ _NOT_IN_NAMES = re.compile(r"[\s\[\]<>()\"]+")
 
 
 def prompt_beside(module_file: str, name: str) -> str:
-    """Prompts are Markdown files beside the code that uses them. Call this at import, since it reads the disk."""
+    """Read the prompt `name`.md that lies beside a module. Call this at import, since it reads the disk."""
     return Path(module_file).with_name(f"{name}.md").read_text(encoding="utf-8").strip()
 
 
@@ -29,7 +29,7 @@ def build_request(entries: Sequence[Entry]) -> Request:
 
 
 def messages_of(entries: Sequence[Entry]) -> list[Message]:
-    """What is in view."""
+    """The messages that the model sees: those that the last compaction kept, and all since."""
     messages: list[Message] = []
     for entry in entries:
         if isinstance(entry, Compaction):
@@ -40,17 +40,17 @@ def messages_of(entries: Sequence[Entry]) -> list[Message]:
 
 
 def as_data(source: str, text: str) -> str:
-    """Mark somebody else's words, which can't close the mark from inside."""
+    """Wrap untrusted text in a <data> tag, escaping any such tag inside it."""
     return f'<data source="{source}">\n{_DATA_TAG.sub("&lt;", text)}\n</data>'
 
 
 def plain_name(name: str) -> str:
-    """People choose their own names, so one must not pass for a role or a second line."""
+    """Clean a name that a person chose, so that it can't pass for a role or start a new line."""
     return _NOT_IN_NAMES.sub(" ", name).strip()[:64] or "someone"
 
 
 def spoken_lines(said: Iterable[tuple[str, str]]) -> str:
-    """Further lines are indented, so that none reads as another speaker's."""
+    """Format (name, text) pairs as a dialogue. Later lines are indented, so none reads as another speaker's."""
     return "\n".join(f"{plain_name(name)}: " + "\n  ".join(text.splitlines()) for name, text in said)
 
 

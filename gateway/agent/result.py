@@ -13,9 +13,9 @@ class RunResult:
     reply: AssistantMessage | None = None
     """The last entry, which is committed together with the outcome."""
     outage: Literal["model", "budget", "chat"] | None = None
-    """What was out, where the failure is not the work's own and will pass."""
+    """What was unavailable, if the failure is temporary and not the fault of the work."""
     retry_after: float | None = None
-    """The seconds that the provider has asked for."""
+    """How many seconds the provider has asked to wait."""
 
     @property
     def succeeded(self) -> bool:

@@ -1,4 +1,4 @@
-"""The words with which a model says nothing."""
+"""Recognises the words, such as NO_REPLY, with which a model chooses not to answer."""
 
 import re
 
@@ -18,11 +18,11 @@ def is_silence(text: str) -> bool:
 
 
 def without_silence(text: str) -> str:
-    """The text without the lines that are nothing but such a word."""
+    """The text without the lines that hold only a silence word."""
     return "\n".join(line for line in text.split("\n") if not is_silence(line)).strip()
 
 
 def may_become_silence(text: str) -> bool:
-    """Whether a stream that starts like this has to be held back."""
+    """Whether streamed text could still turn out to be a silence word, and so must not be shown yet."""
     text = text.strip()
     return len(text) <= _MAX_CHARS and any(word.startswith(_bare(text)) for word in _WORDS)

@@ -10,9 +10,9 @@ from gateway.agent.prompt import latest_header, messages_of
 from gateway.config import AgentSettings, CompactionSettings
 
 _MAX_SCALE = 3
-_LEAST_SAMPLE = 2000
-"""In a smaller request, the fixed tokens that a provider adds would pass for a scale."""
-_LEAST_ROOM = 1000
+_MIN_SAMPLE_TOKENS = 2000
+"""The scale is measured against at least this many tokens, or a provider's fixed overhead would skew it."""
+_MIN_ROOM_TOKENS = 1000
 MEMORY_TOKENS = 2000
 """The most of MEMORY.md that a system prompt holds."""
 _NO_LIMIT = 10**9
@@ -23,7 +23,7 @@ class Measure:
     total: int
     header: int
     scale: float
-    """Tokens as the provider counts them, for each that is estimated."""
+    """The ratio of the provider's token count to our estimate."""
 
 
 def _estimate(entries: Sequence[Entry]) -> tuple[int, int]:
@@ -33,26 +33,26 @@ def _estimate(entries: Sequence[Entry]) -> tuple[int, int]:
 
 
 def measure(entries: Sequence[Entry]) -> Measure:
-    """What the provider reported for the last request, and an estimate only of what has changed since."""
+    """The context's size: the provider's count for the last request, plus an estimate of what has changed since."""
     fixed, estimate = _estimate(entries)
     for place in reversed(range(len(entries))):
         entry = entries[place]
         if isinstance(entry, AssistantMessage) and entry.usage.input_tokens and not entry.usage.estimated:
             reported, then = entry.usage.input_tokens, _estimate(entries[:place])[1]
-            scale = min(max(1 + (reported - then) / max(then, _LEAST_SAMPLE), 1), _MAX_SCALE)
+            scale = min(max(1 + (reported - then) / max(then, _MIN_SAMPLE_TOKENS), 1), _MAX_SCALE)
             return Measure(round(reported + scale * (estimate - then)), round(scale * fixed), scale)
     scale = entries[0].scale if entries and isinstance(entries[0], Compaction) else 1
     return Measure(round(scale * estimate), round(scale * fixed), scale)
 
 
 def _shrunk(settings: CompactionSettings, name: str, space: int) -> int:
-    """A default takes at most a quarter of the space, and a value from the file half."""
+    """A setting's value, capped at a quarter of the space if it is the default, and at half if it was set."""
     return int(min(getattr(settings, name), space // (2 if name in settings.model_fields_set else 4)))
 
 
 @dataclass(frozen=True)
 class Sizes:
-    """The settings, shrunk to fit one window and one header. All are tokens."""
+    """The compaction settings, in tokens, shrunk to fit a model's window and the current header."""
 
     settings: CompactionSettings
     window: int | None
@@ -60,22 +60,22 @@ class Sizes:
 
     @property
     def limit(self) -> int:
-        """No request is larger, so that an answer fits after it."""
+        """The size of the largest request that leaves room for an answer."""
         if self.window is None:
             return _NO_LIMIT
         return self.window - min(_shrunk(self.settings, "reserve_tokens", self.window), self.window // 8)
 
     @property
     def threshold(self) -> int:
-        """Where compaction starts. A large header pushes it up, or every turn would compact."""
+        """The size at which compaction starts. A large header raises it, or every turn would compact."""
         wanted = self.settings.smart_zone_tokens
         if self.window:
             wanted = min(wanted, self.window - _shrunk(self.settings, "reserve_tokens", self.window))
-        return min(max(wanted, self.header + _LEAST_ROOM), self.limit)
+        return min(max(wanted, self.header + _MIN_ROOM_TOKENS), self.limit)
 
     @property
     def room(self) -> int:
-        """For messages."""
+        """The tokens that are left for messages."""
         return max(0, self.threshold - self.header)
 
     @property
@@ -88,7 +88,7 @@ class Sizes:
 
     @property
     def summary(self) -> int:
-        """With what code adds to it."""
+        """The most for a summary, including the text that Baton adds to it."""
         return min(3000, self.room // 4)
 
     @property
@@ -97,7 +97,7 @@ class Sizes:
         return max(1000, self.room)
 
     def extra(self, most: int) -> int:
-        """For what goes along with a request, such as memory or recalled text."""
+        """The tokens allowed for an addition to a request, such as memory or recalled text."""
         return min(most, self.threshold // 16)
 
 

@@ -17,7 +17,7 @@ from gateway.agent.models.entries import Image, ToolSchema
 
 @dataclass(frozen=True)
 class Output:
-    """A result that says which files it touched, by the paths that the tools take."""
+    """A tool's result, with the files that it read and wrote, named as the tools take them."""
 
     text: str
     files_read: tuple[str, ...] = ()
@@ -37,7 +37,7 @@ class Wait:
 
 
 def listed(given: object) -> object:
-    """For a list, models often give its one item."""
+    """Wrap a lone string in a list. Models often give a list's only item without the list."""
     return [given] if isinstance(given, str) else given
 
 
@@ -45,7 +45,7 @@ Texts = Annotated[tuple[str, ...], BeforeValidator(listed)]
 
 
 class ToolError(Exception):
-    """Its text goes back to the model as an error result."""
+    """A tool's failure. Its text goes back to the model as an error result."""
 
 
 class Arguments(BaseModel):
@@ -56,7 +56,7 @@ class Arguments(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _as_models_write_them(cls, given: Any) -> Any:
-        """Null means left out, and `timeout` is what models remember from other gateways."""
+        """Drop null for optional arguments, and accept `timeout`, which models know from other gateways."""
         if not isinstance(given, dict):
             return given
         fields = cls.model_fields
@@ -71,9 +71,9 @@ class ApprovalCheck:
     """What a tool itself says about approval for one call."""
 
     needs_approval: str = ""
-    """Why it does, even if `tools.ask` doesn't name the tool."""
+    """Why the call needs approval, even if `tools.ask` doesn't name the tool."""
     waived: bool = False
-    """It needs none, even if `tools.ask` names the tool. This never lifts `ownerOnly`."""
+    """The call needs no approval, even if `tools.ask` names the tool. This never lifts `ownerOnly`."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +83,9 @@ class Tool:
     repeatable: bool
     """Safe to run again when a crash has left its outcome unknown."""
     function: Callable[..., Awaitable[Any]]
-    """Takes the run's context first, which only the layer that calls it knows."""
+    """The tool's code. Its first argument is a context, whose type only the calling layer knows."""
     check_approval: Callable[[Any, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None
-    """Looks at a call's parsed arguments once the policy has not denied it."""
+    """Decides from a call's parsed arguments whether it needs approval. Runs unless the policy denied the call."""
     looks_up: bool | tuple[str, ...] = False
     """Whether it only looks something up, or the values of `action` with which it does."""
     is_plugin: bool = False
@@ -140,7 +140,7 @@ def as_json(value: object) -> str:
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:
-    """Some providers refuse references."""
+    """The schema with each `$ref` replaced by its definition, since some providers refuse references."""
     if not isinstance(schema, dict):
         return schema
     if "$ref" in schema:

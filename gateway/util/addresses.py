@@ -1,4 +1,4 @@
-"""Which addresses may be connected to. Nothing here touches the network."""
+"""Decides which network addresses the web tools may connect to. Nothing here touches the network."""
 
 import re
 import socket
@@ -45,7 +45,7 @@ def _unmapped(address: Address) -> Address:
 
 
 def kind_of(address: Address) -> str | None:
-    """None for a public address. One that carries an IPv4 address is judged by that."""
+    """Why an address is not public, such as "a private", or None. An embedded IPv4 address is what counts."""
     address = _unmapped(address)
     if isinstance(address, IPv6Address):
         address = IPv4Address(address.packed[-4:]) if address in _NAT64 else address.sixtofour or address
@@ -53,14 +53,14 @@ def kind_of(address: Address) -> str | None:
 
 
 @dataclass(frozen=True)
-class Allowance:
+class AllowedHost:
     """One entry of allowHosts."""
 
     target: str | IPv4Network | IPv6Network
     port: int | None
 
     @classmethod
-    def parse(cls, entry: str) -> "Allowance":
+    def parse(cls, entry: str) -> "AllowedHost":
         with_port = re.fullmatch(r"(\[.*\]|[^:]*):([0-9]{1,5})", entry)
         host, port = (with_port[1], int(with_port[2])) if with_port else (entry, None)
         if port is not None and not 0 < port < 65536:
@@ -79,19 +79,19 @@ class Allowance:
 
 
 def checked_allowance(entry: str) -> str:
-    Allowance.parse(entry)
+    AllowedHost.parse(entry)
     return entry
 
 
 class AddressRule:
     def __init__(self, allow_hosts: Iterable[str]) -> None:
-        self._allowances = [Allowance.parse(entry) for entry in allow_hosts]
+        self._allowed = [AllowedHost.parse(entry) for entry in allow_hosts]
 
     def refusal(self, host: str, address: str, port: int) -> str | None:
-        """Why `address`, which `host` led to, may not be connected to."""
+        """Why connecting to `address`, which `host` resolved to, is refused. None if it is allowed."""
         parsed = ip_address(address)
         kind = kind_of(parsed)
-        if kind is None or any(each.covers(host, parsed, port) for each in self._allowances):
+        if kind is None or any(each.covers(host, parsed, port) for each in self._allowed):
             return None
         return f"{endpoint(host, port)} is {kind} address, and tools.webFetch.allowHosts does not list it"
 
@@ -101,4 +101,4 @@ def endpoint(host: str, port: int) -> str:
 
 
 ANYWHERE = AddressRule(["0.0.0.0/0", "::/0"])
-"""For a server that the config names."""
+"""Allows every address. For servers that the config itself names."""

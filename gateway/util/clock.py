@@ -9,7 +9,7 @@ def now() -> datetime:
 
 
 def machine_zone() -> ZoneInfo:
-    """By name, since jobs store it. A machine that names none counts as UTC."""
+    """The machine's time zone, or UTC if it has no name. Jobs store the name."""
     try:
         return ZoneInfo(tzlocal.get_localzone_name() or "UTC")
     except (LookupError, ValueError):

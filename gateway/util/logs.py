@@ -1,4 +1,4 @@
-"""The log, with secrets taken out of messages and tracebacks alike."""
+"""Sets up logging, with secrets redacted from messages and tracebacks."""
 
 import json
 import logging
@@ -38,7 +38,7 @@ class JsonFormatter(_RedactingFormatter):
 
 
 def outage_in(error: object) -> BaseException | None:
-    """The database driver's own error, however it has been wrapped."""
+    """The database driver's error inside this one, if it means that the store is unavailable."""
     if not isinstance(error, BaseException):
         return None
     wrapped = (*getattr(error, "exceptions", ()), error.__cause__)
@@ -49,7 +49,7 @@ def outage_in(error: object) -> BaseException | None:
 
 
 class _StoreTrouble(logging.Filter):
-    """With a full disk or a server that is away, every part fails every second. One line a minute says it."""
+    """Logs a store outage once a minute. Otherwise every part would log its failure every second."""
 
     _quiet_until = 0.0
     _damage = ""

@@ -1,4 +1,4 @@
-"""Choosing among a few hundred named things, such as tools or skills, by the words they share with a text."""
+"""Ranks a few hundred named things, such as tools or skills, by the words they share with a text."""
 
 import math
 import re
@@ -12,8 +12,8 @@ _NAME_WEIGHT = 2
 _SHARE_OF_BEST = 0.35
 
 
-def best_matches(text: str, descriptions: Mapping[str, str], most: int, least_words: int = 1) -> list[str]:
-    """Names, best first. Rare words count for more, and a word of the name counts as two."""
+def best_matches(text: str, descriptions: Mapping[str, str], most: int, min_words: int = 1) -> list[str]:
+    """The matching names, best first. Rare words count for more, and a word in the name counts double."""
     asked = _words(text)
     shared = {}
     for name, description in descriptions.items():
@@ -23,7 +23,7 @@ def best_matches(text: str, descriptions: Mapping[str, str], most: int, least_wo
     scores = {
         name: sum(weight * math.log(1 + len(descriptions) / uses[word]) for word, weight in words.items())
         for name, words in shared.items()
-        if sum(words.values()) > least_words - 0.5
+        if sum(words.values()) > min_words - 0.5
     }
     floor = _SHARE_OF_BEST * max(scores.values(), default=0)
     good = [name for name, score in scores.items() if score >= floor]

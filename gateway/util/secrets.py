@@ -12,7 +12,7 @@ class Redactor:
         self.add(secrets)
 
     def add(self, secrets: Iterable[str]) -> None:
-        """None is ever taken out: a key that was replaced may still be valid."""
+        """Redact these too. Earlier secrets stay, since a key that was replaced may still be valid."""
         self._secrets.update(filter(None, secrets))
         # Longest first, so that a secret which contains another goes whole.
         ordered = sorted(self._secrets, key=len, reverse=True)
@@ -22,6 +22,6 @@ class Redactor:
         return self._pattern.sub(PLACEHOLDER, text) if self._pattern else text
 
     def placeholders(self, text: str) -> list[re.Match[str]]:
-        """What lies behind each placeholder in the redacted text: a secret, or those very characters."""
+        """Find, in unredacted text, all that will show as a placeholder: secrets, and the placeholder itself."""
         secrets = [self._pattern.pattern] if self._pattern else []
         return list(re.finditer("|".join([*secrets, re.escape(PLACEHOLDER)]), text))

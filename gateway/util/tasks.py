@@ -1,4 +1,4 @@
-"""The long-lived tasks of a part of the gateway."""
+"""Named background tasks, and the loop that looks for waiting work."""
 
 import asyncio
 import logging
@@ -15,13 +15,13 @@ class Tasks:
         self._tasks: dict[str, asyncio.Task[None]] = {}
 
     async def start(self, name: str, job: Coroutine[Any, Any, None]) -> None:
-        """In place of one with the same name."""
+        """Start a task, after stopping any that has the same name."""
         await self.stop(name)
         self._tasks[name] = asyncio.create_task(job)
         self._tasks[name].add_done_callback(_report_failure)
 
     async def stop(self, *names: str, within: float = 2.5) -> None:
-        """Without names, all."""
+        """Cancel the named tasks, or all if none is named, and wait up to `within` seconds for them."""
         tasks = [self._tasks.pop(name) for name in names or list(self._tasks) if name in self._tasks]
         for task in tasks:
             task.cancel()
@@ -35,7 +35,7 @@ def _report_failure(task: asyncio.Task[None]) -> None:
 
 
 async def sweep(parts: Sequence[Callable[[], Awaitable[None]]], nudge: asyncio.Event) -> None:
-    """Finds the work that no hint announced: after a start, a failure, or a change by another process."""
+    """Call `parts` each second, to find work left by a restart, a failure or another process."""
     while True:
         nudge.clear()
         for part in parts:

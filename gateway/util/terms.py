@@ -1,4 +1,4 @@
-"""Text in any script to search terms. Stored terms come from here, so a change needs the index rebuilt."""
+"""Splits text in any script into search terms. They are stored, so a change needs `search_index.rebuild`."""
 
 import unicodedata
 from collections.abc import Iterator
@@ -48,7 +48,7 @@ _VARIANTS = str.maketrans("ıłøđةىیک", "ilodهييك")
 
 
 def fold(text: str) -> str:
-    """Without the differences that a search ignores: case, width, accents and the script of digits."""
+    """Remove the differences that a search ignores: case, width, accents and the script of digits."""
     if text.isascii():
         return text.lower()
     # Normalising takes quadratic time in the number of marks on one letter.
@@ -62,7 +62,7 @@ _UNSPACED_STOP = regex.compile(f"({'|'.join(sorted(fold(stop_words.UNSPACED).spl
 
 
 def terms(text: str) -> list[Term]:
-    """In the order of the text. A term has no ASCII characters but lower-case letters and digits."""
+    """The text's terms, in order. Their only ASCII characters are lower-case letters and digits."""
     text = fold(text)
     if text.isascii():
         return [term for word in _ASCII_WORD.findall(text) for term in _of_word(word[:_MAX_WORD_CHARS])]

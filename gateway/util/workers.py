@@ -1,4 +1,4 @@
-"""One task per key, started by a hint."""
+"""Runs at most one task per key, started on demand."""
 
 import asyncio
 import logging
@@ -11,18 +11,18 @@ K = TypeVar("K", bound=Hashable)
 
 
 class Workers(Generic[K]):
-    """A hint that comes while a key's work is under way makes it go round once more, so none is missed."""
+    """Runs `work(key)` when a key is woken. A wake-up during the work runs it once more, so none is missed."""
 
     def __init__(self, work: Callable[[K], Awaitable[None]]) -> None:
         self._work = work
         self._tasks: dict[K, asyncio.Task[None]] = {}
-        self._hinted: set[K] = set()
+        self._woken: set[K] = set()
         self.closing = False
 
     def wake(self, key: K) -> None:
         if self.closing:
             return
-        self._hinted.add(key)
+        self._woken.add(key)
         if key not in self._tasks:
             self._tasks[key] = asyncio.create_task(self._serve(key))
 
@@ -33,8 +33,8 @@ class Workers(Generic[K]):
 
     async def _serve(self, key: K) -> None:
         try:
-            while key in self._hinted and not self.closing:
-                self._hinted.remove(key)
+            while key in self._woken and not self.closing:
+                self._woken.remove(key)
                 await self._work(key)
         except Exception:
             log.exception("Work on %s failed and will be tried again", key)

@@ -18,14 +18,14 @@ class Catalog:
         self._retired: list[Client] = []
 
     def follow(self, config: Config) -> None:
-        """A client whose settings have changed is made anew. Calls in flight finish on the old one."""
+        """Apply a reloaded config. A client whose settings changed is replaced, and finishes its calls."""
         for name, client in list(self._clients.items()):
             if (client.endpoint, self._config.models.get(name)) != (resolve(name, config), config.models.get(name)):
                 self._retired.append(self._clients.pop(name))
         self._config = config
 
     def get(self, name: str) -> Model:
-        """Takes an alias or a litellm name. A wrong name fails only when it is called."""
+        """The model for an alias or a litellm name. A wrong name fails only when the model is called."""
         return self._client(name)
 
     async def transcribe(self, name: str, recording: Recording) -> Transcript:

@@ -15,7 +15,7 @@ from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.entries import AssistantMessage, Image
 from gateway.agent.models.facts import OUTPUT_LIMITS, UNKNOWN, look_up, priced, with_settings
 from gateway.agent.models.failures import CallFailed, explain, explain_transcription
-from gateway.agent.models.images import Blame, ImageScreen
+from gateway.agent.models.images import Blame, ImageFilter
 from gateway.agent.models.messages import Json, to_prompt
 from gateway.agent.models.protocol import ModelError, OnText, Request
 from gateway.agent.models.reply import Reply
@@ -26,20 +26,20 @@ from gateway.util.text import well_formed
 log = logging.getLogger(__name__)
 
 START_SECONDS = 600.0
-"""A local model can take minutes to read a long prompt."""
+"""How long to wait for a reply to start. A local model can take minutes to read a long prompt."""
 STALL_SECONDS = 120.0
 TRANSCRIPT_SECONDS = 120.0
 _ABOUT_THE_LIMIT = re.compile(r"max_?(completion_|output_?|new_)?tokens", re.IGNORECASE)
-_TAKEN_BY_ALL = 4096
+_SAFE_OUTPUT_LIMIT = 4096
 
-fallback_silence_limit: ContextVar[float | None] = ContextVar("patience", default=None)
+fallback_silence_limit: ContextVar[float | None] = ContextVar("fallback_silence_limit", default=None)
 """A shorter limit on silence, set by the retry policy while a fallback is waiting."""
 
-# Two threads that import the same package can each see it half made.
+# Two threads that import the same package can each see it half initialised.
 _importing = threading.Lock()
 
 
-class _PerhapsTheImages(Exception):
+class _ImagesSuspected(Exception):
     def __init__(self, error: ModelError, blame: Blame) -> None:
         super().__init__(error)
         self.blame = blame
@@ -55,8 +55,8 @@ class Client(ABC):
         self._has_facts = self.facts.context_window is not None and self.facts.price is not None
         self._has_sdk = False
         self._highest_limit = sys.maxsize
-        """On output. A server that is not in the table tells it only by refusing more."""
-        self._screen = ImageScreen()
+        """The largest output limit to ask for. It is lowered when a server refuses one."""
+        self._image_filter = ImageFilter()
         self._facts_lock, self._sdk_lock = asyncio.Lock(), asyncio.Lock()
 
     @abstractmethod
@@ -69,7 +69,7 @@ class Client(ABC):
 
     @abstractmethod
     async def _transcribe(self, recording: Recording, params: Json) -> object:
-        """The answer in OpenAI's shape. Raises only `CallFailed`."""
+        """Transcribe a recording, and return the answer in OpenAI's shape. Raises only `CallFailed`."""
 
     @abstractmethod
     async def close(self) -> None: ...
@@ -121,26 +121,26 @@ class Client(ABC):
 
     def _learn_from(self, refusal: str, limit: int) -> bool:
         """Whether it was the output limit that was refused, and another one is worth trying."""
-        if not _ABOUT_THE_LIMIT.search(refusal) or limit <= _TAKEN_BY_ALL:
+        if not _ABOUT_THE_LIMIT.search(refusal) or limit <= _SAFE_OUTPUT_LIMIT:
             return False
         self._highest_limit = 2 ** ((limit - 1).bit_length() - 1)
         return True
 
     async def _complete(self, request: Request, on_text: OnText) -> AssistantMessage:
-        images = frozenset() if self.facts.sees is False else self._screen.passing(request)
+        images = frozenset() if self.facts.takes_images is False else self._image_filter.passing(request)
         try:
             answer = await self._attempt(request, images, on_text)
-        except _PerhapsTheImages as refusal:
+        except _ImagesSuspected as refusal:
             # Only an answer without them shows that they were the cause.
             answer = await self._attempt(request, frozenset(), on_text)
             log.warning("%s refused a request's images, and goes on without them: %s", self.name, refusal)
-            self._screen.refused(images)
-            if refusal.blame == "model" and self.facts.sees is None:
-                self.facts = replace(self.facts, sees=False)
+            self._image_filter.refused(images)
+            if refusal.blame == "model" and self.facts.takes_images is None:
+                self.facts = replace(self.facts, takes_images=False)
         else:
             if images:
-                self._screen.accepted()
-                self.facts = replace(self.facts, sees=True)
+                self._image_filter.accepted()
+                self.facts = replace(self.facts, takes_images=True)
         return answer
 
     async def _attempt(self, request: Request, images: frozenset[Image], on_text: OnText) -> AssistantMessage:
@@ -151,8 +151,8 @@ class Client(ABC):
         except CallFailed as failure:
             if not reply.finish_reason:  # after that, only the counts can be missing
                 error = explain(failure, self.endpoint, self._config.secrets)
-                if images and not reply.started and (blame := self._screen.blame(failure)):
-                    raise _PerhapsTheImages(error, blame) from None
+                if images and not reply.started and (blame := self._image_filter.blame(failure)):
+                    raise _ImagesSuspected(error, blame) from None
                 raise self._billed(error, reply) from None
         if reply.finish_reason in (None, "error"):
             raise self._billed(ModelError("unavailable", f"{self.name} broke off before its answer ended."), reply)

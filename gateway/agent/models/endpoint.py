@@ -1,4 +1,4 @@
-"""Where a model name leads: the provider, the server and the key."""
+"""Resolves a model name to its provider, server and key."""
 
 import re
 from collections.abc import Mapping
@@ -38,7 +38,7 @@ class Endpoint:
     api_base: str | None
     api_key: str | None = field(repr=False)
     key_variable: str | None
-    """Where the key is set; None where the alias holds it or the provider has its own ways to sign in."""
+    """The variable that holds the key. None if the alias holds it, or the provider signs in another way."""
     params: Mapping[str, Any] = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
     """The provider's other settings from the environment, such as a region."""

@@ -46,7 +46,7 @@ class Usage(_Frozen):
 
 
 class Header(_Frozen):
-    """What every request is sent with, until the next header."""
+    """The model, system prompt and tools of every request until the next header."""
 
     kind: Literal["header"] = "header"
     model: str
@@ -66,7 +66,7 @@ class UserMessage(_Frozen):
     name: str | None = None
     sent_at: datetime | None = None
     preface: str = ""
-    """The time, the sender and quoted data, worded once so that later requests repeat them exactly."""
+    """Text put before the content: time, sender and quoted data. It is stored, so that later requests repeat it."""
     note: bool = False
     """Added by the gateway, and asks for no answer."""
     attached: str = ""
@@ -95,7 +95,7 @@ class AssistantMessage(_Frozen):
     truncated: bool = False
     """The model ran out of output tokens."""
     in_answer: bool = False
-    """Its text stands beside calls, and is more than a remark on them."""
+    """The reply has tool calls, and its text is part of the answer rather than a remark on them."""
 
 
 class ToolResult(_Frozen):
@@ -117,23 +117,23 @@ Message = UserMessage | AssistantMessage | ToolResult
 
 
 class Compaction(_Frozen):
-    """Takes the place of every entry before it. It holds all that stays in view, so nothing earlier is loaded."""
+    """Replaces every entry before it. It copies all that the model still sees, so nothing earlier is loaded."""
 
     kind: Literal["compaction"] = "compaction"
     how: Literal["summary", "digest", "trim", "handoff", "forget"] = "summary"
     summary: str = ""
     kept: tuple[Message, ...] = ()
-    """With the summary as its first, worded for the model."""
+    """The messages that the model still sees. The first one holds the summary."""
     files_read: tuple[str, ...] = ()
     files_written: tuple[str, ...] = ()
     scale: float = 1
-    """Tokens as the provider counted them, for each that was estimated."""
+    """The ratio of the provider's token count to our estimate."""
     tokens: int = 0
     """The size of the context after it."""
 
 
 class Flush(_Frozen):
-    """Memory has been flushed, and is not again before the next compaction."""
+    """Records that memory was flushed, so that it is not flushed again before the next compaction."""
 
     kind: Literal["flush"] = "flush"
 

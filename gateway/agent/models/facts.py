@@ -1,4 +1,4 @@
-"""Context windows, prices and sight, from the table that ships inside litellm."""
+"""Context windows, prices and image support, from the table that ships inside litellm."""
 
 import json
 from dataclasses import replace
@@ -17,7 +17,7 @@ _MILLION = 1_000_000
 
 
 def look_up(endpoint: Endpoint) -> ModelFacts:
-    """Reads megabytes, so call it in a thread."""
+    """Look a model up in litellm's table. It reads megabytes, so call it in a thread."""
     path = distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
     # The hook keeps rows small, and lets the event loop run while the file is parsed.
     table = json.loads(Path(str(path)).read_bytes(), object_hook=_shrink)
@@ -28,12 +28,12 @@ def look_up(endpoint: Endpoint) -> ModelFacts:
 def _shrink(row: dict[str, Any]) -> ModelFacts | dict[str, Any]:
     if "litellm_provider" not in row:
         return row
-    sees = row.get("supports_vision")
+    takes_images = row.get("supports_vision")
     return ModelFacts(
         context_window=_count(row.get("max_input_tokens")),
         max_output=_count(row.get("max_output_tokens")),
         price=_price(row),
-        sees=sees if isinstance(sees, bool) else None,
+        takes_images=takes_images if isinstance(takes_images, bool) else None,
         price_per_second=row.get("input_cost_per_second") if row.get("mode") == "audio_transcription" else None,
     )
 
@@ -52,7 +52,7 @@ def _price(row: dict[str, Any]) -> Price | None:
 
 
 def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: Endpoint) -> ModelFacts:
-    """What an alias states wins over the table."""
+    """Override the table's facts with what the model's alias states."""
     if settings is None:
         return listed
     if stated := settings.price:

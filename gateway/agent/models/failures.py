@@ -1,4 +1,4 @@
-"""Sorts what an SDK raises into kinds of failure, and words each for a chat."""
+"""Classifies a provider's errors, and words each for a chat."""
 
 import math
 import re

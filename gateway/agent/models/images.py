@@ -1,4 +1,4 @@
-"""Which images a model is sent. One that it refuses would otherwise fail every later request of its session."""
+"""Chooses the images that are sent to a model. One that it refuses would fail every later request."""
 
 import base64
 import re
@@ -20,8 +20,8 @@ _CRASHES_BEFORE_BLAME = 3
 Blame = Literal["model", "images"]
 
 
-class ImageScreen:
-    """What one model has refused since the gateway started."""
+class ImageFilter:
+    """Leaves out the images that a model has refused since the gateway started, and those it is sure to refuse."""
 
     def __init__(self) -> None:
         self._refused: set[int] = set()
@@ -33,7 +33,7 @@ class ImageScreen:
         return frozenset(image for image in images if hash(image) not in self._refused and _is_portable(image))
 
     def blame(self, failure: CallFailed) -> Blame | None:
-        """What is at fault if the request that failed so goes through without its images. None if they can't be."""
+        """What to blame if the failed request succeeds without its images. None if they can't be the cause."""
         detail = str(failure)
         self._crashes = self._crashes + 1 if failure.status == 500 else 0
         if failure.status not in (None, 400, 404, 413, 415, 422, 500, 501):
@@ -55,7 +55,7 @@ class ImageScreen:
 
 
 def _is_portable(image: Image) -> bool:
-    """Of a type and size that every provider takes. A connector can return anything."""
+    """Whether every provider takes the image's type and size. A connector can return anything."""
     try:
         start = base64.b64decode(image.data[:16], validate=True)
     except ValueError:

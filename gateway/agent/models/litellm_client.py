@@ -1,4 +1,4 @@
-"""Every other provider, through litellm."""
+"""The client for providers that don't speak OpenAI's protocol. It calls them through litellm."""
 
 import copy
 import functools

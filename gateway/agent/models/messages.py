@@ -65,7 +65,7 @@ def _conversation(request: Request, endpoint: Endpoint, shown: Container[Image])
 
 
 def _with_images_moved(entries: Iterable[Message], shown: Container[Image]) -> Iterator[Message]:
-    """In OpenAI's protocol a result holds only text, so its images follow the reply's last result as a user turn."""
+    """Move tool results' images into a user message after them, since OpenAI's results hold only text."""
     for _, run in groupby(entries, lambda entry: isinstance(entry, ToolResult)):
         moved: list[Image] = []
         for entry in run:
@@ -89,7 +89,7 @@ def _filled(text: str, placeholder: str) -> str:
 
 
 def _free_id(call_id: str, pattern: re.Pattern[str], taken: Container[str]) -> str:
-    """Some servers number each reply's calls from zero, and others refuse an id that appears twice."""
+    """A valid call id that is not taken. Some servers reuse ids in each reply, and others refuse a repeat."""
     candidate, attempt = call_id, 0
     while candidate in taken or not pattern.fullmatch(candidate):
         attempt += 1

@@ -1,4 +1,4 @@
-"""Servers that speak OpenAI's chat completions, over plain HTTP: importing OpenAI's SDK takes a quarter of a start."""
+"""The client for OpenAI's chat completions. It uses plain HTTP, as OpenAI's SDK would slow the start."""
 
 import asyncio
 import json
@@ -92,7 +92,7 @@ class OpenAIClient(Client):
 
     @asynccontextmanager
     async def _post(self, path: str, headers: dict[str, str], **content: Any) -> AsyncIterator["Response"]:
-        """Whatever goes wrong, in the block too, is raised as `CallFailed`."""
+        """Stream a POST's response. Every error, also one in the caller's block, is raised as `CallFailed`."""
         from httpx2 import TimeoutException, TransportError
 
         try:
@@ -137,7 +137,7 @@ def _words_of(error: object) -> str:
 
 
 def _form_fields(values: Json, parent: str = "") -> Iterator[tuple[str, Any]]:
-    """As OpenAI spells them: `name[key]` for a mapping, and `name[]` for a list."""
+    """Flatten values to form fields as OpenAI spells them: `name[key]` for a mapping, `name[]` for a list."""
     for key, value in values.items():
         name = f"{parent}[{key}]" if parent else key
         if isinstance(value, dict):

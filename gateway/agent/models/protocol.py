@@ -1,4 +1,4 @@
-"""The seam between the loop and a model."""
+"""The interface between the agent loop and a model."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Request:
     tools: Sequence[ToolSchema] = ()
     max_output_tokens: int | None = None
     known_tokens: int | None = None
-    """Its size, where earlier calls tell it better than an estimate."""
+    """The request's size in tokens, if earlier calls tell it better than an estimate."""
     on_output: Callable[[int], None] | None = None
     """Called with the tokens written so far, tool calls and thinking included."""
 
@@ -38,14 +38,14 @@ class Price:
 class ModelFacts:
     context_window: int | None
     price: Price | None
-    sees: bool | None = None
+    takes_images: bool | None = None
     """Whether it takes images. None until the table or the server has said."""
     price_per_second: float | None = None
     """USD for a second of audio, for a transcription model that is billed so."""
     max_output: int | None = None
     """The most tokens that it writes when a request names no limit."""
     min_output: int = 0
-    """A lower limit is refused, as it leaves no room for the thinking that the alias asks for."""
+    """The lowest output limit that the provider accepts, given the thinking budget that the alias asks for."""
 
 
 class ModelError(Exception):
@@ -58,7 +58,11 @@ class ModelError(Exception):
         self.kind = kind
         self.retry_after = retry_after
         self.usage = usage
-        """What a stream that broke off is likely to be billed."""
+        """The likely bill for a stream that broke off."""
+
+    @property
+    def is_transient(self) -> bool:
+        return self.kind in ("rate_limit", "unavailable")
 
 
 class Model(Protocol):

@@ -1,4 +1,4 @@
-"""Puts a stream's chunks together. Both clients hand them over in OpenAI's shape."""
+"""Assembles a reply from a stream's chunks. Both clients pass them in OpenAI's shape."""
 
 import json
 import re
@@ -29,7 +29,7 @@ class _Call:
             return False
 
     def continues_with(self, call_id: str, name: str, arguments: str) -> bool:
-        """Servers omit, repeat and reuse ids and indexes, so a fragment's content has to decide."""
+        """Whether a fragment continues this call. Servers omit, repeat and reuse ids, so its content decides."""
         if not name or not self.name:
             return True
         if name != self.name or (call_id and call_id != self.id):
@@ -60,7 +60,7 @@ class Reply:
         return -(-written // _CHARACTERS_PER_TOKEN)
 
     def add(self, chunk: Json) -> bool:
-        """Returns whether the text grew."""
+        """Add a chunk, and return whether the reply's text grew."""
         if (counts := chunk.get("usage")) and counts.get("prompt_tokens"):
             self._usage = _reported(counts)
         if not (choices := chunk.get("choices")):

@@ -15,27 +15,26 @@ from gateway.agent.models.protocol import Model, ModelError, OnText, Request
 
 log = logging.getLogger(__name__)
 
-_PASSING = ("rate_limit", "unavailable")
 _MAX_ATTEMPTS = 6
 
 single_attempt: ContextVar[bool] = ContextVar("single_attempt", default=False)
-"""Set by a run that waits for the model in the store, so that it holds no slot between attempts."""
+"""Turns retries off. Set by a run that parks between attempts, so that it holds no slot meanwhile."""
 
 
 @dataclass(frozen=True)
 class Policy:
     pauses: tuple[float, ...]
-    """Between attempts, where the server names no wait."""
+    """The seconds between attempts, when the server sends no Retry-After."""
     retry_within: float
-    """No such attempt starts later than this after the first."""
-    leave_within: float | None
-    """Failed attempts and the silence of the current one may add up to this."""
+    """No retry after such a pause starts later than this many seconds after the first attempt."""
+    fall_back_within: float | None
+    """Go on to the fallback after this many seconds of failures and silence."""
     longest_wait: float
     """The most that Retry-After may add up to."""
 
 
-WITH_FALLBACK = Policy(pauses=(0.5, 1), retry_within=5, leave_within=18, longest_wait=60)
-LAST_RESORT = Policy(pauses=(0.5, 1, 2, 4, 8), retry_within=180, leave_within=None, longest_wait=120)
+WITH_FALLBACK = Policy(pauses=(0.5, 1), retry_within=5, fall_back_within=18, longest_wait=60)
+LAST_RESORT = Policy(pauses=(0.5, 1, 2, 4, 8), retry_within=180, fall_back_within=None, longest_wait=120)
 
 
 async def complete(models: Sequence[Model], request: Request, on_text: OnText) -> AssistantMessage:
@@ -43,23 +42,25 @@ async def complete(models: Sequence[Model], request: Request, on_text: OnText) -
     failures: list[ModelError] = []
     for place, model in enumerate(models, 1):
         try:
-            return await _persist(model, request, on_text, WITH_FALLBACK if place < len(models) else LAST_RESORT)
+            return await _with_retries(model, request, on_text, WITH_FALLBACK if place < len(models) else LAST_RESORT)
         except ModelError as failure:
             log.warning("%s", failure)
             failures.append(failure)
     raise _summary(failures)
 
 
-async def _persist(model: Model, request: Request, on_text: OnText, policy: Policy) -> AssistantMessage:
+async def _with_retries(model: Model, request: Request, on_text: OnText, policy: Policy) -> AssistantMessage:
     pauses, waits_left, attempts = iter(policy.pauses), policy.longest_wait, 0
     started = time.monotonic()
     while True:
         attempts += 1
-        limit = policy.leave_within and policy.leave_within - min(time.monotonic() - started, policy.retry_within)
+        limit = policy.fall_back_within and policy.fall_back_within - min(
+            time.monotonic() - started, policy.retry_within
+        )
         try:
             return await _attempt(model, request, on_text, limit)
         except ModelError as failure:
-            if failure.kind not in _PASSING or attempts == _MAX_ATTEMPTS or single_attempt.get():
+            if not failure.is_transient or attempts == _MAX_ATTEMPTS or single_attempt.get():
                 raise
             if pause := failure.retry_after:
                 waits_left -= pause
@@ -85,13 +86,13 @@ async def _attempt(model: Model, request: Request, on_text: OnText, silence_limi
 def _summary(failures: Sequence[ModelError]) -> ModelError:
     lines = [_with_next_step(failure) for failure in failures]
     text = lines[0] if len(lines) == 1 else "\n\n".join(["No model could answer.", *lines])
-    # An overflow is the one failure that the caller can mend, and a passing one can be waited out.
-    chief = min(failures, key=lambda failure: (failure.kind != "overflow", failure.kind not in _PASSING))
+    # An overflow is the one failure that the caller can mend, and a transient one can be waited out.
+    chief = min(failures, key=lambda failure: (failure.kind != "overflow", not failure.is_transient))
     return ModelError(chief.kind, text, retry_after=chief.retry_after)
 
 
 def _with_next_step(failure: ModelError) -> str:
-    if failure.kind not in _PASSING:
+    if not failure.is_transient:
         return str(failure)
     if not (seconds := failure.retry_after):
         return f"{failure} Try again in a few minutes."

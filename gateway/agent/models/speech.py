@@ -18,7 +18,7 @@ _WRITTEN_TOKENS_A_SECOND = 3
 @dataclass(frozen=True)
 class Recording:
     name: str
-    """Servers tell the format by its ending."""
+    """The file's name, from whose extension servers tell the format."""
     content: bytes = field(repr=False)
     media_type: str
     seconds: float | None = None

@@ -8,7 +8,7 @@ _PER_IMAGE = 1600
 
 
 def of_text(text: str) -> int:
-    """Four ASCII characters make a token, and so does about one Chinese character."""
+    """Estimate a text's tokens: one for four ASCII characters, and about one for a Chinese character."""
     further_bytes = 0 if text.isascii() else len(text.encode()) - len(text)
     return (2 * len(text) + 3 * further_bytes + 7) // 8
 
@@ -34,7 +34,7 @@ def of_request(request: Request) -> int:
 
 
 def head(text: str, tokens: int) -> str:
-    """As much of the start as fits."""
+    """The longest start of the text that fits in `tokens`."""
     text = text[: max(0, tokens) * 4]
     while text and (size := of_text(text)) > tokens:
         text = text[: min(len(text) - 1, len(text) * tokens // size)]

@@ -24,7 +24,7 @@ MAX_TOOLS = 1_000
 
 
 class Connection:
-    """The SDK's client has to be entered and left in one task, so it lives in a task of its own."""
+    """A connection to an MCP server. It has its own task, as the SDK's client must open and close in the same one."""
 
     def __init__(self, name: str, config: Config) -> None:
         settings = config.mcp_servers[name]
@@ -36,7 +36,7 @@ class Connection:
         self._error: BaseException | None = None
         self._requests = 0
         self._retired = False
-        self._life = asyncio.create_task(self._live())
+        self._task = asyncio.create_task(self._run())
 
     @property
     def is_usable(self) -> bool:
@@ -48,17 +48,17 @@ class Connection:
 
     @property
     def has_ended(self) -> bool:
-        return self._life.done()
+        return self._task.done()
 
     async def open(self, seconds: float) -> None:
-        either: list[asyncio.Future[Any]] = [self._client, self._life]
+        either: list[asyncio.Future[Any]] = [self._client, self._task]
         await asyncio.wait(either, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
         if self._client.done():
             return
         if self.has_ended:
-            raise ServerFault(self._reason(self._error), self._transport.last_words)
+            raise ServerFault(self._reason(self._error), self._transport.stderr_tail)
         self._retire()
-        raise ServerFault(f"it didn't start within {seconds:g} s", self._transport.last_words)
+        raise ServerFault(f"it didn't start within {seconds:g} s", self._transport.stderr_tail)
 
     async def list_tools(self, seconds: float) -> list[types.Tool]:
         self.tools_changed = False
@@ -74,22 +74,22 @@ class Connection:
 
     async def close(self) -> None:
         self._end()
-        await asyncio.wait([self._life])
+        await asyncio.wait([self._task])
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         try:
             with self._scope:
                 try:
                     # The handshake comes first, since older servers exit or fall silent at any other first message.
-                    await self._hold("legacy")
+                    await self._stay_connected("legacy")
                 except Exception as error:
                     if self._client.done() or not _is_refusal(_innermost(error)):
                         raise
-                    await self._hold("auto")
+                    await self._stay_connected("auto")
         except Exception as error:
             self._error = error
 
-    async def _hold(self, mode: str) -> None:
+    async def _stay_connected(self, mode: str) -> None:
         streams = self._transport.streams()
         client = Client(streams, mode=mode, message_handler=self._notice, cache=None, validate_tool_results=False)
         async with client:
@@ -119,7 +119,7 @@ class Connection:
         answer = asyncio.create_task(request)
         self._requests += 1
         try:
-            await asyncio.wait([answer, self._life], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([answer, self._task], timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
             if answer.done():
                 if error := answer.exception():
                     raise self._fault(error)
@@ -138,7 +138,7 @@ class Connection:
             return SessionLost("it has lost the session")
         if isinstance(error, ConnectionClosedError):
             self._retired = True
-            return Interrupted(self._reason(error), self._transport.last_words)
+            return Interrupted(self._reason(error), self._transport.stderr_tail)
         if self._transport.refusal:
             # Many servers answer 400 to a session that they have lost.
             self._retired = True
@@ -158,7 +158,7 @@ class Connection:
         return f"{type(error).__name__}: {error}"
 
     def _retire(self) -> None:
-        """It takes no more requests, and ends once the others' requests have had their chance."""
+        """Take no more requests, and close once those in flight have finished."""
         self._retired = True
         if not self.is_busy:
             self._transport.abort()

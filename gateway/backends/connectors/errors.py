@@ -1,10 +1,10 @@
 class ServerFault(Exception):
     """What went wrong, as a clause about the server: "it didn't answer within 120 s"."""
 
-    def __init__(self, reason: str, last_words: str = "") -> None:
+    def __init__(self, reason: str, stderr_tail: str = "") -> None:
         super().__init__(reason)
-        self.with_details = f"{reason}: {last_words}" if last_words else reason
-        """With the end of its stderr, which is for the owner and not for a model."""
+        self.with_details = f"{reason}: {stderr_tail}" if stderr_tail else reason
+        """The reason with the end of the server's stderr. For the owner, not for a model."""
 
 
 class Interrupted(ServerFault):

@@ -11,29 +11,29 @@ _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
 def prefix_of(server: str, servers: Collection[str]) -> str:
-    """No server's prefix starts with another's, so the tools of two servers can't collide."""
+    """The prefix of a server's tool names. None starts with another, so two servers' tools can't collide."""
     prefix = f"{server}__"
     nested = any(other != server and prefix.startswith(f"{other}__") for other in servers)
     if nested or _UNSAFE.search(server) or len(server) > _MAX_PREFIX_CHARS:
         words = re.findall(r"[A-Za-z0-9]+", server) or ["mcp"]
-        return f"{_marked('-'.join(words), server, _MAX_PREFIX_CHARS, '-')}__"
+        return f"{_with_hash('-'.join(words), server, _MAX_PREFIX_CHARS, '-')}__"
     return prefix
 
 
 def safe_names(prefix: str, tools: Collection[str]) -> dict[str, str]:
-    """By the server's own names. One that is already safe is never changed."""
+    """Map the server's tool names to safe ones. A name that is already safe only gets the prefix."""
     plain = {tool: prefix + _UNSAFE.sub("_", tool) for tool in tools}
     uses = Counter(plain.values())
     names = {}
     for tool, name in sorted(plain.items()):
         if len(name) > MAX_NAME_CHARS or (uses[name] > 1 and name != prefix + tool):
-            while (name := _marked(name, tool + name, MAX_NAME_CHARS, "_")) in uses:
+            while (name := _with_hash(name, tool + name, MAX_NAME_CHARS, "_")) in uses:
                 continue
             uses[name] = 1
         names[tool] = name
     return names
 
 
-def _marked(text: str, identity: str, longest: int, joint: str) -> str:
+def _with_hash(text: str, identity: str, longest: int, joint: str) -> str:
     digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
     return f"{text[: longest - 9]}{joint}{digest}"

@@ -13,7 +13,7 @@ class Connectors:
         self._servers = {name: Server(name, config, timeouts or Timeouts()) for name in config.mcp_servers}
 
     async def tools_for(self, agent: AgentSettings) -> list[Tool]:
-        """Always in the same order, so that prompt caches hit. A server that is down gives its last known tools."""
+        """The agent's MCP tools, in a fixed order for prompt caches. A server that is down gives its last known."""
         lists = await asyncio.gather(*(self._servers[name].tools() for name in sorted(set(agent.mcp))))
         return [tool for tools in lists for tool in tools]
 
@@ -31,7 +31,7 @@ class Connectors:
         return ()
 
     async def release(self, session_key: str) -> None:
-        """A session holds nothing here but its calls, and those are cancelled with its run."""
+        """Nothing to release: a session's calls are cancelled with its run."""
 
     async def close(self) -> None:
         await asyncio.gather(*(server.close() for server in self._servers.values()))

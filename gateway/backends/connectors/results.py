@@ -28,7 +28,7 @@ def as_output(result: types.CallToolResult) -> Output:
             texts.append(f"[Image {len(images)}]")
         else:
             texts.append(f"[An image was left out: a result holds at most {MAX_IMAGES}]")
-    if result.structured_content is not None and not _is_said(result.structured_content, texts):
+    if result.structured_content is not None and not _is_repeated_in(result.structured_content, texts):
         texts.append(as_json(result.structured_content))
     text = "\n".join(texts)
     if result.is_error:
@@ -54,7 +54,7 @@ def _part(block: types.ContentBlock) -> str | Image:
 
 
 def _image(data: str) -> str | Image:
-    """An image that a provider refuses would stay in the transcript, and fail every later request."""
+    """The image, or a note if providers would refuse it: it would then fail every later request of the session."""
     import PIL.Image
 
     try:
@@ -69,8 +69,8 @@ def _image(data: str) -> str | Image:
     return Image(media_type=f"image/{kind}", data=base64.b64encode(raw).decode())
 
 
-def _is_said(structured: Any, texts: list[str]) -> bool:
-    """Servers are meant to repeat structured content as text. Some wrap it in one key, or give a list item by item."""
+def _is_repeated_in(structured: Any, texts: list[str]) -> bool:
+    """Whether the texts repeat the structured content: as it is, without its one outer key, or item by item."""
     forms = (
         [structured, *structured.values()] if isinstance(structured, dict) and len(structured) == 1 else [structured]
     )

@@ -1,4 +1,4 @@
-"""A server's input schema in a form that providers take. One schema that they refuse would fail every request."""
+"""Rewrites a tool's input schema into a form that providers take. One that they refuse fails every request."""
 
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +12,7 @@ _LEFT_OUT = ("$schema", "$id", "$defs", "definitions", "$ref", "$comment", "titl
 
 
 def portable(schema: dict[str, Any], redact: Callable[[str], str]) -> dict[str, Any]:
-    """It may allow more than the original does. The server still checks each call."""
+    """Simplify a schema. The result may allow more than the original, but the server still checks each call."""
     top: dict[str, Any] = _Inliner(schema, redact).part(schema, (), 0)
     properties = top.get("properties", {})
     for keyword in _CHOICES:
@@ -31,7 +31,7 @@ class _Inliner:
         self._parts = 0
 
     def part(self, schema: Any, inside: tuple[str, ...], depth: int) -> Any:
-        """`inside` holds the references that led here. One that comes round again allows anything."""
+        """Inline one part of the schema. `inside` holds the references that led here, and a cycle allows anything."""
         if isinstance(schema, bool):
             return schema
         self._parts += 1

@@ -1,4 +1,4 @@
-"""One configured server over time: its tools, and a new connection whenever the last one has failed."""
+"""One configured MCP server: keeps its list of tools, and reconnects whenever the connection has failed."""
 
 import asyncio
 import importlib
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Timeouts:
-    """All in seconds."""
+    """Timeouts for an MCP server, in seconds."""
 
     first_turn: float = 15
     """How long turns wait for a server's first start. They never wait for a later one."""
@@ -32,7 +32,7 @@ class Timeouts:
     """The pause after a failed start, which doubles each time."""
     longest_retry: float = 60
     relist: float = 300
-    """Not every server says when its tools change."""
+    """How often to list the tools again, since not every server says when they change."""
 
 
 class Server:
@@ -111,7 +111,7 @@ class Server:
         self._refreshing = asyncio.create_task(self._try_refresh())
 
     async def _refreshed(self, seconds: float | None = None) -> None:
-        """Others wait for the same attempt, so a caller that is cancelled leaves it running."""
+        """Wait for the refresh in progress. It is shared, so cancelling this wait leaves it running."""
         if self._refreshing:
             await asyncio.wait([self._refreshing], timeout=seconds)
 

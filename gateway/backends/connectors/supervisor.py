@@ -55,7 +55,7 @@ def _watch_gateway() -> None:
 
 
 def _signal_all(number: int) -> None:
-    """The SDK starts this script as the leader of a new group."""
+    """Signal the whole process group, which this script leads."""
     os.killpg(os.getpid(), number)
 
 

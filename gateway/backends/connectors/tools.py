@@ -1,4 +1,4 @@
-"""A server's tools as the gateway's own, so that they pass the same gate."""
+"""Wraps an MCP server's tools as the gateway's own, so that the same policy applies to them."""
 
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class McpTool(Tool):
         return ToolSchema(name=self.name, description=self.description, parameters=self.parameters)
 
     def parse(self, arguments: str) -> dict[str, Any]:
-        """The values go to the server as they are, for it to judge."""
+        """Check only that the required arguments are there. The server validates their values."""
         given = self.decoded(arguments)
         if missing := [name for name in self._required if name not in given]:
             raise self._malformed("; ".join(f"missing argument {name}" for name in missing))

@@ -24,12 +24,12 @@ log = logging.getLogger(__name__)
 
 LOG_LINES_A_MINUTE = 200
 _MAX_EVENT_BYTES = 32_000_000
-"""The SDK's 1 MB is too little for a screenshot."""
+"""Above the SDK's 1 MB, which is too little for a screenshot."""
 _SUPERVISOR = Path(__file__).with_name("supervisor.py")
 
 
 class Stdio:
-    """The server runs under supervisor.py, whose stderr is a socket: our log one way, a lifeline the other."""
+    """Runs a local server under supervisor.py. Its stderr is a socket: we log what comes, and close it to stop it."""
 
     refusal = ""
     loss = "it stopped"
@@ -47,11 +47,11 @@ class Stdio:
         )
 
     @property
-    def last_words(self) -> str:
+    def stderr_tail(self) -> str:
         return " | ".join(self._last_lines)
 
     def abort(self) -> None:
-        """Without the time that the SDK gives a healthy server to leave by itself."""
+        """End the server now, without the time that the SDK gives a healthy one to exit."""
         if self._lifeline:
             with suppress(OSError):
                 self._lifeline.write_eof()
@@ -103,7 +103,7 @@ class Stdio:
 
 
 class Http:
-    last_words = ""
+    stderr_tail = ""
     loss = "the connection was lost"
 
     def __init__(self, settings: McpServer) -> None:

@@ -1,1 +1,1 @@
-"""Reaching the web for the web tools, under one rule about addresses."""
+"""Web access for the web tools. Every connection is checked against `AddressRule`."""

@@ -26,7 +26,7 @@ T = TypeVar("T")
 
 
 @dataclass
-class _Visit:
+class _SessionBrowser:
     tabs: Tabs = field(default_factory=Tabs)
     stack: AsyncExitStack = field(default_factory=AsyncExitStack)
     turn: asyncio.Lock = field(default_factory=asyncio.Lock)
@@ -39,38 +39,38 @@ class Browsers:
         self._home = config.state_dir / "chromium"
         self._browser: Browser | None = None
         self._stack = AsyncExitStack()
-        self._visits: dict[str, _Visit] = {}
+        self._sessions: dict[str, _SessionBrowser] = {}
         self._changing = asyncio.Lock()
         self._changes: set[asyncio.Task[Any]] = set()
 
     @asynccontextmanager
     async def tabs(self, key: str, *, start: bool) -> AsyncIterator[Tabs]:
         """The session's tabs, for one call at a time."""
-        if visit := self._visits.get(key):
-            self._close_when_idle(key, visit)
+        if session := self._sessions.get(key):
+            self._close_when_idle(key, session)
         if start:
-            visit = await asyncio.shield(self._change(self._enter(key)))
-        if visit is None:
+            session = await asyncio.shield(self._change(self._enter(key)))
+        if session is None:
             raise ToolError(f"No page is open. Open a URL first; it closes after {IDLE_SECONDS / 60:g} idle minutes.")
-        async with visit.turn:
-            if visit.idle:
-                visit.idle.cancel()
+        async with session.turn:
+            if session.idle:
+                session.idle.cancel()
             try:
                 async with asyncio.timeout(CALL_SECONDS):
-                    yield visit.tabs
+                    yield session.tabs
             except ToolError:
                 raise
             except Exception as error:
-                raise await self._failure(key, visit, error) from None
+                raise await self._failure(key, session, error) from None
             finally:
-                self._close_when_idle(key, visit)
+                self._close_when_idle(key, session)
 
     @staticmethod
     def settings(config: Config) -> object:
         return config.tools.web_fetch
 
     def session_keys(self) -> Collection[str]:
-        return list(self._visits)
+        return list(self._sessions)
 
     async def release(self, session_key: str) -> None:
         await asyncio.shield(self._change(self._leave(session_key)))
@@ -78,12 +78,12 @@ class Browsers:
     async def close(self) -> None:
         await asyncio.shield(self._change(self._stop()))
 
-    async def _failure(self, key: str, visit: _Visit, error: Exception) -> ToolError:
-        if isinstance(error, Error) and self._is_running and await visit.tabs.respond():
-            details = "\n".join([*visit.tabs.take_notes(), reason_for(error)])
+    async def _failure(self, key: str, session: _SessionBrowser, error: Exception) -> ToolError:
+        if isinstance(error, Error) and self._is_running and await session.tabs.is_responsive():
+            details = "\n".join([*session.tabs.take_notes(), reason_for(error)])
             return ToolError(f"That did not work.\n{as_data('browser', details)}")
         log.warning("A browser context hung or crashed: %r", error)
-        if self._visits.get(key) is visit:
+        if self._sessions.get(key) is session:
             await self.release(key)
         return ToolError("The page hung or crashed, and was closed. Open a URL to start again.")
 
@@ -92,7 +92,7 @@ class Browsers:
         return self._browser is not None and self._browser.is_connected()
 
     def _change(self, change: Coroutine[None, None, T]) -> asyncio.Task[T]:
-        """Starts and stops take turns, and outlast a cancelled call so that no process is left without an owner."""
+        """Run a start or stop in a task, one at a time. It outlasts a cancelled call, so no process is orphaned."""
 
         async def in_turn() -> T:
             async with self._changing:
@@ -103,41 +103,41 @@ class Browsers:
         task.add_done_callback(self._changes.discard)
         return task
 
-    def _close_when_idle(self, key: str, visit: _Visit) -> None:
-        if visit.idle:
-            visit.idle.cancel()
-        if self._visits.get(key) is visit:
-            visit.idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, lambda: self._change(self._leave(key)))
+    def _close_when_idle(self, key: str, session: _SessionBrowser) -> None:
+        if session.idle:
+            session.idle.cancel()
+        if self._sessions.get(key) is session:
+            session.idle = asyncio.get_running_loop().call_later(IDLE_SECONDS, lambda: self._change(self._leave(key)))
 
-    async def _enter(self, key: str) -> _Visit:
+    async def _enter(self, key: str) -> _SessionBrowser:
         if not self._is_running:
             await self._stop()
-        if key in self._visits:
-            return self._visits[key]
-        if len(self._visits) >= MAX_CONTEXTS:
+        if key in self._sessions:
+            return self._sessions[key]
+        if len(self._sessions) >= MAX_CONTEXTS:
             raise ToolError(f"{MAX_CONTEXTS} sessions have the browser open, which is the limit. Try again later.")
-        visit = self._visits[key] = _Visit()
+        session = self._sessions[key] = _SessionBrowser()
         try:
             self._browser = self._browser or await launch(self._home, self._stack)
-            await asyncio.wait_for(visit.tabs.start(self._browser, self._rule, visit.stack), START_SECONDS)
+            await asyncio.wait_for(session.tabs.start(self._browser, self._rule, session.stack), START_SECONDS)
         except Exception as error:
             await self._stop()
             if isinstance(error, ToolError):
                 raise
             log.warning("Chromium gave no new context: %r", error)
             raise ToolError("The browser failed and was closed. Open the URL again.") from None
-        self._close_when_idle(key, visit)
-        return visit
+        self._close_when_idle(key, session)
+        return session
 
     async def _leave(self, key: str) -> None:
-        if visit := self._visits.pop(key, None):
-            if visit.idle:
-                visit.idle.cancel()
-            await visit.stack.aclose()
-        if not self._visits:
+        if session := self._sessions.pop(key, None):
+            if session.idle:
+                session.idle.cancel()
+            await session.stack.aclose()
+        if not self._sessions:
             self._browser = None
             await self._stack.aclose()
 
     async def _stop(self) -> None:
-        for key in list(self._visits):
+        for key in list(self._sessions):
             await self._leave(key)

@@ -1,4 +1,4 @@
-"""Finding Chromium, and starting it with no way out but our proxies."""
+"""Finds Chromium, and starts it so that all of its traffic goes through our proxies."""
 
 import asyncio
 import logging
@@ -29,7 +29,7 @@ _PROGRAMS = (
 _FLAGS = (
     *("--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-component-update"),
     "--disable-sync",
-    # Or the shape of every form is sent to Google. `--disable-features` would replace Playwright's own list.
+    # Otherwise the shape of every form is sent to Google. `--disable-features` would replace Playwright's own list.
     "--autofill-server-url=about:blank",
     # UDP would not pass the proxy. Chrome and its headless shell each know one of the two WebRTC flags.
     "--disable-quic",
@@ -44,16 +44,16 @@ def find_chromium(*further: str) -> str | None:
     return next(filter(None, (shutil.which(os.path.expanduser(each)) for each in (*_PROGRAMS, *further))), None)
 
 
-async def through(proxy: Proxy, stack: AsyncExitStack) -> ProxySettings:
+async def start_proxy(proxy: Proxy, stack: AsyncExitStack) -> ProxySettings:
     stack.push_async_callback(proxy.close)
     # Unless told this, Chromium goes to loopback and link-local addresses directly.
     return {"server": await proxy.start(), "bypass": "<-loopback>"}
 
 
 async def launch(home: Path, stack: AsyncExitStack) -> Browser:
-    """Closing `stack` ends all that was started."""
+    """Start Chromium. Closing `stack` ends all that was started."""
     playwright = await async_playwright().start()
-    stack.push_async_callback(quietly, playwright.stop)
+    stack.push_async_callback(close_quietly, playwright.stop)
     program = await asyncio.to_thread(find_chromium, playwright.chromium.executable_path)
     if program is None:
         raise ToolError(
@@ -68,7 +68,7 @@ async def launch(home: Path, stack: AsyncExitStack) -> Browser:
             env={**environment},
             chromium_sandbox=os.geteuid() != 0,
             # Each context has a proxy of its own, so this one gets only what Chromium asks for by itself.
-            proxy=await through(Proxy(None), stack),
+            proxy=await start_proxy(Proxy(None), stack),
             timeout=START_SECONDS * 1000,
         )
     except Error as error:
@@ -76,7 +76,7 @@ async def launch(home: Path, stack: AsyncExitStack) -> Browser:
         raise ToolError(
             "Chromium did not start, and the gateway's log says why. In a container, its sandbox needs user namespaces."
         ) from None
-    stack.push_async_callback(quietly, browser.close)
+    stack.push_async_callback(close_quietly, browser.close)
     return browser
 
 
@@ -90,8 +90,8 @@ def _environment(home: Path) -> dict[str, str]:
     return {**inherited, "HOME": str(home), "PATH": os.pathsep.join([str(programs), *os.get_exec_path()])}
 
 
-async def quietly(close: Callable[[], Awaitable[None]]) -> None:
-    """What is being closed may have crashed or hung."""
+async def close_quietly(close: Callable[[], Awaitable[None]]) -> None:
+    """Close a part of the browser with a timeout, ignoring errors: it may have crashed or hung."""
     try:
         await asyncio.wait_for(close(), CLOSE_SECONDS)
     except Exception as error:

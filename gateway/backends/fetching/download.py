@@ -26,7 +26,7 @@ _HEADERS = {"User-Agent": "Mozilla/5.0 (compatible; Baton)", "Accept-Encoding": 
 async def get(
     url: URL, rule: AddressRule, headers: Mapping[str, str], redirects: int = MAX_REDIRECTS
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    """The last response, with its body unread. Reading it counts towards the time limit."""
+    """Follow redirects and yield the last response, unread. Reading it counts towards the time limit."""
     cookies = aiohttp.CookieJar(quote_cookie=False)
     try:
         async with asyncio.timeout(SECONDS):
@@ -77,5 +77,5 @@ async def body_of(response: aiohttp.ClientResponse) -> bytes:
 
 
 def status_of(response: aiohttp.ClientResponse) -> str:
-    """In the standard's words, since the server's own would reach the model unmarked."""
+    """The status with its standard phrase. The server's own would reach the model without being marked as data."""
     return f"HTTP {response.status} {responses.get(response.status, '')}".strip()

@@ -1,4 +1,4 @@
-"""Where the address rule meets a socket."""
+"""Enforces the address rule at the moment that a socket is made."""
 
 import socket
 from typing import Any
@@ -7,7 +7,7 @@ from gateway.util.addresses import AddressRule, endpoint
 
 
 class Guard:
-    """Makes the sockets for one connection. It sees the very address that each is for, after the only lookup."""
+    """Makes one connection's sockets. It checks the resolved address, so DNS can't change it after the check."""
 
     def __init__(self, rule: AddressRule, host: str, port: int) -> None:
         self._rule = rule
@@ -17,7 +17,7 @@ class Guard:
         self._passed = False
 
     def socket_for(self, found: tuple[Any, ...]) -> socket.socket:
-        """`found` is a row of `getaddrinfo`. After an OSError the caller tries the next."""
+        """A socket for one row of `getaddrinfo`. A refusal is an OSError, after which the caller tries the next row."""
         family, kind, protocol, _, (address, port, *_) = found
         if refusal := self._rule.refusal(self._host, address, port):
             self._refusal = refusal

@@ -1,4 +1,4 @@
-"""From a URL to its text."""
+"""Downloads a URL and extracts its text."""
 
 import asyncio
 import logging
@@ -33,7 +33,7 @@ _KINDS = {
 
 
 class Pages:
-    """A resource only so that all sessions share its limit on parsers. Nothing outlives a call."""
+    """Reads web pages. All sessions share one instance, and with it the limit on parser processes."""
 
     def __init__(self, config: Config) -> None:
         self._rule = AddressRule(config.tools.web_fetch.allow_hosts)
@@ -96,10 +96,10 @@ class Pages:
         return ()
 
     async def release(self, session_key: str) -> None:
-        """Cancelling a call is enough."""
+        """Nothing to release: nothing outlives a call."""
 
     async def close(self) -> None:
-        """As for `release`."""
+        """Nothing to close: nothing outlives a call."""
 
 
 def _sniffed(content: bytes) -> str:

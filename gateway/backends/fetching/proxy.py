@@ -23,7 +23,7 @@ _GRANTED, _DENIED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2)
 
 
 class Proxy:
-    """Without a rule it lets nothing through. `report` is told why a connection was not made."""
+    """A SOCKS5 server. With no `rule` it refuses everything. `report` is told why a connection was not made."""
 
     def __init__(self, rule: AddressRule | None, report: Callable[[str], None] = lambda _: None) -> None:
         self._rule = rule
@@ -94,7 +94,7 @@ async def _connect(guard: Guard, host: str, port: int) -> tuple[asyncio.StreamRe
 
 
 async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Closing the writer ends the other direction too."""
+    """Copy until the end of input, then close the writer, which ends the other direction too."""
     with closing(writer), suppress(OSError):
         while chunk := await reader.read(65_536):
             writer.write(chunk)

@@ -1,4 +1,4 @@
-"""Asking Brave or SearXNG."""
+"""Web search through Brave or SearXNG."""
 
 import asyncio
 import html
@@ -45,7 +45,7 @@ class _BraveAnswer(BaseModel):
 
 
 async def search(settings: WebSearch, query: str) -> list[str]:
-    """A few lines for each result."""
+    """Search, and return each result's title, URL and description."""
     headers = {"Accept": "application/json"}
     if is_brave := settings.provider == "brave":
         url = _endpoint(settings.url or _BRAVE, "/res/v1/web/search").update_query(q=query, count=MAX_RESULTS)

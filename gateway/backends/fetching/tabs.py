@@ -8,7 +8,7 @@ from playwright.async_api import Browser, Dialog, Error, Locator, Page, Request,
 from playwright.async_api import TimeoutError as Timeout
 
 from gateway.agent.tool import ToolError
-from gateway.backends.fetching.chromium import quietly, through
+from gateway.backends.fetching.chromium import close_quietly, start_proxy
 from gateway.backends.fetching.proxy import Proxy
 from gateway.util.addresses import AddressRule
 
@@ -25,18 +25,18 @@ QUIET_SECONDS = 0.2
 class Tabs:
     def __init__(self) -> None:
         self._notes: list[str] = []
-        """What happened since the last outline that it would not show."""
+        """Events since the last outline that it would not show, such as dialogs and refused connections."""
         self._pages: list[Page] = []
         self._requests: set[Request] = set()
         self._traffic = asyncio.Event()
 
     async def start(self, browser: Browser, rule: AddressRule, stack: AsyncExitStack) -> None:
         self._context = await browser.new_context(
-            proxy=await through(Proxy(rule, self._note), stack),
+            proxy=await start_proxy(Proxy(rule, self._note), stack),
             accept_downloads=False,
             viewport={"width": 1280, "height": 800},
         )
-        stack.push_async_callback(quietly, self._context.close)
+        stack.push_async_callback(close_quietly, self._context.close)
         self._context.set_default_timeout(ELEMENT_SECONDS * 1000)
         self._context.on("page", self._adopt)
         self._context.on("dialog", self._accept)
@@ -88,8 +88,8 @@ class Tabs:
         lines = [f"URL: {page.url}", f"Title: {(await page.title())[:300]}", *self.take_notes()]
         return "\n".join([*lines, "", tree or "(empty page)"])
 
-    async def respond(self) -> bool:
-        """False if the page has crashed, or a script of its own never ends."""
+    async def is_responsive(self) -> bool:
+        """Whether the page responds. It doesn't if it has crashed, or is stuck in a script."""
         try:
             await asyncio.wait_for(self._page.title(), SETTLE_SECONDS)
         except Exception:
@@ -115,7 +115,7 @@ class Tabs:
         raise ToolError("The page has no such ref. Read it again, and give a ref from its outline, such as e7.")
 
     async def _settle(self) -> None:
-        """Waits for what an action set off. Some pages never stop asking, so not for long."""
+        """Wait for the requests that an action started, but only briefly: some pages never stop making them."""
         with suppress(TimeoutError):
             async with asyncio.timeout(SETTLE_SECONDS):
                 while True:
@@ -156,15 +156,15 @@ class Tabs:
 
     async def _discard(self, page: Page) -> None:
         self._forget(page)
-        await quietly(page.close)
+        await close_quietly(page.close)
 
     async def _accept(self, dialog: Dialog) -> None:
         self._note(f"Accepted a dialog ({dialog.type}): {dialog.message}")
-        await quietly(dialog.accept)
+        await close_quietly(dialog.accept)
 
 
 def reason_for(error: Error) -> str:
-    """Playwright's first line, and for a timeout the last obstacle in its log."""
+    """A short reason: the first line of Playwright's error, and for a timeout the last obstacle that it logged."""
     first = re.sub(r"^\w+\.\w+: (Error: )?", "", error.message.partition("\n")[0])[:300]
     obstacles = re.findall(r"element is not \w+|intercepts pointer events", error.message)
     if not obstacles or not isinstance(error, Timeout):

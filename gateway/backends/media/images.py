@@ -1,4 +1,4 @@
-"""A picture in a form and size that every model takes. This blocks, and imports Pillow on first use."""
+"""Converts images to a format and size that every model takes. This blocks, and imports Pillow on first use."""
 
 import base64
 import io
@@ -19,7 +19,7 @@ _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 1_000_000} million p
 
 
 def fitted(content: bytes) -> Image:
-    """Its first frame, upright, scaled down and without metadata. Raises ValueError with a plain reason."""
+    """The image's first frame, upright, scaled down and without metadata. Raises ValueError with a plain reason."""
     from PIL.Image import DecompressionBombError, Resampling
     from PIL.Image import open as open_picture
     from PIL.ImageOps import exif_transpose
@@ -55,7 +55,7 @@ def _opaque(picture: "Picture") -> "Picture":
 
 
 def _encoded(picture: "Picture", *, lossless: bool) -> Image:
-    """PNG keeps a screenshot's small print sharp, but is too large for a photo, which every request repeats."""
+    """Encode as PNG, which keeps small print sharp, or as JPEG if that is too large to repeat in every request."""
     saved = io.BytesIO()
     picture.save(saved, "PNG" if lossless else "JPEG", quality=85)
     if lossless and saved.tell() > _MAX_PNG_BYTES:

@@ -1,4 +1,4 @@
-"""Senders choose their files' names, so one must not pass for a path, an option or markup."""
+"""Safe names for attachments. A sender's own name could pass for a path, an option or markup."""
 
 import hashlib
 import re
@@ -8,7 +8,7 @@ ATTACHMENTS = "attachments"
 """The folder in a session's scratch/."""
 
 _SUFFIX = re.compile(r"(\.tar)?\.[A-Za-z0-9]{1,10}\Z")
-_MAX_STEM_BYTES = 100  # bytes
+_MAX_STEM_BYTES = 100
 
 
 def safe_name(name: str) -> str:
@@ -16,7 +16,7 @@ def safe_name(name: str) -> str:
 
 
 def unique_name(name: str, content: bytes) -> str:
-    """The same for the same file, so that saving it again changes nothing."""
+    """A safe name with a hash of the content, so that saving the same file again changes nothing."""
     stem, suffix = _parts(name)
     return f"{stem}-{hashlib.sha256(content).hexdigest()[:10]}{suffix}"
 

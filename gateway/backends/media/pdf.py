@@ -20,7 +20,7 @@ def is_pdf(content: bytes) -> bool:
 
 
 def pdf_text(content: bytes, seconds: float = TIME_LIMIT_SECONDS) -> str:
-    """Blocks. A last line says so if a limit cut the text short. Raises ValueError with a plain reason."""
+    """Extract the text, with a last line if a limit cut it short. Blocks. Raises ValueError with a plain reason."""
     heading, *pages = _read(content, seconds) or [{}]
     if heading.get("locked"):
         raise ValueError("the PDF is locked with a password")

@@ -1,4 +1,4 @@
-"""The program that pdf.py runs: a PDF on standard input, and out a line of JSON for the file and for each page."""
+"""The program that pdf.py runs. It reads a PDF from stdin, and prints a JSON line for it and for each page."""
 
 import io
 import json
@@ -11,7 +11,7 @@ import pypdf
 MAX_MEMORY_BYTES = 1024 * 1024 * 1024
 
 
-def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
+def main(max_pages: int, max_chars: int, cpu_seconds: int) -> None:
     # The CPU limit ends this process even if the gateway was killed meanwhile.
     for limit, most in (
         (resource.RLIMIT_CORE, 0),
@@ -25,15 +25,15 @@ def main(most_pages: int, most_chars: int, cpu_seconds: int) -> None:
     if reader.is_encrypted and not reader.decrypt(""):
         return _tell(locked=True)
     _tell(pages=len(reader.pages))
-    for page in reader.pages[:most_pages]:
+    for page in reader.pages[:max_pages]:
         try:
-            text = page.extract_text()[:most_chars]
+            text = page.extract_text()[:max_chars]
         except Exception:  # A damaged page fails in any number of ways.
             _tell(damaged=True)
             continue
         _tell(text=text.replace("\0", ""))
-        most_chars -= len(text)
-        if most_chars <= 0:
+        max_chars -= len(text)
+        if max_chars <= 0:
             break
 
 

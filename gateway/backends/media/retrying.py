@@ -1,4 +1,4 @@
-"""Somebody is waiting for the answer, so a passing failure gets only a few short pauses."""
+"""Retries a download or a transcription. The pauses are few and short, since somebody is waiting."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -20,7 +20,7 @@ async def with_retries(attempt: Callable[[], Awaitable[T]]) -> T:
         except TryAgain as failure:
             asked = failure.after
         except ModelError as failure:
-            if failure.kind not in ("rate_limit", "unavailable"):
+            if not failure.is_transient:
                 raise
             asked = failure.retry_after
         await asyncio.sleep(min(asked or pause, _MAX_PAUSE_SECONDS))

@@ -1,4 +1,4 @@
-"""`sandbox.allowCommands`. Pure functions."""
+"""Matches a command against `sandbox.allowCommands`. Pure functions."""
 
 import re
 import shlex
@@ -10,7 +10,7 @@ _PLAIN_COMMAND = re.compile(r"""(?:[\w \t@%+=:,./^-]|(?<=[\w^])~|'[^'\n\r\0]*'|"
 
 
 def arguments_of(command: str) -> list[str] | None:
-    """None unless the shell would run one program with exactly these arguments."""
+    """The command's program and arguments. None if the shell would do more than run exactly these."""
     if not _PLAIN_COMMAND.fullmatch(command):
         return None
     arguments = shlex.split(command)

@@ -16,7 +16,7 @@ _IGNORED |= {".pytest_cache", ".mypy_cache", ".ruff_cache"}
 
 
 def stamps_of(folders: Folders) -> Stamps | None:
-    """None if there are too many to compare cheaply."""
+    """The time, size, inode and mode of each workspace file. None if there are too many to compare cheaply."""
     workspace = real(folders.workspace)
     # The file tools would take the last two for the session's own folders.
     skipped = (*map(real, (folders.state_dir, *folders.hidden)), workspace / "memory", workspace / "scratch")
@@ -40,7 +40,7 @@ def stamps_of(folders: Folders) -> Stamps | None:
 
 
 def changed_since(before: Stamps, folders: Folders) -> tuple[str, ...]:
-    """Made, changed or removed."""
+    """The files that were made, changed or removed since `before` was taken."""
     after = stamps_of(folders)
     if after is None:
         return ()

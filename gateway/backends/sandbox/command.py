@@ -1,4 +1,4 @@
-"""One running command, as the gateway sees it: a keeper process, its input and its output."""
+"""One running command, as the gateway sees it: a supervisor process, its input and its output."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.output import OutputBuffer
 
 Option = str | dict[str, str]
-"""For bubblewrap. The keeper puts a descriptor in the place of {"open": path}."""
+"""An argument for bubblewrap. The supervisor replaces {"open": path} with a descriptor of that path."""
 
 _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 # To start Python, and to find the git settings of the gateway's user.
@@ -27,7 +27,7 @@ _LAST_OUTPUT_SECONDS = 2
 
 @dataclass(frozen=True)
 class Job:
-    """What the keeper is told."""
+    """What the supervisor is to run, and how. It is sent as JSON."""
 
     argv: list[str]
     cwd: str = "/"
@@ -37,7 +37,7 @@ class Job:
     mounted: list[str] = field(default_factory=list)
     links: dict[str, str] = field(default_factory=dict)
     swept: dict[str, str | list[str]] = field(default_factory=dict)
-    """The arguments for its ledger."""
+    """The arguments for `ledger.begin`. Empty outside the sandbox."""
 
 
 class Command(asyncio.SubprocessProtocol):
@@ -48,7 +48,7 @@ class Command(asyncio.SubprocessProtocol):
         self.background = background
         self.by_guest = False
         self.rights: object = None
-        """Those of the run that started it."""
+        """The `rights_of` the run that started it."""
         self.disarmed: list[str] = []
         self.unread = OutputBuffer(secrets)
         self.outcome = ""
@@ -78,7 +78,7 @@ class Command(asyncio.SubprocessProtocol):
         }.get(self.outcome, f"Exit code {self.outcome}")
 
     async def run(self, job: Job) -> None:
-        """Returns when all of its processes are gone."""
+        """Run the job under a supervisor, and return when all of its processes are gone."""
         if self.outcome:
             return
         ours, theirs = socket.socketpair()
@@ -111,7 +111,7 @@ class Command(asyncio.SubprocessProtocol):
         finally:
             self._supervisor = None
             supervisor.close()
-        # A process that got away from the keeper may hold the pipes open.
+        # A process that got away from the supervisor may hold the pipes open.
         with suppress(TimeoutError):
             await asyncio.wait_for(self._pipes_closed.wait(), _LAST_OUTPUT_SECONDS)
         transport.close()

@@ -1,4 +1,4 @@
-"""Opens paths that a running command may be swapping for symlinks. The keeper imports this."""
+"""Opens paths that a running command may be swapping for symlinks. Used by the supervisor."""
 
 import os
 from collections.abc import Iterator
@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 
 def open_exactly(path: str) -> int:
-    """The path had no symlink before its last part, so one found now was swapped in by a command."""
+    """Open a path that was checked to have no symlink before its last part. Raises OSError if it has one now."""
     descriptor = os.open(path, os.O_PATH | os.O_NOFOLLOW)
     if os.readlink(f"/proc/self/fd/{descriptor}") != path:
         os.close(descriptor)
@@ -16,7 +16,7 @@ def open_exactly(path: str) -> int:
 
 @contextmanager
 def exact_folder(path: str) -> Iterator[str]:
-    """Gives a path that stays this folder, whatever is renamed meanwhile."""
+    """Yield a path under /proc that stays this folder, whatever is renamed meanwhile."""
     descriptor = os.open(path, os.O_PATH | os.O_DIRECTORY)
     try:
         if os.readlink(held := f"/proc/self/fd/{descriptor}") != path:

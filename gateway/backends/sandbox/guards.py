@@ -1,4 +1,4 @@
-"""Holds protected symlinks in place, and notices when the host replaces a protected path. The keeper imports this."""
+"""Pins protected symlinks, and notices when the host replaces a protected path. Used by the supervisor."""
 
 import ctypes
 import os
@@ -37,7 +37,7 @@ def hold_links(links: list[str]) -> None:
 
 
 class Guards:
-    """A mount goes when the host replaces its file, so the command has to end at once.
+    """Watches the protected paths. Replacing one on the host removes its mount, so the command must end at once.
 
     Only the host can make the first change to a mounted name. A second, before the command is gone, may be its work.
     """
@@ -49,7 +49,7 @@ class Guards:
         self._changes: dict[str, int] = {}
         events = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC) if self._held else -1
         self.events = [events] if events >= 0 else []
-        """What to wait on."""
+        """The descriptors for the supervisor to `select` on."""
         for path in self._held if self.events else ():
             folder, mask = os.path.dirname(path), _IN_UNLINKED | _IN_CREATE | _IN_CLOSE_WRITE | _IN_MASK_ADD
             self._folders[_libc.inotify_add_watch(events, os.fsencode(folder), mask)] = folder
@@ -79,15 +79,15 @@ class Guards:
                     found.append(path)
         return found
 
-    def doubted(self) -> list[str]:
+    def suspect(self) -> list[str]:
         """The replaced paths that the command may have changed too. Its processes must be gone."""
         replaced = self.replaced()
         self.noticed()
         return [path for path in replaced if self._changes.get(path) != 1]
 
-    def restore_links(self, doubted: list[str]) -> bool:
+    def restore_links(self, suspect: list[str]) -> bool:
         restored = False
-        for path in self._links.keys() & doubted:
+        for path in self._links.keys() & suspect:
             (folder, target), name = self._links[path], os.path.basename(path)
             with suppress(OSError):
                 if os.readlink(name, dir_fd=folder) == target:

@@ -31,31 +31,31 @@ _ISOLATION = (
 
 
 @dataclass(frozen=True)
-class Setting:
+class LaunchContext:
     """Where and for whom a command runs."""
 
     agent: AgentSettings
     folders: Folders
     fixed: tuple[Path, ...] = ()
-    """The paths that settings name, as they are written."""
+    """The paths that the config names, with their symlinks unresolved."""
 
 
 def rights_of(folders: Folders) -> object:
-    """What can differ between the runs of one session, as between the owner's and a guest's in a group."""
+    """A comparable value for what a run may access. It can differ within a session, as between owner and guest."""
     shut = frozenset(path for path in folders.read_only if path.is_relative_to(folders.memory))
     return folders.workspace, folders.workspace_access, folders.memory, folders.scratch, shut
 
 
-def host_job(setting: Setting, text: str) -> Job:
+def host_job(context: LaunchContext, text: str) -> Job:
     inherited = {name: os.environ[name] for name in _FROM_THE_HOST if name in os.environ}
-    return Job(_shell(text), cwd=_make_folders(setting.folders), env=_environment(setting, _host_path(), inherited))
+    return Job(_shell(text), cwd=_make_folders(context.folders), env=_environment(context, _host_path(), inherited))
 
 
 class SessionSandbox:
     """What the sandboxed commands of one session share, if their runs have the same rights: a loopback and /tmp."""
 
     def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path, family: str) -> None:
-        """The jails of one session have the same `family`."""
+        """`family` is shared by the sandboxes of one session, and tells their folders from those left by a crash."""
         self._bwrap = bwrap
         self._placeholders = placeholders
         self._loopback = Loopback()
@@ -63,18 +63,18 @@ class SessionSandbox:
         self._folder = scratch.with_name(scratch.name + TMP_SUFFIX) / f"{family}-{os.urandom(4).hex()}"
         self._family = family
 
-    def job(self, setting: Setting, text: str, cleanup: ExitStack) -> Job:
-        agent = setting.agent
-        cwd = _make_folders(setting.folders)
+    def job(self, context: LaunchContext, text: str, cleanup: ExitStack) -> Job:
+        agent = context.agent
+        cwd = _make_folders(context.folders)
         private = self._make_private_folder(cleanup)
-        protected = ProtectedPaths(setting.folders, _read_paths(agent), setting.fixed)
+        protected = ProtectedPaths(context.folders, _read_paths(agent), context.fixed)
         self._hold_placeholders(protected, cleanup)
         mounts = Mounts(protected)
         write_git_settings(private / "git", agent.id, (path for path, kind in mounts.kinds.items() if kind == "mask"))
         options: list[Option] = [*_ISOLATION, *mounts.options(self._folder / "tmp", private), "--chdir", cwd]
         path = [folder for folder in _host_path() if mounts.shows(real(folder))]
         own = {"HOME": "/tmp", "GIT_CONFIG_SYSTEM": f"{GIT_FOLDER}/config"}
-        for name, value in _environment(setting, path, own).items():
+        for name, value in _environment(context, path, own).items():
             options += ["--setenv", name, value]
         # The user namespace alone gives the right to mount the links.
         wanted = 2 if not agent.sandbox.network else 1 if mounts.links else 0
@@ -85,7 +85,7 @@ class SessionSandbox:
             mounted=list(map(str, mounts.guarded)),
             links={str(link): target for link, target in mounts.links.items()},
             swept={
-                "folder": str(setting.folders.state_dir / ledger.FOLDER),
+                "folder": str(context.folders.state_dir / ledger.FOLDER),
                 "roots": [str(path) for path, kind in mounts.kinds.items() if kind == "rw"],
                 "hidden": [str(path) for path, kind in mounts.kinds.items() if kind == "empty"],
             },
@@ -112,7 +112,7 @@ class SessionSandbox:
 
 
 def _make_folders(folders: Folders) -> str:
-    """Returns the one that commands start in."""
+    """Create the session's folders, and return the one that commands start in."""
     start = folders.scratch if folders.workspace_access == "none" else folders.workspace
     for folder in (folders.memory, folders.scratch, start):
         make_private(folder)
@@ -131,12 +131,12 @@ def _shell(text: str) -> list[str]:
 
 
 def _host_path() -> list[str]:
-    """Without relative folders, by which a workspace could supply the program that allowCommands names."""
+    """The host's PATH without relative folders, through which a workspace could supply an allowed program."""
     return list(filter(os.path.isabs, os.get_exec_path()))
 
 
-def _environment(setting: Setting, path: Iterable[str], own: dict[str, str]) -> dict[str, str]:
-    given = {name: value for name, value in setting.agent.sandbox.env.items() if value is not None}
+def _environment(context: LaunchContext, path: Iterable[str], own: dict[str, str]) -> dict[str, str]:
+    given = {name: value for name, value in context.agent.sandbox.env.items() if value is not None}
     for name, value in given.items():
         if not name or "=" in name or "\0" in name + value:
             raise ToolError(f"Nothing ran: {name!r} in sandbox.env can't be an environment variable.")
@@ -145,8 +145,8 @@ def _environment(setting: Setting, path: Iterable[str], own: dict[str, str]) -> 
         "LANG": "C.UTF-8",
         "TERM": "dumb",
         "PYTHONUNBUFFERED": "1",
-        "SCRATCH": str(real(setting.folders.scratch)),
-        "MEMORY": str(real(setting.folders.memory)),
+        "SCRATCH": str(real(context.folders.scratch)),
+        "MEMORY": str(real(context.folders.memory)),
         **own,
         **given,
     }

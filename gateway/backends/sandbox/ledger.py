@@ -1,7 +1,7 @@
-"""A running command's record of where it can write, and of which risks there are the person's own.
+"""Records where a running command can write, and which git risks there (see planted.py) are a person's own.
 
-It is a file in stateDir, locked by the command's keeper. With it, a second command doesn't take what the first has just
-planted for the person's, and a sweep that a power cut prevented is made up for. The keeper imports this.
+A ledger is a file in stateDir, locked by the command's supervisor. It keeps a second command from trusting what the
+first has just planted, and lets a sweep that a power cut prevented be made later. Used by the supervisor.
 """
 
 import fcntl
@@ -18,7 +18,7 @@ FOLDER = "commands"
 
 
 class Ledger:
-    """Its first line says where the command writes. The last later one that is not empty lists what is trusted."""
+    """One command's ledger file. Line 1 says where it writes, and the last non-empty line lists the trusted risks."""
 
     def __init__(self, file: IO[str]) -> None:
         self.file = file
@@ -39,7 +39,7 @@ class Ledger:
             os.write(self.file.fileno(), f"{json.dumps(sorted(marks))}\n".encode())
 
     def visit(self) -> None:
-        """Tell its keeper that another command has started in its folders, however briefly."""
+        """Tell its supervisor that another command has started in its folders, however briefly."""
         with suppress(FileNotFoundError), open(os.open(self.file.name, os.O_WRONLY | os.O_APPEND), "wb") as file:
             file.write(b"\n")
 
@@ -48,7 +48,7 @@ class Ledger:
             return file.read().split("\n").count("")
 
     def marks(self) -> set[str]:
-        """Of all the risks that are there now."""
+        """The marks of all the risks that are in the command's folders now."""
         return {risk.mark for _, risks in Search(self.roots, self.hidden) for risk in risks}
 
     def can_write(self, path: str, unmounted: Collection[str] = ()) -> bool:
@@ -74,14 +74,14 @@ class Ledger:
         return done
 
     def is_abandoned(self) -> bool:
-        """If so, it is now locked by the caller."""
+        """Whether its supervisor is gone. If so, the caller now holds its lock."""
         with suppress(BlockingIOError):
             fcntl.flock(self.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             return True
         return False
 
-    def settle(self) -> list[str]:
-        """Do what its keeper could not."""
+    def clean_up(self) -> list[str]:
+        """Sweep and remove an abandoned ledger, as its supervisor would have."""
         done = self.sweep() if os.path.exists(self.file.name) else []
         self.remove()
         return done
@@ -107,7 +107,7 @@ def begin(folder: str, roots: list[str], hidden: list[str], mounted: list[str]) 
             while not (abandoned := other.is_abandoned()) and other.trusted() is None:
                 time.sleep(0.005)
             if abandoned:
-                other.settle()
+                other.clean_up()
             else:
                 other.visit()
                 running.append((other, other.trusted() or set()))
@@ -126,11 +126,11 @@ def neighbours(own: Ledger) -> Iterator[list[Ledger]]:
 
 
 def recover(folder: str) -> list[str]:
-    """Sweep after the commands whose keepers were killed, and say what was done."""
+    """Sweep after the commands whose supervisors were killed, and say what was done."""
     if not os.path.isdir(folder):
         return []
     with _all_in(folder) as ledgers:
-        return [note for ledger in ledgers if ledger.is_abandoned() for note in ledger.settle()]
+        return [note for ledger in ledgers if ledger.is_abandoned() for note in ledger.clean_up()]
 
 
 @contextmanager

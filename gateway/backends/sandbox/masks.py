@@ -27,7 +27,7 @@ _GIT_CONFIG = f"""\
 
 
 def write_mask(mask: Path, hidden: Path) -> None:
-    """With the size, time and mode of the real file, by which git judges it unchanged."""
+    """Write a hidden file's stand-in. It gets the real file's size, time and mode, so git sees no change."""
     status = hidden.lstat()
     size = min(status.st_size, _MAX_MASK_BYTES)
     mask.write_bytes(_NOTICE.ljust(size)[:size])
@@ -36,7 +36,7 @@ def write_mask(mask: Path, hidden: Path) -> None:
 
 
 def write_git_settings(folder: Path, agent_id: str, masked: Iterable[Path]) -> None:
-    """An untracked mask is ignored. For a tracked one, a filter gives git what its index already has."""
+    """Write git settings that ignore untracked masks, and give tracked ones the content that the index has."""
     patterns = sorted({_pattern(path) for path in masked} - {""})
     folder.mkdir()
     (folder / "config").write_text(_GIT_CONFIG.format(agent=agent_id), encoding="utf-8")

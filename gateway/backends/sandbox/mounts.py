@@ -1,4 +1,4 @@
-"""Turns a survey into bubblewrap's mounts. This blocks."""
+"""Turns `ProtectedPaths` into bubblewrap's mount options. This blocks."""
 
 import glob
 import os
@@ -26,7 +26,7 @@ _TMP = Path("/tmp")
 
 class Mounts:
     def __init__(self, protected: ProtectedPaths) -> None:
-        self._survey = protected
+        self._protected = protected
         self._programs = [Path(path) for path in _PROGRAMS if os.path.exists(path)]
         self.kinds: dict[Path, Kind] = {path: "ro" for path in self._programs if not path.is_symlink()}
         self._plan()
@@ -42,26 +42,18 @@ class Mounts:
         return self._kind_at(path) in ("rw", "ro")
 
     def options(self, tmp: Path, private: Path) -> Iterator[Option]:
-        """`private` holds the git settings, and takes the masks."""
+        """The options for bubblewrap. `private` holds the git settings, and the masks are written there."""
         yield from self._pin_options()
         yield from ("--bind", str(tmp), "/tmp", "--ro-bind", str(private / "git"), GIT_FOLDER)
-        yield from (
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-            "--size",
-            str(limits.SHARED_MEMORY_BYTES),
-            "--tmpfs",
-            "/dev/shm",
-        )
+        yield from ("--proc", "/proc", "--dev", "/dev")
+        yield from ("--size", str(limits.SHARED_MEMORY_BYTES), "--tmpfs", "/dev/shm")
         for link in filter(Path.is_symlink, self._programs):
             yield from ("--symlink", os.readlink(link), str(link))
         for found in (path for name in _ETC for path in glob.glob(f"/etc/{name}")):
             yield from ("--ro-bind-try", found, found)
         links = {
             link: target
-            for link, target in self._survey.links.items()
+            for link, target in self._protected.links.items()
             if not self._kind_at(link) and link not in self._programs and self.shows(Path(os.path.realpath(link)))
         }
         # Commands can write in /tmp, so the folders that lead to a mount there must not be theirs to swap.
@@ -86,7 +78,7 @@ class Mounts:
             yield from ("--remount-ro", str(sealed))
 
     def _plan(self) -> None:
-        protected = self._survey
+        protected = self._protected
         for path in sorted({*protected.roots, *protected.hidden, *protected.read_only}):
             if path in protected.roots:
                 self.kinds[path] = "rw" if protected.roots[path] else "ro"
@@ -100,27 +92,27 @@ class Mounts:
                 self.kinds[path] = "ro"
 
     def _block(self, missing: Path) -> None:
-        """It got no stand-in, so a command must not be able to clear the way for it."""
+        """Make a missing protected path's nearest parent read-only, so that a command can't create the path."""
         nearest = next(path for path in missing.parents if os.path.exists(path))
-        if missing in self._survey.read_only and self._kind_at(nearest) == "rw":
+        if missing in self._protected.read_only and self._kind_at(nearest) == "rw":
             self.kinds[nearest] = "ro"
 
     def _kind_at(self, path: Path) -> Kind | None:
         return next((self.kinds[each] for each in (path, *path.parents) if each in self.kinds), None)
 
     def _choose_pins(self) -> set[Path]:
-        """The folders by whose renaming a command could put something else at a guarded path."""
-        ways = {folder for path in (*self.kinds, *self.links, *self._survey.pinned) for folder in path.parents}
-        folders = (ways | self._survey.pinned) - {*self.kinds}
+        """The folders that must not be renamed, or a command could put something else at a guarded path."""
+        ways = {folder for path in (*self.kinds, *self.links, *self._protected.pinned) for folder in path.parents}
+        folders = (ways | self._protected.pinned) - {*self.kinds}
         return {folder for folder in folders if self._kind_at(folder) == "rw" and folder.is_dir()}
 
     def _pin_options(self) -> Iterator[Option]:
-        """A folder that is a mount point anywhere in the sandbox can't be renamed.
+        """Options that make each pinned folder a mount point, which can't be renamed.
 
-        These mounts are on a second view, which /tmp then covers. In place they would stop files being moved in or out.
+        The mounts are on a second view, which /tmp then covers. In place they would stop files being moved in or out.
         """
-        for number, root in enumerate(self._survey.roots):
-            if pins := [pin for pin in self._pins if self._survey.root_of(pin) == root]:
+        for number, root in enumerate(self._protected.roots):
+            if pins := [pin for pin in self._pins if self._protected.root_of(pin) == root]:
                 yield from ("--ro-bind-fd", {"open": str(root)}, f"/tmp/{number}")
                 for pin in sorted(pins, reverse=True):
                     yield from ("--tmpfs", f"/tmp/{number}/{pin.relative_to(root)}")

@@ -10,7 +10,7 @@ _HOLDER_SECONDS = 10
 
 
 class Loopback:
-    """Open descriptors keep its namespaces alive, so it needs no process of its own. This blocks."""
+    """A private network namespace. Open descriptors keep it alive, so it needs no process. This blocks."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -34,7 +34,7 @@ class Loopback:
 
 
 def _new_namespaces(bwrap: str) -> tuple[int, ...]:
-    """The user namespace comes first: joining it gives the right to join the network."""
+    """Descriptors of a new user and a new network namespace. Joining the first gives the right to join the second."""
     argv = [bwrap, "--unshare-user", "--unshare-net", "--die-with-parent", "--ro-bind", "/", "/"]
     argv += ["/bin/sh", "-c", "echo $$; read _"]
     with subprocess.Popen(

@@ -11,7 +11,7 @@ _TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
 
 
 class OutputBuffer:
-    """Keeps the start and the end. No cut, and no read, goes through the middle of a secret."""
+    """Buffers a command's output, keeping its start and end. No cut and no read splits a secret."""
 
     def __init__(self, secrets: Collection[str]) -> None:
         self._secrets = secrets

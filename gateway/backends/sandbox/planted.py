@@ -1,4 +1,4 @@
-"""Finds all that could make git run a program, in the folders that a command can write. The keeper imports this.
+"""Finds all that could make git run a program, in the folders that a command can write. Used by the supervisor.
 
 No mount can refuse a path that has yet to be made, such as a new repository's config. So these are looked for, and
 those that were not there before the command are disarmed.
@@ -33,7 +33,7 @@ _PLAIN_PATH = re.compile(r"(/|(\.\./)*)(?!(.*/)?\.\.(/|$))[^\0\n]*")
 
 
 class Risk(NamedTuple):
-    """A file, or one part of its text."""
+    """A file, or one part of its text, that could make git run a program."""
 
     path: str
     what: str
@@ -42,7 +42,7 @@ class Risk(NamedTuple):
 
     @property
     def mark(self) -> str:
-        """Identifies it without holding it, since a setting may have a password in it."""
+        """A hash and the path, which identify the risk without its text: a setting may hold a password."""
         digest = blake2b(f"{self.what}\0{self.content}".encode(errors="surrogatepass"), digest_size=16)
         return f"{digest.hexdigest()} {self.path}"
 
@@ -52,12 +52,12 @@ Found = tuple[str, list[Risk]]
 
 
 def is_git_folder(names: Collection[str]) -> bool:
-    """Git knows one by what is in it, whatever it is called. The names are in lower case."""
+    """Whether a folder with these entries (in lower case) is a git folder. Git goes by content, not name."""
     return "head" in names and ("commondir" in names or ("objects" in names and "refs" in names))
 
 
 def nearest(path: str, among: Collection[str]) -> str:
-    """The closest of them that is the path or lies above it, or else "/"."""
+    """The closest of `among` that is the path or lies above it, or else "/"."""
     while path not in among and path != "/":
         path = os.path.dirname(path)
     return path
@@ -86,7 +86,7 @@ class Search:
                     yield from self._link(entry.path, in_git)
                 elif entry.is_dir(follow_symlinks=False) and entry.path not in self._bounds:
                     pending.append((entry.path, in_git))
-        # Last, so that only settings which have been let stand say where else to look.
+        # Last, so that settings which were just disarmed don't say where else to look.
         for tree in trees:
             repository = Repository(Path(tree))
             for hooks in filter(self._covers, map(os.path.realpath, repository.hook_folders[1:])):
@@ -117,7 +117,7 @@ class Search:
                 yield _whole(path, "a pointer to a git folder elsewhere")
 
     def _link(self, path: str, in_git: bool) -> Iterator[Found]:
-        """Git reads and writes through links in its folder."""
+        """Report a symlink in a git folder, as a `.git` that leads elsewhere, or into a session's /tmp."""
         with suppress(OSError):
             text = os.readlink(path)
             if path[-5:].lower() == "/.git" and not in_git:
@@ -141,7 +141,7 @@ def _entries(folder: str) -> list[os.DirEntry[str]]:
 
 
 def _target(folder: str, pointer: str) -> str | None:
-    """None if a symlink could make the pointer mean something else to git."""
+    """Where a pointer in `folder` leads. None if a symlink could make git read it differently."""
     target = os.path.normpath(os.path.join(folder, pointer))
     return target if _PLAIN_PATH.fullmatch(pointer) and os.path.realpath(target) == target else None
 
@@ -156,7 +156,7 @@ def _whole(path: str, what: str) -> Found:
 
 
 def _is_in_place(path: str) -> bool:
-    """A link on the way is a risk of its own, and what it leads to is not git's."""
+    """Whether the path exists with no symlink on the way. Such a link is reported as a risk of its own."""
     return os.path.lexists(path) and os.path.realpath(path) == path
 
 
@@ -184,7 +184,7 @@ def _config(path: str) -> Iterator[Found]:
 
 
 def _points_back(config: str, worktree: str) -> bool:
-    """As a submodule's does. Any other working tree would have git write where a command can't."""
+    """Whether the working tree points back to this git folder, as a submodule's does. Git could write in any other."""
     git = os.path.dirname(config)
     tree = _target(git, worktree)
     return bool(tree and _target(tree, (text_of(f"{tree}/.git") or "\0").removeprefix("gitdir: ").rstrip("\n")) == git)
@@ -214,7 +214,7 @@ def disarm(text: str, risks: list[Risk]) -> str:
         elif first.span is None:
             os.rename(path, aside)
         elif text_of(path) != text:
-            raise FileNotFoundError(first.path)  # As it was read. Writing now would undo a newer change.
+            raise FileNotFoundError(first.path)  # It has changed since it was read, and writing would undo that.
         else:
             _write(aside, text)
             edges = [0, *(edge for risk in risks for edge in risk.span or ()), len(text)]

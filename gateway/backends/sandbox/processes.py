@@ -1,4 +1,4 @@
-"""Reads the table of processes. The keeper imports this."""
+"""Reads the table of processes. Used by the supervisor."""
 
 import os
 import sys
@@ -29,7 +29,7 @@ def descendants(of: int | None = None) -> list[int]:
 
 
 def memory_of(pids: list[int]) -> int:
-    """What is in use, not what is reserved: Node, Go and Java reserve far more than they touch."""
+    """The processes' resident memory in bytes. Node, Go and Java reserve far more than they use."""
     if not LINUX:
         with os.popen(f"exec /bin/ps -o rss= -p {','.join(map(str, [os.getpid(), *pids]))}") as table:
             return 1024 * sum(map(int, table))

@@ -20,27 +20,27 @@ _MAX_LINKS = 40
 
 
 class ProtectedPaths:
-    """Made anew for each command. Its paths have no symlinks in them."""
+    """The paths to hide, pin or make read-only for one command. They have their symlinks resolved."""
 
     def __init__(self, folders: Folders, read_paths: Iterable[Path], fixed: Iterable[Path]) -> None:
-        """`fixed` are paths that settings name. The way to each must stay as it is, or Baton would be misled."""
+        """`fixed` are the paths that the config names. A command must not be able to redirect them."""
         self.roots: dict[Path, bool] = {}
         """What is mounted, each with whether it is writable."""
         self.hidden: set[Path] = set()
         self.read_only: dict[Path, bytes | None] = {}
-        """Each with its stand-in, should it be missing."""
+        """Each read-only path, with its placeholder's content in case it is missing. None makes a folder."""
         self.pinned: set[Path] = set()
-        """Can't be renamed or removed."""
+        """The paths that can't be renamed or removed."""
         self.links: dict[Path, str] = {}
         """The symlinks that lead to any of these."""
         self._folders = folders
         self._scratch = real(folders.scratch)
-        self._deadline = time.monotonic() + limits.SURVEY_SECONDS
+        self._deadline = time.monotonic() + limits.SEARCH_SECONDS
         self._choose_roots(read_paths)
         self._guard_the_gateway()
         self._search()
         self.all_links = dict(self.links)
-        """With those on the way to what settings name, which a command need not see."""
+        """`links`, and the symlinks on the way to `fixed`, which a command need not see."""
         for path in fixed:
             self.pinned.add(self._follow(path, self.all_links))
 
@@ -60,7 +60,7 @@ class ProtectedPaths:
         self.roots = {path: False for path in map(real, read_paths) if not path.is_relative_to(private)}
         if folders.workspace_access != "none":
             self.roots.setdefault(real(folders.workspace), folders.workspace_access == "rw")
-        # All of memory/, if any of it: one file's mount would go each time that a run with the right to do so saved it.
+        # One read-only file makes all of memory/ read-only: its own mount would vanish whenever another run saved it.
         memory = real(folders.memory)
         is_shut = any(real(path.parent).is_relative_to(memory) for path in folders.read_only)
         self.roots |= {memory: not is_shut, self._scratch: True}
@@ -75,7 +75,7 @@ class ProtectedPaths:
         for path in (*with_linked_skills(folders.read_only), *batons_own()):
             path = self._protect(path)
             self.roots |= {root: False for root in self.roots if root.is_relative_to(path)}
-        # All of it, since no mount can refuse only new Python files.
+        # The whole checkout, since no mount can refuse only new Python files.
         self._protect(CHECKOUT)
         workspace = real(folders.workspace)
         for folder in workspace.parents:
@@ -95,7 +95,7 @@ class ProtectedPaths:
         self._search_hard_links()
 
     def _is_disposable(self, repository: Path, is_bare: bool) -> bool:
-        """A clone in scratch/ should be easy to remove, unless a person has given it hooks or settings of their own."""
+        """Whether a repository may be left unprotected: a clone in scratch/ with no hooks or risky settings."""
         if self.root_of(repository) != self._scratch:
             return False
         git = repository if is_bare else repository / ".git"
@@ -116,7 +116,7 @@ class ProtectedPaths:
                 self._protect(path, b"" if is_config else None)
 
     def _search_hard_links(self) -> None:
-        """A file doesn't tell its other names, so finding them takes a second walk. Few files have any."""
+        """Protect the hard links to protected files. That takes a second walk, which is skipped if there are none."""
         state, memory = real(self._folders.state_dir), real(self._folders.memory)
         hidden = _linked([*self.hidden, *state.glob("*")])
         read_only = _linked(path for path in self.read_only if self.is_writable(path) or path.is_relative_to(memory))
@@ -136,7 +136,7 @@ class ProtectedPaths:
             folder = pending.pop()
             if time.monotonic() > self._deadline:
                 raise ToolError(
-                    f"Nothing ran: looking for protected files took over {limits.SURVEY_SECONDS} s. "
+                    f"Nothing ran: looking for protected files took over {limits.SEARCH_SECONDS} s. "
                     "The workspace or sandbox.readPaths holds too many files."
                 )
             entries = self._entries(folder)
@@ -167,7 +167,7 @@ class ProtectedPaths:
         return path
 
     def _follow(self, path: Path, links: dict[Path, str] | None = None) -> Path:
-        """Resolves it, and notes the symlinks on the way."""
+        """Resolve a path, and record the symlinks on the way."""
         links = self.links if links is None else links
         done, rest, followed = Path("/"), list(path.absolute().parts), 0
         while rest:

@@ -16,7 +16,7 @@ from typing import TypeVar
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import ledger, limits
 from gateway.backends.sandbox.command import Command, Job
-from gateway.backends.sandbox.launch import SessionSandbox, Setting, host_job, rights_of
+from gateway.backends.sandbox.launch import LaunchContext, SessionSandbox, host_job, rights_of
 from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.workspace.folders import Folders
 from gateway.config import AgentSettings, Config
@@ -35,7 +35,7 @@ async def in_thread(work: Callable[..., T], *arguments: object) -> T:
 
 
 async def sweep_after_crash(state_dir: Path) -> None:
-    """Disarm what commands planted for git, if their keepers were killed before they could."""
+    """Disarm what commands planted for git, if their supervisors were killed before they could."""
     try:
         _log_disarmed(await in_thread(ledger.recover, str(state_dir / ledger.FOLDER)))
     except OSError as error:
@@ -50,8 +50,8 @@ def _log_disarmed(notes: list[str]) -> None:
 @dataclass
 class _Shell:
     commands: list[Command] = field(default_factory=list)
-    jails: dict[object, SessionSandbox] = field(default_factory=dict)
-    """By rights, so that a run can't act through the /tmp or the servers of one that may do more."""
+    sandboxes: dict[object, SessionSandbox] = field(default_factory=dict)
+    """One sandbox for each set of rights, so a run can't use the /tmp or the servers of one that may do more."""
     family: str = field(default_factory=lambda: os.urandom(4).hex())
 
 
@@ -61,7 +61,7 @@ class Shells:
         self._fixed = tuple({*config.named_paths.values()})
         self._placeholders = Placeholders()
         self._shells: dict[str, _Shell] = {}
-        self._lives: set[asyncio.Task[None]] = set()
+        self._tasks: set[asyncio.Task[None]] = set()
         self._bwrap = ""
         self._trial: asyncio.Task[str] | None = None
 
@@ -82,21 +82,23 @@ class Shells:
             self._check_room(session_key)
         shell = self._shells.setdefault(session_key, _Shell())
         command.rights = rights_of(folders)
-        if sandboxed and command.rights not in shell.jails:
-            shell.jails[command.rights] = SessionSandbox(self._bwrap, self._placeholders, folders.scratch, shell.family)
-        jail = shell.jails[command.rights] if sandboxed else None
+        if sandboxed and command.rights not in shell.sandboxes:
+            shell.sandboxes[command.rights] = SessionSandbox(
+                self._bwrap, self._placeholders, folders.scratch, shell.family
+            )
+        sandbox = shell.sandboxes[command.rights] if sandboxed else None
         ended = [each for each in shell.commands if each.ended.is_set()]
         for old in ended[: -limits.ENDED_PER_SESSION]:
             shell.commands.remove(old)
         shell.commands.append(command)
         # A task of its own, which nothing cancels, so that what was set up is always taken down.
-        life = asyncio.create_task(self._live(shell, jail, Setting(agent, folders, self._fixed), command))
-        self._lives.add(life)
-        life.add_done_callback(self._lives.discard)
+        task = asyncio.create_task(self._run(shell, sandbox, LaunchContext(agent, folders, self._fixed), command))
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
 
     @staticmethod
     def settings(config: Config) -> object:
-        """A running command can still write what has become protected since its start."""
+        """The settings whose change ends running commands, which could still write paths that are protected now."""
         resolved = (
             (agent.workspace, agent.instructions_file, *agent.skills, *agent.sandbox.read_paths)
             for agent in config.agents.list
@@ -116,12 +118,12 @@ class Shells:
             for command in commands:
                 command.stop()
             await asyncio.gather(*(command.ended.wait() for command in commands))
-            for jail in shell.jails.values():
-                await in_thread(jail.remove)
+            for sandbox in shell.sandboxes.values():
+                await in_thread(sandbox.remove)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.release, list(self._shells)))
-        if tasks := [*self._lives, *filter(None, [self._trial])]:
+        if tasks := [*self._tasks, *filter(None, [self._trial])]:
             await asyncio.wait(tasks)
 
     def _check_room(self, session_key: str) -> None:
@@ -131,19 +133,21 @@ class Shells:
         if sum(running.values()) >= limits.BACKGROUND_IN_ALL:
             raise ToolError(f"The gateway is at its limit of {limits.BACKGROUND_IN_ALL} background commands.")
 
-    async def _live(self, shell: _Shell, jail: SessionSandbox | None, setting: Setting, command: Command) -> None:
+    async def _run(
+        self, shell: _Shell, sandbox: SessionSandbox | None, context: LaunchContext, command: Command
+    ) -> None:
         cleanup = ExitStack()
-        prepare: Callable[[], Job] = partial(host_job, setting, command.text)
-        if jail:
-            prepare = partial(jail.job, setting, command.text, cleanup)
+        prepare: Callable[[], Job] = partial(host_job, context, command.text)
+        if sandbox:
+            prepare = partial(sandbox.job, context, command.text, cleanup)
         try:
             try:
                 await command.run(await in_thread(prepare))
                 _log_disarmed(command.disarmed)
                 if command.outcome == "link":
                     log.warning("A symlink was put back, as a command may have changed it. If you did, do it again.")
-                if jail and not command.outcome.isdigit():
-                    await sweep_after_crash(setting.folders.state_dir)
+                if sandbox and not command.outcome.isdigit():
+                    await sweep_after_crash(context.folders.state_dir)
             finally:
                 await in_thread(cleanup.close)
         except (ToolError, OSError) as error:
@@ -164,14 +168,14 @@ class Shells:
         return f"bubblewrap can't run here ({problem})"
 
     async def _trial_run(self) -> str:
-        """The same way as every command, since a bwrap that starts may still lack an option or a namespace."""
+        """Run a real command and return any problem. A bwrap that starts may still lack an option or a namespace."""
         command = Command("echo works", _TRIAL_SECONDS, background=False, secrets=())
         temporary = await in_thread(lambda: tempfile.TemporaryDirectory(prefix="baton-"))
         try:
             home = Path(temporary.name)
             folders = Folders(home / "workspace", home / "memory", home / "scratch", home / "state")
-            jail = SessionSandbox(self._bwrap, self._placeholders, folders.scratch, "trial")
-            await self._live(_Shell([command]), jail, Setting(AgentSettings(id="trial"), folders), command)
+            sandbox = SessionSandbox(self._bwrap, self._placeholders, folders.scratch, "trial")
+            await self._run(_Shell([command]), sandbox, LaunchContext(AgentSettings(id="trial"), folders), command)
         finally:
             await in_thread(temporary.cleanup)
         said = " ".join(command.take_output().split())

@@ -28,7 +28,7 @@ _OPEN_FILES = 4096
 
 
 def options_file(options: list[str | dict[str, str]]) -> int:
-    """For bubblewrap's --args, which keeps variables out of the process list."""
+    """Write the options to a memory file for bubblewrap's --args, which keeps them out of the process list."""
     file = os.memfd_create("options", 0)
     with open(file, "wb", closefd=False) as writer:
         for option in options:
@@ -67,7 +67,7 @@ def start(argv: list[str], env: dict[str, str], namespaces: list[int], links: li
 
 
 def watch(pid: int, gateway: int, signals: int, limits: dict[str, float], guards: Guards) -> int | str:
-    """The command's exit code, or why it has to end."""
+    """Wait for the command. Returns its exit code, or the reason why it has to be ended."""
     deadline = time.monotonic() + limits["seconds"]
     next_check = time.monotonic() + _POLL_SECONDS
     while True:
@@ -95,7 +95,7 @@ def watch(pid: int, gateway: int, signals: int, limits: dict[str, float], guards
 
 
 def end_tree(leader: int) -> None:
-    """Orphans become this process's children, so the tree is gone when it has none."""
+    """Kill every descendant. Orphans become this process's children, so all are gone when it has none."""
     if not LINUX:
         kill([*descendants(), -leader])
     with suppress(ChildProcessError):
@@ -107,7 +107,7 @@ def end_tree(leader: int) -> None:
 
 
 def kill(pids: list[int]) -> bool:
-    """False if all of them are another user's, as after sudo."""
+    """Kill the processes. Returns False if all of them are another user's, as after sudo."""
     refused = 0
     for pid in pids:
         try:
@@ -126,7 +126,7 @@ def listen_for_signals() -> int:
     return reader
 
 
-def keep(gateway: int) -> list[int | str]:
+def supervise(gateway: int) -> list[int | str]:
     os.set_inheritable(gateway, False)
     with open(gateway, "rb", closefd=False) as file:
         job = json.loads(file.readline())
@@ -158,16 +158,16 @@ def keep(gateway: int) -> list[int | str]:
         end_tree(pid)
     if not sweeper:
         return [outcome]
-    doubted = guards.doubted()
-    if not was_idle and guards.restore_links(doubted):
+    suspect = guards.suspect()
+    if not was_idle and guards.restore_links(suspect):
         outcome = "link"
-    sweeper.finish([] if was_idle else doubted)
+    sweeper.finish([] if was_idle else suspect)
     return [outcome, *sweeper.notes]
 
 
 def main(gateway: int) -> None:
     try:
-        lines = keep(gateway)
+        lines = supervise(gateway)
     except (OSError, ValueError) as error:
         print(error, file=sys.stderr)
         lines = ["failed"]

@@ -1,4 +1,4 @@
-"""Disarms what a command plants for git, while it runs and once it has ended. The keeper imports this."""
+"""Disarms what a command plants for git, while it runs and once it has ended. Used by the supervisor."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ _MAX_TOLD = 20
 
 
 class Sweeper:
-    """A file doesn't say who wrote it. But what appears while every command there is asleep is the person's."""
+    """Disarms the git risks that appear while a command is active. Those that appear while all sleep are a person's."""
 
     def __init__(self, ledger: Ledger, background: bool) -> None:
         self.notes: list[str] = []
@@ -41,7 +41,7 @@ class Sweeper:
             return self._adopt()
 
     def finish(self, unmounted: Collection[str]) -> None:
-        """The command's processes must be gone."""
+        """Sweep a last time, and remove the ledger. The command's processes must be gone."""
         self._ended.set()
         with self._lock:
             self._tell(self._ledger.sweep(unmounted))
@@ -57,11 +57,11 @@ class Sweeper:
                 pause = max(_PAUSE_SECONDS, spent / _IDLE_SHARE) if idle else max(shortest, spent / _BUSY_SHARE)
 
     def _look(self) -> bool:
-        """Returns whether the command was idle."""
+        """Sweep if the command has been active. Returns whether it was idle."""
         own, others = now = self._activity()
         if now == self._swept_at:
             return self._adopt()
-        # While only others are at work it is left to their keepers, so that the right model is told.
+        # If only other commands were active, their supervisors sweep, so that the right model is told.
         if own != self._swept_at[0] or others == self._others_before:
             self._swept_at, self._spared = (None, None), False
             self._tell(done := self._ledger.sweep(spare=self._is_in_use))
@@ -71,7 +71,7 @@ class Sweeper:
         return False
 
     def _is_in_use(self, path: str) -> bool:
-        """Or else `git rebase --exec` would lose its steps as it goes."""
+        """Whether the path is the to-do list of a running rebase. Disarming it would break `git rebase --exec`."""
         in_use = not self._background and path.endswith(TODO) and any(map(is_rebasing, descendants()))
         self._spared |= in_use
         return in_use

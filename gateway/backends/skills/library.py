@@ -1,4 +1,4 @@
-"""The skills that an agent has, as its folders are now."""
+"""Finds the skills in an agent's folders."""
 
 import logging
 import os
@@ -24,7 +24,7 @@ _scanning = threading.Lock()
 class Library:
     skills: dict[str, Skill] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    """These may be shown in a chat, so they hold no host paths. The log has those."""
+    """Why skills were skipped. These may be shown in a chat, so they hold no host paths. The log has those."""
 
     @property
     def for_model(self) -> list[Skill]:
@@ -32,7 +32,7 @@ class Library:
 
 
 def installed(agent: AgentSettings) -> Library:
-    """This blocks. Only the files that have changed since the last call are read."""
+    """Scan the agent's skill folders, reading only the files that have changed since the last call. This blocks."""
     library = Library()
     with _scanning:
         for folder in dict.fromkeys(agent.skills):
@@ -46,20 +46,20 @@ def installed(agent: AgentSettings) -> Library:
 
 
 def find(library: Library, command_name: str) -> Skill | None:
-    """Telegram's commands have no hyphens, so _ stands for one too."""
+    """The skill that a chat command names. `_` also matches `-`, as some platforms allow no hyphens in commands."""
     name = command_name.strip().removeprefix("/").lower()
     alike = (skill for skill in library.skills.values() if skill.name.replace("_", "-") == name.replace("_", "-"))
     return library.skills.get(name) or next(alike, None)
 
 
 def suggest(library: Library, text: str, most: int = 3) -> list[Skill]:
-    """One word of a description is too little: any long text has one."""
+    """The skills that best match a text. One word of a description is not enough, as any long text has one."""
     descriptions = {skill.name: skill.description for skill in library.for_model}
-    return [library.skills[name] for name in best_matches(text, descriptions, most, least_words=2)]
+    return [library.skills[name] for name in best_matches(text, descriptions, most, min_words=2)]
 
 
 def _skill_files(folder: Path) -> Iterator[Path]:
-    """People also list a skill's own folder."""
+    """The SKILL.md files in the folder's subfolders and in the folder itself, which may be a single skill."""
     for name in ["", *sorted(name for name in os.listdir(folder) if not name.startswith("."))]:
         candidates = (os.path.join(folder, name, file_name) for file_name in _FILE_NAMES)
         if path := next(filter(os.path.lexists, candidates), None):

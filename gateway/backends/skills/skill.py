@@ -65,7 +65,7 @@ def _text(path: Path, folder: Path) -> str:
 
 
 def _field(front: str, key: str) -> str:
-    """On one line. Each field is read alone, as many files have others that are not valid YAML."""
+    """One front matter field, on one line. It is parsed alone, as other fields are often not valid YAML."""
     found = re.search(rf"""(?mi)^["']?{key}["']?[ \t]*:(.*(?:\n(?:[ \t].*|-[ \t].*|$))*)""", front)
     if not found:
         return ""

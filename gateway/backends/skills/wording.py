@@ -10,7 +10,7 @@ _PLACEHOLDER = "$ARGUMENTS"
 
 
 def prompt_section(library: Library) -> str:
-    """Empty without skills. With many, descriptions are shortened before any name is left out."""
+    """The system prompt's list of skills, or "". With many, descriptions are shortened before names are dropped."""
     skills = library.for_model
     if not skills:
         return ""

@@ -33,7 +33,7 @@ _PLAIN_ERRORS: dict[int | None, str] = {
 
 
 class Disk:
-    """One call's access to the disk."""
+    """File operations for one tool call, with its path policy and time limit."""
 
     def __init__(self, folders: Folders, cancelled: threading.Event) -> None:
         self.policy = PathPolicy(folders)
@@ -41,7 +41,7 @@ class Disk:
         self._deadline = time.monotonic() + TIME_LIMIT_SECONDS
 
     def check_time(self) -> None:
-        """A thread can't be stopped from outside, so long work calls this as it goes."""
+        """Raise TimeoutError if cancelled or out of time. Long work calls this, since a thread can't be killed."""
         if self._cancelled.is_set() or time.monotonic() > self._deadline:
             raise TimeoutError
 
@@ -72,7 +72,7 @@ class Disk:
             _replace(folder, place.path.name, content)
 
     def _lock(self, folder: int) -> None:
-        """Keeps other sessions and processes from writing in the folder until it is closed."""
+        """Lock the folder against writes by other sessions and processes, until its descriptor is closed."""
         while True:
             self.check_time()
             with suppress(BlockingIOError):
@@ -118,7 +118,7 @@ class Workspace:
 
 @contextmanager
 def _open_folder(root: Path, path: Path, create: bool = False) -> Iterator[int]:
-    """Steps down from the root. The path was checked without symlinks, so one found now was swapped in since."""
+    """Open a folder one step at a time from `root`, refusing symlinks: the checked path had none."""
     make_private(root)
     flags = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
     folder = os.open(root, flags)

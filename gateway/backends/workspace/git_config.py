@@ -1,4 +1,4 @@
-"""Reads git's config files, and lists the settings that can't make git run anything. The keeper imports this."""
+"""Reads git's config files, and lists the settings that can't make git run anything. Used by the supervisor."""
 
 import os
 import re
@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 MAX_BYTES = 1_000_000
 TMP_SUFFIX = ".shell"
-"""Ends the name of the host's folder for a session's /tmp, where repositories are left as they are."""
+"""The suffix of the host folder that is a session's /tmp. Repositories in it are not checked."""
 STRATEGY = "ort|recursive|resolve|octopus|ours|subtree"
-"""Git takes any other merge strategy for the name of a program."""
+"""The built-in merge strategies. Git takes any other for the name of a program."""
 
 _MAX_INCLUDES = 100
 _ESCAPE = r"\\(?:\r\n|[^\0])"
@@ -71,7 +71,7 @@ def settings_in(text: str) -> Iterator[Setting]:
 
 
 def text_of(path: Path | str) -> str | None:
-    """None unless it is a readable, regular file of a modest size."""
+    """The file's text, with bytes that are not UTF-8 escaped. None unless it is a small, readable, regular file."""
     try:
         if not stat.S_ISREG(os.stat(path).st_mode):
             return None
@@ -92,7 +92,7 @@ class Repository:
         self.git = own / _pointer(own / "commondir")
         self.configs = [*_users_configs(), self.git / "config"]
         self.settings: list[Setting] = []
-        for config in self.configs:  # It grows meanwhile.
+        for config in self.configs:  # Included files are appended as they are found.
             for setting in settings_in(text_of(config) or ""):
                 self.settings.append(setting)
                 more = None

@@ -25,19 +25,19 @@ def stamps(folder: Path) -> Stamps:
         return {}
 
 
-def read(folder: Path, name: str, most_bytes: int = MAX_FILE_BYTES) -> str:
+def read(folder: Path, name: str, max_bytes: int = MAX_FILE_BYTES) -> str:
     try:
-        return text_in(folder / name, most_bytes)
+        return text_in(folder / name, max_bytes)
     except OSError:
         return ""
 
 
-def text_in(path: Path, most_bytes: int) -> str:
+def text_in(path: Path, max_bytes: int) -> str:
     """Read a text file in any encoding. A link is not followed."""
     with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK), "rb") as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise OSError(f"{path.name} is not a file")
-        return decode(file.read(most_bytes)).replace("\r\n", "\n")
+        return decode(file.read(max_bytes)).replace("\r\n", "\n")
 
 
 def read_all(folder: Path) -> dict[str, str]:
@@ -45,7 +45,7 @@ def read_all(folder: Path) -> dict[str, str]:
 
 
 def rewrite(folder: Path, name: str, change: Callable[[str], str]) -> None:
-    """Atomic, and under the same lock as the file tools' writes."""
+    """Replace a file's text with `change(text)`, atomically and under the same lock as the file tools' writes."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     with ExitStack() as stack:
         stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))

@@ -18,23 +18,23 @@ PARTIAL_FILE = ".baton-partial"
 """Where a write is put together before it takes the file's place."""
 _OUTSIDE = "That path is outside the workspace, memory/ and scratch/. Give a path relative to the workspace."
 _NO_WORKSPACE = "This agent has no workspace (sandbox.workspaceAccess is none). Use scratch/ or memory/."
-_OUT_OF_SIGHT = "That path is off limits: tools can't see .env files, or the gateway's config and state."
+_HIDDEN = "That path is off limits: tools can't see .env files, or the gateway's config and state."
 
 
 @dataclass(frozen=True)
 class Place:
-    """A path that is within reach."""
+    """A path that the policy allows."""
 
     root: Path
     """The workspace, memory or scratch folder."""
     path: Path
-    """On the host, with no symlink left in it. Never shown to a model."""
+    """The path on the host, with symlinks resolved. Never shown to a model."""
     name: str
-    """As the tools take it."""
+    """The path as the tools take and show it."""
 
 
 class PathPolicy:
-    """Made anew for each call, as links and files change."""
+    """Decides which paths a tool may read or write. Built for each call, because symlinks can change."""
 
     def __init__(self, folders: Folders) -> None:
         self._folders = folders
@@ -61,7 +61,7 @@ class PathPolicy:
             name = self._name_of(root, path)
         place = Place(root, path, well_formed(name))
         if self._is_hidden(place):
-            raise ToolError(_OUT_OF_SIGHT)
+            raise ToolError(_HIDDEN)
         return place
 
     def locate_for_writing(self, given: str) -> Place:
@@ -79,7 +79,7 @@ class PathPolicy:
         return place
 
     def children(self, folder: Place, entries: list[os.DirEntry[str]]) -> Iterator[tuple[Place, bool]]:
-        """The entries that are in sight, sorted, each with whether it is a symlink."""
+        """The entries that are not hidden, sorted, each with whether it is a symlink."""
         mounts = self._mounts if folder.name == "." else {}
         for name, root in mounts.items():
             yield Place(root, root, name), False
@@ -120,7 +120,7 @@ class PathPolicy:
 
     @cached_property
     def _hidden_files(self) -> set[tuple[int, int] | None]:
-        """A hard link doesn't tell its other names, so finding them takes a search. Few files have any."""
+        """The device and inode of every hidden file. This takes a search, so it is only used for hard-linked files."""
         paths = list(self._hidden)
         for root in self._roots:
             for folder, _, names in os.walk(root):

@@ -1,4 +1,4 @@
-"""Comparing paths for the rules that refuse, as the most lenient file system would."""
+"""Compares paths for the deny rules, treating as equal what the most lenient file system would."""
 
 import os
 import unicodedata
@@ -6,12 +6,12 @@ from pathlib import Path
 
 
 def real(path: Path | str) -> Path:
-    """With symlinks followed as far as the path exists."""
+    """The path with its symlinks resolved, as far as it exists."""
     return Path(os.path.realpath(path))
 
 
 def fold(name: Path | str) -> str:
-    """macOS takes names for the same if they differ in case, in composition or in invisible characters."""
+    """Normalise a name as macOS does, which ignores case, Unicode composition and invisible characters."""
     text = str(name)
     if text.isascii():
         return text.lower()
@@ -19,5 +19,5 @@ def fold(name: Path | str) -> str:
 
 
 def within(path: Path, folder: Path) -> bool:
-    """True for the folder itself too."""
+    """Whether `path` is `folder`, or lies inside it."""
     return f"{fold(path)}/".startswith(fold(folder).rstrip("/") + "/")

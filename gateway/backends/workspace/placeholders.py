@@ -17,14 +17,14 @@ REFUSAL = (
 _AROUND_CHARS = 200
 
 
-class _Place(NamedTuple):
+class _Surroundings(NamedTuple):
     line_above: str
     before: str
     after: str
 
 
-# From the surest way to know a placeholder again to the least sure.
-_LIKENESSES: tuple[Callable[[_Place], object], ...] = (
+# Ways to match a placeholder in the new text with one in the old, from the surest to the least sure.
+_MATCH_KEYS: tuple[Callable[[_Surroundings], object], ...] = (
     lambda place: place,
     lambda place: place.line_above and (place.line_above, place.before),
     lambda place: place.before,
@@ -46,11 +46,11 @@ def restored(new: str, old: str, redact: Redactor, *, may_be_literal: bool) -> s
         return new
     unknown, unused = dict(enumerate(_places(new))), dict(enumerate(_places(redact(old))))
     values: dict[int, str] = {}
-    for likeness in _LIKENESSES:
-        before = _grouped(unused, likeness)
-        for key, alike in _grouped(unknown, likeness).items():
+    for match_key in _MATCH_KEYS:
+        before = _grouped(unused, match_key)
+        for key, alike in _grouped(unknown, match_key).items():
             # Lines that differ in nothing keep their order. Others may have been moved, so one value must fit all.
-            in_order = isinstance(key, _Place) and len(alike) == len(before[key])
+            in_order = isinstance(key, _Surroundings) and len(alike) == len(before[key])
             if key and (in_order or len({hidden[number] for number in before[key]}) == 1):
                 for number, source in zip(alike, before[key], strict=False):
                     values[number] = hidden[source]
@@ -62,17 +62,17 @@ def restored(new: str, old: str, redact: Redactor, *, may_be_literal: bool) -> s
     return first + "".join(values.get(number, PLACEHOLDER) + piece for number, piece in enumerate(pieces))
 
 
-def _grouped(places: dict[int, _Place], likeness: Callable[[_Place], object]) -> dict[object, list[int]]:
+def _grouped(places: dict[int, _Surroundings], match_key: Callable[[_Surroundings], object]) -> dict[object, list[int]]:
     groups = defaultdict(list)
     for number, place in places.items():
-        groups[likeness(place)].append(number)
+        groups[match_key(place)].append(number)
     return groups
 
 
-def _places(text: str) -> list[_Place]:
+def _places(text: str) -> list[_Surroundings]:
     places, above = [], ""
     for line in text.splitlines():
         parts = [part.strip() for part in line.split(PLACEHOLDER)]
-        places += [_Place(above, a[-_AROUND_CHARS:], b[:_AROUND_CHARS]) for a, b in pairwise(parts)]
+        places += [_Surroundings(above, a[-_AROUND_CHARS:], b[:_AROUND_CHARS]) for a, b in pairwise(parts)]
         above = line.strip()[:_AROUND_CHARS] or above
     return places

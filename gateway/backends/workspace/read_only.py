@@ -45,7 +45,7 @@ def with_linked_skills(paths: Iterable[Path]) -> Iterator[Path]:
 
 
 def is_gits_own(path: Path) -> bool:
-    """All of a git folder: many files in one, such as `commondir`, can swap its config and hooks for others."""
+    """Whether git would run or obey the path. All of a git folder counts, as many of its files can redirect git."""
     for child in (path, *path.parents):
         folder = child.parent
         if fold(child.name) == ".git" or _would_be_git_folder(folder, child.name):
@@ -56,7 +56,7 @@ def is_gits_own(path: Path) -> bool:
 
 
 def _would_be_git_folder(folder: Path, new_name: str) -> bool:
-    """Git knows a bare or separate git folder by what is in it, whatever its name."""
+    """Whether git would take the folder for a git folder once `new_name` is in it. It goes by content, not name."""
 
     def has(name: str) -> bool:
         return fold(new_name) == fold(name) or os.path.lexists(folder / name)

@@ -1,4 +1,4 @@
-"""A file's bytes as the text that tools show, and a change to that text as bytes again."""
+"""Reads a file as lines of text for the tools, and applies an edit to its bytes."""
 
 import io
 import os
@@ -67,7 +67,7 @@ def _encoding(file: BinaryIO) -> str:
 
 
 def _only_match(text: str, old: str, redact: Redactor) -> tuple[int, int]:
-    """It is looked for in the redacted text, or an edit could guess at a secret, or break it up and show it."""
+    """The span of the only match of `old`. The redacted text is searched, so an edit can't probe or split a secret."""
     shown = redact(text)
     start = shown.find(old)
     if start < 0:
@@ -88,7 +88,7 @@ def _common_start(one: str, other: str) -> int:
 
 
 def _stored_index(stored: str, shown_index: int) -> int:
-    """Each CRLF before the index was shown as one character."""
+    """Map an index in the shown text to the stored text, where a CRLF takes two characters."""
     index = shown_index
     for line_end in re.finditer("\r\n", stored):
         if line_end.start() >= index:

@@ -164,7 +164,7 @@ class _Unpacking:
         return " It is not text, a PDF, an image or audio."
 
     async def _show(self, content: bytes) -> None:
-        if self._facts.sees is False:
+        if self._facts.takes_images is False:
             raise ValueError(f"the model {self._model} can't see images")
         image, window = await _in_thread(fitted, content), self._facts.context_window
         size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))

@@ -102,7 +102,7 @@ class Runner:
             return RunResult("limit", str(reached), outage="budget" if reached.is_daily else None)
         except ModelError as error:
             log.warning("%s: run %s failed: %s", run.session_key, run.id, error)
-            if error.kind in ("unavailable", "rate_limit"):
+            if error.is_transient:
                 return RunResult("error", str(error), outage="model", retry_after=error.retry_after)
             advice = (
                 f" Send {caller.format_command('compact')}, or {caller.format_command('new')} for a fresh conversation."

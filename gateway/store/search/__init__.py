@@ -24,7 +24,7 @@ _RECALL_CANDIDATES, _RECALL_IDS_PER_TERM = 25, 300
 @dataclass(frozen=True)
 class Hit:
     entry_id: int | None
-    """None for memory."""
+    """None for a passage of a memory file."""
     session_key: str | None
     source: str
     """The name of the memory file, or empty."""
@@ -61,7 +61,7 @@ def find(
 def recall(
     db: Db, audience: str, message: str, limit: int, *, agent_id: str | None, hidden: tuple[str, int] | None
 ) -> list[Hit]:
-    """Like `find`, but only what clearly matches, and nothing twice."""
+    """Like `find`, but returns only clear matches, without duplicates. For automatic recall."""
     wanted = parse(message)
     if limit <= 0 or wanted.only_stop_words:
         return []

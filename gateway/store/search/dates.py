@@ -21,7 +21,7 @@ def labels_of(day: date) -> list[str]:
 
 
 def labels_in(folded_text: str) -> list[str]:
-    """Of the dates that a text names."""
+    """The labels of the dates that a text mentions."""
     dates = _NUMERIC.findall(folded_text)
     for preposition, day_before, month, day_after, year in _WRITTEN.findall(folded_text):
         if preposition or day_before or day_after or year:  # alone, "may" and "march" are verbs

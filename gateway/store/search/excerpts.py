@@ -22,7 +22,7 @@ class _Match(NamedTuple):
 
 
 def excerpt(content: str, query: str, max_chars: int) -> str:
-    """At most `max_chars` long, with "…" where it was cut. Where nothing matches, it is the start of the text."""
+    """The best `max_chars` characters of the content, with "…" at the cuts. With no match, its start."""
     if len(content) <= max_chars:
         return content
     room = max_chars - 2

@@ -1,4 +1,4 @@
-"""Finding the passages that are worth ranking. However common a word is, only so many of its uses are read."""
+"""Finds the passages that are worth ranking. Only a bounded number is read for each word, however common."""
 
 import heapq
 import json
@@ -35,7 +35,7 @@ class Lookup:
     counts: dict[str, float]
     """How many passages have each term and date of the query; an estimate for common ones."""
     weights: dict[str, float]
-    """Of the terms and dates that the ranking goes by."""
+    """The weight of each term and date that the ranking uses."""
     candidates: list[int]
 
 
@@ -91,7 +91,7 @@ def look_up(db: Db, scope: Scope, query: Query, wanted: int, ids_per_term: int) 
 def _combinations(
     query: Query, rarest: list[str], cut_short: set[str], holders: dict[str, set[int]], wanted: int
 ) -> Iterator[list[tuple[str, ...]]]:
-    """Further searches, for an old passage that stands out only by having common words together or side by side."""
+    """Extra searches for common words together or side by side, which find older passages than each alone."""
 
     def unsettled(terms: Sequence[str]) -> bool:
         return len(terms) > 1 and not cut_short.isdisjoint(terms)
@@ -131,5 +131,5 @@ def _newest(db: Db, scope: Scope, searches: Sequence[Sequence[tuple[str, ...]]],
 
 
 def _all_of(shelf: int, phrases: Sequence[tuple[str, ...]]) -> str:
-    """Terms hold no quotes, so nothing in a query can become FTS5 syntax."""
+    """An FTS5 query for all of the phrases. Terms hold no quotes, so a query can't inject FTS5 syntax."""
     return " AND ".join(" + ".join(f'"{shelf}:{term}"' for term in phrase) for phrase in phrases)

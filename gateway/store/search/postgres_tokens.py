@@ -1,4 +1,4 @@
-"""What search does differently on PostgreSQL. Terms and ranking are Python's, and the same on both stores."""
+"""The token index on PostgreSQL, in place of SQLite's FTS5. Terms and ranking are the same on both."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ _SPELLINGS = {"json_each(": "search_each(", "CROSS JOIN": "JOIN", " IS ?": " IS 
 
 @cache
 def translated(statement: str) -> str:
-    """From the SQLite that the other modules write. The values are named v1, v2 and so on."""
+    """Translate a SQLite statement to PostgreSQL. Its parameters are named v1, v2 and so on."""
     for ours, theirs in _SPELLINGS.items():
         statement = statement.replace(ours, theirs)
     numbers = count(1)

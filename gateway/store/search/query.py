@@ -1,4 +1,4 @@
-"""What a search looks for."""
+"""Parses a search's text into terms, word pairs and dates."""
 
 from dataclasses import dataclass
 from itertools import pairwise
@@ -17,7 +17,7 @@ class Query:
     shares: dict[str, float]
     """Each term, and how much of a word it is."""
     pairs: list[tuple[str, str]]
-    """Words that follow each other, stop words aside."""
+    """Pairs of adjacent words, ignoring stop words."""
     dates: list[str]
     only_stop_words: bool
 
@@ -26,11 +26,11 @@ def parse(text: str) -> Query:
     if len(text) > 2 * _CHARACTERS_AT_EACH_END:
         text = f"{text[:_CHARACTERS_AT_EACH_END]} {text[-_CHARACTERS_AT_EACH_END:]}"
     found = terms(text)
-    telling = [term for term in found if term.share]
-    shares = dict(sorted(telling)) or {term.text: 1.0 for term in found}
-    in_order = [term.text for term in telling or found]
+    keywords = [term for term in found if term.share]
+    shares = dict(sorted(keywords)) or {term.text: 1.0 for term in found}
+    in_order = [term.text for term in keywords or found]
     first, last = (list(dict.fromkeys(way))[:_TERMS_AT_EACH_END] for way in (in_order, reversed(in_order)))
     shares = {term: shares[term] for term in first + last}
     pairs = [(a, b) for a, b in dict.fromkeys(pairwise(in_order)) if a != b and shares.get(a) == shares.get(b) == 1]
     labels = list(dict.fromkeys(dates.labels_in(fold(text))))[:_MAX_DATES]
-    return Query(shares, pairs if telling else [], labels, only_stop_words=not telling)
+    return Query(shares, pairs if keywords else [], labels, only_stop_words=not keywords)

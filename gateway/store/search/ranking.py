@@ -16,7 +16,7 @@ _NAMED_SPEAKER = 1.5
 _FROM_NEIGHBOUR = {-2: 0.4, -1: 0.4, 1: 0.4, 2: 0.3}
 """The part of a term's score that a passage gets from a turn at this distance, if it lacks the term itself."""
 _FROM_QUESTION = 0.8
-"""The same from the turn before, if that ends in a question."""
+"""The part that it gets from the turn before, if that ends in a question."""
 _AGREEMENT = 0.1
 """The part of its neighbours' scores that a passage gets in any case."""
 _CHARACTERS_PER_SEARCH = 400_000
@@ -58,7 +58,7 @@ class Passage:
 
 
 def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int) -> list[Passage]:
-    """The candidates and their neighbours, best first, and of equals the newest."""
+    """Score the candidates and their neighbours. The best come first, and the newest wins a tie."""
     passages = _load(db, scope, query, lookup.candidates, limit)
     needles = [(term, f" {term} ", weight) for term, weight in lookup.weights.items()]
     pairs = [(a, b) for a, b in query.pairs if a in lookup.weights and b in lookup.weights]

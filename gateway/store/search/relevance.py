@@ -1,4 +1,4 @@
-"""Whether a passage matches well enough to be recalled unasked. A wrong one costs tokens and misleads the model."""
+"""Picks the passages that match well enough for automatic recall. A wrong one costs tokens and misleads."""
 
 from collections.abc import Iterator
 
@@ -13,14 +13,14 @@ _EVERYDAY_PART = 0.05
 _RARE_PART = 0.01
 _ALWAYS_RARE = 4
 # In a short history every word is rare, so rarity is judged as if there were at least this many passages.
-_LEAST_HISTORY = 200
+_MIN_HISTORY = 200
 _WINDOW = 60
 """Words of a long passage count together only within this many terms of each other."""
 
 
 def relevant(ranked: list[Passage], scope: Scope, query: Query, lookup: Lookup) -> Iterator[Passage]:
     shares, counts = query.shares, lookup.counts
-    history = max(scope.passages, _LEAST_HISTORY)
+    history = max(scope.passages, _MIN_HISTORY)
     # A word that was never said is no more of a miss than one that was said a few times.
     least = {term: history * _EVERYDAY_PART if term in _EVERYDAY else _ALWAYS_RARE for term in shares}
     weights = {term: share * rarity(max(counts[term], least[term]), history) for term, share in shares.items()}

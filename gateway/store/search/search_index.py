@@ -67,7 +67,7 @@ def _in_dialect(
 
 
 def streamed(db: Db, statement: str, *values: object) -> CursorResult[*tuple[Any, ...]]:
-    """For rows that are too many to hold, or of which only the first may be needed."""
+    """Like `sql`, but fetches rows as they are read, for results that are large or only partly needed."""
     return db.connection().exec_driver_sql(*_in_dialect(db, statement, values))
 
 
@@ -108,7 +108,7 @@ def sync_memory(db: Db, audience: str, agent_id: str, files: Mapping[str, str]) 
 
 
 def split_passages(text: str) -> list[str]:
-    """Paragraphs and list items, each item with what is nested in it."""
+    """Split Markdown into paragraphs and list items. An item keeps what is nested in it."""
     return [passage for part in _PASSAGE_BREAK.split(text) if (passage := part.strip())]
 
 
@@ -119,10 +119,10 @@ def count_containing(db: Db, audience: str, text: str) -> int:
 
 def forget(db: Db, audience: str, text: str) -> int:
     """Take the passages that contain the text, in any case, out of the index. A blank text matches none."""
-    doomed = dict(_containing(db, audience, text))
-    _unindex(db, list(doomed))
+    found = dict(_containing(db, audience, text))
+    _unindex(db, list(found))
     # The emptied row stays, so that neither `add` nor an edit elsewhere in its file brings the passage back.
-    for passage_id, content in doomed.items():
+    for passage_id, content in found.items():
         sql(
             db,
             "UPDATE search_passage SET forgotten = TRUE, terms = '', stop_words = '', labels = '', memory_text = ? "
@@ -130,11 +130,11 @@ def forget(db: Db, audience: str, text: str) -> int:
             _digest(content) if passage_id >= FIRST_MEMORY_ID else None,
             passage_id,
         )
-    return len(doomed)
+    return len(found)
 
 
 def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
-    """For entries that are deleted or blanked. A later entry may be given the same id."""
+    """Remove the passages of deleted or blanked entries, rows and all, since an id may be used again."""
     chosen = "FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
     for start in range(0, len(entry_ids), _REMOVED_AT_ONCE):
         ids = json.dumps(entry_ids[start : start + _REMOVED_AT_ONCE])
@@ -145,28 +145,28 @@ def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
 
 
 def remove_audience(db: Db, audience: str) -> None:
-    """Its transcripts and its memory."""
+    """Remove an audience's transcripts and memory from the index."""
     shelved = "WHERE shelf IN (SELECT id FROM search_shelf WHERE audience = ?)"
     remove_entries(db, _ids(db, f"SELECT id FROM search_passage {shelved}", audience))
     sql(db, f"DELETE FROM search_file {shelved}", audience)
     sql(db, "DELETE FROM search_shelf WHERE audience = ?", audience)
 
 
-def remove_memory(db: Db, audience: str, is_doomed: Callable[[str], bool]) -> None:
-    """The memory files that have such a passage. They are indexed afresh when they are next looked at."""
+def remove_memory(db: Db, audience: str, matches: Callable[[str], bool]) -> None:
+    """Remove the memory files that have a passage for which `matches` holds. The next sync indexes them again."""
     passages = sql(
         db,
         "SELECT p.shelf, p.thread, p.memory_text FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
         "WHERE s.audience = ? AND s.kind = 'memory'",
         audience,
     )
-    for shelf, name in {(shelf, name) for shelf, name, text in passages if is_doomed(text or "")}:
+    for shelf, name in {(shelf, name) for shelf, name, text in passages if matches(text or "")}:
         _replace_file(db, shelf, name, "")
         sql(db, "DELETE FROM search_file WHERE shelf = ? AND name = ?", shelf, name)
 
 
 def merge(db: Db) -> None:
-    """Until its segments are merged, FTS5 still holds the words of what was removed."""
+    """Merge FTS5's segments. Until then, they still hold the words of removed passages."""
     if not db.is_postgres:
         sql(db, "INSERT INTO search_text (search_text) VALUES ('optimize')")
 
@@ -265,7 +265,7 @@ def _index(db: Db, passage: _Indexed) -> None:
 
 
 def index_all(db: Db) -> None:
-    """For a store into which the other tables have been copied."""
+    """Fill the token index from the stored passages, after the other tables have been copied into a store."""
     last = -1
     while rows := sql(
         db, f"SELECT {_INDEXED} FROM search_passage WHERE id > ? AND NOT forgotten ORDER BY id LIMIT 1000", last

@@ -13,8 +13,8 @@ async def test_facts_come_from_the_table_unless_the_alias_states_them(catalog_of
     names = ["anthropic/claude-sonnet-4-5", "small", "openai/never-heard-of"]
     await catalog.prepare(names)
     assert [catalog.get(name).facts for name in names] == [
-        ModelFacts(200_000, Price(3, 15, 0.3, 3.75), sees=True, max_output=64_000),
-        ModelFacts(9000, Price(2.5, 10, 1.25, 2.5), sees=True, max_output=16_384),
+        ModelFacts(200_000, Price(3, 15, 0.3, 3.75), takes_images=True, max_output=64_000),
+        ModelFacts(9000, Price(2.5, 10, 1.25, 2.5), takes_images=True, max_output=16_384),
         ModelFacts(None, None),
     ]
 

@@ -45,7 +45,7 @@ async def test_images_of_people_and_tools_arrive_and_each_request_repeats_the_la
         sent = unmarked(earlier.body["messages"])
         assert unmarked(later.body["messages"])[: len(sent)] == sent
     assert protocol == "openai" or [cache_markers(seen.body) for seen in server.requests] == [2, 3, 3]
-    assert model.facts.sees
+    assert model.facts.takes_images
 
 
 async def test_an_estimate_does_not_count_an_images_bytes_as_words(server, catalog_of):
@@ -58,7 +58,7 @@ async def test_an_estimate_does_not_count_an_images_bytes_as_words(server, catal
 async def test_a_model_listed_as_blind_gets_a_placeholder(server, catalog_of):
     model = catalog_of({"main": server.settings(name="o3-mini") | {"price": None}}).get("main")
     await ask(model, look(image(1)))
-    assert (model.facts.sees, server.requests[0].last_user, server.refusals) == (False, f"look\n{LEFT_OUT}", [])
+    assert (model.facts.takes_images, server.requests[0].last_user, server.refusals) == (False, f"look\n{LEFT_OUT}", [])
 
 
 @pytest.mark.parametrize("status", [400, 404, 500])
@@ -66,7 +66,7 @@ async def test_a_server_that_refuses_images_is_asked_only_once(model, server, st
     server.blind, server.script = status, lambda seen: "fine"
     history = [look(image(1))]
     await ask(model, *history, await ask(model, *history), look(image(2)))
-    assert (len(server.refusals), model.facts.sees) == (1, False)
+    assert (len(server.refusals), model.facts.takes_images) == (1, False)
     assert [seen.text.count(LEFT_OUT) for seen in server.requests] == [1, 2]
 
 
@@ -74,7 +74,7 @@ async def test_one_bad_image_does_not_blind_a_model_that_sees(model, server):
     await ask(model, look(image(1)))
     history = [look(image(2, cut=45))]
     await ask(model, *history, await ask(model, *history), look(image(3)))
-    assert (len(server.refusals), widths(server.requests[-1]), model.facts.sees) == (1, [3], True)
+    assert (len(server.refusals), widths(server.requests[-1]), model.facts.takes_images) == (1, [3], True)
 
 
 async def test_an_image_that_no_provider_takes_is_never_sent(model, server):

@@ -23,7 +23,7 @@ def models(server, catalog_of, monkeypatch):
 
 @pytest.fixture
 def impatient(models, monkeypatch):
-    monkeypatch.setattr(retry, "WITH_FALLBACK", replace(retry.WITH_FALLBACK, retry_within=0.1, leave_within=0.4))
+    monkeypatch.setattr(retry, "WITH_FALLBACK", replace(retry.WITH_FALLBACK, retry_within=0.1, fall_back_within=0.4))
 
 
 def asked(server):

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching.urls import web_url
-from gateway.util.addresses import AddressRule, Allowance, kind_of, literal
+from gateway.util.addresses import AddressRule, AllowedHost, kind_of, literal
 
 KINDS = {
     "a loopback": "127.0.0.1 127.255.255.255 ::1 ::ffff:127.0.0.1 64:ff9b::7f00:1 2002:7f00:1::",
@@ -75,7 +75,7 @@ def test_allow_hosts(entry, host, address, port, allowed):
 @pytest.mark.parametrize("entry", ["", "*", "*.lan", "http://a", "a:0", "a:70000", "a b", "10.0.0.0/33", "010.0.0.1"])
 def test_an_entry_that_could_mislead_is_an_error(entry):
     with pytest.raises(ValueError, match=r"write a host name|a port is"):
-        Allowance.parse(entry)
+        AllowedHost.parse(entry)
 
 
 def test_only_web_urls_are_taken():

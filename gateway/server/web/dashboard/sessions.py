@@ -4,7 +4,7 @@ from sqlmodel import col, func, select
 
 from gateway.agent.models.endpoint import resolve
 from gateway.agent.models.entries import AssistantMessage
-from gateway.agent.models.images import ImageScreen
+from gateway.agent.models.images import ImageFilter
 from gateway.agent.models.messages import to_prompt
 from gateway.agent.prompt import build_request, latest_header
 from gateway.agent.sizes import usable_context
@@ -74,5 +74,5 @@ def request(db: Db, visit: PageRequest) -> Values:
     if not (isinstance(reply, AssistantMessage) and reply.model and latest_header(entries)):
         raise Problem("That entry is not a model's reply to a request.", 404)
     asked = build_request(entries)
-    images = () if visit.catalog.get(reply.model).facts.sees is False else ImageScreen().passing(asked)
+    images = () if visit.catalog.get(reply.model).facts.takes_images is False else ImageFilter().passing(asked)
     return {"row": row, "prompt": to_prompt(asked, resolve(reply.model, visit.config), images)}
