@@ -180,3 +180,30 @@ async def test_prune_removes_old_attachments_of_a_chat_in_use(baton, telegram, o
     os.utime(old, (0, old.stat().st_mtime - 100 * 86400))
     assert old.name in await baton.cli("prune", "--older-than", "90d", "--yes")
     assert attachments(baton) == ["new"]
+
+
+@pytest.mark.parametrize("how", ["forget", "forget while at work", "erase"])
+async def test_nothing_is_left_in_commands_or_their_tmp(baton, model, telegram, owner, bubblewrap, how):
+    telegram.enforce_rates = False
+    group, ada, go_on = telegram.group(), telegram.person("Ada"), asyncio.Event()
+    baton.configure(telegram, owner=owner, channel=OPEN, defaults={"tools": {"ownerOnly": ["browser"]}})
+    keep = call("exec", command=f"echo {SECRET} | tee /tmp/kept", background=True)
+    look = steps(call("exec", command="cat /tmp/kept"), call("process", action="list"), "ok")
+    model.script = scripted({"keep": steps(keep, "ok"), "slow": hold_until(go_on, "ok"), "look": look})
+    await baton.start(telegram)
+    await ask(baton, telegram, group, ada, SECRET, mention=True)
+    await ask(baton, telegram, group, owner, "keep", mention=True)
+    await eventually(lambda: list(baton.folder.glob(".baton/audiences/**/kept")))
+    if how == "erase":
+        await baton.cli("erase", f"telegram:{ada.id}", "--yes")
+    else:
+        await ask(baton, telegram, group, owner, "/forget locker code")
+        if how == "forget while at work":
+            await telegram.say(group, owner, "slow", mention=True)
+            await eventually(lambda: model.open_requests)
+        await telegram.command(group, owner, "forget", "confirm")
+        await telegram.wait_for(group, "Forgotten")
+        go_on.set()
+    await eventually(lambda: not list(baton.folder.glob(".baton/audiences/**/kept")))
+    await ask(baton, telegram, group, owner, "look", mention=True)
+    assert "QX4417" not in model.requests[-1].text and model.requests[-1].results[-1] == "No background commands."

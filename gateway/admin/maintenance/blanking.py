@@ -19,7 +19,7 @@ from gateway.sessions.context import carried, forget, history, sources
 from gateway.sessions.context.handoff import copies
 from gateway.sessions.context.masks import arguments_text
 from gateway.sessions.context.scrubbing import Scrubber
-from gateway.store import inbox
+from gateway.store import inbox, releases
 from gateway.store.database import Db
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import FiringRow
@@ -158,6 +158,7 @@ class _Shared:
         # A child, job or side session that only ever worked for them goes whole.
         shared = {row.session_key for row in self._rows if row.sender != self._sender}
         for session in sessions:
+            releases.request(db, session.key)
             if session.key not in shared and (session.is_side or session.kind not in CHAT_KINDS):
                 removal.delete_entries(EntryRow.session_key == session.key)
                 removal.paths += folder.glob(f"*/scratch/{folder_name(session.key)}")

@@ -136,6 +136,7 @@ def forget(ctx: CommandContext) -> str | Answer | None:
     return Answer(
         f"That is in {found}. Every line that has it will leave memory, search, later requests, handoffs, and this "
         "chat's attachments and private files. A PDF, picture, archive or git history there that has it is deleted. "
+        "Background commands and open pages are closed. "
         f"The raw transcript remains on the gateway's disk. To go ahead: {ctx.format_command('forget', 'confirm')}",
         (Button("Forget it", f"/forget confirm {request.id}"),),
     )

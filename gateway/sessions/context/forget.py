@@ -119,6 +119,9 @@ def begin(db: Db, config: Config, session: SessionRow, asker: InboxRow, request:
     """Do the store's part, and queue the files'. The answer follows that."""
     request.confirmed_at = now()
     at_work = from_store(db, config, request)
+    for each in inbox.all_sessions(db, audience=request.audience):
+        if each not in at_work:  # its commands' output, its /tmp and its open pages may hold the text
+            notify(db, "release", each.key)
     if session in at_work:  # the files are not to wait for it
         session = SessionRow(
             key=f"forget:{new_id()}", agent_id=session.agent_id, kind="forget", audience=session.audience
@@ -249,6 +252,7 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
     if not row.source_id.startswith(_AGAIN):
         outbox.post(db, f"reply:{row.source_id}", row.address, _answer(scrubber))
     elif same:
+        notify(db, "release", session.key)
         for other in from_store(db, config, same[0]):
             if other.key == session.key:
                 from_view(db, session, needle)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from typing import Protocol, TypeVar, cast
 
 from gateway.config import Config
+from gateway.store import releases
 from gateway.store.database import Db, Store
 from gateway.store.tables import SessionRow
 from gateway.util.workers import Workers
@@ -57,6 +58,8 @@ class Resources:
         await asyncio.gather(*(resource.release(session_key) for resource in list(self._made.values())))
 
     async def sweep(self) -> None:
+        if await self._store.read(releases.waiting):
+            await self._store.write(releases.carry_out)
         keys = {key for resource in self._made.values() for key in resource.session_keys()}
         for key in await self._store.read(_archived, keys) if keys else ():
             self._releasing.wake(key)

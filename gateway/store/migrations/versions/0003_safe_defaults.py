@@ -53,6 +53,7 @@ def upgrade() -> None:
         sa.Column("chat", sa.String(), primary_key=True),
         sa.Column("name", sa.Text(), primary_key=True),
     )
+    op.create_table("release_request", sa.Column("session_key", sa.String(), primary_key=True))
     op.add_column("outbox", sa.Column("tried_at", sa.DateTime(timezone=True)))
     op.add_column("outbox", sa.Column("run_id", sa.String()))
     op.add_column("outbox", sa.Column("dropped", sa.Boolean(), nullable=False, server_default=sa.false()))
