@@ -61,14 +61,14 @@ class Gateway:
 
     @asynccontextmanager
     async def running(self, grace: float = _GRACE_SECONDS) -> AsyncIterator[None]:
-        """`grace` is how long runs, and then sends, get to finish at the end."""
+        """Run the gateway. At the end, runs and then sends each get `grace` seconds to finish."""
         tasks, reloader = self._tasks, Reloader(self.live_config, self.store, self._apply)
         # They end in the reverse order. Channels stay up while work ends, since its replies go out through them.
         async with AsyncExitStack() as stack:
             stack.push_async_callback(self.catalog.close)
             stack.push_async_callback(lambda: asyncio.gather(tasks.stop(within=2 * grace + 1), self.resources.close()))
             if self.store.url:
-                await tasks.start("hints", self.store.hear_other_processes())
+                await tasks.start("notifications", self.store.hear_other_processes())
                 if problem := await self.store.write(folder.problem, self.live_config.current.state_dir, claim=True):
                     log.error("%s Give every process the same shared stateDir.", problem)
             await self._find_channels()
@@ -114,7 +114,7 @@ class Gateway:
         await self._tasks.start("warm up", self._warm_up())
 
     async def _find_channels(self) -> None:
-        """A process that is not the leader has adapters too: they fetch attachments, which takes no connection."""
+        """Set `channels` to the leader's adapters, or else to unconnected ones, which can still fetch attachments."""
 
         def unconnected() -> dict[str, Channel]:
             bots = self.live_config.current.channels.items()

@@ -1,4 +1,4 @@
-"""Keeping each channel connected. One channel's trouble never reaches another."""
+"""Keeps each channel connected. One channel's failure never affects another."""
 
 import asyncio
 import logging
@@ -22,7 +22,7 @@ from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
-_STEADY_AFTER = 60
+_STABLE_SECONDS = 60
 _CLOSE_SECONDS = 2.5
 
 
@@ -35,7 +35,7 @@ class Connection:
         self._channel = channel
         self._store = store
         self._intake = intake
-        self._trouble = ""
+        self._last_error = ""
 
     async def receive(self, message: Incoming) -> None:
         await self._intake.receive(message)
@@ -51,23 +51,23 @@ class Connection:
 
     def health(self) -> Health:
         health = self._channel.health()
-        return Health(False, self._trouble) if self._trouble and not health.ok else health
+        return Health(False, self._last_error) if self._last_error and not health.ok else health
 
-    async def keep_up(self) -> None:
+    async def stay_connected(self) -> None:
         failures, failing_since = 0, time.monotonic()
         while True:
             started = time.monotonic()
             down = await self._run_once()
-            if time.monotonic() - started > _STEADY_AFTER:
-                failures, failing_since, self._trouble = 0, time.monotonic(), ""
+            if time.monotonic() - started > _STABLE_SECONDS:
+                failures, failing_since, self._last_error = 0, time.monotonic(), ""
             if down.needs_owner:
                 pause = min(15 * 2.0 ** min(failures, 6), 600)
             else:
                 pause = backoff(failures, timedelta(seconds=time.monotonic() - failing_since))
-            if str(down) != self._trouble:
+            if str(down) != self._last_error:
                 level = logging.ERROR if down.needs_owner else logging.WARNING
                 log.log(level, "%s is down and will keep trying: %s", self._channel.name, down)
-            failures, self._trouble = failures + 1, str(down)
+            failures, self._last_error = failures + 1, str(down)
             await asyncio.sleep(pause)
 
     async def _run_once(self) -> ChannelDown:
@@ -82,7 +82,7 @@ class Connection:
 
 
 class Connections:
-    """The channels that are up. `channels` is shared with the courier, so it is only ever changed in place."""
+    """The running channels. `channels` is shared with the outbox sender, so it is only changed in place."""
 
     def __init__(self, channels: dict[str, Channel], store: Store, intake: Intake) -> None:
         self._channels = channels
@@ -98,7 +98,7 @@ class Connections:
     def open(self, channel: Channel) -> None:
         connection = Connection(channel, self._store, self._intake)
         self._channels[channel.name] = channel
-        self._up[channel.name] = connection, asyncio.create_task(connection.keep_up())
+        self._up[channel.name] = connection, asyncio.create_task(connection.stay_connected())
 
     async def follow(self, config: Config) -> None:
         """Connect the config's bots. One whose login is unchanged is left alone."""

@@ -32,7 +32,7 @@ from gateway.util.tasks import Tasks, sweep
 
 log = logging.getLogger(__name__)
 
-_ASK_AGAIN_SECONDS = 15
+_RETRY_SECONDS = 15
 _SCHEDULER_GRACE = 2.5
 
 
@@ -68,11 +68,11 @@ class Leader:
         self._web_deps = partial(WebDeps, live_config, store, commands.catalog, redact, listeners)
         self._tasks = Tasks()
         self._serving: tuple[str, int] | None = None
-        self._nudge = asyncio.Event()
+        self._sweep_now = asyncio.Event()
         self._sweeps: list[Callable[[], Awaitable[None]]] = []
-        self._following = asyncio.Lock()
+        self._adopting = asyncio.Lock()
         self._undecided: dict[str, str] = {}
-        store.subscribe("pairing", lambda _: self._nudge.set())
+        store.subscribe("pairing", lambda _: self._sweep_now.set())
 
     @asynccontextmanager
     async def running(
@@ -85,7 +85,7 @@ class Leader:
             await self.follow_config()
             self._sweeps = [lambda: wake_sessions(self._only_channel), *(part.sweep for part in parts)]
             await self._start_sweeping()
-            await self._tasks.start("undecided", self._ask_again())
+            await self._tasks.start("undecided", self._retry_undecided())
             yield
         finally:
             await self._tasks.stop("undecided")
@@ -98,24 +98,24 @@ class Leader:
 
     async def _start_sweeping(self) -> None:
         if self._sweeps:
-            await self._tasks.start("sweep", sweep([*self._sweeps, self._scheduler.sweep], self._nudge))
+            await self._tasks.start("sweep", sweep([*self._sweeps, self._scheduler.sweep], self._sweep_now))
 
     async def adopt(self, config: Config | None = None) -> None:
-        """Put the settings in force, once the store has each bot under the name that they give it."""
-        async with self._following:
+        """Put the settings in force, after moving the stored data of any channel that they rename."""
+        async with self._adopting:
             config = config or self._live_config.current
             if not self._only_channel:
                 plan = await renaming.make_plan(self._store, config)
                 for name, why in plan.undecided.items() - self._undecided.items():
                     log.warning("%s may be a renamed channel, and connects once its platform has said: %s", name, why)
-                async with self._standing_still(plan.moves) if plan.moves else nullcontext():
+                async with self._paused(plan.moves) if plan.moves else nullcontext():
                     await renaming.apply(self._store, config, plan)
                     self._live_config.current, self._undecided = config, plan.undecided
             self._live_config.current = config
 
     @asynccontextmanager
-    async def _standing_still(self, moves: Mapping[str, str]) -> AsyncIterator[None]:
-        """No job fires, no waiting work starts, and these channels neither send nor receive."""
+    async def _paused(self, moves: Mapping[str, str]) -> AsyncIterator[None]:
+        """Pause the scheduler, the sweep and the renamed channels while their data moves."""
         names = [*moves, *moves.values()]
         await self._tasks.stop("sweep")
         await self._scheduler.close(_SCHEDULER_GRACE)
@@ -129,9 +129,9 @@ class Leader:
             self._scheduler = Scheduler(self._live_config, self._store, self._only_channel)
             await self._start_sweeping()
 
-    async def _ask_again(self) -> None:
+    async def _retry_undecided(self) -> None:
         while True:
-            await asyncio.sleep(_ASK_AGAIN_SECONDS)
+            await asyncio.sleep(_RETRY_SECONDS)
             if self._undecided:
                 with suppress(DBAPIError):
                     await self.adopt()
@@ -147,7 +147,7 @@ class Leader:
         if address != self._serving:
             self._serving = address
             await (self._tasks.start("web", self._serve_web()) if address else self._tasks.stop("web"))
-        self._nudge.set()
+        self._sweep_now.set()
 
     async def _serve_web(self) -> None:
         server = await asyncio.to_thread(importlib.import_module, "gateway.server.web.server")

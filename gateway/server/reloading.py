@@ -1,4 +1,4 @@
-"""Applying a saved agents.yaml or .env."""
+"""Watches agents.yaml and .env, and applies them when they are saved."""
 
 import asyncio
 import logging
@@ -12,19 +12,19 @@ from gateway.config import Config, ConfigError, LiveConfig
 from gateway.sessions.runs.owner import owners_dm
 from gateway.sessions.runs.pricing import load_priced_config
 from gateway.store import outbox
-from gateway.store.database import Db, Store
+from gateway.store.database import Store
 from gateway.store.tables import new_id
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _SETTLE_SECONDS = 0.2
 _RETRY_SECONDS = 3
-_PROBLEMS_TOLD = 10
+_MAX_PROBLEMS_SHOWN = 10
 
 
 def _stamps(config: Config) -> list[object]:
-    """By looking, not by events: those miss network folders, mounted files and swapped links."""
+    """Return values that change when a config file does. File events miss network folders, mounts and swapped links."""
 
     def stamp(path: Path) -> object:
         try:
@@ -38,14 +38,6 @@ def _stamps(config: Config) -> list[object]:
     return [*map(stamp, (config.path, config.env_path, *instructions)), *targets]
 
 
-def _needs_restart(old: Config, new: Config) -> list[str]:
-    return [
-        name
-        for name, same in (("stateDir", old.state_dir == new.state_dir), ("database", old.database == new.database))
-        if not same
-    ]
-
-
 class Reloader:
     def __init__(self, live_config: LiveConfig, store: Store, apply: Callable[[Config], Awaitable[None]]) -> None:
         self._live_config, self._store = live_config, store
@@ -57,7 +49,7 @@ class Reloader:
     async def watch(self) -> None:
         await sweep_after_crash(self._live_config.current.state_dir)
         while True:
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             stamps = await asyncio.to_thread(_stamps, self._live_config.current)
             # What was wrong may lie in another file, such as instructions that did not exist yet.
             if stamps == self._seen and not (self._refused and time.monotonic() > self._retry_at):
@@ -79,22 +71,19 @@ class Reloader:
             return await self._refuse(list(map(str, error.problems)))
         if not await asyncio.to_thread(lambda: old.path.read_bytes().strip()):
             return await self._refuse([f"{old.path} is empty"])
-        if fixed := _needs_restart(old, new):
+        is_changed = {"stateDir": old.state_dir != new.state_dir, "database": old.database != new.database}
+        if fixed := [name for name in is_changed if is_changed[name]]:
             return await self._refuse([f"{name} changes only at a restart" for name in fixed])
         self._refused = ""
         await self._apply(new)
         log.info("Applied the new settings")
 
     async def _refuse(self, problems: list[str]) -> None:
-        listed = "\n".join(problems[:_PROBLEMS_TOLD]).replace("```", "")
+        listed = "\n".join(problems[:_MAX_PROBLEMS_SHOWN]).replace("```", "")
         if listed == self._refused:
             return
         self._refused = listed
         log.error("The new settings have not been applied, and the last good ones stay in force:\n%s", listed)
         text = f"The saved settings have not been applied, so the last good ones stay in force.\n\n```\n{listed}\n```"
-        about = f"config:{new_id()}"
-
-        def tell(db: Db) -> None:
-            outbox.post(db, about, owners_dm(db, self._live_config.current), text)
-
-        await self._store.write(tell)
+        delivery_id, config = f"config:{new_id()}", self._live_config.current
+        await self._store.write(lambda db: outbox.post(db, delivery_id, owners_dm(db, config), text))

@@ -16,7 +16,7 @@ from gateway.tools.tool import ToolContext, tool
 
 @cache
 def is_installed() -> bool:
-    """Whether Playwright is. Chromium is looked for on first use."""
+    """Whether Playwright is installed. Chromium is looked for on first use."""
     return find_spec("playwright") is not None
 
 

@@ -1,4 +1,4 @@
-"""The tools that start children and look after them."""
+"""The tools that start child agents and manage them."""
 
 from collections.abc import Sequence
 from typing import Literal
@@ -24,9 +24,9 @@ MAX_LISTED = 50
 WAIT_SECONDS = 600
 
 
-async def _prepare(context: ToolContext, requests: Sequence[SpawnRequest], *, in_turn: bool) -> None:
+async def _prepare(context: ToolContext, requests: Sequence[SpawnRequest], *, is_chain: bool) -> None:
     for place, request in enumerate(requests):
-        await named_files.check(context.caller, context.workspace, request.files, exist_yet=not (in_turn and place))
+        await named_files.check(context.caller, context.workspace, request.files, must_exist=not (is_chain and place))
     if any(request.agent_id == "auto" for request in requests):
         await context.meter.catalog.prepare(context.caller.config.named_models)
 
@@ -55,7 +55,7 @@ async def sessions_spawn(
         task_type=task_type,
         files=files,
     )
-    await _prepare(context, [request], in_turn=False)
+    await _prepare(context, [request], is_chain=False)
 
     def effect(db: Db) -> str:
         child = spawn.spawn(db, caller, context.meter.catalog, request)
@@ -74,7 +74,7 @@ async def agent_spawn(
     caller = context.caller
     if not 1 <= len(tasks) <= MAX_BATCH_TASKS:
         raise ToolError(f"A batch has 1 to {MAX_BATCH_TASKS} tasks.")
-    await _prepare(context, tasks, in_turn=mode == "chain")
+    await _prepare(context, tasks, is_chain=mode == "chain")
 
     def effect(db: Db) -> str:
         started_at = now() if start else None

@@ -1,4 +1,4 @@
-"""The one gate that every call passes, and what happens to its output."""
+"""Runs tool calls: checks the policy and approvals for each, and redacts and limits its output."""
 
 import hashlib
 import json
@@ -21,11 +21,11 @@ from gateway.util.text import well_formed
 log = logging.getLogger(__name__)
 
 _FOOTER_CHARS = 1_000
-"""A page of `read` and its footer always fit, so reading saved output never saves it again."""
+"""Room for the footer of a page of `read`, so that reading saved output never saves it again."""
 
 
 class ToolExecutor:
-    """The tools of one run. Without `approvals`, a call that needs one is refused."""
+    """Runs the tool calls of one run. Without `approvals`, a call that needs one is refused."""
 
     def __init__(self, toolset: Toolset, context: ToolContext, approvals: Approvals | None = None) -> None:
         self._toolset = toolset
@@ -38,7 +38,7 @@ class ToolExecutor:
         return tool is not None and tool.only_looks_up(call.arguments)
 
     async def may_run_again(self, call: ToolCall) -> bool:
-        """For a call that was left without a result."""
+        """Whether a call that was left without a result, as by a crash, is safe to run now."""
         tool = self._toolset.tools.get(call.name)
         # A tool that is unknown has done nothing, unless it is a connector's, which may be down just now.
         if tool.repeatable if tool else "__" not in call.name:
@@ -47,7 +47,7 @@ class ToolExecutor:
         return self._approved[call.id]
 
     async def call(self, call: ToolCall) -> ToolResult | Deferred:
-        """Raises nothing but cancellation: whatever goes wrong is a result that the model can act on."""
+        """Run a call. Only cancellation is raised: any other failure is a result that the model can act on."""
         try:
             output = await self._run(call)
             if callable(output):
@@ -89,7 +89,7 @@ class ToolExecutor:
         return output
 
     async def _check_placeholder(self, tool: Tool, call: ToolCall) -> None:
-        """The file tools put the secret back. A command, a connector or a plug-in would store the placeholder."""
+        """Refuse `[secret]` in a call to a command, connector or plug-in. Only the file tools put the secret back."""
         context = self._context
         if self._approvals and not context.has_shown_placeholder:
             caller = context.caller

@@ -33,9 +33,8 @@ async def read_page(workspace: Workspace, path: str, offset: int = 1, limit: int
 
     def work(disk: Disk) -> Output:
         with disk.open(place := disk.policy.locate(path)) as file:
-            return Output(
-                _page(rows(disk, file), max(offset, 1), limit, workspace.page_chars), files_read=(place.name,)
-            )
+            page = _page(rows(disk, file), max(offset, 1), limit, workspace.page_chars)
+        return Output(page, files_read=(place.name,))
 
     return await workspace.on_disk(work)
 
@@ -84,14 +83,14 @@ def _check_size(file: BinaryIO) -> None:
         raise ToolError(f"That file is too large to edit: the limit is {MAX_EDIT_BYTES // 1_000_000} MB.")
 
 
-def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None, most_chars: int) -> str:
+def _page(rows: Iterator[tuple[int, str]], offset: int, limit: int | None, max_chars: int) -> str:
     page: list[str] = []
     size = number = 0
     for number, row in rows:
         if number < offset:
             continue
         size += len(row)
-        if len(page) == limit or (page and size > most_chars):
+        if len(page) == limit or (page and size > max_chars):
             return f"{''.join(page)}\n[More follows: offset={number}]"
         page.append(row)
     if not page and offset > 1:

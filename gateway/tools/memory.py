@@ -1,4 +1,4 @@
-"""The tools that outlast a compaction: notes, search and pins."""
+"""The tools for what must outlast a compaction: memory_write, memory_search and pin."""
 
 import asyncio
 

@@ -1,4 +1,4 @@
-"""The files that a spawn names. They are read when the child starts, so a step of a chain sees the last one's."""
+"""Checks the files that a spawn names, and reads them when the child starts, so a chain's step sees the last one's."""
 
 from collections.abc import Sequence
 
@@ -16,10 +16,10 @@ from gateway.util.secrets import Redactor
 MAX_FILES = 20
 
 
-async def check(parent: RunContext, workspace: Workspace, paths: Sequence[str], *, exist_yet: bool) -> None:
+async def check(parent: RunContext, workspace: Workspace, paths: Sequence[str], *, must_exist: bool) -> None:
     if len(paths) > MAX_FILES:
         raise ToolError(f"Name at most {MAX_FILES} files. The child can read more by itself.")
-    for path in paths if exist_yet and parent.may_use(files.read) else ():
+    for path in paths if must_exist and parent.may_use(files.read) else ():
         try:
             await files.read_page(workspace, path)
         except ToolError as error:
@@ -40,13 +40,13 @@ async def notes(child: RunContext, store: Store, redact: Redactor) -> list[UserM
     paths, parent = await store.read(_files_and_parent, child)
     known = [each for each in (parent, child) if each.session.agent_id in child.config.agent_by_id]
     reader = next((each for each in known if each.may_use(files.read)), None)
-    said = []
+    messages = []
     for path in paths:
         try:
             if reader is None:
                 raise ToolError("neither you nor your parent may use read.")
             page = await files.read_page(Workspace(reader.folders, redact), path)
-            said.append(gateway_note(f"The file {path}:\n{as_data('a file', page.text)}", "file"))
+            messages.append(gateway_note(f"The file {path}:\n{as_data('a file', page.text)}", "file"))
         except ToolError as error:
-            said.append(gateway_note(f"The file {path} can't be shown: {error}", "file"))
-    return said
+            messages.append(gateway_note(f"The file {path} can't be shown: {error}", "file"))
+    return messages

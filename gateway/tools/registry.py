@@ -1,4 +1,4 @@
-"""Every tool there is, in the order that models see them."""
+"""The registry of built-in and plug-in tools, in the order that models see them."""
 
 import logging
 from collections.abc import Iterator
@@ -57,5 +57,5 @@ TOOLS: dict[str, Tool] = {
 
 
 def permitted_names(tools: ToolSettings, role: Role, in_group: bool) -> list[str]:
-    """The tools that are not denied, those that need approval included."""
+    """List the tools that are not denied, including those that need approval."""
     return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group).action != "deny"]

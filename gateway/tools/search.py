@@ -82,7 +82,7 @@ def _files(disk: Disk, start: Place, glob: str) -> Iterator[Place]:
         disk.check_time()
         place, is_link = pending.pop()
         if not disk.is_folder(place):
-            if not glob or _fits(place.name, glob):
+            if not glob or _matches_glob(place.name, glob):
                 yield place
         # scratch/ holds the saved output of earlier searches, which would match again.
         elif not (is_link or place.name == "scratch" or place.path.name in _NOT_SEARCHED):
@@ -90,8 +90,8 @@ def _files(disk: Disk, start: Place, glob: str) -> Iterator[Place]:
                 pending += disk.children(place)[::-1]
 
 
-def _fits(name: str, glob: str) -> bool:
-    """`*` crosses folders, and the glob may start at any of them."""
+def _matches_glob(name: str, glob: str) -> bool:
+    """Whether a path matches a glob. `*` crosses folders, and the glob may start at any of them."""
     return fnmatchcase(f"/{name}", "*/" + glob.removeprefix("./").replace("**/*", "*").replace("**/", "*"))
 
 
@@ -107,7 +107,7 @@ def _compile(pattern: str, ignore_case: bool) -> regex.Pattern[str]:
 
 
 def _repeats(pattern: str) -> int:
-    """At most how often compiling, which has no timeout, copies a part. Repeats of groups multiply."""
+    """Bound how often compiling, which has no timeout, copies a part of the pattern. Repeats of groups multiply."""
     pattern = "".join(pattern.split())
     of_groups = [int(count or 1) + 1 for count in regex.findall(r"\)(?:\{(\d+)|\+)", pattern)]
     of_characters = map(int, regex.findall(r"(?<!\))\{(\d+)", pattern))

@@ -1,4 +1,4 @@
-"""Sending a file to the chat."""
+"""The tool that sends a file to the chat."""
 
 import posixpath
 from collections.abc import Iterable

@@ -14,7 +14,7 @@ from gateway.backends.sandbox.launch import rights_of
 from gateway.backends.sandbox.shells import Shells, in_thread
 from gateway.tools.tool import ToolContext, tool
 
-_GLANCE_SECONDS = 2
+_OUTPUT_WAIT_SECONDS = 2
 _LISTED_CHARS = 200
 
 
@@ -25,7 +25,7 @@ async def _check_exec(context: ToolContext, arguments: dict[str, Any]) -> Approv
 
 
 async def _check_process(context: ToolContext, arguments: dict[str, Any]) -> ApprovalCheck:
-    """Input to a shell or an interpreter is a command, so it needs what exec needs."""
+    """Ask for the approval that exec needs before `write`, since input to a shell is a command."""
     if arguments["action"] != "write":
         return ApprovalCheck()
     verdict = _verdict_on_exec(context)
@@ -49,10 +49,8 @@ async def exec_command(
     For a server use background, not &."""
     _check(command, timeout_seconds)
     caller = context.caller
-    seconds = min(
-        timeout_seconds or (limits.MAX_SECONDS if background else limits.FOREGROUND_SECONDS), limits.MAX_SECONDS
-    )
-    running = Command(command, seconds, background, caller.config.secrets)
+    seconds = timeout_seconds or (limits.MAX_SECONDS if background else limits.FOREGROUND_SECONDS)
+    running = Command(command, min(seconds, limits.MAX_SECONDS), background, caller.config.secrets)
     running.by_guest = _is_guest(context)
     note = "No sandbox. " if await _shells(context).obstacle(caller.agent) else ""
     if background:
@@ -95,7 +93,7 @@ async def process(
         if timeout_seconds > 0 or command.ended.is_set():
             await asyncio.wait_for(command.ended.wait(), min(timeout_seconds, limits.MAX_SECONDS))
         else:
-            await asyncio.wait_for(command.news.wait(), _GLANCE_SECONDS)
+            await asyncio.wait_for(command.news.wait(), _OUTPUT_WAIT_SECONDS)
     return _report(command)
 
 

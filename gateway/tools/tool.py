@@ -35,7 +35,7 @@ class ToolContext:
     channel: Callable[[], Channel | None]
     """Finds the adapter of the run's chat, which a reload may replace."""
     has_shown_placeholder: bool = False
-    """The model has read `[secret]`. Until then, it can only mean those very characters by it."""
+    """Whether the model has been shown `[secret]`. Until then, that text in a call is meant literally."""
 
     @property
     def folders(self) -> Folders:
@@ -55,5 +55,5 @@ def tool(
     check_approval: Callable[[ToolContext, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None,
     looks_up: bool | tuple[str, ...] = False,
 ) -> Callable[[ToolFunction], Tool]:
-    """The function takes a ToolContext first. Its docstring is what the model reads, on every request."""
+    """Make a tool of an async function that takes a `ToolContext` first. Models read its docstring on every request."""
     return lambda function: Tool(name or function.__name__, group, repeatable, function, check_approval, looks_up)

@@ -1,4 +1,4 @@
-"""Which tools one run has, and which of their schemas it is shown."""
+"""Decides which tools a run has, and which of their schemas its model is shown."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,32 +22,33 @@ _SPAWNING = "sessions_spawn agent_spawn session_manage agents_list"
 
 @dataclass
 class Toolset:
+    """The tools of one run, with the policy's verdict on each."""
+
     layers: Callable[[], Sequence[ToolSettings]]
-    """Asked at every call, so that a change of the config holds at once."""
+    """Returns the policy's layers. It is called for every tool call, so that a change of the config holds at once."""
     role: Role
     in_group: bool
     withheld: Mapping[str, str] = field(default_factory=dict)
-    """Tools that could only refuse, and whose schemas would cost tokens on every call. Each has its reason."""
+    """The reason, by tool, for hiding those that could only refuse and whose schemas would cost tokens."""
     tools: dict[str, Tool] = field(default_factory=lambda: dict(TOOLS))
 
-    def verdict(self, tool: Tool, role: Role | None = None) -> Verdict:
-        return self._verdict(tool, role, self.layers())
+    def verdict(self, tool: Tool) -> Verdict:
+        return self._verdict(tool, self.role, self.layers())
 
-    def _verdict(self, tool: Tool, role: Role | None, layers: Sequence[ToolSettings]) -> Verdict:
+    def _verdict(self, tool: Tool, role: Role, layers: Sequence[ToolSettings]) -> Verdict:
         if reason := self.withheld.get(tool.name):
             return Verdict("deny", reason)
         if tool.name == _SEARCH:  # it finds only what is permitted
             return Verdict("allow", "there are many connector tools")
         if tool.name == "skill":  # to give an agent skills is to let it read them
             layers = [layer.model_copy(update={"allow": ("*",)}) for layer in layers]
-        return decide(tool, layers, role or self.role, self.in_group)
+        return decide(tool, layers, role, self.in_group)
 
     def _shown(self, tools: Iterable[Tool]) -> list[Tool]:
         # A group's members share one prompt cache, so all of them are offered what the owner is.
+        role: Role = "owner" if self.in_group else self.role
         layers = self.layers()
-        return [
-            tool for tool in tools if self._verdict(tool, "owner" if self.in_group else None, layers).action != "deny"
-        ]
+        return [tool for tool in tools if self._verdict(tool, role, layers).action != "deny"]
 
     def add_connectors(self, tools: Sequence[Tool]) -> None:
         self.tools |= {tool.name: tool for tool in tools}
@@ -66,6 +67,7 @@ def _by_name(*cases: tuple[str, bool, str]) -> dict[str, str]:
 
 
 def not_set_up(config: Config, agent: AgentSettings) -> dict[str, str]:
+    """Return the reason, by tool, why the config leaves some tools unusable."""
     return _by_name(
         (_SPAWNING, not agent.subagents.allow_agents, "subagents.allowAgents is empty"),
         ("skill", not agent.skills, "this agent has no skills"),
@@ -75,7 +77,7 @@ def not_set_up(config: Config, agent: AgentSettings) -> dict[str, str]:
 
 
 def own_tools(caller: RunContext) -> Toolset:
-    """Short of the connectors'."""
+    """Build the run's toolset without the MCP servers' tools."""
     session = caller.session
     withheld = not_set_up(caller.config, caller.agent) | _by_name(
         (_SPAWNING, session.depth >= caller.depth_limit, "this session is at subagents.maxDepth"),

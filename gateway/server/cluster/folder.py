@@ -1,4 +1,4 @@
-"""Workspaces and memory are files, so every process needs the same stateDir."""
+"""Checks that every process uses the same stateDir, since workspaces and memory are files."""
 
 import secrets
 from pathlib import Path
@@ -11,7 +11,7 @@ _KEY = "stateDir"
 
 
 def problem(db: Db, state_dir: Path, *, claim: bool = False) -> str | None:
-    """The first process marks its folder, and the store remembers the mark. This blocks."""
+    """Say what is wrong if this is not the store's folder. With `claim`, the first process marks its own. Blocks."""
     path, expected = state_dir / _FILE, places.load_state(db, "").get(_KEY)
     found = path.read_text().strip() if path.is_file() else None
     if expected is None and claim:

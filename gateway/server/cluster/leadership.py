@@ -1,4 +1,4 @@
-"""One `baton run` at a time holds the channels, the outbox and the scheduler. The others stand by."""
+"""Leader election: one `baton run` at a time holds the channels, the outbox and the scheduler."""
 
 import asyncio
 import logging
@@ -16,27 +16,27 @@ from gateway.store.database import Store
 log = logging.getLogger(__name__)
 
 LEASE = timedelta(seconds=8)
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 
 
 async def lead_when_free(
     store: Store, state_dir: Path, leading: Callable[[], AbstractAsyncContextManager[None]]
 ) -> None:
-    """Until cancelled, be inside `leading` whenever this process has the lease."""
+    """Run inside `leading` whenever this process has the lease, until cancelled."""
     try:
         while True:
-            if not await _take(store):
+            if not await _try_take_lease(store):
                 log.info("Standing by, as another gateway leads")
-                while not await _take(store):  # noqa: ASYNC110 - a lease runs out by the clock
-                    await asyncio.sleep(_LOOK_SECONDS)
+                while not await _try_take_lease(store):  # noqa: ASYNC110 - a lease runs out by the clock
+                    await asyncio.sleep(_POLL_SECONDS)
             log.info("Leading")
-            renewing = asyncio.create_task(_keep(store, state_dir))
+            renewing = asyncio.create_task(_renew_lease(store, state_dir))
             try:
                 async with leading():
                     await asyncio.shield(renewing)
             except Exception:
                 log.exception("Leading failed")
-                await asyncio.sleep(_LOOK_SECONDS)
+                await asyncio.sleep(_POLL_SECONDS)
             finally:
                 renewing.cancel()
             log.warning("No longer leading")
@@ -45,21 +45,21 @@ async def lead_when_free(
             await store.write(leases.give_up, store.name)
 
 
-async def _take(store: Store) -> bool:
+async def _try_take_lease(store: Store) -> bool:
     with suppress(DBAPIError):
         return await store.read(leases.is_free) and await store.write(leases.take, store.name, LEASE)
     return False
 
 
-async def _keep(store: Store, state_dir: Path) -> None:
-    """Returns once the lease is lost, or may be. The file lock is how the command line sees that a gateway runs."""
+async def _renew_lease(store: Store, state_dir: Path) -> None:
+    """Renew the lease until it is lost, or may be. The file lock shows the command line that a gateway runs."""
     renewed, file_lock = time.monotonic(), None
     with ExitStack() as held:
         while time.monotonic() - renewed < LEASE.total_seconds():
             with suppress(OSError):
                 if file_lock is None and (file_lock := await asyncio.to_thread(locks.take_gateway_lock, state_dir)):
                     held.callback(file_lock.release)
-            await asyncio.sleep(_LOOK_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
             with suppress(DBAPIError):
                 if not await store.write(leases.take, store.name, LEASE):
                     return

@@ -1,4 +1,4 @@
-"""Handing sessions to processes, through Procrastinate.
+"""Hands sessions to processes, through Procrastinate.
 
 A job says only "look at this session". Its lock gives each session one process at a time, and the session's epoch
 stops one that carries on after its job was given away.
@@ -36,36 +36,33 @@ _MOVE_JOBS = """
     WHERE status = 'todo' AND queue_name != %(queue)s AND lock = ANY(%(keys)s)"""
 
 
-async def _commit_at_once(connection: AsyncConnection) -> None:
-    """So that a process which is paused holds no row lock."""
+async def _use_autocommit(connection: AsyncConnection) -> None:
+    """Turn on autocommit, so that a paused process holds no row lock."""
     await connection.set_autocommit(True)
 
 
-def _install(db: Db) -> None:
+def _install_schema(db: Db) -> None:
     if db.connection().exec_driver_sql("SELECT to_regclass('procrastinate_jobs')").scalar() is None:
         db.connection().exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"), {})
 
 
 def _queued(db: Db) -> set[str]:
-    return set(
-        db.connection()
-        .exec_driver_sql("SELECT lock FROM procrastinate_jobs WHERE status IN ('todo', 'doing')")
-        .scalars()
-    )
+    query = "SELECT lock FROM procrastinate_jobs WHERE status IN ('todo', 'doing')"
+    return set(db.connection().exec_driver_sql(query).scalars())
 
 
 def _delete(db: Db, job_ids: list[int | None]) -> None:
     db.connection().exec_driver_sql("DELETE FROM procrastinate_jobs WHERE id = ANY(%(ids)s)", {"ids": job_ids})
 
 
-def _is_news(record: logging.LogRecord) -> bool:
-    """Finishing a job that was given away fails, in a task that nobody awaits."""
+def _is_worth_logging(record: logging.LogRecord) -> bool:
+    """Filter out the error of finishing a job that was given away, which comes from a task nobody awaits."""
     return not (record.exc_info and isinstance(record.exc_info[1], ConnectorException))
 
 
 class _Manager(JobManager):
     async def update_heartbeat(self, worker_id: int) -> None:
-        """After one that raised there would be no more, and a live worker would count as dead."""
+        """Send a heartbeat, ignoring a failure: it would end the heartbeats, and the worker count as dead."""
         with suppress(ConnectorException):
             await super().update_heartbeat(worker_id)
 
@@ -74,7 +71,7 @@ class Queue:
     def __init__(self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int) -> None:
         logging.getLogger("procrastinate").setLevel(logging.CRITICAL)  # its failures are reported here, in one line
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
-        logging.getLogger("asyncio").addFilter(_is_news)
+        logging.getLogger("asyncio").addFilter(_is_worth_logging)
         self._store = store
         self._work = work
         self._concurrency = concurrency
@@ -82,7 +79,7 @@ class Queue:
         connector = procrastinate.PsycopgConnector(
             conninfo=store.url,
             kwargs=postgres.CONNECTION,
-            configure=_commit_at_once,
+            configure=_use_autocommit,
             min_size=1,
             max_size=4,
             timeout=5,
@@ -90,7 +87,7 @@ class Queue:
         )
         self._app = procrastinate.App(connector=connector)
         self._app.job_manager = _Manager(connector)
-        self._task = self._app.task(name="session", pass_context=True)(self._look_at)
+        self._task = self._app.task(name="session", pass_context=True)(self._run_job)
         self._is_open = False
         self._grace = 0.0
         self._finished: list[int | None] = []
@@ -98,7 +95,7 @@ class Queue:
         self.closing = False
 
     async def start(self, grace: float) -> None:
-        await self._store.write(_install)
+        await self._store.write(_install_schema)
         await self._app.open_async()
         self._is_open, self._grace = True, grace
         await self._tasks.start("worker", self._serve(fetch_job_polling_interval=_POLL_SECONDS))
@@ -112,7 +109,7 @@ class Queue:
         self._deferring.wake(key)
 
     async def wake_idle(self, keys: Iterable[str]) -> None:
-        """Take their jobs from processes that have died, and queue one for each of these sessions that has none."""
+        """Remove the jobs of dead processes, and queue a job for each of these sessions that has none."""
         if self.closing:
             return
         manager = self._app.job_manager
@@ -130,7 +127,7 @@ class Queue:
         with suppress(AlreadyEnqueued, ConnectorException):  # a sweep makes up for one that fails
             await self._task.configure(lock=key, queueing_lock=key).defer_async(key=key)
 
-    async def _look_at(self, context: procrastinate.JobContext, key: str) -> None:
+    async def _run_job(self, context: procrastinate.JobContext, key: str) -> None:
         try:
             await self._work(key)
         except Exception:
@@ -139,7 +136,7 @@ class Queue:
             self._finished.append(context.job.id)
 
     async def _clear_finished(self) -> None:
-        """A job that ended while the server was away would keep its session's lock while this worker lives."""
+        """Delete finished jobs. One that ended during a database outage would keep its session locked."""
         while True:
             count = len(self._finished)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
@@ -149,7 +146,7 @@ class Queue:
                 del self._finished[:count]
 
     async def _serve(self, **options: Any) -> None:
-        """A worker ends after an outage, and when it was taken for dead while it was paused."""
+        """Run a worker, and restart it when it ends: after an outage, or when a pause made it look dead."""
         while True:
             try:
                 await self._app.run_worker_async(

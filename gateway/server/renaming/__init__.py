@@ -1,4 +1,4 @@
-"""Following a bot whose channel has a new name in agents.yaml. Its rows and its folders are filed under the name."""
+"""Moves a bot's rows and folders when its channel gets a new name in agents.yaml."""
 
 import asyncio
 import logging
@@ -8,13 +8,13 @@ from gateway.server.renaming import folders, rows
 from gateway.server.renaming.plan import Plan, make_plan
 from gateway.store.database import Db, Store
 
-__all__ = ["Plan", "carry_out", "make_plan"]
+__all__ = ["Plan", "apply", "make_plan"]
 
 log = logging.getLogger(__name__)
 
 
 async def apply(store: Store, config: Config, plan: Plan) -> None:
-    """Nothing may be sending or firing for the names that move. After a crash, the same plan is made again."""
+    """Carry out a plan, while nothing sends or fires for the names that move. After a crash it is planned again."""
 
     def write(db: Db) -> None:
         if plan.moves:

@@ -1,6 +1,6 @@
-"""Moving the folders of a renamed channel's audiences.
+"""Moves the folders of a renamed channel's audiences.
 
-They go to a halfway folder, under their new names, before the store's change is committed, and on from there after it.
+They go to a staging folder, under their new names, before the store's change is committed, and on from there after it.
 So two channels can swap names, and either step can be made again after a crash.
 """
 
@@ -11,15 +11,15 @@ from pathlib import Path
 from gateway.backends.workspace.folders import AUDIENCES, folder_name
 from gateway.server.renaming.keys import new_audience, new_key
 
-_HALFWAY = "renaming"
+_STAGING = "renaming"
 
 
 def pack(state_dir: Path, sessions: Iterable[tuple[str, str, str]], moves: Mapping[str, str]) -> None:
-    """`sessions` are the key, the agent's id and the audience of each."""
+    """Move the sessions' folders to the staging folder. Each session is its key, agent id and audience."""
     for key, agent_id, audience in sessions:
         if (renamed := new_audience(audience, moves)) == audience:
             continue
-        packed = state_dir / _HALFWAY / folder_name(renamed)
+        packed = state_dir / _STAGING / folder_name(renamed)
         _move(state_dir / AUDIENCES / folder_name(audience), packed)
         scratch = packed / folder_name(agent_id) / "scratch"
         if new_key(key, moves) != key:
@@ -27,11 +27,11 @@ def pack(state_dir: Path, sessions: Iterable[tuple[str, str, str]], moves: Mappi
 
 
 def unpack(state_dir: Path) -> None:
-    _move(state_dir / _HALFWAY, state_dir / AUDIENCES)
+    _move(state_dir / _STAGING, state_dir / AUDIENCES)
 
 
 def _move(source: Path, target: Path) -> None:
-    """Into a folder that is there already, its contents are moved. No link is followed."""
+    """Move a file or folder, merging into a folder that exists. No link is followed."""
     if not os.path.lexists(source):
         return
     if all(path.is_dir() and not path.is_symlink() for path in (source, target)):

@@ -1,4 +1,4 @@
-"""Where a channel's name stands in an audience and in a session's key."""
+"""Replaces a channel's name inside audiences and session keys."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""Renaming channels in the store. Columns are found by their names, so a new table needs nothing here."""
+"""Renames channels in the store. Columns are found by their names, so a new table needs nothing here."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ def record_bots(db: Db, fingerprints: Mapping[str, str]) -> None:
 
 
 def sessions_of(db: Db, moves: Mapping[str, str]) -> list[tuple[str, str, str]]:
-    """The key, the agent's id and the audience of each session that the moves change."""
+    """Return the key, agent id and audience of each session that the moves change."""
     sessions = db.exec(select(SessionRow.key, SessionRow.agent_id, SessionRow.audience))
     return [
         (key, agent_id, audience)
@@ -35,7 +35,7 @@ def sessions_of(db: Db, moves: Mapping[str, str]) -> list[tuple[str, str, str]]:
 
 
 def rename(db: Db, moves: Mapping[str, str]) -> None:
-    """All at once, from each old name to its new one."""
+    """Rename the channels in every table. `moves` maps old names to new ones, and may swap names."""
     _interrupt_runs(db, moves)
     _resume_jobs(db, moves)
     db.flush()
@@ -50,7 +50,7 @@ def rename(db: Db, moves: Mapping[str, str]) -> None:
 
 
 def _interrupt_runs(db: Db, moves: Mapping[str, str]) -> None:
-    """They hold the old name in memory, and go on from their last entry under the new one."""
+    """Interrupt the runs that hold an old name in memory. They resume under the new one."""
     keys = {key for key, _, _ in sessions_of(db, moves)}
     epoch = db.exec(select(func.max(SessionRow.epoch))).one() or 0
     for run in db.exec(select(RunRow).where(RunRow.state == "running")).all():
@@ -62,7 +62,7 @@ def _interrupt_runs(db: Db, moves: Mapping[str, str]) -> None:
 
 
 def _resume_jobs(db: Db, moves: Mapping[str, str]) -> None:
-    """Those that fell due while the bot had no name at all. If another reason holds, they are stopped again."""
+    """Resume the jobs that were paused because their channel's name was missing from the config."""
     for job in jobs.where(db, col(JobRow.channel).in_(moves), col(JobRow.paused)):
         last = jobs.firing(db, FiringRow.job_id == job.id)
         if last and (last.outcome, last.detail) == ("stopped", job.paused_because):
@@ -73,13 +73,9 @@ def _resume_jobs(db: Db, moves: Mapping[str, str]) -> None:
 def _tables(db: Db) -> Iterator[tuple[TableClause, list[str]]]:
     schema = inspect(db.connection())
     for name in schema.get_table_names():
-        texts = [
-            each["name"] for each in schema.get_columns(name) if "CHAR" in (kind := str(each["type"])) or kind == "TEXT"
-        ]
-        yield (
-            table(name, *(column(each, Text) for each in texts)),
-            schema.get_pk_constraint(name)["constrained_columns"],
-        )
+        kinds = {each["name"]: str(each["type"]) for each in schema.get_columns(name)}
+        texts = (column(each, Text) for each, kind in kinds.items() if "CHAR" in kind or kind == "TEXT")
+        yield table(name, *texts), schema.get_pk_constraint(name)["constrained_columns"]
 
 
 def _rename_in(db: Db, rows: TableClause, primary_key: list[str], old: str, new: str) -> None:
@@ -87,43 +83,43 @@ def _rename_in(db: Db, rows: TableClause, primary_key: list[str], old: str, new:
         db.exec(update(rows).where(*conditions).values({cell: value}))
 
     for cell in rows.c:
-        for before, after in _starts(cell.name, rows.name, old, new):
+        for before, after in _prefix_changes(cell.name, rows.name, old, new):
             here = [rows.c.channel == old] if cell.name in ("source_id", "delivery_id") else []
             rest = func.substr(cell, len(before) + 1, type_=Text)
             change(cell, literal(after) + rest, func.substr(cell, 1, len(before)) == before, *here)
-        for before, after in _passages(cell.name, rows.name, old, new):
+        for before, after in _substring_changes(cell.name, rows.name, old, new):
             change(cell, replaced := func.replace(cell, before, after), cell != replaced)
-    # Last, since the ids above are told by it.
+    # The channel column comes last, since the updates above select by it.
     for cell in (cell for cell in rows.c if cell.name == "channel" or f"{rows.name}.{cell.name}" in _SCOPES):
         if rows.name == "access_block" and old in get_args(Platform):
             continue  # it holds for every bot on that platform
         of_channel = [rows.c.kind != "owner"] if rows.name == "access_grant" else []
         if cell.name in primary_key:
-            _drop_twins(db, rows, primary_key, cell.name, old, new)
+            _drop_duplicates(db, rows, primary_key, cell.name, old, new)
         change(cell, new, cell == old, *of_channel)
 
 
-def _drop_twins(db: Db, rows: TableClause, primary_key: list[str], name: str, old: str, new: str) -> None:
-    """The command line may have made the same row under the new name already, such as a grant."""
+def _drop_duplicates(db: Db, rows: TableClause, primary_key: list[str], name: str, old: str, new: str) -> None:
+    """Delete the rows that renaming would collide with, such as a grant already made under the new name."""
     earlier = rows.alias()
     same = [earlier.c[each] == rows.c[each] for each in primary_key if each != name]
-    has_twin = select(earlier.c[name]).where(earlier.c[name] == old, *same).exists()
+    has_duplicate = select(earlier.c[name]).where(earlier.c[name] == old, *same).exists()
     of_channel = [rows.c.kind != "owner"] if rows.name == "access_grant" else []
-    db.exec(delete(rows).where(rows.c[name] == new, has_twin, *of_channel))
+    db.exec(delete(rows).where(rows.c[name] == new, has_duplicate, *of_channel))
 
 
-def _starts(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
-    """What a cell of this column may start with, and what takes its place."""
+def _prefix_changes(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
+    """Return the (old, new) prefixes to replace in this column."""
     if name == "audience":
         return [(in_audience(old, kind), in_audience(new, kind)) for kind in KINDS]
     if (table_name, name) == ("side", "place"):
         return [(f"({old!r}, ", f"({new!r}, ")]
-    leads = {"source_id": [""], "delivery_id": ["reply:", "attachment:"]}.get(name, [])
-    return [(f"{lead}{old}:", f"{lead}{new}:") for lead in leads]
+    prefixes = {"source_id": [""], "delivery_id": ["reply:", "attachment:"]}.get(name, [])
+    return [(f"{prefix}{old}:", f"{prefix}{new}:") for prefix in prefixes]
 
 
-def _passages(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
-    """What a cell of this column may hold, and what takes its place."""
+def _substring_changes(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
+    """Return the (old, new) substrings to replace in this column."""
     if name in _KEYS or f"{table_name}.{name}" in _KEYS:
         return [(in_key(old, kind), in_key(new, kind)) for kind in KINDS]
     before, after = (json.dumps(channel, ensure_ascii=False) for channel in (old, new))

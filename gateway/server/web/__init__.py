@@ -1,1 +1,1 @@
-"""What is served on the `web` port."""
+"""The HTTP server on the `web` port: the API, webhooks, health, metrics and the dashboard."""

@@ -17,16 +17,17 @@ from starlette.types import Receive, Scope, Send
 from gateway.agent.models.entries import Usage
 from gateway.config import API, Config, Match
 from gateway.server.web.api_exchange import Exchange
-from gateway.server.web.api_request import ApiError, ChatRequest, parse, worded
+from gateway.server.web.api_request import ApiError, ChatRequest, parse, to_messages
 from gateway.server.web.api_stream import Paragraphs, safe_start
+from gateway.server.web.bodies import read_body
 from gateway.server.web.deps import WebDeps
 from gateway.store.tokens import TokenRow
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 20 * 2**20
-_LOOK_EVERY = 0.5  # for what no hint announces: silence, a cancel, a client that has gone
-_BETWEEN_CHUNKS = 0.05
+_POLL_SECONDS = 0.5  # for what sends no notification: silence, a cancel, a client that has gone
+_CHUNK_PAUSE_SECONDS = 0.05
 _FAILURES = {"error": 502, "timeout": 504, "limit": 429, "cancelled": 409}
 
 
@@ -36,44 +37,48 @@ def error_body(error: ApiError) -> dict[str, Any]:
     return {"error": details}
 
 
-def _refusal(error: ApiError) -> JSONResponse:
+async def error_response(_request: Request, error: ApiError) -> JSONResponse:
     # The gateway has retried already, and a client's own retry would run the tools again.
     return JSONResponse(error_body(error), error.status, {"x-should-retry": "false"})
 
 
 class _Completion:
-    def __init__(self, deps: WebDeps, request: Request, asked: ChatRequest) -> None:
-        self._deps, self._request, self._asked = deps, request, asked
-        self._exchange = Exchange(asked.model, asked.user, request.state.token)
-        self._head = {"id": f"chatcmpl-{self._exchange.id}", "created": int(time.time()), "model": asked.model}
-        self._news = asyncio.Event()
+    """One chat completion: it stores the request and follows the run that answers it."""
+
+    def __init__(self, deps: WebDeps, request: Request, chat_request: ChatRequest) -> None:
+        self._deps, self._request, self._chat_request = deps, request, chat_request
+        self._exchange = Exchange(chat_request.model, chat_request.user, request.state.token)
+        self._head = {"id": f"chatcmpl-{self._exchange.id}", "created": int(time.time()), "model": chat_request.model}
+        self._changed = asyncio.Event()
         self._draft = ""
         self._finish_reason = "stop"
         self._usage = Usage()
 
     def _on_text(self, draft: str) -> None:
         self._draft = draft
-        self._news.set()
+        self._changed.set()
 
     async def pieces(self, waiting: dict[object, asyncio.Event]) -> AsyncGenerator[str, None]:
-        """The answer as it comes. Raises ApiError."""
+        """Yield the answer's text as it comes. Raises `ApiError`."""
         deps, exchange = self._deps, self._exchange
-        history, message = await asyncio.to_thread(worded, deps.live_config.current, deps.redact, self._asked)
+        history, message = await asyncio.to_thread(
+            to_messages, deps.live_config.current, deps.redact, self._chat_request
+        )
         chat = exchange.address.channel, exchange.address.chat
-        waiting[chat] = self._news
-        if self._asked.stream:
+        waiting[chat] = self._changed
+        if self._chat_request.stream:
             deps.listeners[exchange.id] = self._on_text
         try:
             await deps.store.write(exchange.take_in, history, message)
             paragraphs, is_over = Paragraphs(), False
             while not is_over:
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._news.wait(), _LOOK_EVERY)
-                self._news.clear()
-                piece, is_over = await self._look(paragraphs)
+                    await asyncio.wait_for(self._changed.wait(), _POLL_SECONDS)
+                self._changed.clear()
+                piece, is_over = await self._poll(paragraphs)
                 if piece:
                     yield piece
-                await asyncio.sleep(0 if is_over else _BETWEEN_CHUNKS)
+                await asyncio.sleep(0 if is_over else _CHUNK_PAUSE_SECONDS)
             self._usage = await deps.store.read(exchange.usage)
         except OperationalError as error:
             log.error("An API request failed in the store: %s", error.orig)
@@ -85,7 +90,7 @@ class _Completion:
                 with suppress(OperationalError):
                     await deps.store.write(exchange.discard, deps.live_config.current)
 
-    async def _look(self, paragraphs: Paragraphs) -> tuple[str, bool]:
+    async def _poll(self, paragraphs: Paragraphs) -> tuple[str, bool]:
         if await self._request.is_disconnected():
             raise ApiError(499, "hung_up", "The client has gone.")
         deps, redact = self._deps, self._deps.redact
@@ -128,13 +133,13 @@ class _Completion:
             yield f"data: {json.dumps(error_body(error))}\n\n"
             return
         yield delta(self._finish_reason)
-        if self._asked.stream_options and self._asked.stream_options.include_usage:
+        if self._chat_request.stream_options and self._chat_request.stream_options.include_usage:
             yield event(choices=[], usage=self._counts())
         yield "data: [DONE]\n\n"
 
 
 class _Stream(StreamingResponse):
-    """Closes its source however the connection ends."""
+    """A streaming response that closes its source however the connection ends."""
 
     def __init__(self, events: AsyncIterator[str], source: AsyncGenerator[str, None]) -> None:
         super().__init__(events, 200, {"cache-control": "no-store", "x-accel-buffering": "no"}, "text/event-stream")
@@ -147,21 +152,18 @@ class _Stream(StreamingResponse):
 
 
 async def _body(request: Request) -> bytes:
-    body = bytearray()
     try:
-        async with asyncio.timeout(60):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > MAX_BODY_BYTES:
-                    raise ApiError(413, "request_too_large", "The body is over the limit of 20 MB.")
+        body = await read_body(request, MAX_BODY_BYTES, 60)
     except (TimeoutError, ClientDisconnect):
         raise ApiError(408, "invalid_request", "The body did not arrive.") from None
-    return bytes(body)
+    if body is None:
+        raise ApiError(413, "request_too_large", "The body is over the limit of 20 MB.")
+    return body
 
 
 def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
-    """The owner reaches every agent. A program reaches those named for it, or else those that no binding reserves."""
-    if token is None:
+    """List the agents that a token may call: those named for it, or else those that no binding reserves."""
+    if token is None:  # the owner
         return list(config.agent_by_id)
     if token.agents:
         return [agent_id for agent_id in token.agents if agent_id in config.agent_by_id]
@@ -191,22 +193,16 @@ def router(deps: WebDeps) -> APIRouter:
 
     @routes.get("/models/{agent_id:path}")
     async def model(agent_id: str, request: Request) -> Response:
-        try:
-            return JSONResponse(described(checked(request, agent_id)))
-        except ApiError as error:
-            return _refusal(error)
+        return JSONResponse(described(checked(request, agent_id)))
 
     @routes.post("/chat/completions")
     async def complete(request: Request) -> Response:
-        try:
-            asked = await asyncio.to_thread(parse, await _body(request))
-            checked(request, asked.model)
-            completion = _Completion(deps, request, asked)
-            pieces = completion.pieces(waiting)
-            if asked.stream:  # the status waits for the first text, so that an early failure gets its own
-                return _Stream(completion.events(await anext(pieces, ""), pieces), pieces)
-            return JSONResponse(completion.whole("".join([piece async for piece in pieces])))
-        except ApiError as error:
-            return _refusal(error)
+        chat_request = await asyncio.to_thread(parse, await _body(request))
+        checked(request, chat_request.model)
+        completion = _Completion(deps, request, chat_request)
+        pieces = completion.pieces(waiting)
+        if chat_request.stream:  # the status waits for the first text, so that an early failure gets its own
+            return _Stream(completion.events(await anext(pieces, ""), pieces), pieces)
+        return JSONResponse(completion.whole("".join([piece async for piece in pieces])))
 
     return routes

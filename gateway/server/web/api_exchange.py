@@ -1,4 +1,4 @@
-"""One API request in the store: its inbox row, what has come of it, and its end."""
+"""The store's side of an API request: adding its inbox row, reading its progress, and cancelling it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -18,13 +18,15 @@ from gateway.store.tables import CallRow, EntryRow, Envelope, InboxRow, OutboxRo
 from gateway.store.tokens import TokenRow
 from gateway.util.clock import now
 
-_NOBODY = f"{API}:%once"  # no user's name is escaped to this
+_ANONYMOUS = f"{API}:%once"  # no user's name is escaped to this
 
 
 @dataclass(frozen=True)
 class Progress:
+    """How far an API request has got."""
+
     outcome: Outcome | None
-    """Of the request's own run. Its children may still be at work."""
+    """The outcome of the request's own run. Its children may still be at work."""
     is_over: bool
     replies: Sequence[AssistantMessage]
     delivered: Sequence[str]
@@ -32,21 +34,23 @@ class Progress:
 
 @dataclass(frozen=True)
 class Exchange:
+    """One API request and its answer."""
+
     agent_id: str
     user: str | None
     token: TokenRow | None
     """None for the owner's web token."""
     id: str = field(default_factory=new_id)
-    """Of the run and the trigger. It is also the chat, so that no other request joins the run or reads its reply."""
+    """The id of the run, the trigger and the chat, so that no other request joins the run or reads its reply."""
 
     @property
     def audience(self) -> str:
-        return self.sender if self.user else f"{_NOBODY}-{self.id}"
+        return self.sender if self.user else f"{_ANONYMOUS}-{self.id}"
 
     @property
     def sender(self) -> str:
-        """A token's requests without a user count as one guest, or each would have a guest's whole budget."""
-        name = f"{API}:{escaped(self.user)}" if self.user else _NOBODY
+        """The guest who asks. A token's requests without a user are one guest, and so share one budget."""
+        name = f"{API}:{escaped(self.user)}" if self.user else _ANONYMOUS
         return name + (tokens.suffix(self.token.callers_of) if self.token else "")
 
     @property
@@ -99,7 +103,7 @@ class Exchange:
         return Usage(**dict(zip(names, db.exec(select(*sums).where(CallRow.trigger_id == self.id)).one(), strict=True)))
 
     def discard(self, db: Db, config: Config) -> None:
-        """Nobody can come back to a one-off session, so whatever still goes on in it is cancelled."""
+        """Cancel the work of a one-off session and archive it, since nobody can come back to it."""
         if session := db.get(SessionRow, self.key):
             cancel(db, config, Selection(session_key=self.key, with_results=True))
             session.archive_at = now()

@@ -1,4 +1,4 @@
-"""A request in OpenAI's form, and the messages that the agent reads of it."""
+"""Parses a request in OpenAI's format, and turns it into the messages that the agent reads."""
 
 import base64
 from typing import Annotated, Any, Literal, Self
@@ -14,6 +14,8 @@ from gateway.util.secrets import Redactor
 
 
 class ApiError(Exception):
+    """A failure that is sent to the client in OpenAI's error format."""
+
     def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
         super().__init__(message)
         self.status, self.code, self.param = status, code, param
@@ -52,7 +54,7 @@ class _StreamOptions(BaseModel):
 
 
 class ChatRequest(BaseModel):
-    """Other fields, such as `temperature`, are ignored: they are the agent's own settings."""
+    """The body of a chat completion request. Other fields, such as `temperature`, are the agent's to set."""
 
     model: str
     messages: list[_Message] = Field(min_length=1, max_length=1000)
@@ -91,12 +93,12 @@ def parse(body: bytes) -> ChatRequest:
         raise ApiError(400, "invalid_request", f"{param}: {said}" if param else said, param or None) from None
 
 
-def worded(
-    config: Config, redact: Redactor, asked: ChatRequest
+def to_messages(
+    config: Config, redact: Redactor, request: ChatRequest
 ) -> tuple[list[UserMessage | AssistantMessage], UserMessage]:
-    """What the session starts with, and the message to answer. This blocks."""
+    """Return the history that the session starts with, and the message to answer. This blocks."""
 
-    def spoken(message: _Message, preface: str) -> UserMessage:
+    def user_message(message: _Message, preface: str) -> UserMessage:
         content = redact(message.text) or NO_TEXT
         return UserMessage(content=content, preface=preface, images=tuple(map(_image, message.links)))
 
@@ -105,12 +107,14 @@ def worded(
             return AssistantMessage(content=redact(message.text) or NO_TEXT)
         if message.role == "tool":
             return UserMessage(content=as_data("a tool of the calling program", redact(message.text)))
-        return spoken(message, "" if message.role == "user" else "[instructions from the calling program (guest)]")
+        return user_message(
+            message, "" if message.role == "user" else "[instructions from the calling program (guest)]"
+        )
 
-    *before, last = asked.messages
+    *before, last = request.messages
     name, sent_at = redact(last.name or "API caller"), now()
-    message = spoken(last, stamp(sent_at.astimezone(config.zone), name, "guest"))
-    history = [] if asked.user else [earlier(each) for each in before if each.text or each.links]
+    message = user_message(last, stamp(sent_at.astimezone(config.zone), name, "guest"))
+    history = [] if request.user else [earlier(each) for each in before if each.text or each.links]
     return history, message.model_copy(update={"name": name, "sent_at": sent_at})
 
 

@@ -1,4 +1,4 @@
-"""From drafts that may start again to a stream that can only grow."""
+"""Turns a run's drafts, which may start again, into a stream of text that only grows."""
 
 import string
 from collections.abc import Callable, Iterable, Sequence
@@ -20,7 +20,7 @@ def safe_start(draft: str, redact: Callable[[str], str], secrets: Iterable[str])
 
 
 class Paragraphs:
-    """Each method returns the text to send next."""
+    """Tracks what has been streamed. Each method returns the text to send next."""
 
     def __init__(self) -> None:
         self._open = ""
@@ -29,7 +29,7 @@ class Paragraphs:
         self._delivered = 0
 
     def advance(self, remarks: Sequence[str], delivered: Sequence[str], draft: str) -> str:
-        """`remarks` are not in the answer. One is sent only to finish it, if its start has gone out as a draft."""
+        """Return the new text. A remark is no part of the answer, and is sent only if its start has gone out."""
         pieces = []
         for remark in remarks[len(self._remarks) :]:
             if self._open and remark.lstrip().startswith(self._open):

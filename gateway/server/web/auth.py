@@ -1,4 +1,4 @@
-"""The web token, and the passes signed with it that stand in for it in a browser. Light to import."""
+"""The web token, and the passes signed with it that a browser uses in its place. Quick to import."""
 
 import hmac
 import ipaddress
@@ -16,7 +16,7 @@ LIFETIMES: dict[Purpose, int] = {"link": 10 * 60, "cookie": 30 * 24 * 3600}
 
 
 def token_of(config: Config) -> str:
-    """Blocks. Two processes that both find none end up with the same one."""
+    """Return the web token, creating it if need be. Two processes that race get the same one. This blocks."""
     if config.web.token:
         return config.web.token
     path = config.state_dir / "web-token"
@@ -35,7 +35,7 @@ def is_same(given: str, expected: str) -> bool:
 
 
 def dns_name(hostname: str) -> str:
-    """Empty for localhost and for an address, which nobody else's DNS can point at this gateway."""
+    """Return the host name, or "" for localhost and an IP address, which nobody else's DNS can point here."""
     with suppress(ValueError):
         ipaddress.ip_address(hostname)
         return ""

@@ -12,14 +12,14 @@ from gateway.util.secrets import Redactor
 
 @dataclass(frozen=True)
 class WebDeps:
-    """What the web server is built from. It hands each route the parts that this uses."""
+    """The parts of the gateway that the web server's routes use."""
 
     live_config: LiveConfig
     store: Store
     catalog: Catalog
     redact: Redactor
     listeners: dict[str, OnText]
-    """The runner's, which an API request joins to stream its answer."""
+    """The runner's text listeners, by run id. An API request adds one to stream its answer."""
     web_channel: Channel
     receive: Callable[[Incoming], Awaitable[None]]
     channel_health: Callable[[], Mapping[str, Health]]

@@ -1,4 +1,4 @@
-"""Who may use the `web` port: the checks of token, Host and Origin, and the headers of every answer."""
+"""Guards the `web` port: checks the token, Host and Origin of requests, and adds security headers to answers."""
 
 import asyncio
 import logging
@@ -34,7 +34,7 @@ def is_open(path: str) -> bool:
 
 
 def _scope_of(path: str) -> str | None:
-    """The scope of the tokens that open this path. None where only the owner may go."""
+    """Return the token scope that opens this path, or None where only the owner may go."""
     return "api" if path.startswith("/v1/") else "metrics" if path == "/metrics" else None
 
 
@@ -74,7 +74,7 @@ class Guard:
         await (answer or self._app)(scope, receive, send_with_headers)
 
     async def _intercept(self, request: Request) -> Response | None:
-        """None lets the request through, with `state.token` set to a program's token, or to None for the owner."""
+        """Return a refusal or redirect, or None to let the request in. `state.token` is None for the owner."""
         path, token = request.scope["path"], await self.token()
         host, origin = request.headers.get("host", "").lower(), request.headers.get("origin")
         request.state.token = None
@@ -89,7 +89,7 @@ class Guard:
         return None if auth.is_same(bearer.strip(), token) else await self._check_program(request, bearer.strip())
 
     async def _check_program(self, request: Request, bearer: str) -> Response | None:
-        """The store is asked each time, so that a new or revoked token counts at once."""
+        """Check a program's token, in the store each time, so that a new or revoked one counts at once."""
         path = request.scope["path"]
         try:
             found = await self._store.read(tokens.find, bearer)

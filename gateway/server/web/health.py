@@ -1,4 +1,4 @@
-"""GET /healthz"""
+"""GET /healthz: the state of the store and of each channel."""
 
 import asyncio
 
@@ -32,12 +32,12 @@ def router(deps: WebDeps) -> APIRouter:
 
 
 async def _store_health(store: Store) -> Health:
-    health, watch = await _answer_of_store(store), store.watch
+    health, watch = await _probe_store(store), store.watch
     await asyncio.to_thread(watch.look_if_quick)
     return Health(False, damage.told(watch.fault)) if watch.fault else health
 
 
-async def _answer_of_store(store: Store) -> Health:
+async def _probe_store(store: Store) -> Health:
     try:
         waiting = await asyncio.wait_for(store.read(outbox.count_pending), 5)
     except (SQLAlchemyError, TimeoutError) as error:

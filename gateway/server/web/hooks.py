@@ -1,4 +1,4 @@
-"""POST /hooks/<id>"""
+"""POST /hooks/<id>: receives webhooks."""
 
 import asyncio
 import logging
@@ -12,6 +12,7 @@ from starlette.requests import ClientDisconnect
 from gateway.agent.tool import as_json
 from gateway.config import LiveConfig
 from gateway.engine.inbound import hooks
+from gateway.server.web.bodies import read_body
 from gateway.store.database import Store
 from gateway.util.clock import now
 from gateway.util.secrets import Redactor
@@ -26,18 +27,7 @@ def _error(status: int, text: str, **headers: str) -> JSONResponse:
     return JSONResponse({"error": text}, status, {name.replace("_", "-"): value for name, value in headers.items()})
 
 
-async def _body(request: Request) -> bytes | None:
-    """None as soon as it is too large."""
-    body = bytearray()
-    async with asyncio.timeout(_READ_SECONDS):
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                return None
-    return bytes(body)
-
-
-def _understood(request: Request, body: bytes, redact: Callable[[str], str]) -> tuple[str, str]:
+def _event_and_text(request: Request, body: bytes, redact: Callable[[str], str]) -> tuple[str, str]:
     payload = hooks.read_body(request.headers.get("content-type", ""), body)
     return hooks.event_of(request.headers, payload), redact(payload if isinstance(payload, str) else as_json(payload))
 
@@ -52,7 +42,7 @@ def router(live_config: LiveConfig, store: Store, redact: Redactor) -> APIRouter
         if hook is None:
             return _error(404, "There is no such hook, or its secret is empty.")
         try:
-            body = await _body(request)
+            body = await read_body(request, MAX_BODY_BYTES, _READ_SECONDS)
         except (TimeoutError, ClientDisconnect):
             return _error(408, "The body did not arrive.")
         if body is None:
@@ -61,7 +51,7 @@ def router(live_config: LiveConfig, store: Store, redact: Redactor) -> APIRouter
             return _error(
                 401, "Give the secret as a bearer token, or sign with X-Hub-Signature-256.", WWW_Authenticate="Bearer"
             )
-        event, text = await asyncio.to_thread(_understood, request, body, redact)
+        event, text = await asyncio.to_thread(_event_and_text, request, body, redact)
         if not hooks.is_wanted(hook, event):
             return JSONResponse({"status": "ignored"}, 202)
         key = request.headers.get("idempotency-key") or request.headers.get("x-github-delivery")

@@ -27,7 +27,7 @@ class _Collected:
 
 
 def _metric(kind: type[Counter | Gauge], name: str, about: str, labels: str, rows: Iterable[Sequence[Any]]) -> Metric:
-    """Each row is the labels' values, and then the figure."""
+    """Build a metric from rows, each of which has the labels' values and then the figure."""
     metric = kind(f"baton_{name}", about, labels=labels.split())
     for *values, figure in rows:
         metric.add_metric(values, figure or 0)

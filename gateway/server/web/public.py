@@ -1,4 +1,4 @@
-"""What a tunnel or proxy lets in from outside is served the hooks, and nothing else."""
+"""Limits requests that come through the public URL, from a tunnel or proxy, to the webhooks."""
 
 from urllib.parse import urlsplit
 
@@ -31,7 +31,6 @@ class HooksOnly:
         self._live_config = live_config
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        shut = not scope["path"].startswith("/hooks/") and is_public(
-            self._live_config.current.web.public_url, Headers(scope=scope)
-        )
-        await (JSONResponse({"error": "Not found."}, 404) if shut else self._app)(scope, receive, send)
+        public_url = self._live_config.current.web.public_url
+        is_hidden = not scope["path"].startswith("/hooks/") and is_public(public_url, Headers(scope=scope))
+        await (JSONResponse({"error": "Not found."}, 404) if is_hidden else self._app)(scope, receive, send)

@@ -12,6 +12,7 @@ from fastapi import FastAPI
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from gateway.server.web import api, health, hooks, metrics
+from gateway.server.web.api_request import ApiError
 from gateway.server.web.deps import WebDeps
 from gateway.server.web.guard import Guard, is_open, refusal
 from gateway.server.web.public import HooksOnly
@@ -22,14 +23,14 @@ log = logging.getLogger(__name__)
 class _Server(uvicorn.Server):
     @contextmanager
     def capture_signals(self) -> Iterator[None]:
-        yield  # they are the gateway's
+        yield  # the gateway handles signals itself
 
     async def main_loop(self) -> None:
-        await asyncio.Future()  # uvicorn's own wakes ten times a second
+        await asyncio.Future()  # uvicorn's own loop wakes ten times a second
 
 
 class _Dashboard:
-    """Gets what no route has taken. Its modules and Jinja are loaded when the first page is opened."""
+    """Serves the paths that no other route has. Its modules and Jinja load when the first page is opened."""
 
     def __init__(self, deps: WebDeps) -> None:
         self._deps = deps
@@ -47,23 +48,23 @@ class _Dashboard:
 
 
 async def _listen(host: str, port: int) -> socket.socket:
-    """Keeps trying, since a leader that was paused may still hold the port."""
-    family, is_told = socket.AF_INET6 if ":" in host else socket.AF_INET, False
+    """Bind the port, and keep trying, since a leader that was paused may still hold it."""
+    family, has_logged = socket.AF_INET6 if ":" in host else socket.AF_INET, False
     while True:
         try:
             return await asyncio.to_thread(socket.create_server, (host, port), family=family)
         except OSError as error:
-            if not is_told:
+            if not has_logged:
                 log.error(
                     "Can't listen on %s port %s (%s). Change web.host or web.port; chats go on.", host, port, error
                 )
-            is_told = True
+            has_logged = True
         await asyncio.sleep(2)
 
 
 async def serve(deps: WebDeps) -> None:
     host, port = deps.live_config.current.web.host, deps.live_config.current.web.port
-    app = FastAPI(openapi_url=None)
+    app = FastAPI(openapi_url=None, exception_handlers={ApiError: api.error_response})
     app.include_router(health.router(deps))
     app.include_router(hooks.router(deps.live_config, deps.store, deps.redact))
     app.include_router(api.router(deps))
@@ -74,11 +75,8 @@ async def serve(deps: WebDeps) -> None:
     listener = await _listen(host, port)
     served = HooksOnly(guard, deps.live_config)
     server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
-    log.info(
-        "Serving http://%s:%s; `baton dashboard` prints a link that signs in",
-        f"[{host}]" if ":" in host else host,
-        listener.getsockname()[1],
-    )
+    shown = f"[{host}]" if ":" in host else host
+    log.info("Serving http://%s:%s; `baton dashboard` prints a link that signs in", shown, listener.getsockname()[1])
     try:
         await server.serve([listener])
     finally:

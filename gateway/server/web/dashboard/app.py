@@ -12,8 +12,9 @@ from sqlalchemy.exc import OperationalError
 from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.staticfiles import StaticFiles
 
+from gateway.server.web.bodies import read_body
 from gateway.server.web.dashboard import chat, costs, decisions, jobs, overview, routes, sessions, timeline
-from gateway.server.web.dashboard.page_request import PageRequest, Problem, Values, found
+from gateway.server.web.dashboard.page_request import PageError, PageRequest, Values, found
 from gateway.server.web.dashboard.rendering import environment
 from gateway.server.web.deps import WebDeps
 from gateway.store.database import Db
@@ -23,7 +24,7 @@ _PAGES: dict[str, Callable[[Db, PageRequest], Values]] = {
     "overview": overview.page,
     "sessions": sessions.listing,
     "session": sessions.transcript,
-    "request": sessions.request,
+    "request": sessions.model_request,
     "timeline": timeline.listing,
     "trigger": timeline.tree,
     "costs": costs.page,
@@ -45,27 +46,27 @@ def build(deps: WebDeps) -> FastAPI:
     templates = environment(deps.live_config, deps.redact)
     app.mount("/static", StaticFiles(directory=Path(__file__).with_name("static")))
 
-    def visit_with(fields: Mapping[str, str]) -> PageRequest:
+    def with_fields(fields: Mapping[str, str]) -> PageRequest:
         if any("\0" in value for value in fields.values()):
-            raise Problem("A field has a NUL character in it.")
+            raise PageError("A field has a NUL character in it.")
         return PageRequest(
             deps.live_config.current, deps.catalog, deps.web_channel, dict(deps.channel_health()), fields
         )
 
     # Pages are read on threads of their own, so that a slow one never holds up the store's thread and the chats.
-    def render(name: str, visit: PageRequest) -> Response:
+    def render(name: str, page_request: PageRequest) -> Response:
         with deps.store.transaction(write=False) as db:
             try:
-                values, status = found(_PAGES.get(name), "page")(db, visit), 200
-            except Problem as problem:
-                name, values, status = "problem", {"problem": str(problem)}, problem.status
-            values |= {"visit": visit, "config": visit.config, "undecided": decisions.count(db)}
+                values, status = found(_PAGES.get(name), "page")(db, page_request), 200
+            except PageError as error:
+                name, values, status = "problem", {"problem": str(error)}, error.status
+            values |= {"request": page_request, "config": page_request.config, "undecided": decisions.count(db)}
         body = templates.get_template(f"{name}.html").render(values).encode()
         return HTMLResponse(body, status, {"ETag": f'"{hashlib.sha256(body).hexdigest()[:32]}"'})
 
-    @app.exception_handler(Problem)
-    async def refuse(_request: Request, problem: Problem) -> Response:
-        return PlainTextResponse(deps.redact(str(problem)), problem.status)
+    @app.exception_handler(PageError)
+    async def refuse(_request: Request, error: PageError) -> Response:
+        return PlainTextResponse(deps.redact(str(error)), error.status)
 
     @app.exception_handler(OperationalError)
     async def store_failed(_request: Request, error: OperationalError) -> Response:
@@ -74,31 +75,28 @@ def build(deps: WebDeps) -> FastAPI:
     @app.get("/request.json")
     def request_as_json(request: Request) -> Response:
         with deps.store.transaction(write=False) as db:
-            prompt = sessions.request(db, visit_with(request.query_params))["prompt"]
+            prompt = sessions.model_request(db, with_fields(request.query_params))["prompt"]
         return Response(deps.redact(json.dumps(prompt, indent=2)), media_type="application/json")
 
     @app.get("/")
     @app.get("/{name}")
     async def show(request: Request) -> Response:
         name = request.path_params.get("name", "overview")
-        page = await asyncio.to_thread(render, name, visit_with(request.query_params))
+        page = await asyncio.to_thread(render, name, with_fields(request.query_params))
         return Response(status_code=304) if request.headers.get("if-none-match") == page.headers["etag"] else page
 
     @app.post("/do/{name}")
     async def act(name: str, request: Request) -> Response:
-        visit = visit_with(await _form(request))
+        page_request = with_fields(await _form(request))
         if name == "say":
-            await deps.receive(chat.incoming(visit))
+            await deps.receive(chat.incoming(page_request))
             return PlainTextResponse("")
-        return PlainTextResponse(await deps.store.write(found(_ACTIONS.get(name), "action"), visit))
+        return PlainTextResponse(await deps.store.write(found(_ACTIONS.get(name), "action"), page_request))
 
     return app
 
 
 async def _form(request: Request) -> dict[str, str]:
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > _MAX_FORM_BYTES:
-            raise Problem("That is over the limit of 1 MB.", 413)
+    if (body := await read_body(request, _MAX_FORM_BYTES)) is None:
+        raise PageError("That is over the limit of 1 MB.", 413)
     return dict(parse_qsl(body.decode(errors="replace")))

@@ -1,4 +1,4 @@
-"""The figures behind the charts."""
+"""The costs page: spend and tokens by day, and by each other grouping."""
 
 from datetime import timedelta
 
@@ -12,10 +12,10 @@ from gateway.store.tables import CallRow
 from gateway.store.usage import Spend
 
 
-def page(db: Db, visit: PageRequest) -> Values:
-    count, today = visit.number("days", 30, 366), budgets.today(visit.config)
+def page(db: Db, request: PageRequest) -> Values:
+    count, today = request.number("days", 30, 366), budgets.today(request.config)
     days = [(today - timedelta(days=back)).isoformat() for back in reversed(range(count))]
-    grouped = spending.by_grouping(db, visit.config, count)
+    grouped = spending.by_grouping(db, request.config, count)
     spent = dict(grouped["day"])
     inputs = select(CallRow.day, func.sum(CallRow.input_tokens)).where(CallRow.day >= days[0]).group_by(CallRow.day)
     prompts = {day: int(tokens) for day, tokens in db.exec(inputs)}
@@ -25,5 +25,5 @@ def page(db: Db, visit: PageRequest) -> Values:
         "grouped": grouped,
         "total": total,
         "prompt": sum(prompts.values()),
-        "records": metrics(db, visit.config, None),
+        "records": metrics(db, request.config, None),
     }

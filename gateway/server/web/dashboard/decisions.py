@@ -1,9 +1,9 @@
-"""What waits for the owner's word: calls to approve, and people to let in."""
+"""The approvals page: tool calls and pairing requests that wait for the owner."""
 
 import json
 
 from gateway.config import WEB
-from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
+from gateway.server.web.dashboard.page_request import PAGE, PageError, PageRequest, Values, found
 from gateway.sessions.runs.approvals import settle, shown_exactly
 from gateway.store import access, approvals
 from gateway.store.approvals import ApprovalRow
@@ -18,7 +18,7 @@ def count(db: Db) -> int:
 
 
 def _arguments(approval: ApprovalRow) -> str:
-    """As a chat shows them, with hidden characters spelled out, but without the code fence."""
+    """Format a call's arguments as a chat shows them, with hidden characters spelled out, but with no fence."""
     try:
         arguments = dict(json.loads(approval.call.arguments))
     except (ValueError, TypeError):
@@ -26,28 +26,28 @@ def _arguments(approval: ApprovalRow) -> str:
     return "\n".join(shown_exactly(arguments).split("\n")[1:-1])
 
 
-def page(db: Db, visit: PageRequest) -> Values:
-    skip = visit.offset("older")
+def page(db: Db, request: PageRequest) -> Values:
+    skip = request.offset("older")
     return {
         "approvals": [(each, _arguments(each)) for each in approvals.waiting(db, ApprovalRow.expires_at > now())],
-        "pairings": visit.paged(access.waiting_pairings(db)[visit.offset() :]),
-        "audit": visit.paged(approvals.audit(db, skip + PAGE + 1)[skip:], "older"),
+        "pairings": request.paged(access.waiting_pairings(db)[request.offset() :]),
+        "audit": request.paged(approvals.audit(db, skip + PAGE + 1)[skip:], "older"),
     }
 
 
-def decide(db: Db, visit: PageRequest) -> str:
-    approval, answer = found(db.get(ApprovalRow, visit.text("id")), "request"), visit.text("answer")
+def decide(db: Db, request: PageRequest) -> str:
+    approval, answer = found(db.get(ApprovalRow, request.text("id")), "request"), request.text("answer")
     if answer not in _ANSWERS:
-        raise Problem(f"answer has to be one of {', '.join(_ANSWERS)}.")
+        raise PageError(f"answer has to be one of {', '.join(_ANSWERS)}.")
     if approval.state != "asked" or approval.expires_at <= now():
-        raise Problem(f"That request is closed ({'expired' if approval.state == 'asked' else approval.state}).", 409)
+        raise PageError(f"That request is closed ({'expired' if approval.state == 'asked' else approval.state}).", 409)
     approval.for_session = answer == "session"
     settle(db, approval, "denied" if answer == "deny" else "approved", f"{WEB}:owner")
     return _ANSWERS[answer].format(approval.call.name)
 
 
-def pair(db: Db, visit: PageRequest) -> str:
-    as_owner = visit.text("role") == "owner"
-    request = found(access.accept_pairing(db, visit.text("code"), as_owner=as_owner), "pairing request")
+def pair(db: Db, request: PageRequest) -> str:
+    as_owner = request.text("role") == "owner"
+    pairing = found(access.accept_pairing(db, request.text("code"), as_owner=as_owner), "pairing request")
     notify(db, "pairing", None)
-    return f"{request.name} is now {'the owner' if as_owner else f'a guest on {request.channel}'}."
+    return f"{pairing.name} is now {'the owner' if as_owner else f'a guest on {pairing.channel}'}."

@@ -1,4 +1,4 @@
-"""What the gateway is doing now."""
+"""The overview page: what the gateway is doing now."""
 
 from typing import Any
 
@@ -15,12 +15,12 @@ from gateway.store.tasks import TaskRow
 _SHOWN = 10
 
 
-def page(db: Db, visit: PageRequest) -> Values:
+def page(db: Db, request: PageRequest) -> Values:
     def oldest(table: Any, order: Any, *conditions: Any) -> Values:
         count = db.exec(select(func.count()).select_from(table).where(*conditions)).one()
         return {"count": count, "rows": db.exec(select(table).where(*conditions).order_by(order).limit(_SHOWN)).all()}
 
-    today = CallRow.day == budgets.today(visit.config).isoformat()
+    today = CallRow.day == budgets.today(request.config).isoformat()
     at_work = select(TaskRow.child_key, TaskRow.agent_id, TaskRow.label).where(
         col(TaskRow.state).in_(("held", "queued", "running")), TaskRow.kind == "spawn"
     )
@@ -35,12 +35,12 @@ def page(db: Db, visit: PageRequest) -> Values:
         "failed": oldest(OutboxRow, col(OutboxRow.id).desc(), OutboxRow.state == "failed"),
         "spent": usage.spend(db, today),
         "agents": sorted(usage.spend_by(db, CallRow.agent_id, today).items(), key=lambda row: -row[1].cost),
-        "budgets": [(each, usage.spend(db, *each.calls).cost) for each in _budgets(db, visit.config, today)],
+        "budgets": [(each, usage.spend(db, *each.calls).cost) for each in _budgets(db, request.config, today)],
     }
 
 
 def _budgets(db: Db, config: Config, today: Any) -> list[budgets.Daily]:
-    """The budget for each guest is shown for the one who is nearest to it."""
+    """List the daily budgets. The one for each guest is shown for the guest who has spent most."""
     guests = usage.spend_by(db, CallRow.sender, today, CallRow.role == "guest")
     guest = max(guests, key=lambda sender: guests[sender].cost, default="each guest")
     every = (each for agent in config.agents.list for each in budgets.daily_budgets(config, agent, guest, True))

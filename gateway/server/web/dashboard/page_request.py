@@ -1,4 +1,4 @@
-"""What a page or an action is given."""
+"""The request that a dashboard page or action is given, with field parsing and paging."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -15,7 +15,9 @@ T = TypeVar("T")
 Values = dict[str, Any]
 
 
-class Problem(Exception):
+class PageError(Exception):
+    """A bad request, which is shown to the user with an HTTP status."""
+
     def __init__(self, text: str, status: int = 400) -> None:
         super().__init__(text)
         self.status = status
@@ -28,26 +30,26 @@ class PageRequest:
     web_channel: Channel
     health: Mapping[str, Health]
     fields: Mapping[str, str]
-    """Of the query or the form."""
+    """The fields of the query string or the form."""
 
     def text(self, name: str) -> str:
         return self.fields.get(name, "").strip()
 
-    def number(self, name: str, default: int = 0, most: int = 2**31 - 1) -> int:
+    def number(self, name: str, default: int = 0, maximum: int = 2**31 - 1) -> int:
         text = self.text(name)
-        if text and not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= most):
-            raise Problem(f"{name} has to be a whole number from 1 to {most}.")
+        if text and not (text.isdecimal() and len(text) < 20 and 1 <= int(text) <= maximum):
+            raise PageError(f"{name} has to be a whole number from 1 to {maximum}.")
         return int(text or default)
 
     def link(self, **changes: object) -> str:
-        """To the same page."""
+        """Return a link to this page with some fields changed."""
         return "?" + urlencode({name: value for name, value in {**self.fields, **changes}.items() if value})
 
     def offset(self, name: str = "page") -> int:
         return (self.number(name, 1, 10**6) - 1) * PAGE
 
     def paged(self, rows: Sequence[T], name: str = "page") -> Values:
-        """`rows` start at the offset. One more than a page of them shows that there is a next."""
+        """Return a page of rows and its links. `rows` start at the offset; one extra shows there is a next page."""
         page = self.number(name, 1)
         return {
             "rows": rows[:PAGE],
@@ -58,5 +60,5 @@ class PageRequest:
 
 def found(row: T | None, what: str) -> T:
     if row is None:
-        raise Problem(f"There is no such {what}.", 404)
+        raise PageError(f"There is no such {what}.", 404)
     return row

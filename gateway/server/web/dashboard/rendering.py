@@ -1,4 +1,4 @@
-"""Jinja, and how times and amounts are written."""
+"""The Jinja environment, with its filters for times and amounts."""
 
 import json
 from datetime import datetime
@@ -32,13 +32,13 @@ def duration(seconds: float) -> str:
 
 
 def share(part: float, whole: float | None) -> float:
-    """In percent, for drawing."""
+    """Return `part` as a percentage of `whole`, at most 100, for drawing a bar."""
     return round(min(100 * part / whole, 100), 2) if whole else 0
 
 
 def environment(live_config: LiveConfig, redact: Redactor) -> Environment:
     def redacted(value: object) -> object:
-        """Before escaping, which would hide a secret that has a `&` in it."""
+        """Redact a value before it is escaped, since escaping would hide a secret that has a `&` in it."""
         return redact(value) if isinstance(value, str) and not isinstance(value, Markup) else value
 
     def when(moment: datetime) -> str:

@@ -1,4 +1,4 @@
-"""Each trigger with all the work that it led to, and cancelling that."""
+"""The timeline pages: each trigger with all the work that it led to, and the action that cancels it."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -7,7 +7,7 @@ from datetime import datetime
 
 from sqlmodel import col, func, or_, select
 
-from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Problem, Values, found
+from gateway.server.web.dashboard.page_request import PAGE, PageError, PageRequest, Values, found
 from gateway.sessions.runs import cancelling
 from gateway.store import inbox, tasks, usage
 from gateway.store.database import Db
@@ -36,9 +36,9 @@ def _state(run: RunRow) -> str:
     return run.outcome or ("waiting" if run.state == "parked" else "running")
 
 
-def listing(db: Db, visit: PageRequest) -> Values:
+def listing(db: Db, request: PageRequest) -> Values:
     query = select(InboxRow).where(*_IS_TRIGGER).order_by(col(InboxRow.id).desc())
-    rows = db.exec(query.offset(visit.offset()).limit(PAGE + 1)).all()
+    rows = db.exec(query.offset(request.offset()).limit(PAGE + 1)).all()
     ids = [row.trigger_id for row in rows]
     theirs = col(TaskRow.trigger_id).in_(ids)
     children = dict(db.exec(select(TaskRow.trigger_id, func.count()).where(theirs).group_by(TaskRow.trigger_id)).all())
@@ -51,11 +51,11 @@ def listing(db: Db, visit: PageRequest) -> Values:
         state = "running" if trigger in busy and run and run.outcome else state
         return {"row": row, "state": state, "children": children.get(trigger, 0), "spent": spent.get(trigger, Spend())}
 
-    return {"triggers": visit.paged([line(row) for row in rows])}
+    return {"triggers": request.paged([line(row) for row in rows])}
 
 
 def _runs(db: Db, trigger_id: str) -> Sequence[RunRow]:
-    """A run takes the trigger of the last message that joined it, so the earlier ones find it by their rows."""
+    """Return a trigger's runs, with those that its message joined: a run has only its last message's trigger."""
     joined = select(InboxRow.run_id).where(InboxRow.trigger_id == trigger_id)
     return db.exec(select(RunRow).where(or_(RunRow.trigger_id == trigger_id, col(RunRow.id).in_(joined)))).all()
 
@@ -88,8 +88,8 @@ def _in_tree_order(nodes: Sequence[Node]) -> Iterator[tuple[int, Node]]:
     return walk(None, 0)
 
 
-def tree(db: Db, visit: PageRequest) -> Values:
-    trigger_id = visit.text("id")
+def tree(db: Db, request: PageRequest) -> Values:
+    trigger_id = request.text("id")
     theirs = select(InboxRow).where(InboxRow.trigger_id == trigger_id).order_by(col(InboxRow.id))
     first, nodes = found(db.exec(theirs.limit(1)).first(), "trigger"), _nodes(db, trigger_id)
     calls, moment = CallRow.trigger_id == trigger_id, now()
@@ -109,20 +109,20 @@ def tree(db: Db, visit: PageRequest) -> Values:
     }
 
 
-def cancel(db: Db, visit: PageRequest) -> str:
-    run_id = visit.text("run")
-    if not (cancelling.cancel_one(db, visit.config, run_id) if run_id else _cancel_trigger(db, visit)):
-        raise Problem("That work has ended already, or there is none.", 409)
+def cancel(db: Db, request: PageRequest) -> str:
+    run_id = request.text("run")
+    if not (cancelling.cancel_one(db, request.config, run_id) if run_id else _cancel_trigger(db, request)):
+        raise PageError("That work has ended already, or there is none.", 409)
     return "Cancelled."
 
 
-def _cancel_trigger(db: Db, visit: PageRequest) -> bool:
-    trigger_id = visit.text("trigger")
+def _cancel_trigger(db: Db, request: PageRequest) -> bool:
+    trigger_id = request.text("trigger")
     run_ids = {run.id for run in _runs(db, trigger_id)}
 
     def is_its(work: Envelope) -> bool:
         return work.id in run_ids if isinstance(work, RunRow) else work.trigger_id == trigger_id
 
-    cancelled = cancelling.cancel(db, visit.config, cancelling.Selection(is_its))
+    cancelled = cancelling.cancel(db, request.config, cancelling.Selection(is_its))
     cancelling.tell_parent(db, "The owner", cancelled.tasks)
     return bool(cancelled)
