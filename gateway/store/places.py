@@ -7,6 +7,7 @@ from sqlalchemy import ColumnElement
 from sqlmodel import and_, col, delete, select, update
 
 from channels.types import Address, Quote
+from gateway.store import speakers
 from gateway.store.database import Db, notify
 from gateway.store.tables import Addressed, ChannelStateRow, ChatMoveRow, GroupHistoryRow, OutboxRow
 
@@ -33,8 +34,9 @@ def save_state(db: Db, channel: str, changes: Mapping[str, str | None]) -> None:
             db.delete(row)
 
 
-def overhear(db: Db, address: Address, said: Quote) -> None:
-    db.add(GroupHistoryRow(**columns(address), name=said.name, text=said.text))
+def overhear(db: Db, address: Address, sender: str, said: Quote) -> None:
+    speakers.note(db, address, sender, said.name)
+    db.add(GroupHistoryRow(**columns(address), sender=sender, name=said.name, text=said.text))
     newest = (
         select(GroupHistoryRow.id)
         .where(at(GroupHistoryRow, address))
@@ -46,6 +48,8 @@ def overhear(db: Db, address: Address, said: Quote) -> None:
 
 def take_group_history(db: Db, address: Address) -> list[Quote]:
     rows = db.exec(select(GroupHistoryRow).where(at(GroupHistoryRow, address)).order_by(col(GroupHistoryRow.id))).all()
+    if rows:
+        speakers.note_lines_of_namesakes(db, address, rows)
     for row in rows:
         db.delete(row)
     return [Quote(row.name, row.text) for row in rows]

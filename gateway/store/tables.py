@@ -348,6 +348,8 @@ class GroupHistoryRow(Addressed, table=True):
     __table_args__ = (Index("ix_chatter_address", "channel", "chat", "thread"),)
 
     id: int | None = Field(default=None, primary_key=True)
+    sender: str | None = None
+    """None in rows from format 0002."""
     name: str = Field(sa_type=Text)
     text: str = Field(sa_type=Text)
 

@@ -207,3 +207,19 @@ async def test_nothing_is_left_in_commands_or_their_tmp(baton, model, telegram, 
     await eventually(lambda: not list(baton.folder.glob(".baton/audiences/**/kept")))
     await ask(baton, telegram, group, owner, "look", mention=True)
     assert "QX4417" not in model.requests[-1].text and model.requests[-1].results[-1] == "No background commands."
+
+
+async def test_erase_spares_the_lines_of_a_namesake(baton, model, telegram, owner):
+    telegram.enforce_rates = False
+    erased, spared, group = telegram.person("Alex"), telegram.person("Alex"), telegram.group()
+    baton.configure(telegram, owner=owner, channel=OPEN)
+    model.script = lambda _: "ok"
+    await baton.start(telegram)
+    await ask(baton, telegram, group, spared, "a quoted\nwombat")
+    await ask(baton, telegram, group, erased, "a quoted quokka")
+    await ask(baton, telegram, group, owner, "hi", mention=True)
+    await ask(baton, telegram, group, erased, "a waiting quokka")
+    await ask(baton, telegram, group, spared, "a waiting wombat")
+    await baton.cli("erase", f"telegram:{erased.id}", "--yes")
+    await ask(baton, telegram, group, owner, "hi", mention=True)
+    assert [model.requests[-1].text.count(word) for word in ("quokka", "wombat")] == [0, 2]

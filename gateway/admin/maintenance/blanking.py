@@ -24,7 +24,7 @@ from gateway.store.database import Db
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import FiringRow
 from gateway.store.search import search_index
-from gateway.store.speakers import SpeakerRow
+from gateway.store.speakers import SpeakerRow, checksum
 from gateway.store.tables import CHAT_KINDS, ArrivalRow, EntryRow, GroupHistoryRow, InboxRow, OutboxRow, RunRow
 from gateway.store.tasks import BatchRow, TaskRow
 
@@ -50,7 +50,10 @@ def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str
         theirs = (
             GroupHistoryRow.channel == channel,
             GroupHistoryRow.chat == chat,
-            col(GroupHistoryRow.name).in_(names),
+            or_(
+                GroupHistoryRow.sender == sender,
+                col(GroupHistoryRow.sender).is_(None) & col(GroupHistoryRow.name).in_(names),
+            ),
         )
         overheard += db.exec(select(GroupHistoryRow.text).where(*theirs))
         removal.delete("overheard lines", GroupHistoryRow, *theirs)
@@ -115,7 +118,13 @@ class _Shared:
         # Copies of a message keep its name and time. Two people may share both, and then both lose it.
         self._sent = {(row.message.name, row.message.sent_at) for row in mine if row.message.sent_at}
         self._notes = {row.message.content for row in mine if not row.message.sent_at and not row.from_person}
-        others = [plain_name(name) for name in _names(db, here, InboxRow.sender != sender)]
+        chats = {(row.channel, row.chat) for row in self._rows}
+        same_name = db.exec(select(SpeakerRow).where(col(SpeakerRow.name).in_(names)))
+        speakers = [row for row in same_name if (row.channel, row.chat) in chats]
+        namesakes = [row for row in speakers if row.sender != sender]
+        self._namesakes_lines = {row.line for row in namesakes} - {row.line for row in speakers if row.sender == sender}
+        other_names = _names(db, here, InboxRow.sender != sender) | {row.name for row in namesakes}
+        others = [plain_name(name) for name in other_names]
         self._names = {name for name in names if plain_name(name) not in others}
         spelled = "|".join(re.escape(plain_name(name)) for name in names) or "(?!)"
         self._quoted = re.compile(rf"(?m)^(?:{spelled})(?: on \d{{4}}-\d\d-\d\d)?: (.*(?:\n  .*)*)")
@@ -135,7 +144,7 @@ class _Shared:
             elif isinstance(entry, UserMessage) and not entry.note and entry.sent_at:
                 others += _said(entry)
             if isinstance(entry, UserMessage):
-                theirs += self._quoted.findall(entry.preface)
+                theirs += self._quotes(entry.preface)
         return Echoes(theirs, others, names)
 
     def _is_theirs(self, message: Message) -> bool:
@@ -189,7 +198,7 @@ class _Shared:
         self._notes.update(entry.content for entry in picked_up if isinstance(entry, UserMessage))
 
     def _is_from_them(self, message: UserMessage) -> bool:
-        return self._is_theirs(message) or bool(self._quoted.search(message.preface))
+        return self._is_theirs(message) or bool(self._quotes(message.preface))
 
     def _blank_conversation(self, rows: Sequence[EntryRow]) -> None:
         has_spoken, so_far, changed = False, list[Message](), list[EntryRow]()
@@ -222,11 +231,18 @@ class _Shared:
         if isinstance(message, UserMessage) and message.sent_at and not message.note:  # somebody else's own words
             stamp, line_end, quoted = message.preface.partition("\n")
             return message.model_copy(update={"preface": stamp + line_end + self._without(quoted)})
-        message = message.model_copy(update={"content": self._quoted.sub(BLANK.content, message.content)})
+        message = message.model_copy(update={"content": self._without_quotes(message.content)})
         return self._echoes.over_message(message)
 
     def _without(self, text: str) -> str:
-        return self._echoes.over(self._quoted.sub(BLANK.content, text))
+        return self._echoes.over(self._without_quotes(text))
+
+    def _quotes(self, text: str) -> list[str]:
+        """The lines quoted under their name, but for those that are known to be a namesake's."""
+        return [line for line in self._quoted.findall(text) if checksum(line) not in self._namesakes_lines]
+
+    def _without_quotes(self, text: str) -> str:
+        return self._quoted.sub(lambda quote: BLANK.content if self._quotes(quote[0]) else quote[0], text)
 
     def _compaction(self, compaction: Compaction, before: Sequence[Message], has_spoken: bool) -> Compaction:
         """A summary may retell them in any words, so excerpts of what the others said take its place."""

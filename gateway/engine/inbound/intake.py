@@ -14,7 +14,7 @@ from gateway.engine.inbound import bot_loops, pairing
 from gateway.engine.inbound.wording import MAX_HISTORY_LINE_CHARS, shortened, user_message
 from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.routing.formatting import format_command
-from gateway.store import access, handoffs, inbox, outbox, places, speakers
+from gateway.store import access, handoffs, inbox, outbox, places
 from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow
 from gateway.util.secrets import Redactor
@@ -189,8 +189,7 @@ class Intake:
         text = shortened(self._redact(message.text), MAX_HISTORY_LINE_CHARS)
         text = " ".join([text, *(f"[{attachment.kind}]" for attachment in message.attachments)]).strip()
         if text and message.kind == "group":
-            places.overhear(db, message.address, Quote(message.author.name, text))
-            speakers.note(db, message.address, arrival.sender, message.author.name)
+            places.overhear(db, message.address, arrival.sender, Quote(message.author.name, text))
 
     def _is_addressed(self, db: Db, arrival: _Arrival) -> bool:
         message, address = arrival.message, arrival.message.address

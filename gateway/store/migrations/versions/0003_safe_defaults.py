@@ -52,7 +52,9 @@ def upgrade() -> None:
         sa.Column("channel", sa.String(), primary_key=True),
         sa.Column("chat", sa.String(), primary_key=True),
         sa.Column("name", sa.Text(), primary_key=True),
+        sa.Column("line", sa.String(), primary_key=True),
     )
+    op.add_column("chatter", sa.Column("sender", sa.String()))
     op.create_table("release_request", sa.Column("session_key", sa.String(), primary_key=True))
     op.add_column("outbox", sa.Column("tried_at", sa.DateTime(timezone=True)))
     op.add_column("outbox", sa.Column("run_id", sa.String()))
