@@ -12,7 +12,7 @@ eat ate eaten, feel felt, find found, fly flew flown, foot feet, forget forgot f
 grow grew grown, hear heard, hold held, keep kept, lose lost, make made, man men, meet met, pay paid,
 person people, ride rode, run ran, see saw seen, sell sold, send sent, sing sang sung, sleep slept,
 speak spoke spoken, spend spent, swim swam, take took taken, teach taught, think thought, throw threw thrown,
-tooth teeth, wear wore worn, win won, woman women, write wrote written
+tooth teeth, wear wore worn, win won, woman women, write wrote written, bus buses, menu menus
 """
 _IRREGULAR = {form: forms[0] for forms in map(str.split, _FORMS.split(",")) for form in forms[1:]}
 
