@@ -76,7 +76,7 @@ def restore(
     config_path: ConfigOption = None,
 ) -> None:
     """Bring a backup back, here or in an empty folder. No old reply is sent again."""
-    from gateway.admin.maintenance import archive, server
+    from gateway.admin.maintenance import archive, postgres
     from gateway.admin.maintenance.restore import install, layout_of, prepare, workspace_moves, would_replace
     from gateway.store import locks
     from gateway.store.schema import backup_path
@@ -93,7 +93,7 @@ def restore(
         layout = known or layout_of(unpacked / archive.SETTINGS, settings)
         moves = workspace_moves(unpacked, layout)
         targets = [layout.state_dir, *filter(None, moves.values())]
-        places = [*map(str, targets), *([server.name_of(layout.database)] if layout.database else [])]
+        places = [*map(str, targets), *([postgres.name_of(layout.database)] if layout.database else [])]
         typer.echo(printable("\n  ".join([f"The backup of {made_at:%Y-%m-%d %H:%M} UTC goes to:", *places])))
         in_the_way = would_replace(unpacked, layout)
         is_here = not layout.database and all(target.is_relative_to(settings.parent.resolve()) for target in targets)
@@ -136,17 +136,17 @@ def _report(prepared: "Prepared") -> None:
             print_counts(counts)
     for problem in replayed.problems:
         typer.echo(printable(f"This could not be erased again: {problem}"))
-    if not replayed.is_whole:
+    if not replayed.is_complete:
         typer.echo(
             "The newer store is too damaged to tell all that was erased or revoked after the backup, so later erasures "
             f"and revocations{' other than these' if replayed.counts else ''} are not applied. {by_hand}"
         )
-    elif not replayed.is_at_hand and not replayed.counts:
+    elif not replayed.is_successor and not replayed.counts:
         typer.echo(
             "No newer state is at hand, so erasures and revocations made after the backup are not applied: whoever "
             f"was erased or shut out since is back. {by_hand}"
         )
     elif not replayed.counts and not replayed.problems:
         typer.echo("Nothing was erased or revoked after the backup.")
-    if not prepared.keeps_places:
+    if not prepared.keeps_cursors:
         typer.echo("What was written on Slack or Discord between the backup and now will not be answered.")

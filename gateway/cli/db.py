@@ -20,7 +20,7 @@ def copy(
     config_path: ConfigOption = None,
 ) -> None:
     """Copy the SQLite store in stateDir to PostgreSQL, and verify every row."""
-    from gateway.admin.maintenance import server
+    from gateway.admin.maintenance import postgres
     from gateway.admin.maintenance.archive import DATABASE
     from gateway.store import locks
     from gateway.store.database import Store
@@ -31,22 +31,22 @@ def copy(
     if not (file := config.state_dir / DATABASE).is_file():
         fail(f"There is no SQLite store in {config.state_dir}, so there is nothing to copy.")
     with plain_errors(), ExitStack() as stack:
-        name = server.name_of(url)
+        name = postgres.name_of(url)
         for take in (locks.take_gateway_lock, locks.take_worker_lock):
             lock = take(config.state_dir, 1) or fail(f"Baton is running on {config.state_dir}. Stop it first.")
             stack.callback(lock.release)
-        with server.reading(url) as connection:
-            if server.is_running(connection):
-                fail(server.RUNNING)
+        with postgres.reading(url) as connection:
+            if postgres.is_running(connection):
+                fail(postgres.RUNNING)
         # Opening a store migrates it, and the original is to stay as it is.
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".copy-", dir=config.state_dir)))
         copy_database(file, work / DATABASE)
         source = stack.enter_context(closing(Store(work)))
         target = stack.enter_context(closing(Store(config.state_dir, url)))
         with source.transaction(write=False) as sqlite, target.transaction() as db:
-            if server.holds_data(db, sqlite):
+            if postgres.holds_data(db, sqlite):
                 fail(f"{name} holds data already. Name an empty database.")
-            counts = server.fill(db, sqlite, config.state_dir)
+            counts = postgres.fill(db, sqlite, config.state_dir)
     print_counts(counts)
     typer.echo(f"Copied to {name}, and every row verified.")
     if url != config.database:

@@ -98,14 +98,14 @@ def _opened(config: Config) -> Iterator["Store"]:
 
 
 def _is_at_work(config: Config, store: "Store") -> bool:
-    from gateway.admin.maintenance import server
+    from gateway.admin.maintenance import postgres
     from gateway.store import locks
 
     if not (idle := locks.take_worker_lock(config.state_dir)):
         return True
     idle.release()
     with store.transaction(write=False) as db:
-        return db.is_postgres and server.is_running(db.connection())
+        return db.is_postgres and postgres.is_running(db.connection())
 
 
 def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:

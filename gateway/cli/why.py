@@ -24,13 +24,13 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Explain what became of recent messages."""
-    from gateway.admin.maintenance import server
+    from gateway.admin.maintenance import postgres
     from gateway.admin.maintenance.why import Inquiry, arrivals
     from gateway.store import locks
 
     config = config_of(ctx, config_path)
     with transaction(config) as db:
-        running = server.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
+        running = postgres.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
         found = arrivals(db, limit, place, user, channel=channel, chat=chat, thread=thread)
         rows = list(map(Inquiry(db, running).explain, found))
     if as_json:

@@ -9,7 +9,7 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Message, ToolResult, UserMessage
 from gateway.agent.tool import ToolError, Wait, as_json, listed
 from gateway.config import ToolSettings
-from gateway.sessions.context import forget
+from gateway.sessions.context.masks import Phrase
 from gateway.sessions.runs import worlds
 from gateway.sessions.runs.delegation import deadlocks, spawn, task_lifecycle, visibility
 from gateway.sessions.runs.run_context import RunContext
@@ -86,7 +86,7 @@ def _shown(row: EntryRow, include_tools: bool, to_forget: Sequence[ForgetRow]) -
     entry, at = row.entry, {"at": row.created_at.isoformat(timespec="seconds")}
     for request in to_forget:
         if isinstance(entry, Message) and request.confirmed_at and row.created_at <= request.confirmed_at:
-            entry = forget.masked(entry, request.text)
+            entry = Phrase(request.text).apply_to_message(entry)
     if isinstance(entry, UserMessage):
         return {"role": "user", "name": entry.name or "gateway", "content": entry.content} | at
     if isinstance(entry, ToolResult):

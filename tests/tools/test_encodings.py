@@ -37,7 +37,7 @@ async def test_every_reader_sees_the_same_text(session, put, home, line, encodin
 
     await session.ok("edit", path="notes/a.md", old=f"1\n{line}", new=f"25\n{line}")
     assert path.read_bytes() == text.replace("total 1", "total 25").encode(encoding)
-    Scrubber(Phrase(line)).everything(path.parent, [])
+    Scrubber(Phrase(line)).scrub(path.parent, [])
     assert path.read_text() == "total 25\n[forgotten]\n"
 
     config = load_config(put("agents.yaml", "agents: {list: [{id: main, model: openai/gpt-4o}]}"))

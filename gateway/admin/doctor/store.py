@@ -16,7 +16,7 @@ from sqlalchemy.exc import DatabaseError
 from sqlmodel import func, select
 
 from gateway.admin.doctor.finding import Check, Finding
-from gateway.admin.maintenance import server
+from gateway.admin.maintenance import postgres
 from gateway.config import Config
 from gateway.routing import Grants
 from gateway.server.cluster import folder
@@ -50,13 +50,13 @@ def _reading(path: Path) -> Iterator[Connection]:
 
 def read(config: Config) -> Stored:
     try:
-        opened = server.reading(config.database) if config.database else _reading(config.state_dir / "baton.db")
+        opened = postgres.reading(config.database) if config.database else _reading(config.state_dir / "baton.db")
         with opened as connection, Db(connection) as db:
             if config.database:
                 connection.exec_driver_sql("SET LOCAL statement_timeout = '5s'")
             stored = Stored(access.grants(db), {name: places.load_state(db, name) for name in config.channels})
             if config.database:
-                stored.is_running, stored.folder = server.is_running(connection), _folder(db, config.state_dir)
+                stored.is_running, stored.folder = postgres.is_running(connection), _folder(db, config.state_dir)
             return stored
     except (DatabaseError, StoreError):
         return Stored()  # `check` says why.
@@ -91,7 +91,7 @@ async def check(config: Config, seconds: float) -> Check:
 
 def _examine_server(url: str, seconds: float) -> Iterator[Finding]:
     try:
-        with server.reading(url) as connection:
+        with postgres.reading(url) as connection:
             connection.exec_driver_sql(f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}")
             if (encoding := connection.exec_driver_sql("SHOW server_encoding").scalar()) != "UTF8":
                 fix = "Use one made with: createdb --encoding=UTF8 --template=template0"
@@ -99,13 +99,13 @@ def _examine_server(url: str, seconds: float) -> Iterator[Finding]:
             elif revision_of(connection):
                 yield from _contents(connection, "reachable")
             elif connection.exec_driver_sql("SELECT has_schema_privilege(current_schema(), 'CREATE')").scalar():
-                yield Finding("ok", f"{server.name_of(url)} is reachable. The first start makes the tables.")
+                yield Finding("ok", f"{postgres.name_of(url)} is reachable. The first start makes the tables.")
             else:
                 yield Finding("error", "Baton's role may not create tables.", "Make it the owner of the database.")
     except StoreError as error:
         yield Finding("error", str(error), "Correct that, or take `database` out to use SQLite.")
     except DatabaseError as error:
-        text = f"{server.name_of(url)} can't be read ({' '.join(str(error.orig).split())})."
+        text = f"{postgres.name_of(url)} can't be read ({' '.join(str(error.orig).split())})."
         yield Finding("error", text, "Check `database`, and that the server is up and lets this machine in.")
 
 

@@ -1,4 +1,4 @@
-"""Sessions to evaluate in: the user's models and instructions, and none of their state, tools or chats."""
+"""Sets up the sessions of an evaluation: the user's models and instructions, and none of their state or tools."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -25,18 +25,17 @@ from gateway.tools.toolset import own_tools
 from gateway.util.clock import now
 
 _SPEAKER = "Sam"
-_TAKEN_OVER = ("timezone", "budget", "path", "env_path", "env", "secrets", "lines", "warnings")
+_COPIED_SETTINGS = ("timezone", "budget", "path", "env_path", "env", "secrets", "lines", "warnings")
 _TRIGGER = "eval"
-"""One for all calls, so that `limits.tokensPerTrigger` holds for the whole."""
+"""The trigger id of all calls, so that `limits.tokensPerTrigger` holds for the whole evaluation."""
 
 
 def staged(config: Config, agent: AgentSettings, model: str | None, window: int, folder: Path) -> Config:
-    """A `model` that is named does all the work. No fallback does any, or the score would not be the model's."""
+    """Build the evaluation's config. A named `model` does all the work; a fallback would spoil the score."""
     name = model or agent.model
     alias = config.models.get(name) or ModelSettings(model=name)
-    compaction = agent.compaction.model_copy(
-        update={"enabled": True, "model": None if model else agent.compaction.model}
-    )
+    summariser = None if model else agent.compaction.model
+    compaction = agent.compaction.model_copy(update={"enabled": True, "model": summariser})
     bare = AgentSettings(
         id=agent.id,
         model=name,
@@ -47,7 +46,7 @@ def staged(config: Config, agent: AgentSettings, model: str | None, window: int,
     )
     # Built anew and not copied, so that no other setting, and nothing that the config has cached, comes along.
     return Config(
-        **{field: getattr(config, field) for field in _TAKEN_OVER},
+        **{field: getattr(config, field) for field in _COPIED_SETTINGS},
         state_dir=folder,
         models=config.models | {name: alias.model_copy(update={"context_window": window})},
         agents=Agents(list=(bare,)),
@@ -67,7 +66,7 @@ def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tupl
 
 
 class Chat:
-    """One session, in an audience of its own."""
+    """One session of the evaluation, in an audience of its own."""
 
     def __init__(self, context: ToolContext) -> None:
         self.context, self.caller, self.store = context, context.caller, context.store
@@ -78,17 +77,17 @@ class Chat:
     async def open(
         cls, config: Config, store: Store, runner: Runner, name: str, cause: Cause = "job", argument: str = ""
     ) -> "Chat":
-        """Like a job's, its run answers nobody's message. A session command's `cause` goes with its `argument`."""
+        """Open a session whose run, like a job's, answers nobody. A session command gives `cause` and `argument`."""
         session, run = await store.write(_open, config.default_agent.id, name, cause, argument)
         context = runner.tool_context(RunContext(LiveConfig(config), session, run))
         await context.meter.catalog.prepare(config.default_agent.models)
         return cls(context)
 
-    async def brief(self) -> None:
+    async def update_prompt(self) -> None:
         await self.run.prompt_builder(own_tools(self.caller)).bring_up_to_date()
 
     async def end_command(self) -> None:
-        """Its argument is no message for the model."""
+        """Take the command's inbox row, so that its argument is not shown to the model as a message."""
         await self.store.write(run_rows.take, self.caller.run)
 
     def _message(self, text: str) -> UserMessage:
@@ -96,17 +95,17 @@ class Chat:
         return UserMessage(content=text, name=_SPEAKER, sent_at=now(), preface=preface)
 
     async def add(self, exchange: Exchange) -> None:
-        """Both sides are given, so only flushes and summaries cost anything."""
+        """Add a ready-made question and answer, so that only flushes and summaries cost anything."""
         await self.journal.commit(lambda *_: [self._message(exchange[0]), AssistantMessage(content=exchange[1])])
 
     async def request(self, question: str, *, with_recall: bool = False) -> Request:
-        """It is not stored, so that no answer helps with a later one."""
+        """Build the request for a question without storing it, so that no answer helps with a later one."""
         caller, message = self.caller, self._message(question)
         request, view = build_request(self.journal.entries), messages_of(self.journal.entries)
 
         def recalled(db: Db) -> UserMessage:
             session, known = db.get_one(SessionRow, caller.session.key), recall.recalled_before(request.system, view)
-            most = Sizes(caller.agent.compaction, self.context.meter.window).extra(recall.MAX_TOKENS)
-            return recall.with_recalled(db, caller.config, session, message, known, most)
+            limit = Sizes(caller.agent.compaction, self.context.meter.window).extra(recall.MAX_TOKENS)
+            return recall.with_recalled(db, caller.config, session, message, known, limit)
 
         return replace(request, messages=[*view, await self.store.read(recalled) if with_recall else message])

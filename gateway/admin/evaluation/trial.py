@@ -83,14 +83,14 @@ class Trial:
     async def _plant(chat: Chat, plant: Plant) -> None:
         if plant.kind == "pins":
             await chat.store.write(pins.add, chat.caller.session, chat.caller.run, plant.said)
-            await chat.brief()
+            await chat.update_prompt()
         else:
             await chat.add(plant.exchange)
 
     async def _short_chat(self) -> Chat:
         """Open a chat with only the plants, which shows what the model can do when nothing is lost."""
         chat = await self._open("short")
-        await chat.brief()
+        await chat.update_prompt()
         for plant in self._planted:
             await self._plant(chat, plant)
         if (size := measure(chat.journal.entries).total) > (limit := _sizes(chat).flush_at):
@@ -102,14 +102,14 @@ class Trial:
 
     async def _long_chat(self) -> Chat:
         chat = await self._open("long")
-        await chat.brief()
+        await chat.update_prompt()
         for step in conversation.opening(self._rng, self._planted, _sizes(chat).room):
             await (self._plant(chat, step) if isinstance(step, Plant) else chat.add(step))
             await chat.run.compactor.request()
         while not self._is_compacted(chat):
             await chat.add(conversation.small_talk(self._rng))
             await chat.run.compactor.request()
-        await chat.brief()  # which indexes what the flushes have saved
+        await chat.update_prompt()  # which indexes what the flushes have saved
         return chat
 
     def _is_compacted(self, chat: Chat) -> bool:
@@ -124,7 +124,7 @@ class Trial:
         reader = await self._open("reader", "pickup", row.id)
         await reader.run.session_commands().pickup()
         await reader.end_command()
-        await reader.brief()
+        await reader.update_prompt()
         return reader
 
     async def _ask(self, chat: Chat, stage: str, *, with_recall: bool = False) -> None:

@@ -1,1 +1,1 @@
-"""Looking after the state: explaining it, copying it, bringing it back and deleting from it."""
+"""Maintenance of the stored state: backup, restore, prune, erase, and `baton why`."""

@@ -1,4 +1,4 @@
-"""The backup file: a gzipped tar of `baton.json`, `baton.db`, `agents.yaml`, `audiences/` and `workspaces/<agent>/`."""
+"""Writes and reads a backup: a gzipped tar of baton.json, baton.db, agents.yaml, audiences/ and workspaces/."""
 
 import gzip
 import json
@@ -15,7 +15,7 @@ from datetime import datetime
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO, cast
 
-from gateway.admin.maintenance import server
+from gateway.admin.maintenance import postgres
 from gateway.backends.media.names import ATTACHMENTS
 from gateway.backends.workspace.folders import AUDIENCES
 from gateway.config import Config
@@ -25,15 +25,15 @@ from gateway.util.clock import now
 
 FORMAT = 1
 MANIFEST, DATABASE, SETTINGS, WORKSPACES = "baton.json", "baton.db", "agents.yaml", "workspaces"
-_IN_MEMORY = 8 * 2**20
+_SPOOL_BYTES = 8 * 2**20
 
 
 class MaintenanceError(Exception):
-    """Its text names the cause."""
+    """A maintenance command failed. The text says why, for the user."""
 
 
 class _Gzip:
-    """A gzip file that is written in two parts. Readers take them as one."""
+    """A gzip stream with a compressed part and then an uncompressed one. Readers take them as one file."""
 
     def __init__(self, file: BinaryIO) -> None:
         self._file, self._written = file, 0
@@ -54,7 +54,7 @@ class _Gzip:
 
 
 def write(config: Config, target: Path) -> list[str]:
-    """Returns what could not be read. The file appears only once it is whole."""
+    """Write a backup, and return what could not be read. The file appears only once it is complete."""
     if os.path.lexists(target):
         raise MaintenanceError(f"{target} exists already. Name a new file.")
     named = {agent.workspace: agent.id for agent in reversed(config.agents.list) if agent.workspace}
@@ -66,28 +66,24 @@ def write(config: Config, target: Path) -> list[str]:
         left_out = {path.resolve() for path in (config.state_dir, config.path, config.env_path, work)}
         (work / "archive").touch(mode=0o600)
         with (
-            ThreadPoolExecutor(1) as beside,
+            ThreadPoolExecutor(1) as checker,
             open(work / "archive", "wb") as file,
             closing(_Gzip(file)) as stream,
             tarfile.open(fileobj=cast(BinaryIO, stream), mode="w") as tar,
         ):
-            fault = beside.submit(damage.in_copy, work / DATABASE)
+            checking = checker.submit(damage.in_copy, work / DATABASE)
             for name in (MANIFEST, DATABASE, SETTINGS):
                 tar.add(work / name, name)
             private = (config.state_dir / AUDIENCES).resolve()
-            unread += _add_tree(
-                tar, private, AUDIENCES, lambda path: path.name == "scratch" and path.parents[2] == private
-            )
+            unread += _add_tree(tar, private, AUDIENCES, lambda at: at.name == "scratch" and at.parents[2] == private)
             for workspace, agent_id in named.items():
                 unread += _add_tree(tar, workspace.resolve(), f"{WORKSPACES}/{agent_id}", left_out.__contains__)
             stream.stop_compressing()  # photos and PDFs don't shrink, and trying would take most of the time
             for each in private.glob(f"*/*/scratch/*/{ATTACHMENTS}"):
                 if each.resolve() == each:
                     unread += _add_tree(tar, each, f"{AUDIENCES}/{each.relative_to(private)}", lambda _: False)
-        if fault.result():
-            raise MaintenanceError(
-                f"No backup was written, since it could not be restored. {damage.told(fault.result())}"
-            )
+        if fault := checking.result():
+            raise MaintenanceError(f"No backup was written, since it could not be restored. {damage.told(fault)}")
         with open(work / "archive", "rb") as whole:
             os.fsync(whole.fileno())
         (work / "archive").rename(target)
@@ -95,20 +91,20 @@ def write(config: Config, target: Path) -> list[str]:
 
 
 def _copy_store(config: Config, target: Path) -> list[str]:
-    """Either store becomes a SQLite file, so that a backup can be restored into either."""
+    """Copy the store to a SQLite file, also from PostgreSQL, so that a backup can be restored into either."""
     if not config.database:
         copy_database(config.state_dir / DATABASE, target)
         return []
     from gateway.store.copying import snapshot
 
-    with server.reading(config.database) as connection:
+    with postgres.reading(config.database) as connection:
         snapshot(connection, target)
-        problem = server.folder_problem(connection, config.state_dir)
+        problem = postgres.folder_problem(connection, config.state_dir)
     return [f"Memory and private workspaces: {problem}"] if problem else []
 
 
 def _add_tree(tar: tarfile.TarFile, root: Path, name: str, skip: Callable[[Path], bool]) -> list[str]:
-    """Goes by descriptors, so an agent that swaps a folder for a link meanwhile gets nothing else copied."""
+    """Add a tree, and return what could not be read. It uses descriptors, so a swapped-in link leads nowhere."""
     unread: list[str] = []
     if not root.is_dir():
         return unread
@@ -116,7 +112,7 @@ def _add_tree(tar: tarfile.TarFile, root: Path, name: str, skip: Callable[[Path]
         folders[:] = [each for each in folders if not skip(Path(folder, each))]
         for path in (Path(folder, each) for each in (*folders, *files) if not skip(Path(folder, each))):
             info = tarfile.TarInfo(f"{name}/{path.relative_to(root)}")
-            with tempfile.SpooledTemporaryFile(_IN_MEMORY) as copy:  # a file may change its size while it is read
+            with tempfile.SpooledTemporaryFile(_SPOOL_BYTES) as copy:  # a file may change its size while it is read
                 try:
                     status = os.lstat(path.name, dir_fd=descriptor)
                     if stat.S_ISLNK(status.st_mode):
@@ -141,7 +137,7 @@ def _add_tree(tar: tarfile.TarFile, root: Path, name: str, skip: Callable[[Path]
 
 
 def unpack(archive: Path, into: Path) -> datetime:
-    """Into an empty folder. Returns when the backup was made."""
+    """Extract a backup into an empty folder, and return its creation time."""
     try:
         with gzip.open(archive) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
             for member in tar:
@@ -163,9 +159,9 @@ def unpack(archive: Path, into: Path) -> datetime:
 def _unpack_one(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> None:
     name = PurePosixPath(member.name)
     path = root / name
-    is_ours = name.parts[:1] == (AUDIENCES,) and len(name.parts) > 1
+    is_private = name.parts[:1] == (AUDIENCES,) and len(name.parts) > 1
     is_named = name.parts[:1] == (WORKSPACES,) and len(name.parts) > 2
-    if is_ours or is_named:
+    if is_private or is_named:
         kind_fits = member.isfile() or member.isdir() or member.issym()
     else:
         kind_fits = member.isfile() and member.name in (MANIFEST, DATABASE, SETTINGS)
@@ -180,5 +176,5 @@ def _unpack_one(tar: tarfile.TarFile, member: tarfile.TarInfo, root: Path) -> No
     elif content := tar.extractfile(member):
         with open(path, "xb") as file:
             shutil.copyfileobj(content, file)
-        path.chmod(member.mode & 0o777 | 0o400 if is_ours or is_named else 0o600)
+        path.chmod(member.mode & 0o777 | 0o400 if is_private or is_named else 0o600)
         os.utime(path, (member.mtime, member.mtime))

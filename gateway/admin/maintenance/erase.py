@@ -1,4 +1,4 @@
-"""Deleting one person: their own audience whole, and their part in the audiences of others."""
+"""`baton erase`: deletes one person's own audiences, and their part in the audiences of others."""
 
 import hashlib
 from dataclasses import dataclass
@@ -7,9 +7,9 @@ from typing import Any
 from sqlmodel import and_, col, or_, select, tuple_, update
 
 from channels.types import DIRECT_TOPIC, Author
-from gateway.admin.maintenance import blanking
+from gateway.admin.maintenance import erase_shared
 from gateway.admin.maintenance.archive import MaintenanceError
-from gateway.admin.maintenance.blanking import ERASED
+from gateway.admin.maintenance.erase_shared import ERASED
 from gateway.admin.maintenance.prune import REDELIVERY
 from gateway.admin.maintenance.removal import Removal
 from gateway.backends.workspace.folders import AUDIENCES, folder_name
@@ -45,11 +45,13 @@ from gateway.util.clock import now
 
 @dataclass(frozen=True)
 class Person:
+    """The person to erase. `owns` and `is_in` give the SQL conditions for a table's rows that are theirs."""
+
     sender: str
     user: str
     channels: list[str]
     audiences: list[str]
-    """One for each bot that they can write to alone."""
+    """The audiences that are theirs alone: one for each bot that they can write to."""
 
     def owns(self, table: Any) -> Any:
         return col(table.audience).in_(self.audiences)
@@ -57,12 +59,12 @@ class Person:
     def is_in(self, table: Any) -> Any:
         return or_(self.owns(table), table.sender == self.sender)
 
-    def is_behind(self, work: Envelope) -> bool:
+    def started(self, work: Envelope) -> bool:
         return work.sender == self.sender or work.audience in self.audiences
 
 
 def find(db: Db, config: Config, sender: str) -> list[Person]:
-    """A user of the API is a separate person with each token."""
+    """Look up the person behind `PLATFORM:ID`. A user of the API is a separate person with each token."""
     platform, _, user = sender.partition(":")
     if platform == API and user:
         return [Person(name, user, [API], [name]) for name in tokens.callers(db, user)]
@@ -82,52 +84,44 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
     audiences = {route(config, origin, "guest").audience for origin in origins}
     # Their direct messages to a Telegram channel, and their direct chats under a bot's former name.
     in_topic = and_(InboxRow.role == "guest", col(InboxRow.thread).startswith(DIRECT_TOPIC))
-    direct = col(InboxRow.audience).startswith("direct:") & col(InboxRow.audience).endswith(
-        f":{escaped(user)}", autoescape=True
-    )
-    alone = select(InboxRow.audience).where(InboxRow.sender == sender, or_(in_topic, direct))
+    audience = col(InboxRow.audience)
+    direct = audience.startswith("direct:") & audience.endswith(f":{escaped(user)}", autoescape=True)
+    alone = select(audience).where(InboxRow.sender == sender, or_(in_topic, direct))
     return [Person(sender, user, sorted(channels), sorted({*audiences, *db.exec(alone.distinct())}))]
 
 
 def fingerprint(sender: str) -> str:
-    """What the record of an erasure holds in place of the person's id."""
+    """Return the hash that the record of an erasure holds in place of the person's id."""
     return hashlib.sha256(sender.encode()).hexdigest()
 
 
 def stop(removal: Removal, config: Config, person: Person) -> None:
-    """A running gateway notices at its next sweep, and ends their runs, shells and browsers."""
+    """Revoke the person's access and cancel their work. A running gateway ends it at its next sweep."""
     db = removal.db
-    removal.delete(
-        "grants",
-        GrantRow,
-        GrantRow.kind == "person",
-        GrantRow.subject == person.user,
-        col(GrantRow.scope).in_(person.channels),
-    )
-    removal.delete(
-        "pairing requests", PairingRow, PairingRow.user_id == person.user, col(PairingRow.channel).in_(person.channels)
-    )
-    removal.counts["runs, stopped first"] += len(
-        db.exec(select(RunRow.id).where(person.is_in(RunRow), RunRow.state != "ended")).all()
-    )
+    granted = (GrantRow.kind == "person", GrantRow.subject == person.user, col(GrantRow.scope).in_(person.channels))
+    removal.delete("grants", GrantRow, *granted)
+    pairing = (PairingRow.user_id == person.user, col(PairingRow.channel).in_(person.channels))
+    removal.delete("pairing requests", PairingRow, *pairing)
+    live_runs = db.exec(select(RunRow.id).where(person.is_in(RunRow), RunRow.state != "ended")).all()
+    removal.counts["runs, stopped first"] += len(live_runs)
     for job in jobs.where(db, person.is_in(JobRow), JobRow.source != "file"):
         editing.remove(db, config, job)
         removal.counts["jobs"] += 1
         removal.delete("job firings", FiringRow, FiringRow.job_id == job.id)
-    cancel(db, config, Selection(person.is_behind, with_results=True))
+    cancel(db, config, Selection(person.started, with_results=True))
     db.exec(update(SessionRow).where(person.owns(SessionRow)).values(archive_at=now()))
 
 
 def erase(removal: Removal, config: Config, person: Person) -> None:
     db = removal.db
     stop(removal, config, person)
-    blanking.blank_worlds(removal, config, person.sender, person.audiences)
-    removal.delete_outbox(_told_of(db, person))
+    erase_shared.blank_worlds(removal, config, person.sender, person.audiences)
+    removal.delete_outbox(_outbox_about(db, person))
     keys = select(SessionRow.key).where(person.owns(SessionRow))
     removal.delete("tasks", TaskRow, or_(person.owns(TaskRow), col(TaskRow.child_key).in_(keys)))
     theirs = col(SideRow.place).endswith(f", {person.sender!r})", autoescape=True)
     removal.delete("side sessions", SideRow, or_(col(SideRow.session_key).in_(keys), theirs))
-    blanking.blank(removal, config, person.sender, person.audiences)
+    erase_shared.blank(removal, config, person.sender, person.audiences)
     for handoff in db.exec(select(HandoffRow).where(person.owns(HandoffRow), HandoffRow.in_workspace)):
         removal.paths += filter(None, [copies.as_made(db, config, handoff)])
     removal.delete_handoffs(or_(person.owns(HandoffRow), HandoffRow.person == person.sender))
@@ -137,14 +131,10 @@ def erase(removal: Removal, config: Config, person: Person) -> None:
         removal.delete(what, table, person.is_in(table))
     unconfirmed = and_(ForgetRow.sender == person.sender, col(ForgetRow.confirmed_at).is_(None))
     removal.delete("/forget requests", ForgetRow, or_(person.owns(ForgetRow), unconfirmed))
-    for what, owned in {
-        "inbox messages": InboxRow,
-        "runs": RunRow,
-        "batches": BatchRow,
-        "sessions": SessionRow,
-    }.items():
-        removal.delete(what, owned, person.owns(owned))
-    _take_name_off(removal, person)
+    owned = {"inbox messages": InboxRow, "runs": RunRow, "batches": BatchRow, "sessions": SessionRow}
+    for what, table in owned.items():
+        removal.delete(what, table, person.owns(table))
+    _anonymise(removal, person)
     for audience in person.audiences:
         if not removal.is_trial:
             search_index.remove_audience(db, audience)
@@ -152,12 +142,12 @@ def erase(removal: Removal, config: Config, person: Person) -> None:
             removal.paths.append(folder)
 
 
-def _told_of(db: Db, person: Person) -> Any:
-    """What was sent to them alone, and what was sent elsewhere about them or on their command."""
+def _outbox_about(db: Db, person: Person) -> Any:
+    """Return the condition for the outbox rows sent to the person alone, about them, or on their command."""
     asked = select(InboxRow.channel, InboxRow.chat).where(person.owns(InboxRow), InboxRow.sender == person.sender)
     chats = {(job.channel, job.chat) for job in jobs.where(db, person.owns(JobRow))}
     chats |= {(channel, person.user) for channel in person.channels}
-    about = col(OutboxRow.delivery_id)
+    about, keys = col(OutboxRow.delivery_id), select(SessionRow.key).where(person.owns(SessionRow))
     handoffs = select("handoff:" + col(HandoffRow.id)).where(HandoffRow.person == person.sender)
     return or_(
         tuple_(col(OutboxRow.channel), col(OutboxRow.chat)).in_(asked),
@@ -165,11 +155,7 @@ def _told_of(db: Db, person: Person) -> Any:
         about.in_(select("reply:" + col(ArrivalRow.source_id)).where(ArrivalRow.sender == person.sender)),
         about.in_(select("attachment:" + col(ArrivalRow.source_id)).where(ArrivalRow.sender == person.sender)),
         about.in_(select("approval:" + col(ApprovalRow.id)).where(person.is_in(ApprovalRow))),
-        about.in_(
-            select("result:" + col(TaskRow.id)).where(
-                col(TaskRow.child_key).in_(select(SessionRow.key).where(person.owns(SessionRow)))
-            )
-        ),
+        about.in_(select("result:" + col(TaskRow.id)).where(col(TaskRow.child_key).in_(keys))),
         about.in_(select(outbox.OF_RUN + col(RunRow.id)).where(RunRow.sender == person.sender)),
         col(OutboxRow.run_id).in_(select(RunRow.id).where(RunRow.sender == person.sender)),
         *(about.startswith(name) for name in db.exec(handoffs)),
@@ -177,20 +163,13 @@ def _told_of(db: Db, person: Person) -> Any:
     )
 
 
-def _take_name_off(removal: Removal, person: Person) -> None:
-    """Costs still count against today's budgets, and a redelivery must not bring a message back."""
+def _anonymise(removal: Removal, person: Person) -> None:
+    """Take the person's id off the rows that must stay: costs for the budgets, and arrivals against redelivery."""
     db, arrived = removal.db, col(ArrivalRow.sender) == person.sender
-    removal.delete(
-        "arrivals",
-        ArrivalRow,
-        arrived,
-        ArrivalRow.sent_at < now() - REDELIVERY,
-        col(ArrivalRow.source_id).not_in(select(InboxRow.source_id)),
-    )
-    unnamed = {"sender": ERASED, "chat": ERASED, "thread": None, "fate": "queued", "reason": ""}
-    removal.counts["arrivals, kept without a name"] += db.exec(
-        update(ArrivalRow).where(arrived).values(**unnamed)
-    ).rowcount
+    unused = col(ArrivalRow.source_id).not_in(select(InboxRow.source_id))
+    removal.delete("arrivals", ArrivalRow, arrived, ArrivalRow.sent_at < now() - REDELIVERY, unused)
+    kept = update(ArrivalRow).where(arrived).values(sender=ERASED, chat=ERASED, thread=None, fate="queued", reason="")
+    removal.counts["arrivals, kept without a name"] += db.exec(kept).rowcount
     calls = update(CallRow).where(person.is_in(CallRow)).values(sender=ERASED, audience=ERASED, session_key=ERASED)
     removal.counts["cost records, kept without a name"] += db.exec(calls.values(held_tokens=0, held_cost=0)).rowcount
     db.exec(update(ForgetRow).where(col(ForgetRow.sender) == person.sender).values(sender=ERASED))

@@ -1,4 +1,4 @@
-"""Deleting what is old. Each step keeps whatever the rows that are left still point to."""
+"""`baton prune`: deletes what is old. Each step keeps whatever the remaining rows still point to."""
 
 import os
 from datetime import datetime, timedelta
@@ -37,12 +37,12 @@ from gateway.store.tasks import BatchRow, TaskRow
 from gateway.util.clock import now
 
 REDELIVERY = timedelta(days=7)
-"""For this long a message's id is kept in any case, so that a platform's or a hook's repeat is still known."""
+"""How long a message's id is kept in any case, so that a platform's or a hook's repeat is still known."""
 
 
 def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
     db = removal.db
-    busy = _at_work(db)
+    busy = _busy_sessions(db)
     in_use = {*busy, *db.exec(select(SessionRow.key).where(SessionRow.updated_at >= cutoff))}
     ongoing = select(EntryRow.session_id).where(EntryRow.created_at >= cutoff)
     is_idle = and_(
@@ -52,11 +52,11 @@ def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
         col(SessionRow.session_id).not_in(ongoing),
     )
     idle = db.exec(select(SessionRow).where(is_idle)).all()
-    _entries(removal, cutoff, busy, select(SessionRow.session_id).where(~is_idle), ongoing)
+    _prune_entries(removal, cutoff, busy, select(SessionRow.session_id).where(~is_idle), ongoing)
     for session in idle:
         session.start_afresh()
-    _work(removal, config, cutoff, busy)
-    _records(removal, config, cutoff, busy)
+    _prune_work(removal, config, cutoff, busy)
+    _prune_records(removal, config, cutoff, busy)
     needed = _needed_sessions(db, {session.key for session in idle})
     for session in idle:
         if session.key not in needed:
@@ -70,16 +70,16 @@ def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
             removal.paths += [path for path in attachments.glob("*") if not _changed_since(path, cutoff)]
 
 
-def _at_work(db: Db) -> set[str]:
-    """These are left alone, with their ancestors."""
+def _busy_sessions(db: Db) -> set[str]:
+    """Return the keys of the sessions that have unfinished work, and of their ancestors."""
     open_tasks = tasks.where(db, or_(~col(TaskRow.delivered), TaskRow.state != "ended"))
     keys = {*inbox.sessions_with_work(db), *(task.child_key for task in open_tasks)}
     keys |= {work.session_key for work in (*open_tasks, *tasks.open_batches(db), *approvals.waiting(db))}
     return {session.key for key in keys for session in inbox.lineage(db, key)}
 
 
-def _entries(removal: Removal, cutoff: datetime, busy: set[str], live: Any, ongoing: Any) -> None:
-    """A live conversation loses only what lies before its latest compaction, which holds all that is in view."""
+def _prune_entries(removal: Removal, cutoff: datetime, busy: set[str], live: Any, ongoing: Any) -> None:
+    """Delete old entries. A live conversation loses only those before its latest compaction."""
     other = aliased(EntryRow)
     compacted_at = select(func.max(other.id)).where(other.session_id == EntryRow.session_id, other.kind == "compaction")
     later_runs = select(RunRow.id).where(or_(col(RunRow.ended_at).is_(None), col(RunRow.ended_at) >= cutoff))
@@ -94,7 +94,7 @@ def _entries(removal: Removal, cutoff: datetime, busy: set[str], live: Any, ongo
     )
 
 
-def _work(removal: Removal, config: Config, cutoff: datetime, busy: set[str]) -> None:
+def _prune_work(removal: Removal, config: Config, cutoff: datetime, busy: set[str]) -> None:
     def is_over(table: Any, time: Any) -> Any:
         return and_(time < cutoff, col(table.session_key).not_in(busy))
 
@@ -121,7 +121,7 @@ def _work(removal: Removal, config: Config, cutoff: datetime, busy: set[str]) ->
             removal.counts["inbox messages"] += 1
 
 
-def _records(removal: Removal, config: Config, cutoff: datetime, busy: set[str]) -> None:
+def _prune_records(removal: Removal, config: Config, cutoff: datetime, busy: set[str]) -> None:
     day, long_ago = today(config).isoformat(), min(cutoff, now() - REDELIVERY)
     sources = select(InboxRow.source_id)
     at_work = select(RunRow.trigger_id).where(col(RunRow.session_key).in_(busy))
@@ -143,7 +143,7 @@ def _records(removal: Removal, config: Config, cutoff: datetime, busy: set[str])
     # A job from the file would be made again, and fire again.
     spent = (JobRow.source != "file", col(JobRow.next_due).is_(None), JobRow.anchor < cutoff)
     removal.delete("finished one-off jobs", JobRow, *spent, col(JobRow.id).not_in(select(FiringRow.job_id)))
-    # Group talk has no time of its own.
+    # A line of group history has no time, so a chat's lines go once nothing has arrived there since the cutoff.
     heard_since = select(ArrivalRow.source_id).where(
         ArrivalRow.channel == GroupHistoryRow.channel,
         ArrivalRow.chat == GroupHistoryRow.chat,
@@ -152,19 +152,17 @@ def _records(removal: Removal, config: Config, cutoff: datetime, busy: set[str])
     )
     removal.delete("overheard lines", GroupHistoryRow, ~heard_since.exists())
     pairing = and_(ArrivalRow.fate == "held", col(ArrivalRow.channel).in_(select(PairingRow.channel)))
-    removal.delete(
-        "arrivals", ArrivalRow, ArrivalRow.sent_at < long_ago, col(ArrivalRow.source_id).not_in(sources), ~pairing
-    )
+    unused = col(ArrivalRow.source_id).not_in(sources)
+    removal.delete("arrivals", ArrivalRow, ArrivalRow.sent_at < long_ago, unused, ~pairing)
     removal.delete("audit records", AuditRow, AuditRow.created_at < cutoff)
     removal.delete("/forget requests", ForgetRow, ForgetRow.asked_at < cutoff, col(ForgetRow.confirmed_at).is_(None))
     pickups = removal.db.exec(select(InboxRow).where(InboxRow.cause == "pickup", InboxRow.state != "done"))
-    removal.delete_handoffs(
-        HandoffRow.created_at < cutoff, col(HandoffRow.id).not_in([row.message.content for row in pickups])
-    )
+    picked_up = [row.message.content for row in pickups]
+    removal.delete_handoffs(HandoffRow.created_at < cutoff, col(HandoffRow.id).not_in(picked_up))
 
 
 def _needed_sessions(db: Db, idle: set[str]) -> set[str]:
-    """An idle one stays, emptied, if it has a chosen model or anything points to it."""
+    """Return the keys of the sessions to keep. An idle one stays if it has a chosen model or a row points to it."""
     sessions = inbox.all_sessions(db)
     keys = {each.key for each in sessions if each.key not in idle or (each.model and each.kind != "subagent")}
     keys.update(db.exec(select(TaskRow.child_key)))

@@ -1,4 +1,4 @@
-"""What prune and erase have in common. A trial does the same in a transaction that is rolled back, so it is exact."""
+"""The deleting that prune and erase share: rows, index entries, files, and the text left in the database's pages."""
 
 import os
 import shutil
@@ -13,7 +13,7 @@ from typing import Any
 from sqlalchemy.exc import DBAPIError
 from sqlmodel import col, delete, func, select
 
-from gateway.admin.maintenance import server
+from gateway.admin.maintenance import postgres
 from gateway.admin.maintenance.archive import DATABASE, MaintenanceError
 from gateway.sessions.context.scrubbing import Scrubber
 from gateway.store.database import Db, Store
@@ -24,20 +24,22 @@ from gateway.store.tables import EntryRow, OutboxRow, new_id
 
 @dataclass
 class Removal:
+    """Deletes and counts rows, and collects the files to change. A trial is the same work, rolled back."""
+
     db: Db
     is_trial: bool
     counts: Counter[str] = field(default_factory=Counter)
     paths: list[Path] = field(default_factory=list)
-    """To be removed after the commit."""
+    """Files and folders to remove after the commit."""
     scrubs: list[tuple[Scrubber, Path, list[Path]]] = field(default_factory=list)
     """Folders, and single files, that are to lose some of their lines after the commit."""
 
     def change_files(self) -> list[str]:
-        """Once the transaction is committed. Returns what could not be changed."""
+        """Remove and scrub the files, once the transaction is committed. Returns what could not be changed."""
         for path in self.paths:
             remove_tree(path)
         for scrubber, folder, files in self.scrubs:
-            scrubber.everything(folder, files)
+            scrubber.scrub(folder, files)
         return [failure for scrubber, _, _ in self.scrubs for failure in scrubber.failed]
 
     def delete(self, what: str, table: Any, *conditions: Any) -> None:
@@ -69,12 +71,12 @@ class Removal:
 
 
 def _is_ours(folder: Path) -> bool:
-    """Once the temporary folder has been cleared, anybody could have made one of that name."""
+    """Whether this user owns the folder. Once /tmp has been cleared, anybody could have made one of that name."""
     return folder.is_dir() and not folder.is_symlink() and folder.stat().st_uid == os.getuid()
 
 
 def remove_tree(root: Path) -> None:
-    """Follows no link. Some tools leave folders that not even their owner may write to."""
+    """Delete a file or a tree, following no link, also where a tool has left read-only folders."""
     if root.is_symlink() or not root.is_dir():
         return root.unlink(missing_ok=True)
     root.chmod(0o700)
@@ -86,12 +88,12 @@ def remove_tree(root: Path) -> None:
 
 
 def wipe(store: Store, state_dir: Path) -> None:
-    """Deleted text stays in the index, in free pages and in the write-ahead log until each is rewritten."""
+    """Rewrite the index, free pages and write-ahead log, where deleted text stays until then."""
     with store.transaction() as db:
         search_index.merge(db)
     try:
         if store.url:
-            return server.rewrite(store.url)
+            return postgres.rewrite(store.url)
         with closing(sqlite3.connect(state_dir / DATABASE, timeout=30, isolation_level=None)) as raw:
             raw.execute("VACUUM")
             if raw.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:

@@ -1,4 +1,4 @@
-"""Applying to a restored store the erasures and revocations that were made after its backup."""
+"""Applies to a restored store the erasures and revocations that were made after its backup."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from sqlmodel import col, delete, func, select
 
 from gateway.admin.maintenance import erase
 from gateway.admin.maintenance.archive import MaintenanceError
-from gateway.admin.maintenance.blanking import ERASED
-from gateway.admin.maintenance.newer import Newer
+from gateway.admin.maintenance.erase_shared import ERASED
 from gateway.admin.maintenance.removal import Removal, wipe
+from gateway.admin.maintenance.store_reader import StoreReader
 from gateway.config import API, Config
 from gateway.sessions.context import forget
 from gateway.sessions.runs import revoke
@@ -25,7 +25,7 @@ from gateway.store.removals import RemovalRow
 from gateway.store.tables import ArrivalRow, CallRow, GrantRow, InboxRow, SessionRow
 from gateway.store.tokens import TokenRow
 
-_NAMES = {
+_LABELS = {
     "erase": "people erased",
     "unpair": "pairings revoked",
     "block": "blocks",
@@ -36,18 +36,20 @@ _NAMES = {
 
 @dataclass
 class Replayed:
-    is_at_hand: bool = False
-    """The state that is replaced goes on from the backup, and is not another's, an older copy or a fresh one."""
-    is_whole: bool = True
-    """Its record of erasures and revocations could all be read."""
+    """What `replay` found and did."""
+
+    is_successor: bool = False
+    """Whether the replaced store goes on from the backup, and is not another's, an older copy or a fresh one."""
+    is_complete: bool = True
+    """Whether all of its record of erasures and revocations could be read."""
     counts: Counter[str] = field(default_factory=Counter)
     problems: list[str] = field(default_factory=list)
 
 
 def replay(
-    unpacked: Path, newer: Newer, get_config: Callable[[], Config], moves: dict[str, str], *, has_record: bool
+    unpacked: Path, replaced: StoreReader, get_config: Callable[[], Config], moves: dict[str, str], *, has_record: bool
 ) -> Replayed:
-    """Apply what the newer store has removed and the unpacked one has not.
+    """Apply what the replaced store has removed and the unpacked one has not.
 
     `get_config` gives settings whose folders are the unpacked ones, and `moves` the new names of renamed channels.
     `has_record` is false for a backup of format 0002, whose release recorded no removals.
@@ -55,14 +57,16 @@ def replay(
     with closing(Store(unpacked)) as store:
         with store.transaction(write=False) as db:
             known = {row.id for row in removals.in_order(db)}
-            recorded = [row for row in newer.rows(RemovalRow) if row.id not in known]
+            recorded = [row for row in replaced.rows(RemovalRow) if row.id not in known]
             done = set(db.exec(select(ForgetRow.id).where(col(ForgetRow.confirmed_at).is_not(None))))
-            forgets = [row for row in newer.rows(ForgetRow) if row.confirmed_at and row.id not in done]
-            result = Replayed(_goes_on_from(db, newer, bool(recorded)), not {RemovalRow, ForgetRow} & newer.unread)
-            later = [*_unrecorded(db, newer, recorded, has_record or not result.is_at_hand), *recorded]
+            forgets = [row for row in replaced.rows(ForgetRow) if row.confirmed_at and row.id not in done]
+            result = Replayed(
+                _is_successor(db, replaced, bool(recorded)), not {RemovalRow, ForgetRow} & replaced.unread
+            )
+            later = [*_unrecorded(db, replaced, recorded, has_record or not result.is_successor), *recorded]
         if not later and not forgets:
             return result
-        config, grants = get_config(), {_key(grant) for grant in newer.rows(GrantRow)}
+        config, grants = get_config(), {_grant_key(grant) for grant in replaced.rows(GrantRow)}
         for request in forgets:
             _forget(store, config, request, result)
         for row in later:
@@ -70,7 +74,7 @@ def replay(
                 row.scope = moves.get(row.scope, row.scope)
             with store.transaction() as db:
                 _apply(removal := Removal(db, is_trial=False), config, row, grants, result)
-                # The record is the newer store's, so that a second restore finds the same rows.
+                # The record is the replaced store's, so that a second restore finds the same rows.
                 db.flush()
                 db.exec(delete(RemovalRow).where(col(RemovalRow.id).not_in(known)))
                 db.add(RemovalRow(**row.model_dump(exclude={"number"})))
@@ -80,11 +84,13 @@ def replay(
     return result
 
 
-def _key(grant: GrantRow) -> tuple[str, str, str]:
+def _grant_key(grant: GrantRow) -> tuple[str, str, str]:
     return grant.kind, grant.scope, grant.subject
 
 
-def _goes_on_from(db: Db, newer: Newer, has_removed_since: bool) -> bool:
+def _is_successor(db: Db, replaced: StoreReader, has_removed_since: bool) -> bool:
+    """Whether the replaced store shares rows with the backup and has gone on from it."""
+
     def marks(read: Callable[..., list[Any]]) -> set[object]:
         sessions, grants = read(SessionRow, only=("created_at",)), read(GrantRow)
         return {
@@ -95,35 +101,40 @@ def _goes_on_from(db: Db, newer: Newer, has_removed_since: bool) -> bool:
             *(row.id for table in (RemovalRow, TokenRow) for row in read(table)),
         }
 
-    ours, theirs = marks(Newer(db.connection()).rows), marks(newer.rows)
+    ours, theirs = marks(StoreReader(db.connection()).rows), marks(replaced.rows)
     if ours.isdisjoint(theirs):
         return bool(theirs) and not ours
     last = db.exec(select(func.max(ArrivalRow.sent_at))).one()
-    since = last is None or bool(newer.rows(ArrivalRow, ArrivalRow.sent_at >= last, only=("sent_at",)))
-    return since or has_removed_since or ArrivalRow in newer.unread
+    since = last is None or bool(replaced.rows(ArrivalRow, ArrivalRow.sent_at >= last, only=("sent_at",)))
+    return since or has_removed_since or ArrivalRow in replaced.unread
 
 
-def _unrecorded(db: Db, newer: Newer, recorded: list[RemovalRow], has_record: bool) -> list[RemovalRow]:
-    """What shows in the rows themselves, where it was done by a release without the record or the record is lost."""
-    arrivals = {row.source_id for row in newer.rows(ArrivalRow, ArrivalRow.sender == ERASED, only=("sender",))}
-    runs = {row.run_id for row in newer.rows(CallRow, CallRow.sender == ERASED, only=("run_id",))}
+def _unrecorded(db: Db, replaced: StoreReader, recorded: list[RemovalRow], has_record: bool) -> list[RemovalRow]:
+    """Infer from the rows the removals that have no record, because it is lost or their release kept none."""
+    arrivals = {row.source_id for row in replaced.rows(ArrivalRow, ArrivalRow.sender == ERASED, only=("sender",))}
+    runs = {row.run_id for row in replaced.rows(CallRow, CallRow.sender == ERASED, only=("run_id",))}
     senders = {who for id, who in db.exec(select(ArrivalRow.source_id, ArrivalRow.sender)) if id in arrivals}
     paid = select(CallRow.run_id, CallRow.sender).where(CallRow.role == "guest").distinct()
     senders.update(who for id, who in db.exec(paid) if id in runs)
-    erased = {erase.fingerprint(_plain(sender)) for sender in senders - {ERASED}}
+    erased = {erase.fingerprint(_without_token(sender)) for sender in senders - {ERASED}}
     found = [RemovalRow(kind="erase", scope="", subject=each) for each in erased - {row.subject for row in recorded}]
-    grants, revoked = set(map(_key, newer.rows(GrantRow))), newer.rows(TokenRow, col(TokenRow.revoked_at).is_not(None))
-    if (not has_record or RemovalRow in newer.unread) and GrantRow not in newer.unread:
+    grants, revoked = (
+        set(map(_grant_key, replaced.rows(GrantRow))),
+        replaced.rows(TokenRow, col(TokenRow.revoked_at).is_not(None)),
+    )
+    if (not has_record or RemovalRow in replaced.unread) and GrantRow not in replaced.unread:
         named = {row.subject for row in recorded}
-        gone = (grant for grant in access.grant_rows(db) if _key(grant) not in grants and grant.subject not in named)
+        gone = (
+            grant for grant in access.grant_rows(db) if _grant_key(grant) not in grants and grant.subject not in named
+        )
         found[:0] = [RemovalRow(kind="unpair", scope=grant.scope, subject=grant.subject) for grant in gone]
-    if RemovalRow in newer.unread:
+    if RemovalRow in replaced.unread:
         found += [RemovalRow(kind="token", scope="", subject=row.id) for row in revoked if tokens.is_valid(db, row.id)]
     return found
 
 
-def _plain(sender: str) -> str:
-    """A caller of the API without its token's suffix."""
+def _without_token(sender: str) -> str:
+    """Return the sender without the token suffix of an API caller."""
     return ":".join(sender.split(":")[:2]) if sender.startswith(f"{API}:") else sender
 
 
@@ -136,22 +147,22 @@ def _apply(
             for person in _people(db, config, row.subject):
                 erase.erase(removal, config, person)
         except MaintenanceError as error:
-            return result.problems.append(str(error))
+            result.problems.append(str(error))
+            return
     elif row.kind == "unpair":
-        held = {_key(grant) for grant in access.grant_rows(db, access.with_other_ids(db, row.subject))}
+        held = {_grant_key(grant) for grant in access.grant_rows(db, access.with_other_ids(db, row.subject))}
         if held and held <= grants:  # they have been let in again since
-            return None
+            return
         revoke.revoke(db, config, row.scope or None, row.subject)
     elif row.kind == "token":
         tokens.revoke(db, row.subject, record=False)
     else:
         (revoke.block if row.kind == "block" else revoke.unblock)(db, config, row.scope, row.subject)
-    result.counts[_NAMES[row.kind]] += 1
-    return None
+    result.counts[_LABELS[row.kind]] += 1
 
 
 def _people(db: Db, config: Config, fingerprint: str) -> list[erase.Person]:
-    """The record holds no id, so each that the backup knows is tried. None fits if they came after it."""
+    """Find the person behind a fingerprint, by trying every id in the backup. Empty if they came after it."""
     senders = {sender for table in (ArrivalRow, InboxRow) for sender in db.exec(select(table.sender).distinct())}
     platforms = {name: channel.type for name, channel in config.channels.items()}
     senders.update(f"{platforms.get(grant.scope, grant.scope)}:{grant.subject}" for grant in access.grant_rows(db))
@@ -159,7 +170,7 @@ def _people(db: Db, config: Config, fingerprint: str) -> list[erase.Person]:
         kind, _, rest = session.audience.partition(":")
         channel, _, user = rest.partition(":")
         senders.add(f"{platforms.get(channel)}:{unquote(user)}" if kind == "direct" else session.audience)
-    for sender in map(_plain, senders):
+    for sender in map(_without_token, senders):
         if erase.fingerprint(sender) == fingerprint:
             return erase.find(db, config, unquote(sender) if sender.startswith(f"{API}:") else sender)
     return []

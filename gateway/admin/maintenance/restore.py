@@ -1,4 +1,4 @@
-"""Bringing a backup back. All is checked and prepared in a folder of its own before anything is moved."""
+"""`baton restore`: checks and prepares a backup in a folder of its own, and only then moves it into place."""
 
 import filecmp
 import os
@@ -15,8 +15,9 @@ from typing import Any
 
 from sqlalchemy.exc import DatabaseError
 
-from gateway.admin.maintenance import newer, replay, rewind, server
+from gateway.admin.maintenance import carry_over, postgres, replay, rewind
 from gateway.admin.maintenance.archive import DATABASE, SETTINGS, WORKSPACES, MaintenanceError
+from gateway.admin.maintenance.store_reader import open_reader
 from gateway.backends.workspace.folders import AUDIENCES
 from gateway.config import Config, ConfigError, load_config
 from gateway.config.document import parse
@@ -33,18 +34,20 @@ from gateway.util.clock import now
 
 @dataclass(frozen=True)
 class Layout:
+    """Where a config keeps its state."""
+
     state_dir: Path
     workspaces: dict[str, Path]
     database: str | None = field(repr=False)
 
     @property
     def state(self) -> tuple[str, ...]:
-        """What a restore replaces in `state_dir`."""
+        """The names in `state_dir` that a restore replaces."""
         return (AUDIENCES,) if self.database else (f"{DATABASE}-wal", f"{DATABASE}-shm", DATABASE, AUDIENCES)
 
 
 def layout_of(settings: Path, place: Path) -> Layout:
-    """Where `settings` would keep things if it stood at `place`. Its tokens and keys need not be set yet."""
+    """Return the layout that `settings` would have if it stood at `place`. Its tokens need not be set yet."""
     root, (env, _) = parse(settings), read_environment(place.with_name(".env"))
     report = Report(place)
     data = Shaper(report, env).section(root, Settings, ()) if root else {}
@@ -59,35 +62,36 @@ def layout_of(settings: Path, place: Path) -> Layout:
 
 @dataclass
 class Prepared:
+    """What preparing a backup did, for the report."""
+
     set_aside: Counter[str]
     replayed: replay.Replayed
     taken_over: Counter[str] = field(default_factory=Counter)
-    keeps_places: bool = False
+    keeps_cursors: bool = False
     """Slack and Discord go on from where the newer store had got to."""
 
 
 def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
     """Check the store, bring it up to date, take the old work out, and add what must last of the newer state."""
     revision, set_aside = _rewind(unpacked, settings)
-    with newer.opened(layout.state_dir / DATABASE, layout.database) as replaced:
+    with open_reader(layout.state_dir / DATABASE, layout.database) as replaced:
         with closing(Store(unpacked)) as store, store.transaction() as db:
-            moves = rewind.follow_renames(db, replaced, unpacked)
+            moves = carry_over.follow_renames(db, replaced, unpacked)
         get_config = partial(_config_for, unpacked, settings)
-        prepared = Prepared(
-            set_aside, replay.replay(unpacked, replaced, get_config, moves, has_record=revision > "0002")
-        )
+        replayed = replay.replay(unpacked, replaced, get_config, moves, has_record=revision > "0002")
+        prepared = Prepared(set_aside, replayed)
         with closing(Store(unpacked)) as store, store.transaction() as db:
-            rewind.keep_spending(db, replaced, now())
-            if prepared.replayed.is_at_hand:
-                prepared.keeps_places = rewind.keep_places(db, replaced)
-                prepared.taken_over = rewind.keep_hooks(db, replaced)
+            carry_over.keep_spending(db, replaced, now())
+            if replayed.is_successor:
+                prepared.keeps_cursors = carry_over.keep_cursors(db, replaced)
+                prepared.taken_over = carry_over.keep_hooks(db, replaced)
                 if replaced.is_damaged():
-                    prepared.taken_over += rewind.keep_unanswered(db, replaced)
+                    prepared.taken_over += carry_over.keep_unanswered(db, replaced)
     return prepared
 
 
 def _config_for(unpacked: Path, settings: Path) -> Config:
-    """The settings that will be in force, with the unpacked folders in place of the real ones."""
+    """Load the settings that will be in force, with the unpacked folders in place of the real ones."""
     try:
         if settings.exists():
             config = load_config(settings)
@@ -109,17 +113,16 @@ def _config_for(unpacked: Path, settings: Path) -> Config:
 
 
 def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
-    """Returns the backup's format, and what was set aside."""
+    """Check and migrate the backup's store, and stop its work. Returns its format, and what was set aside."""
     try:
         with closing(sqlite3.connect(unpacked / DATABASE)) as raw:
             if (verdict := raw.execute("PRAGMA quick_check").fetchone()[0]) != "ok":
                 raise sqlite3.DatabaseError(verdict)
-            if (
-                revision := raw.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
-            ) not in known_revisions():
-                raise MaintenanceError(
-                    f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first."
-                )
+            revision = raw.execute("SELECT max(version_num) FROM alembic_version").fetchone()[0]
+        if revision not in known_revisions():
+            raise MaintenanceError(
+                f"The backup's store is from a newer Baton (format {revision}). Upgrade Baton first."
+            )
         with closing(Store(unpacked)) as store, store.transaction() as db:
             at = now()
             done = rewind.stop_work(db, at)
@@ -133,7 +136,7 @@ def _rewind(unpacked: Path, settings: Path) -> tuple[str, Counter[str]]:
 
 
 def _keep_arrivals(restored: Path, replaced: Path) -> None:
-    """Telegram offers again what was answered but not yet acknowledged. The store that is replaced may be broken."""
+    """Copy the arrivals from the replaced store, if it can be read, so that no redelivery is answered again."""
     if replaced.exists():
         with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(restored)) as db, db:
             db.execute("ATTACH ? AS replaced", (str(replaced),))
@@ -141,7 +144,7 @@ def _keep_arrivals(restored: Path, replaced: Path) -> None:
 
 
 def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:
-    """Where each named workspace goes; None if its agent has none now."""
+    """Map each unpacked workspace to its target, or to None if its agent has no workspace now."""
     return {folder: layout.workspaces.get(folder.name) for folder in sorted(unpacked.glob(f"{WORKSPACES}/*"))}
 
 
@@ -149,16 +152,16 @@ def would_replace(unpacked: Path, layout: Layout) -> bool:
     moves = workspace_moves(unpacked, layout).items()
     named = (target / child.name for source, target in moves if target for child in source.iterdir())
     if layout.database:
-        with server.reading(layout.database) as connection:
-            if server.is_running(connection):
-                raise MaintenanceError(server.RUNNING)
+        with postgres.reading(layout.database) as connection:
+            if postgres.is_running(connection):
+                raise MaintenanceError(postgres.RUNNING)
             if revision_of(connection):
                 return True
     return any(map(os.path.lexists, [*(layout.state_dir / name for name in layout.state), *named]))
 
 
 def install(unpacked: Path, layout: Layout, aside: Path) -> None:
-    """Whatever is in the way is moved to `aside`."""
+    """Move the prepared backup into place, and whatever is in the way to `aside`."""
     if layout.database:
         with _replacing_rows(unpacked, layout, aside):
             _install_files(unpacked, layout, aside)
@@ -169,19 +172,19 @@ def install(unpacked: Path, layout: Layout, aside: Path) -> None:
 
 @contextmanager
 def _replacing_rows(unpacked: Path, layout: Layout, aside: Path) -> Iterator[None]:
-    """The commit comes last, so a gateway that starts meanwhile waits until the files are there too."""
+    """Replace PostgreSQL's rows, and commit last, so that a gateway that starts meanwhile waits for the files."""
     with closing(Store(layout.state_dir, layout.database)) as store, store.transaction() as db:
-        if server.is_running(db.connection()):
-            raise MaintenanceError(server.RUNNING)
+        if postgres.is_running(db.connection()):
+            raise MaintenanceError(postgres.RUNNING)
         with closing(Store(unpacked)) as source:
             with source.transaction(write=False) as sqlite:
-                holds_data = server.holds_data(db, sqlite)
+                holds_data = postgres.holds_data(db, sqlite)
             if holds_data:
                 aside.mkdir(exist_ok=True)
                 snapshot(db.connection(), aside / DATABASE)
                 _keep_arrivals(unpacked / DATABASE, aside / DATABASE)
             with source.transaction(write=False) as sqlite:
-                server.fill(db, sqlite, layout.state_dir)
+                postgres.fill(db, sqlite, layout.state_dir)
         yield
 
 
@@ -200,7 +203,7 @@ def _install_files(unpacked: Path, layout: Layout, aside: Path) -> None:
 
 
 def _merge(source: Path, target: Path, aside: Path) -> None:
-    """A named workspace may hold the owner's own files, so those that the backup lacks stay where they are."""
+    """Move a workspace's files into place. Those that the backup lacks may be the owner's own, and stay."""
     if not (source.is_symlink() or target.is_symlink()):
         if source.is_dir() and target.is_dir():
             for child in list(source.iterdir()):

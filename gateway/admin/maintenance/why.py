@@ -1,4 +1,4 @@
-"""What became of each message, from its arrival through its run to its reply."""
+"""`baton why`: explains what became of each message, from its arrival through its run to its reply."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,17 +13,17 @@ from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, InboxRow, OutboxRow, PairingRow, RunRow, SessionRow
 from gateway.util.clock import now
 
-_START = "Start it with `baton run`."
-
 
 class Finding(NamedTuple):
+    """What became of a message, why, and what to do about it."""
+
     status: str
     reason: str = ""
     advice: str = ""
 
 
 def arrivals(db: Db, limit: int, place: str | None, user: str | None, **address: str | None) -> list[ArrivalRow]:
-    """The latest, oldest first. `place` is a session key or CHANNEL[:CHAT[:THREAD]]."""
+    """Return the latest arrivals, oldest first. `place` is a session key or CHANNEL[:CHAT[:THREAD]]."""
     conditions: list[Any] = [getattr(ArrivalRow, name) == value for name, value in address.items() if value]
     if user:
         conditions.append(or_(ArrivalRow.sender == user, col(ArrivalRow.sender).endswith(f":{user}", autoescape=True)))
@@ -97,9 +97,8 @@ class Inquiry:
             return self._in_progress("queued", f"behind run {behind.id}" if behind else "it waits for a free slot")
         if arrival.fate == "answered":
             reply = outbox.by_delivery_id(self.db, f"reply:{arrival.source_id}")
-            return self._undelivered(reply) or Finding(
-                "command", "the gateway answered it" if arrival.reason == "a command" else arrival.reason
-            )
+            reason = "the gateway answered it" if arrival.reason == "a command" else arrival.reason
+            return self._undelivered(reply) or Finding("command", reason)
         if row and row.message.content:
             return Finding("stopped", "it was dropped before its turn", "Send it again.")
         return Finding("accepted", "the rest of its record was pruned, erased or left behind by a restore")
@@ -107,7 +106,7 @@ class Inquiry:
     def _in_progress(self, status: str, reason: str, advice: str = "Wait, or send /stop in the chat.") -> Finding:
         if self.is_running:
             return Finding(status, reason, advice)
-        return Finding(status, "the gateway is not running", _START)
+        return Finding(status, "the gateway is not running", "Start it with `baton run`.")
 
     def _live(self, run: RunRow) -> Finding:
         if asked := approvals.waiting(self.db, ApprovalRow.run_id == run.id):

@@ -14,6 +14,7 @@ from gateway.config import AgentSettings
 from gateway.engine.runner.attachments import AttachmentReader
 from gateway.sessions.context import forget, recall
 from gateway.sessions.context.compactor import live_tag
+from gateway.sessions.context.masks import Phrase
 from gateway.sessions.runs import run_rows, worlds
 from gateway.sessions.runs.delegation import spawn
 from gateway.sessions.runs.journal import StoredJournal
@@ -93,7 +94,7 @@ class PromptBuilder:
         caller.run.trigger_id = run.trigger_id
         self._journal.to_forget = forget.waiting(db, session.key)
         for needle in self._journal.to_forget:
-            self._memory = forget.without(self._memory or "", needle)
+            self._memory = Phrase(needle).apply(self._memory or "")
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
         tools = self._toolset.schemas(loaded[-MAX_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)

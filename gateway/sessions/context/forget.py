@@ -1,4 +1,4 @@
-"""/forget: taking text out of all that an agent can read. The raw transcript keeps it, and is read through a mask.
+"""/forget: removes text from all that an agent can read. The raw transcript keeps it, and is read through a mask.
 
 The store's part is done at the confirmation. The files' part is an inbox row of the kind `forget`, and every session
 that is at work gets such a row too, so that all is gone through again once it has finished.
@@ -22,7 +22,7 @@ from gateway.config import Config
 from gateway.routing.formatting import counted
 from gateway.sessions.context import history, sources
 from gateway.sessions.context.handoff import copies
-from gateway.sessions.context.masks import M, Mask, Phrase
+from gateway.sessions.context.masks import Mask, Phrase
 from gateway.sessions.context.scrubbing import Scrubber
 from gateway.store import access, forgotten, inbox, jobs, outbox, search, states, tasks, transcript
 from gateway.store.database import Db, Store, notify
@@ -37,24 +37,16 @@ from gateway.util.secrets import Redactor
 
 log = logging.getLogger(__name__)
 
-_AGAIN = "forget:"
-"""Starts the source id of a row that repeats the work, and tells nobody."""
+_REPEAT = "forget:"
+"""The prefix of the source id of a row that repeats the work, and sends no answer."""
 _PENDING = select(InboxRow).where(InboxRow.state == literal("pending"), InboxRow.kind == "forget")
 
 
-def without(text: str, needle: str) -> str:
-    return Phrase(needle).over(text)
-
-
-def masked(message: M, needle: str) -> M:
-    return Phrase(needle).over_message(message)
-
-
 def view_without(entries: Sequence[Entry], needle: str) -> list[Entry]:
-    """What to append to take it out of view."""
+    """Return the entries to append to take the text out of the model's context. Empty if it isn't there."""
     mask = Phrase(needle)
     view, last = messages_of(entries), history.last_compaction(entries)
-    kept, summary = list(map(mask.over_message, view)), mask.over(last.summary)
+    kept, summary = list(map(mask.apply_to_message, view)), mask.apply(last.summary)
     if kept == view and summary == last.summary:
         return []
     for at in sources.behind(view, mask):
@@ -73,7 +65,7 @@ def view_without(entries: Sequence[Entry], needle: str) -> list[Entry]:
 
 
 def waiting(db: Db, session_key: str) -> list[str]:
-    """What a run must not see: what was forgotten while it was at work, and what is leaving its audience's files."""
+    """Return the texts that a run must not see: those forgotten while it worked, or still leaving the files."""
 
     def concerns(row: InboxRow) -> bool:
         is_here = row.audience == db.get_one(SessionRow, session_key).audience
@@ -83,7 +75,7 @@ def waiting(db: Db, session_key: str) -> list[str]:
 
 
 def from_view(db: Db, session: SessionRow, needle: str) -> None:
-    """For a session that has no live run."""
+    """Take the text out of the context of a session that has no live run."""
     for entry in view_without(transcript.conversation(db, session), needle):
         transcript.append(db, session, None, entry)
 
@@ -100,7 +92,7 @@ def _pins(db: Db, audience: str, mask: Mask) -> list[PinRow]:
 
 
 def _jobs(db: Db, audience: str, mask: Mask) -> list[JobRow]:
-    """Those that were made in a chat. The others' words are the owner's settings."""
+    """Return the matching jobs that were made in a chat. The others' words are the owner's settings."""
     made = jobs.where(db, JobRow.audience == audience, JobRow.source == "chat")
     return [job for job in made if mask.is_in(job.settings.message or job.settings.text or "")]
 
@@ -115,8 +107,8 @@ def count_matches(db: Db, config: Config, audience: str, needle: str) -> dict[st
     }
 
 
-def begin(db: Db, config: Config, session: SessionRow, asker: InboxRow, request: ForgetRow) -> None:
-    """Do the store's part, and queue the files'. The answer follows that."""
+def begin(db: Db, config: Config, session: SessionRow, command: InboxRow, request: ForgetRow) -> None:
+    """Remove the text from the store, and queue its removal from the files. The answer is sent after that."""
     request.confirmed_at = now()
     at_work = from_store(db, config, request)
     for each in inbox.all_sessions(db, audience=request.audience):
@@ -128,18 +120,18 @@ def begin(db: Db, config: Config, session: SessionRow, asker: InboxRow, request:
         )
         session.archive_at = now()
         db.add(session)
-    _queue(db, asker, session, request.text, asker.source_id)
+    _queue(db, command, session, request.text, command.source_id)
     for each in at_work:
-        _queue(db, asker, each, request.text, _AGAIN + new_id())
+        _queue(db, command, each, request.text, _REPEAT + new_id())
 
 
-def _queue(db: Db, asker: Envelope, session: SessionRow, needle: str, source_id: str) -> None:
-    envelope = asker.envelope(session_key=session.key)
+def _queue(db: Db, command: Envelope, session: SessionRow, needle: str, source_id: str) -> None:
+    envelope = command.envelope(session_key=session.key)
     inbox.add(db, InboxRow(**envelope, source_id=source_id, kind="forget", message=UserMessage(content=needle)))
 
 
 def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
-    """Harmless to repeat. Returns the sessions that are at work, whose views are left to their runs."""
+    """Remove the text from the store, which is safe to repeat. Returns the busy sessions, left to their runs."""
     audience, mask = request.audience, Phrase(request.text)
     search.forget(db, audience, request.text)
     for pin in _pins(db, audience, mask):
@@ -147,15 +139,12 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
             db.delete(pin)
     if audience.startswith("group:"):
         channel, chat = audience.split(":")[1:3]
-        here = (
-            GroupHistoryRow.channel == channel,
-            col(GroupHistoryRow.chat).in_(access.with_other_ids(db, unquote(chat))),
-        )
-        for said in db.exec(select(GroupHistoryRow).where(*here)):
-            said.text = mask.over(said.text)
+        in_chat = col(GroupHistoryRow.chat).in_(access.with_other_ids(db, unquote(chat)))
+        for said in db.exec(select(GroupHistoryRow).where(GroupHistoryRow.channel == channel, in_chat)):
+            said.text = mask.apply(said.text)
     for job in _jobs(db, audience, mask):
         name = "message" if job.settings.message else "text"
-        left = mask.cut_from(getattr(job.settings, name)).strip()
+        left = mask.remove_from(getattr(job.settings, name)).strip()
         job.written = job.settings.model_copy(update={name: left or mask.mark}).model_dump_json(exclude_defaults=True)
         if not left:
             job.paused, job.paused_because = True, "its words were forgotten"
@@ -167,12 +156,11 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
         from_worlds(db, config, Phrase(*sent))
     at_work = []
     for session in inbox.all_sessions(db, audience=audience):
-        for row in inbox.in_state(db, session.key, "pending"):
+        pending = inbox.in_state(db, session.key, "pending")
+        for row in pending:
             if row.kind == "note" or (row.kind == "message" and not row.from_person):
-                row.message, row.fallback = mask.over_message(row.message), mask.over(row.fallback)
-        if inbox.live_run(db, session.key) or any(
-            row.kind == "message" for row in inbox.in_state(db, session.key, "pending")
-        ):
+                row.message, row.fallback = mask.apply_to_message(row.message), mask.apply(row.fallback)
+        if inbox.live_run(db, session.key) or any(row.kind == "message" for row in pending):
             at_work.append(session)
         else:
             from_view(db, session, request.text)
@@ -180,19 +168,19 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
 
 
 def from_worlds(db: Db, config: Config, mask: Mask) -> None:
-    """A world's transcript is its state and nobody's record, so it is changed in place."""
+    """Mask the worlds' transcripts in place, since they are state and nobody's record."""
     keys = [world.key for world in config.worlds]
     for row in db.exec(select(EntryRow).where(col(EntryRow.session_key).in_(keys))).all():
         if isinstance(entry := row.entry, Compaction):
-            kept = tuple(map(mask.over_message, entry.kept))
-            row.entry = entry.model_copy(update={"summary": mask.over(entry.summary), "kept": kept})
+            kept = tuple(map(mask.apply_to_message, entry.kept))
+            row.entry = entry.model_copy(update={"summary": mask.apply(entry.summary), "kept": kept})
         elif isinstance(entry, Message):
-            row.entry = mask.over_message(entry)
+            row.entry = mask.apply_to_message(entry)
     restart_runs(db, keys)
 
 
 def restart_runs(db: Db, session_keys: Iterable[str]) -> None:
-    """A run holds its transcript in memory. One that loses its session goes on from the stored entries."""
+    """Make these sessions' runs, which hold their transcripts in memory, resume from the stored entries."""
     for key in session_keys:
         if (run := inbox.live_run(db, key)) and run.state == "running":
             db.get_one(SessionRow, key).epoch += 1
@@ -202,28 +190,28 @@ def restart_runs(db: Db, session_keys: Iterable[str]) -> None:
 def from_records(db: Db, audience: str, mask: Mask) -> None:
     """Mask an audience's tasks, its jobs' last output and its stored handoffs."""
     for task in tasks.where(db, TaskRow.audience == audience):
-        task.label, task.text, task.result = map(mask.over, (task.label, task.text, task.result))
+        task.label, task.text, task.result = map(mask.apply, (task.label, task.text, task.result))
     for job in jobs.where(db, JobRow.audience == audience):
-        job.last_output = mask.over(job.last_output)
+        job.last_output = mask.apply(job.last_output)
     for handoff in db.exec(select(HandoffRow).where(HandoffRow.audience == audience)):
-        handoff.text = mask.over(handoff.text)
-        handoff.files = {name: mask.over(text) for name, text in handoff.files.items()}
+        handoff.text = mask.apply(handoff.text)
+        handoff.files = {name: mask.apply(text) for name, text in handoff.files.items()}
 
 
 def files_of(db: Db, config: Config, audience: str) -> tuple[Path, list[Path]]:
-    """An audience's folder, and the handoff documents that it has elsewhere."""
+    """Return an audience's folder, and the handoff documents that it has elsewhere."""
     made = db.exec(select(HandoffRow).where(HandoffRow.audience == audience)).all()
     documents = (copies.as_made(db, config, handoff) for handoff in made)
     return config.state_dir / AUDIENCES / folder_name(audience), list(filter(None, documents))
 
 
 def from_files(store: Store, config: Config, audience: str, needle: str) -> Scrubber:
-    """Memory, the private workspaces, every session's scratch folder and the handoff documents. This blocks."""
+    """Remove the text from memory, private workspaces, scratch folders and handoff documents. This blocks."""
     mask = Phrase(needle)
     with store.transaction(write=False) as db:
         scrubber = Scrubber(mask, suspect=sources.hashes_behind(db, audience, mask))
         folder, documents = files_of(db, config, audience)
-    scrubber.everything(folder, documents)
+    scrubber.scrub(folder, documents)
     return scrubber
 
 
@@ -249,7 +237,7 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
     latest = db.exec(select(func.max(EntryRow.created_at)).where(col(EntryRow.session_key).in_(keys))).one()
     for request in same:
         request.confirmed_at = max(now(), latest or now())
-    if not row.source_id.startswith(_AGAIN):
+    if not row.source_id.startswith(_REPEAT):
         outbox.post(db, f"reply:{row.source_id}", row.address, _answer(scrubber))
     elif same:
         notify(db, "release", session.key)
@@ -257,7 +245,7 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
             if other.key == session.key:
                 from_view(db, session, needle)
             elif needle not in waiting(db, other.key) and view_without(transcript.conversation(db, other), needle):
-                _queue(db, row, other, needle, _AGAIN + new_id())  # it has just been told, as by a child's result
+                _queue(db, row, other, needle, _REPEAT + new_id())  # it has just been told, as by a child's result
     if session.kind == "forget":
         db.delete(session)
         row.session_key = row.chat_key or ""

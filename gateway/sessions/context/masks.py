@@ -30,19 +30,19 @@ class Mask(ABC):
         """Whether a file with no extractable text holds a match."""
         return False
 
-    def over(self, text: str) -> str:
+    def apply(self, text: str) -> str:
         """Replace each matching line with `mark`."""
         found = self.lines_in(lines := text.split("\n"))
         return "\n".join(self.mark if at in found else line for at, line in enumerate(lines)) if found else text
 
-    def cut_from(self, text: str) -> str:
+    def remove_from(self, text: str) -> str:
         found = self.lines_in(lines := text.splitlines(keepends=True))
         return "".join(line for at, line in enumerate(lines) if at not in found)
 
-    def over_message(self, message: M) -> M:
-        change: dict[str, Any] = {"content": self.over(message.content)}
+    def apply_to_message(self, message: M) -> M:
+        change: dict[str, Any] = {"content": self.apply(message.content)}
         if isinstance(message, UserMessage):
-            change |= {"preface": self.over(message.preface), "attached": self.over(message.attached)}
+            change |= {"preface": self.apply(message.preface), "attached": self.apply(message.attached)}
         elif isinstance(message, AssistantMessage):
             change["calls"] = tuple(
                 call.model_copy(update={"arguments": "{}"}) if self.is_in(arguments_text(call.arguments)) else call

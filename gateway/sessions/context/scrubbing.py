@@ -35,16 +35,16 @@ class Scrubber:
     """Removes a mask's lines from text files, and deletes any other file that holds them."""
 
     mask: Mask
-    doomed: Collection[str] = ()
+    to_delete: Collection[str] = ()
     """Hashes, as in attachments' names, of the files to delete whatever they hold."""
-    spared: Collection[str] = ()
+    to_keep: Collection[str] = ()
     """Hashes of the files to leave as they are."""
     suspect: Collection[str] = ()
     """Hashes of the files to delete unless their text can be extracted and checked."""
     deleted: list[str] = field(default_factory=list)
     failed: list[str] = field(default_factory=list)
 
-    def everything(self, root: Path, files: Iterable[Path]) -> None:
+    def scrub(self, root: Path, files: Iterable[Path]) -> None:
         """Scrub an audience's folder, and single files elsewhere."""
         self._folder(root)
         for path in files:
@@ -77,7 +77,7 @@ class Scrubber:
 
     def _must_delete(self, content: bytes) -> bool:
         start = hashlib.sha256(content).hexdigest()[:10]
-        return start not in self.spared and (start in self.doomed or self._holds(content, start in self.suspect))
+        return start not in self.to_keep and (start in self.to_delete or self._holds(content, start in self.suspect))
 
     def _file(self, path: Path) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -104,11 +104,11 @@ class Scrubber:
         with _open(name, folder) as file:
             content = file.read(_MAX_FILE_BYTES)
             hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
-            if not hashes.isdisjoint(self.spared):
+            if not hashes.isdisjoint(self.to_keep):
                 return
             is_suspect = not hashes.isdisjoint(self.suspect)
             text = None if is_pdf(content) else decode_unless_binary(content)
-            if not hashes.isdisjoint(self.doomed):
+            if not hashes.isdisjoint(self.to_delete):
                 must_delete = True
             elif status.st_size > _MAX_FILE_BYTES:
                 must_delete = self._holds(content) or any(map(self._holds, _remaining_chunks(file)))
@@ -132,7 +132,7 @@ class Scrubber:
                 text = decode_unless_binary(file.read()) or ""
             fresh = f".baton-{secrets.token_hex(4)}"
             with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
-                copy.write((self.mask.cut_from(text) if is_memory else self.mask.over(text)).encode())
+                copy.write((self.mask.remove_from(text) if is_memory else self.mask.apply(text)).encode())
                 copy.flush()
                 os.fchmod(copy.fileno(), status.st_mode & 0o777)
                 os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))

@@ -31,7 +31,7 @@ def behind(messages: Sequence[Message], mask: Mask) -> set[int]:
     for at, message in enumerate(messages):
         if at and isinstance(message, UserMessage) and isinstance(messages[at - 1], AssistantMessage):
             start, is_hit = at, False
-        if mask.over_message(message) != message:
+        if mask.apply_to_message(message) != message:
             is_hit = True
             found.update(range(0 if not found and isinstance(message, AssistantMessage) else start, at))
         if is_hit:

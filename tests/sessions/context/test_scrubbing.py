@@ -5,7 +5,7 @@ import zipfile
 
 import pytest
 
-from gateway.admin.maintenance.echoes import Echoes
+from gateway.admin.maintenance.quotations import QuotationMask
 from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.sessions.context import sources
 from gateway.sessions.context.masks import Phrase
@@ -36,7 +36,7 @@ def zipped(text):
 )
 def test_a_file_loses_the_lines_or_goes(tmp_path, before, after):
     (path := tmp_path / "file").write_bytes(before)
-    Scrubber(Phrase("Café code")).everything(tmp_path, [])
+    Scrubber(Phrase("Café code")).scrub(tmp_path, [])
     assert (path.read_bytes() if path.exists() else None) == after
 
 
@@ -47,7 +47,7 @@ def test_links_are_not_followed_and_a_name_in_scratch_goes(tmp_path):
     (scratch / "folder").symlink_to(outside)
     (scratch / "link").symlink_to(outside / "a")
     (scratch / "Locker_code-0123456789.txt").write_text("tea")
-    Scrubber(Phrase("locker code")).everything(tmp_path / "audience", [scratch / "link"])
+    Scrubber(Phrase("locker code")).scrub(tmp_path / "audience", [scratch / "link"])
     assert (outside / "a").read_text() == "locker code"
     assert (scratch / "file-0123456789.txt").read_text() == "tea"
 
@@ -63,9 +63,9 @@ def test_earlier_pictures_are_suspect_only_if_the_agent_said_it_first(texts, sus
 
 def test_echoes_are_quotations_codes_and_names_but_not_what_others_said_too():
     theirs = ["I am moving to Lisbon next spring, mail ada@example.org", "thanks a lot", "ok", "我住在东京的新宿区"]
-    echoes = Echoes(theirs, ["Thanks a lot!"], ["Ada"])
+    echoes = QuotationMask(theirs, ["Thanks a lot!"], ["Ada"])
     going = ["- am moving to Lisbon next spring", "Write to ADA@example.org.", "Ada's cat", "她住在东京的新宿区"]
-    assert echoes.cut_from("\n".join([*going, "thanks a lot", "ok", "Adam"])) == "thanks a lot\nok\nAdam"
+    assert echoes.remove_from("\n".join([*going, "thanks a lot", "ok", "Adam"])) == "thanks a lot\nok\nAdam"
 
 
 @pytest.mark.parametrize(("text", "stays"), [("locker code 1", False), ("tea", True)])
@@ -74,5 +74,5 @@ def test_a_git_history_that_has_the_text_goes(tmp_path, text, stays):
     for words in (["init", "-q"], ["add", "."]):
         subprocess.run(["git", *words], cwd=tmp_path, check=True)
     (tmp_path / "notes").write_text("changed")
-    Scrubber(Phrase("locker code")).everything(tmp_path, [])
+    Scrubber(Phrase("locker code")).scrub(tmp_path, [])
     assert (tmp_path / ".git").exists() == stays and (tmp_path / "notes").exists()

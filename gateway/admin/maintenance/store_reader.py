@@ -1,4 +1,4 @@
-"""Reading the store that a restore replaces. It may be damaged, or of an older format, and is left as it is."""
+"""Reads the store that a restore replaces, without changing it. It may be damaged, or of an older format."""
 
 import sqlite3
 from collections.abc import Iterator
@@ -10,20 +10,22 @@ from sqlalchemy import Connection, NullPool, create_engine, inspect, select
 from sqlalchemy.exc import DBAPIError, NoSuchTableError
 from sqlmodel import SQLModel
 
-from gateway.admin.maintenance import server
+from gateway.admin.maintenance import postgres
 from gateway.store import damage
 
 R = TypeVar("R", bound=SQLModel)
 
 
-class Newer:
+class StoreReader:
+    """Reads as many rows as it can from a store that may be missing, damaged or of an older format."""
+
     def __init__(self, connection: Connection | None) -> None:
         self._connection = connection
         self.unread: set[type[SQLModel]] = set()
         """The tables of which some rows could not be read."""
 
     def rows(self, model: type[R], *conditions: Any, only: tuple[str, ...] = ()) -> list[R]:
-        """All that can be read, in the order of their key. `only` names the columns that are needed."""
+        """Return the rows that can be read, in the order of their key. `only` names the columns needed."""
         if (connection := self._connection) is None:
             return []
         table = SQLModel.metadata.tables[str(model.__tablename__)]
@@ -53,15 +55,15 @@ class Newer:
 
 
 @contextmanager
-def opened(file: Path, url: str | None) -> Iterator[Newer]:
+def open_reader(file: Path, url: str | None) -> Iterator[StoreReader]:
     if url:
-        with server.reading(url) as connection:
-            yield Newer(connection)
+        with postgres.reading(url) as connection:
+            yield StoreReader(connection)
     elif file.is_file():
         with create_engine("sqlite://", creator=lambda: _connect(file), poolclass=NullPool).connect() as connection:
-            yield Newer(connection)
+            yield StoreReader(connection)
     else:
-        yield Newer(None)
+        yield StoreReader(None)
 
 
 def _connect(file: Path) -> sqlite3.Connection:

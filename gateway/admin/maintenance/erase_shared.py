@@ -1,14 +1,15 @@
-"""Taking one person out of conversations that they share with others: their words, and what was made from them."""
+"""Erases one person from the conversations that they share with others: their words, and what was made from them."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import Any
 
 from sqlmodel import col, or_, select, update
 
 from channels.types import Author
-from gateway.admin.maintenance.echoes import Echoes
+from gateway.admin.maintenance.quotations import QuotationMask
 from gateway.admin.maintenance.removal import Removal
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Header, Message, ToolResult, UserMessage
@@ -29,13 +30,14 @@ from gateway.store.tables import CHAT_KINDS, ArrivalRow, EntryRow, GroupHistoryR
 from gateway.store.tasks import BatchRow, TaskRow
 
 ERASED = "erased"
-BLANK = UserMessage(content=Echoes.mark)
+BLANK = UserMessage(content=QuotationMask.mark)
 _WRITING_TOOLS = ("memory_write", "write", "edit", "pin")
-_LEAST_DIGEST_TOKENS = 300
+_MIN_DIGEST_TOKENS = 300
 _MARKUP = re.compile(r"(?m)^(?:</?data\b.*|\[(?:Attached: |Page \d|\d+ more ).*)$")
 
 
 def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str]) -> None:
+    """Blank the person's words in every shared audience, and take their id off the work that they started there."""
     db = removal.db
     heard = select(ArrivalRow.channel, ArrivalRow.chat).where(ArrivalRow.sender == sender)
     named = select(SpeakerRow.channel, SpeakerRow.chat).where(SpeakerRow.sender == sender)
@@ -47,18 +49,12 @@ def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str
     for channel, chat in {*db.exec(heard.distinct()), *db.exec(named.distinct()), *db.exec(asked.distinct())}:
         here = (InboxRow.channel == channel, InboxRow.chat == chat)
         audiences.update(db.exec(select(InboxRow.audience).where(*here).distinct()))
-        theirs = (
-            GroupHistoryRow.channel == channel,
-            GroupHistoryRow.chat == chat,
-            or_(
-                GroupHistoryRow.sender == sender,
-                col(GroupHistoryRow.sender).is_(None) & col(GroupHistoryRow.name).in_(names),
-            ),
-        )
+        in_chat = (GroupHistoryRow.channel == channel, GroupHistoryRow.chat == chat)
+        theirs = (*in_chat, col(GroupHistoryRow.name).in_(names))
         overheard += db.exec(select(GroupHistoryRow.text).where(*theirs))
         removal.delete("overheard lines", GroupHistoryRow, *theirs)
     for audience in audiences.difference(own_audiences):
-        _Shared(removal, config, sender, audience, names, overheard).blank()
+        _SharedAudience(removal, config, sender, audience, names, overheard).blank()
     removal.delete("names", SpeakerRow, SpeakerRow.sender == sender)
     for table in (InboxRow, RunRow, TaskRow, BatchRow):
         for work in db.exec(select(table).where(table.sender == sender)).all():
@@ -67,21 +63,20 @@ def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str
 
 
 def blank_worlds(removal: Removal, config: Config, sender: str, own_audiences: list[str]) -> None:
-    """Take out the updates that their runs sent, and the lines of a snapshot that repeat those."""
+    """Mask the world updates that the person's runs sent, and the lines of a snapshot that repeat those."""
     db, runs = removal.db, select(RunRow.id).where(RunRow.sender == sender)
     theirs = or_(col(EntryRow.audience).in_(own_audiences), col(EntryRow.run_id).in_(runs))
     if sent := sources.sent_to_worlds(db, config, theirs):
-        forget.from_worlds(db, config, Echoes(sent))
+        forget.from_worlds(db, config, QuotationMask(sent))
 
 
 def _names(db: Db, *conditions: Any) -> set[str]:
-    return {
-        origin.author.name for origin in db.exec(select(col(InboxRow.origin)).where(*conditions).distinct()) if origin
-    }
+    origins = db.exec(select(col(InboxRow.origin)).where(*conditions).distinct())
+    return {origin.author.name for origin in origins if origin}
 
 
-def _said(message: Message) -> Iterator[str]:
-    """What a person wrote or attached, or had the agent write down."""
+def _texts_of(message: Message) -> Iterator[str]:
+    """Yield what a person wrote or attached, or had the agent write down."""
     if isinstance(message, UserMessage):
         yield _MARKUP.sub("", f"{message.content}\n{message.attached}")
     elif isinstance(message, AssistantMessage):
@@ -93,7 +88,7 @@ def _attached(row: InboxRow) -> set[str]:
 
 
 def _emptied(message: Message) -> Message:
-    """Calls and results stay paired, so that the conversation is still valid."""
+    """Return the message without its content. Calls and results stay paired, so the conversation stays valid."""
     if isinstance(message, UserMessage):
         return BLANK
     if isinstance(message, ToolResult):
@@ -102,8 +97,8 @@ def _emptied(message: Message) -> Message:
     return AssistantMessage(content=BLANK.content, calls=calls, model=message.model, usage=message.usage)
 
 
-class _Shared:
-    """One audience in which the person has spoken."""
+class _SharedAudience:
+    """Erases the person from one audience in which others speak too."""
 
     def __init__(
         self, removal: Removal, config: Config, sender: str, audience: str, names: set[str], overheard: list[str]
@@ -126,26 +121,26 @@ class _Shared:
         other_names = _names(db, here, InboxRow.sender != sender) | {row.name for row in namesakes}
         others = [plain_name(name) for name in other_names]
         self._names = {name for name in names if plain_name(name) not in others}
-        spelled = "|".join(re.escape(plain_name(name)) for name in names) or "(?!)"
-        self._quoted = re.compile(rf"(?m)^(?:{spelled})(?: on \d{{4}}-\d\d-\d\d)?: (.*(?:\n  .*)*)")
+        any_name = "|".join(re.escape(plain_name(name)) for name in names) or "(?!)"
+        self._quoted = re.compile(rf"(?m)^(?:{any_name})(?: on \d{{4}}-\d\d-\d\d)?: (.*(?:\n  .*)*)")
         distinct = [name for name in map(plain_name, self._names) if not any(name in other for other in others)]
         self._other_files = {each for row in self._rows if row.sender != sender for each in _attached(row)}
         self._their_files = {each for row in mine for each in _attached(row)} - self._other_files
-        said = [*overheard, *(text for row in mine for text in _said(row.message))]
-        self._echoes = self._find_echoes(said, [*distinct, *self._their_files])
+        said = [*overheard, *(text for row in mine for text in _texts_of(row.message))]
+        self._mask = self._build_mask(said, [*distinct, *self._their_files])
 
-    def _find_echoes(self, theirs: list[str], names: list[str]) -> Echoes:
+    def _build_mask(self, theirs: list[str], names: list[str]) -> QuotationMask:
         others: list[str] = []
         for row in self._entries:
             if not isinstance(entry := row.entry, Message):
                 continue
             if self._is_theirs(entry) or (row.run_id in self._runs and not isinstance(entry, UserMessage)):
-                theirs += _said(entry)
+                theirs += _texts_of(entry)
             elif isinstance(entry, UserMessage) and not entry.note and entry.sent_at:
-                others += _said(entry)
+                others += _texts_of(entry)
             if isinstance(entry, UserMessage):
                 theirs += self._quotes(entry.preface)
-        return Echoes(theirs, others, names)
+        return QuotationMask(theirs, others, names)
 
     def _is_theirs(self, message: Message) -> bool:
         return isinstance(message, UserMessage) and (
@@ -171,29 +166,29 @@ class _Shared:
             if session.key not in shared and (session.is_side or session.kind not in CHAT_KINDS):
                 removal.delete_entries(EntryRow.session_key == session.key)
                 removal.paths += folder.glob(f"*/scratch/{folder_name(session.key)}")
-        scrubber = Scrubber(self._echoes, doomed=self._their_files, spared=self._other_files)
+        scrubber = Scrubber(self._mask, to_delete=self._their_files, to_keep=self._other_files)
         removal.scrubs.append((scrubber, folder, documents))
         removal.counts["shared chats whose files lose what is theirs"] += folder.exists()
         if not removal.is_trial:
-            search_index.remove_memory(db, self._audience, self._echoes.is_in)
+            search_index.remove_memory(db, self._audience, self._mask.is_in)
         forget.restart_runs(db, [session.key for session in sessions])
 
     def _drop_handoffs(self) -> None:
-        """A handoff retells a conversation in other words, so one that was made after they spoke there goes."""
+        """Delete the handoffs made after the person spoke, since a handoff retells a conversation in other words."""
         db, first = self._db, {}
         for row in reversed(self._entries):
             if isinstance(entry := row.entry, UserMessage) and self._is_from_them(entry):
                 first[row.session_key] = row.created_at
-        doomed = []
+        to_delete = []
         for handoff in db.exec(select(HandoffRow).where(HandoffRow.audience == self._audience)).all():
             since = first.get(handoff.session_key)
             if handoff.person == self._sender or (since and since <= handoff.created_at):
-                doomed.append(handoff.id)
+                to_delete.append(handoff.id)
                 self._removal.delete_outbox(col(OutboxRow.delivery_id).startswith(f"handoff:{handoff.id}"))
                 if handoff.in_workspace:
                     self._removal.paths += filter(None, [copies.as_made(db, self._config, handoff)])
-        self._removal.delete_handoffs(col(HandoffRow.id).in_(doomed))
-        pickups = {row.run_id for row in self._rows if row.cause == "pickup" and row.message.content in doomed}
+        self._removal.delete_handoffs(col(HandoffRow.id).in_(to_delete))
+        pickups = {row.run_id for row in self._rows if row.cause == "pickup" and row.message.content in to_delete}
         picked_up = (row.entry for row in self._entries if row.run_id and row.run_id in pickups)
         self._notes.update(entry.content for entry in picked_up if isinstance(entry, UserMessage))
 
@@ -210,7 +205,7 @@ class _Shared:
                 has_spoken |= bool(self._sent) and (row is rows[0] or rows[0].kind == "header") and not so_far
                 entry = self._compaction(entry, so_far, has_spoken)
             elif isinstance(entry, Header):
-                entry = entry.model_copy(update={"system": self._echoes.over(entry.system)})
+                entry = entry.model_copy(update={"system": self._mask.apply(entry.system)})
             elif isinstance(entry, Message):
                 if row.run_id and self._reads_their_file(entry):  # the rest of that run is made from it
                     runs.add(row.run_id)
@@ -232,10 +227,10 @@ class _Shared:
             stamp, line_end, quoted = message.preface.partition("\n")
             return message.model_copy(update={"preface": stamp + line_end + self._without(quoted)})
         message = message.model_copy(update={"content": self._without_quotes(message.content)})
-        return self._echoes.over_message(message)
+        return self._mask.apply_to_message(message)
 
     def _without(self, text: str) -> str:
-        return self._echoes.over(self._without_quotes(text))
+        return self._mask.apply(self._without_quotes(text))
 
     def _quotes(self, text: str) -> list[str]:
         """The lines quoted under their name, but for those that are known to be a namesake's."""
@@ -245,9 +240,9 @@ class _Shared:
         return self._quoted.sub(lambda quote: BLANK.content if self._quotes(quote[0]) else quote[0], text)
 
     def _compaction(self, compaction: Compaction, before: Sequence[Message], has_spoken: bool) -> Compaction:
-        """A summary may retell them in any words, so excerpts of what the others said take its place."""
+        """Blank a compaction. Its summary may retell the person's words, so a digest of the others' replaces it."""
         summary, kept = self._without(compaction.summary), list[Message]()
-        size = max(tokens.of_text(compaction.summary), _LEAST_DIGEST_TOKENS)
+        size = max(tokens.of_text(compaction.summary), _MIN_DIGEST_TOKENS)
         if is_replaced := has_spoken and bool(compaction.summary):
             summary = history.digest("", [each for each in before[-400:] if each.content != BLANK.content], size)
         # A copy has no run. An answer belongs to the request before it, and one without a request may be theirs.
@@ -260,11 +255,10 @@ class _Shared:
                 answers_them = self._is_theirs(message)
             answers_them |= self._reads_their_file(message)
             kept.append(self._message(message, answers_them and not isinstance(message, UserMessage)))
-        paths = {
-            name: tuple(path for path in getattr(compaction, name) if not self._is_their_file(path))
-            for name in ("files_read", "files_written")
-        }
-        return compaction.model_copy(update={"summary": summary, "kept": tuple(kept), **paths})
+        read = tuple(filterfalse(self._is_their_file, compaction.files_read))
+        written = tuple(filterfalse(self._is_their_file, compaction.files_written))
+        changes = {"summary": summary, "kept": tuple(kept), "files_read": read, "files_written": written}
+        return compaction.model_copy(update=changes)
 
     def _reads_their_file(self, message: Message) -> bool:
         return isinstance(message, ToolResult) and any(map(self._is_their_file, message.files_read))
@@ -279,8 +273,8 @@ class _Shared:
                 row.message, row.attachments, row.call, row.fallback = BLANK, (), None, ""
             elif row.kind != "forget":
                 row.message = self._message(row.message, is_theirs=False)  # type: ignore[assignment]
-                row.fallback = self._echoes.over(row.fallback)
+                row.fallback = self._mask.apply(row.fallback)
         for task in db.exec(select(TaskRow).where(TaskRow.audience == self._audience, TaskRow.sender == self._sender)):
             task.label = task.text = task.result = BLANK.content
         db.exec(update(FiringRow).where(col(FiringRow.run_id).in_(self._runs)).values(detail=""))
-        forget.from_records(db, self._audience, self._echoes)
+        forget.from_records(db, self._audience, self._mask)

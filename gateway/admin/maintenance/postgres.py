@@ -1,4 +1,4 @@
-"""Looking after a store in PostgreSQL."""
+"""Maintenance of a store in PostgreSQL: reading it whole, filling it from SQLite, and rewriting its tables."""
 
 from collections import Counter
 from collections.abc import Iterator
@@ -19,7 +19,7 @@ _SEARCH = ("search_shelf", "search_passage", "search_file", "search_token")
 
 
 def name_of(url: str) -> str:
-    """Without the password. A URL that is misread would put part of it in the host or the port, so it is refused."""
+    """Return the URL without its login. One that could be misread, and so show the password, is refused."""
     try:
         parts = make_url(url)
         if parts.get_backend_name() in ("postgresql", "postgres") and "@" not in f"{parts.host}{parts.database}":
@@ -42,14 +42,14 @@ def _connected(url: str, isolation: str) -> Iterator[Connection]:
 
 @contextmanager
 def reading(url: str) -> Iterator[Connection]:
-    """As of one instant. Unlike opening a Store, it creates and migrates nothing."""
+    """Open a read-only snapshot. Unlike opening a `Store`, it creates and migrates nothing."""
     with _connected(url, "REPEATABLE READ") as connection:
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         yield connection
 
 
 def is_running(connection: Connection) -> bool:
-    """On any machine: a gateway holds the lease, or a worker's heart beats."""
+    """Whether Baton runs on any machine: a gateway holds the lease, or a worker sends heartbeats."""
     tables = inspect(connection).get_table_names()
     with Db(connection) as db:
         if "lease" in tables and not leases.is_free(db):
@@ -66,14 +66,12 @@ def folder_problem(connection: Connection, state_dir: Path) -> str | None:
 def holds_data(db: Db, sqlite: Db) -> bool:
     from gateway.store.copying import contents, tables_of
 
-    return any(
-        db.connection().execute(contents(table).limit(1)).first()
-        for table in tables_of(db.connection(), sqlite.connection())
-    )
+    target = db.connection()
+    return any(target.execute(contents(table).limit(1)).first() for table in tables_of(target, sqlite.connection()))
 
 
 def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
-    """Replace all that it holds. The files that go with the rows are in `state_dir`, so that is the shared folder."""
+    """Replace all rows with SQLite's, and mark `state_dir`, which has their files, as the shared folder."""
     from gateway.store.copying import copy_tables, tables_of
 
     target, source = db.connection(), sqlite.connection()
@@ -86,7 +84,7 @@ def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
 
 
 def rewrite(url: str) -> None:
-    """Deleted rows stay in the tables' files until then, and samples of them in the planner's statistics."""
+    """Rewrite the tables. Until then deleted rows stay in their files, and samples in the planner's statistics."""
     ours = {*SQLModel.metadata.tables, *_SEARCH, "procrastinate_jobs"} - {"lease"}  # a job names its session
     with _connected(url, "AUTOCOMMIT") as connection:
         names = ", ".join(f'"{name}"' for name in inspect(connection).get_table_names() if name in ours)
