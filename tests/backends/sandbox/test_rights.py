@@ -15,7 +15,8 @@ def both(gateway):
     gateway.configure()
     owner, guest = (gateway.session(role=role, in_group=True) for role in ("owner", "guest"))
     private, shut = owner.folders.memory.with_name("private"), owner.folders.memory / "MEMORY.md"
-    guest.context.folders = guest.context.caller.folders = replace(owner.folders, workspace=private, read_only=(shut,))
+    narrowed = replace(owner.folders, workspace=private, read_only=(shut,))
+    guest.context.workspace.folders = guest.context.caller.folders = narrowed
     return owner, guest
 
 

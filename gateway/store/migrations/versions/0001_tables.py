@@ -1,10 +1,42 @@
 """The first format."""
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0001"
 down_revision = None
+
+
+def _address() -> list[sa.Column[Any]]:
+    return [
+        sa.Column("channel", sa.String(), nullable=False),
+        sa.Column("chat", sa.String(), nullable=False),
+        sa.Column("thread", sa.String()),
+    ]
+
+
+def _envelope() -> list[sa.Column[Any]]:
+    return [
+        *_address(),
+        sa.Column("session_key", sa.String(), nullable=False),
+        sa.Column("audience", sa.String(), nullable=False),
+        sa.Column("sender", sa.String(), nullable=False),
+        sa.Column("role", sa.String(), nullable=False),
+        sa.Column("trigger_id", sa.String(), nullable=False),
+        sa.Column("ceiling", sa.Text(), nullable=False),
+        sa.Column("message_id", sa.String()),
+        sa.Column("streaming", sa.Boolean(), nullable=False),
+        sa.Column("cause", sa.String(), nullable=False),
+        sa.Column("trigger_agent", sa.String()),
+        sa.Column("chat_key", sa.String()),
+        sa.Column("origin", sa.Text()),
+        sa.Column("task_id", sa.String()),
+        sa.Column("job_id", sa.String()),
+        sa.Column("timeout", sa.Float()),
+        sa.Column("hops", sa.Integer(), nullable=False),
+    ]
 
 
 def upgrade() -> None:
@@ -19,26 +51,8 @@ def upgrade() -> None:
     )
     op.create_table(
         "approval",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
-        sa.Column("id", sa.String(), nullable=False),
+        *_envelope(),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("call", sa.Text(), nullable=False),
@@ -48,7 +62,6 @@ def upgrade() -> None:
         sa.Column("used", sa.Boolean(), nullable=False),
         sa.Column("left_behind", sa.Boolean(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_approval_run_id", "approval", ["run_id"])
     op.create_index("ix_approval_session_id", "approval", ["session_id"])
@@ -56,23 +69,18 @@ def upgrade() -> None:
     op.create_index("ix_approval_trigger_id", "approval", ["trigger_id"])
     op.create_table(
         "arrival",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("source_id", sa.String(), nullable=False),
+        *_address(),
+        sa.Column("source_id", sa.String(), primary_key=True),
         sa.Column("sender", sa.String(), nullable=False),
         sa.Column("sent_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("fate", sa.String(), nullable=False),
         sa.Column("reason", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("source_id"),
     )
     op.create_index("ix_arrival_sender", "arrival", ["sender", "sent_at"])
     op.create_table(
         "audit",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("id", sa.Integer(), nullable=False),
+        *_address(),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("event", sa.String(), nullable=False),
         sa.Column("tool", sa.Text(), nullable=False),
         sa.Column("arguments", sa.Text(), nullable=False),
@@ -82,37 +90,17 @@ def upgrade() -> None:
         sa.Column("sender", sa.String(), nullable=False),
         sa.Column("decided_by", sa.String()),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_table(
         "batch",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
+        *_envelope(),
         sa.Column("parent_run_id", sa.String(), nullable=False),
         sa.Column("delivered", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True)),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("mode", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_batch_open", "batch", ["delivered", "session_key"])
     op.create_index("ix_batch_parent_run_id", "batch", ["parent_run_id"])
@@ -133,18 +121,15 @@ def upgrade() -> None:
     )
     op.create_table(
         "chatter",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("id", sa.Integer(), nullable=False),
+        *_address(),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("name", sa.Text(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_chatter_address", "chatter", ["channel", "chat", "thread"])
     op.create_table(
         "entry",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("session_key", sa.String(), nullable=False),
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("audience", sa.String(), nullable=False),
@@ -152,7 +137,6 @@ def upgrade() -> None:
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("entry", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_entry_conversation", "entry", ["session_id", "id"])
     op.create_index("ix_entry_kind", "entry", ["session_id", "kind", "id"])
@@ -160,7 +144,7 @@ def upgrade() -> None:
     op.create_index("ix_entry_session_key", "entry", ["session_key"])
     op.create_table(
         "firing",
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), primary_key=True),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("job_id", sa.String(), nullable=False),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
@@ -170,25 +154,23 @@ def upgrade() -> None:
         sa.Column("run_id", sa.String()),
         sa.Column("trigger_id", sa.String()),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
     )
     op.create_index("ix_firing_job", "firing", ["job_id", "number"])
     op.create_index("ix_firing_run_id", "firing", ["run_id"])
     op.create_table(
         "forget",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("audience", sa.String(), nullable=False),
         sa.Column("sender", sa.String(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("asked_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("confirmed_at", sa.DateTime(timezone=True)),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_forget_audience", "forget", ["audience"])
     op.create_table(
         "handoff",
-        sa.Column("id", sa.String(), nullable=False),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("session_key", sa.String(), nullable=False),
         sa.Column("audience", sa.String(), nullable=False),
         sa.Column("person", sa.String(), nullable=False),
@@ -197,31 +179,12 @@ def upgrade() -> None:
         sa.Column("in_workspace", sa.Boolean(), nullable=False),
         sa.Column("files", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_handoff_person", "handoff", ["person"])
     op.create_table(
         "inbox",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
-        sa.Column("id", sa.Integer(), nullable=False),
+        *_envelope(),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("source_id", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
@@ -232,7 +195,6 @@ def upgrade() -> None:
         sa.Column("footer", sa.Text(), nullable=False),
         sa.Column("fallback", sa.Text(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("source_id"),
     )
     op.create_index("ix_inbox_address", "inbox", ["channel", "chat", "thread"])
@@ -240,26 +202,8 @@ def upgrade() -> None:
     op.create_index("ix_inbox_trigger_id", "inbox", ["trigger_id"])
     op.create_table(
         "job",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
-        sa.Column("id", sa.String(), nullable=False),
+        *_envelope(),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("source", sa.String(), nullable=False),
         sa.Column("written", sa.Text(), nullable=False),
         sa.Column("schedule", sa.Text(), nullable=False),
@@ -271,21 +215,19 @@ def upgrade() -> None:
         sa.Column("paused_because", sa.Text(), nullable=False),
         sa.Column("failures", sa.Integer(), nullable=False),
         sa.Column("last_output", sa.Text(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_job_audience", "job", ["audience"])
     op.create_index("ix_job_due", "job", ["paused", "next_due"])
     op.create_index("ix_job_trigger_id", "job", ["trigger_id"])
     op.create_table(
         "lease",
-        sa.Column("name", sa.String(), nullable=False),
+        sa.Column("name", sa.String(), primary_key=True),
         sa.Column("holder", sa.String(), nullable=False),
         sa.Column("expires_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("name"),
     )
     op.create_table(
         "model_call",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("session_key", sa.String(), nullable=False),
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("run_id", sa.String(), nullable=False),
@@ -305,7 +247,6 @@ def upgrade() -> None:
         sa.Column("held_cost", sa.Float(), nullable=False),
         sa.Column("day", sa.String(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_model_call_day", "model_call", ["day"])
     op.create_index("ix_model_call_run_id", "model_call", ["run_id"])
@@ -313,10 +254,8 @@ def upgrade() -> None:
     op.create_index("ix_model_call_trigger_id", "model_call", ["trigger_id"])
     op.create_table(
         "outbox",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("id", sa.Integer(), nullable=False),
+        *_address(),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("delivery_id", sa.String(), nullable=False),
         sa.Column("key", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
@@ -333,7 +272,6 @@ def upgrade() -> None:
         sa.Column("failing_since", sa.DateTime(timezone=True)),
         sa.Column("due_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("sent_at", sa.DateTime(timezone=True)),
-        sa.PrimaryKeyConstraint("id"),
         sa.UniqueConstraint("delivery_id"),
     )
     op.create_index("ix_outbox_address", "outbox", ["channel", "chat", "thread"])
@@ -354,37 +292,18 @@ def upgrade() -> None:
     )
     op.create_table(
         "pin",
-        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("id", sa.Integer(), primary_key=True),
         sa.Column("session_key", sa.String(), nullable=False),
         sa.Column("audience", sa.String(), nullable=False),
         sa.Column("text", sa.Text(), nullable=False),
         sa.Column("sender", sa.String(), nullable=False),
         sa.Column("role", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_pin_session_key", "pin", ["session_key"])
     op.create_table(
         "run",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
-        sa.Column("id", sa.String(), nullable=False),
+        *_envelope(),
+        sa.Column("id", sa.String(), primary_key=True),
         sa.Column("session_id", sa.String(), nullable=False),
         sa.Column("state", sa.String(), nullable=False),
         sa.Column("wake_at", sa.DateTime(timezone=True)),
@@ -394,13 +313,12 @@ def upgrade() -> None:
         sa.Column("resumes", sa.Integer(), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
-        sa.PrimaryKeyConstraint("id"),
     )
     op.create_index("ix_run_state", "run", ["state", "session_key"])
     op.create_index("ix_run_trigger_id", "run", ["trigger_id"])
     op.create_table(
         "session",
-        sa.Column("key", sa.String(), nullable=False),
+        sa.Column("key", sa.String(), primary_key=True),
         sa.Column("agent_id", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
         sa.Column("audience", sa.String(), nullable=False),
@@ -421,44 +339,24 @@ def upgrade() -> None:
         sa.Column("archive_at", sa.DateTime(timezone=True)),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("updated_at", sa.DateTime(timezone=True), nullable=False),
-        sa.PrimaryKeyConstraint("key"),
     )
     op.create_index("ix_session_audience", "session", ["audience"])
     op.create_index("ix_session_parent_key", "session", ["parent_key"])
     op.create_table(
         "side",
-        sa.Column("place", sa.String(), nullable=False),
+        sa.Column("place", sa.String(), primary_key=True),
         sa.Column("session_key", sa.String(), nullable=False),
-        sa.PrimaryKeyConstraint("place"),
     )
     op.create_index("ix_side_session_key", "side", ["session_key"])
     op.create_table(
         "task",
-        sa.Column("channel", sa.String(), nullable=False),
-        sa.Column("chat", sa.String(), nullable=False),
-        sa.Column("thread", sa.String()),
-        sa.Column("session_key", sa.String(), nullable=False),
-        sa.Column("audience", sa.String(), nullable=False),
-        sa.Column("sender", sa.String(), nullable=False),
-        sa.Column("role", sa.String(), nullable=False),
-        sa.Column("trigger_id", sa.String(), nullable=False),
-        sa.Column("ceiling", sa.Text(), nullable=False),
-        sa.Column("message_id", sa.String()),
-        sa.Column("streaming", sa.Boolean(), nullable=False),
-        sa.Column("cause", sa.String(), nullable=False),
-        sa.Column("trigger_agent", sa.String()),
-        sa.Column("chat_key", sa.String()),
-        sa.Column("origin", sa.Text()),
-        sa.Column("task_id", sa.String()),
-        sa.Column("job_id", sa.String()),
-        sa.Column("timeout", sa.Float()),
-        sa.Column("hops", sa.Integer(), nullable=False),
+        *_envelope(),
         sa.Column("parent_run_id", sa.String(), nullable=False),
         sa.Column("delivered", sa.Boolean(), nullable=False),
         sa.Column("created_at", sa.DateTime(timezone=True), nullable=False),
         sa.Column("started_at", sa.DateTime(timezone=True)),
         sa.Column("ended_at", sa.DateTime(timezone=True)),
-        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), primary_key=True),
         sa.Column("id", sa.String(), nullable=False),
         sa.Column("run_id", sa.String(), nullable=False),
         sa.Column("kind", sa.String(), nullable=False),
@@ -479,7 +377,6 @@ def upgrade() -> None:
         sa.Column("cost", sa.Float()),
         sa.Column("files_written", sa.Text(), nullable=False),
         sa.Column("rating", sa.Integer()),
-        sa.PrimaryKeyConstraint("number"),
         sa.UniqueConstraint("id"),
     )
     op.create_index("ix_task_batch_id", "task", ["batch_id"])
