@@ -65,6 +65,17 @@ async def test_a_document_is_redacted_checked_and_usable_elsewhere(gateway, mode
     assert await gateway.ask(re.search(r"/handoff files \w+", shown)[0]) == "notes.md:\n\nthe notes"
 
 
+async def test_a_file_that_holds_a_secret_is_not_offered(gateway, model):
+    gateway.configure()
+    (workspace := gateway.folder / ".baton/audiences/owner/main/workspace").mkdir(parents=True)
+    (workspace / "app.ini").write_text(f"key = {model.key}\n")
+    model.script = by_kind(writer="See `app.ini`")
+    await gateway.start()
+    await gateway.ask("hello")
+    shown = await gateway.ask("/handoff")
+    assert "no copy is offered, as it holds a secret" in shown and "/handoff files" not in shown
+
+
 async def test_the_document_goes_out_when_the_reader_or_the_writer_fails(gateway, model):
     gateway.configure()
     model.script = by_kind(reader=Fail(400), writer=Fail(400))

@@ -66,9 +66,12 @@ def check(disk: Disk, folders: Folders, paths: Sequence[str], redact: Callable[[
         else:
             where = "only on the gateway's computer"
         out_of_reach = place.root.is_relative_to(state) and not (root and committed and repository(root).is_pushed)
-        if out_of_reach and len(pointers.copies) < MAX_COPIES and (text := _copy(disk, place, redact)) is not None:
-            pointers.copies[place.name] = text
-            where += "; a copy is offered with this document"
+        if out_of_reach and len(pointers.copies) < MAX_COPIES and (text := _copy(disk, place)) is not None:
+            if redact(text) == text:
+                pointers.copies[place.name] = text
+                where += "; a copy is offered with this document"
+            else:
+                where += "; no copy is offered, as it holds a secret"
         pointers.lines.append(f"- `{path}`: {where}")
     pointers.lines[:0] = [f"- Repository {root.name}: {repository(root).described()}" for root in roots if root]
     return well_formed(pointers)
@@ -82,11 +85,11 @@ def _existing(disk: Disk, path: str) -> Place | None:
         return None
 
 
-def _copy(disk: Disk, place: Place, redact: Callable[[str], str]) -> str | None:
+def _copy(disk: Disk, place: Place) -> str | None:
     try:
         if place.path.stat().st_size > MAX_COPY_BYTES:
             return None
         with disk.open(place) as file:
-            return "".join(line for _, line in lines_of(file, redact))
+            return "".join(line for _, line in lines_of(file, str))
     except (ToolError, OSError):
         return None
