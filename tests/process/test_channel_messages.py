@@ -5,7 +5,9 @@ import json
 import pytest
 
 from tests.loopback.model import Say
+from tests.loopback.platform import eventually
 from tests.process.scripts import ask, by_words, call, echo, steps
+from tests.process.test_restoring import stored
 
 pytestmark = pytest.mark.long
 
@@ -50,3 +52,21 @@ async def test_each_subscriber_is_an_audience_of_their_own(baton, model, telegra
     await telegram.wait_for(hers, "Buy quince", 90)
     assert telegram.texts(his) == ["echo: hello", "Done."]
     assert telegram.refusals == []
+
+
+async def test_erasing_a_subscriber_leaves_the_others_alone(baton, telegram, owner):
+    telegram.enforce_rates = False
+    chat, ada, bob = telegram.channel_messages(), telegram.person("Ada"), telegram.person("Bob")
+    hers, his = telegram.topic_of(chat, ada), telegram.topic_of(chat, bob)
+    baton.configure(telegram, owner=owner, channel={"groups": [chat.chat], "streaming": False})
+    await baton.start(telegram)
+    await ask(baton, telegram, hers, ada, "quokka", mention=True)
+    await ask(baton, telegram, his, bob, "Ada Lovelace", mention=True)
+    telegram.fail_sends_with = 502
+    await telegram.say(his, bob, "waiting", mention=True)
+    await eventually(lambda: baton.query("select 1 from outbox where attempts > 0"))
+    await baton.cli("erase", f"telegram:{ada.id}", "--yes")
+    telegram.fail_sends_with = None
+    await baton.settled()
+    assert "quokka" not in stored(baton) + str(baton.query("select text from outbox"))
+    assert "echo: Ada Lovelace" in stored(baton) and telegram.texts(his) == ["echo: Ada Lovelace", "echo: waiting"]

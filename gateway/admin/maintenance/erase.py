@@ -144,13 +144,17 @@ def erase(removal: Removal, config: Config, person: Person) -> None:
 
 def _outbox_about(db: Db, person: Person) -> Any:
     """Return the condition for the outbox rows sent to the person alone, about them, or on their command."""
-    asked = select(InboxRow.channel, InboxRow.chat).where(person.owns(InboxRow), InboxRow.sender == person.sender)
-    chats = {(job.channel, job.chat) for job in jobs.where(db, person.owns(JobRow))}
+    theirs = (person.owns(InboxRow), InboxRow.sender == person.sender)
+    in_topic = col(InboxRow.audience).startswith("group:")  # the rest of that chat is other people's
+    asked = select(InboxRow.channel, InboxRow.chat).where(*theirs, ~in_topic)
+    topics = select(InboxRow.channel, InboxRow.chat, InboxRow.thread).where(*theirs, in_topic)
+    chats = {(job.channel, job.chat) for job in jobs.where(db, person.owns(JobRow)) if not job.in_group}
     chats |= {(channel, person.user) for channel in person.channels}
     about, keys = col(OutboxRow.delivery_id), select(SessionRow.key).where(person.owns(SessionRow))
     handoffs = select("handoff:" + col(HandoffRow.id)).where(HandoffRow.person == person.sender)
     return or_(
         tuple_(col(OutboxRow.channel), col(OutboxRow.chat)).in_(asked),
+        tuple_(col(OutboxRow.channel), col(OutboxRow.chat), col(OutboxRow.thread)).in_(topics),
         *(and_(OutboxRow.channel == channel, OutboxRow.chat == chat) for channel, chat in chats),
         about.in_(select("reply:" + col(ArrivalRow.source_id)).where(ArrivalRow.sender == person.sender)),
         about.in_(select("attachment:" + col(ArrivalRow.source_id)).where(ArrivalRow.sender == person.sender)),

@@ -8,7 +8,7 @@ from typing import Any
 
 from sqlmodel import col, or_, select, update
 
-from channels.types import Author
+from channels.types import DIRECT_TOPIC, Author
 from gateway.admin.maintenance.quotations import QuotationMask
 from gateway.admin.maintenance.removal import Removal
 from gateway.agent.models import tokens
@@ -45,12 +45,18 @@ def blank(removal: Removal, config: Config, sender: str, own_audiences: list[str
     asked = asked.where(col(InboxRow.audience).not_in(own_audiences))
     names = _names(db, InboxRow.sender == sender)
     names.update(db.exec(select(SpeakerRow.name).where(SpeakerRow.sender == sender)))
+    may_have_spoken = or_(  # not in other people's direct topics
+        ~col(InboxRow.audience).contains(f":thread:{DIRECT_TOPIC}"),
+        InboxRow.sender == sender,
+        col(InboxRow.thread).in_(select(ArrivalRow.thread).where(ArrivalRow.sender == sender)),
+    )
     audiences, overheard = set[str](), list[str]()
     for channel, chat in {*db.exec(heard.distinct()), *db.exec(named.distinct()), *db.exec(asked.distinct())}:
-        here = (InboxRow.channel == channel, InboxRow.chat == chat)
+        here = (InboxRow.channel == channel, InboxRow.chat == chat, may_have_spoken)
         audiences.update(db.exec(select(InboxRow.audience).where(*here).distinct()))
         in_chat = (GroupHistoryRow.channel == channel, GroupHistoryRow.chat == chat)
-        theirs = (*in_chat, col(GroupHistoryRow.name).in_(names))
+        by_name = col(GroupHistoryRow.sender).is_(None) & col(GroupHistoryRow.name).in_(names)
+        theirs = (*in_chat, or_(GroupHistoryRow.sender == sender, by_name))
         overheard += db.exec(select(GroupHistoryRow.text).where(*theirs))
         removal.delete("overheard lines", GroupHistoryRow, *theirs)
     for audience in audiences.difference(own_audiences):
