@@ -22,7 +22,7 @@ from tests.process.scripts import OPEN, ask, by_kind, call, is_child, never, ste
 PRUNED_AND_ERASED = """approval arrival audit batch chatter entry firing forget handoff inbox job model_call outbox run
     session task search_passage search_shelf search_text"""
 ONLY_ERASED = "access_grant pairing pin side search_file speaker"
-WITHOUT_TEXT = "access_block alembic_version bot channel_state chat_move lease removal token wait"
+WITHOUT_TEXT = "access_block alembic_version bot channel_state chat_move lease removal token wait release_request"
 
 
 def script(**more):
