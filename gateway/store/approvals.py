@@ -13,7 +13,7 @@ from gateway.agent.models.entries import ToolCall
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.places import columns
-from gateway.store.tables import Addressed, Envelope, SessionRow, json_field
+from gateway.store.tables import Addressed, SessionRow, WorkRow, json_field
 from gateway.util.clock import now
 
 LIFETIME = timedelta(hours=1)
@@ -21,7 +21,7 @@ _ARGUMENTS_KEPT = 2000
 Event = Literal["asked", "approved", "denied", "expired", "withdrawn", "refused"]
 
 
-class ApprovalRow(Envelope, table=True):
+class ApprovalRow(WorkRow, table=True):
     """The envelope is that of the run which made the call."""
 
     __tablename__ = "approval"
@@ -54,7 +54,7 @@ class AuditRow(Addressed, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-def record(db: Db, work: Envelope, call: ToolCall, event: Event, detail: str, by: str | None = None) -> None:
+def record(db: Db, work: WorkRow, call: ToolCall, event: Event, detail: str, by: str | None = None) -> None:
     who = {"session_key": work.session_key, "audience": work.audience, "sender": work.sender, "decided_by": by}
     what = {"event": event, "tool": call.name[:100], "arguments": call.arguments[:_ARGUMENTS_KEPT], "detail": detail}
     db.add(AuditRow.model_validate(columns(work.address) | who | what))
@@ -88,7 +88,7 @@ def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
     return next((each for each in given if each.call == call), None)
 
 
-def covers_session(db: Db, session: SessionRow, work: Envelope, tool: str) -> bool:
+def covers_session(db: Db, session: SessionRow, work: WorkRow, tool: str) -> bool:
     """An answer for a session holds for its children too, until /new. For a job, it holds for one firing."""
     lineage = inbox.lineage(db, session.key)
     own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")

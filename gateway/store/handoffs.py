@@ -7,7 +7,7 @@ from sqlmodel import Field, SQLModel, Text, col, delete, select
 from channels.types import Address
 from gateway.config import TERMINAL
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, json_field
+from gateway.store.tables import WorkRow, json_field
 from gateway.util.clock import now
 
 
@@ -36,7 +36,7 @@ class SideRow(SQLModel, table=True):
     session_key: str = Field(index=True)
 
 
-def person_of(work: Envelope) -> str:
+def person_of(work: WorkRow) -> str:
     """The owner is one person on every platform."""
     return "owner" if work.role == "owner" else work.sender
 

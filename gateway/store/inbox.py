@@ -11,7 +11,7 @@ from gateway.agent.models.entries import UserMessage
 from gateway.routing import Origin
 from gateway.store.database import Db, notify
 from gateway.store.places import at
-from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+from gateway.store.tables import InboxRow, RunRow, SessionRow, WaitRow, WorkRow
 from gateway.util.clock import now
 
 _OPEN = ("pending", "claimed", "taken")
@@ -73,7 +73,7 @@ def add(db: Db, row: InboxRow) -> None:
     notify(db, "session", row.session_key)
 
 
-def add_note(db: Db, work: Envelope, session_key: str, source_id: str, note: UserMessage) -> None:
+def add_note(db: Db, work: WorkRow, session_key: str, source_id: str, note: UserMessage) -> None:
     add(db, InboxRow(**work.envelope(session_key=session_key), source_id=source_id, kind="note", message=note))
 
 

@@ -12,11 +12,11 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.config import CronJob, WorkspaceAccess
 from gateway.config.schedule import Schedule
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, json_field
+from gateway.store.tables import WorkRow, json_field
 from gateway.util.clock import now
 
 
-class JobRow(Envelope, table=True):
+class JobRow(WorkRow, table=True):
     """The envelope is its maker's or, for a job from the file or the command line, that of the chat it delivers to."""
 
     __tablename__ = "job"

@@ -10,7 +10,7 @@ from gateway.agent.models import tokens
 from gateway.routing import Role
 from gateway.store import inbox
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, SessionRow
+from gateway.store.tables import SessionRow, WorkRow
 
 MAX_TOKENS = 800
 _THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
@@ -45,7 +45,7 @@ def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequen
     return [pin for pin in db.all(_OF_SESSIONS, keys=list({*keys, *map(group_key, keys)})) if pin.audience in readable]
 
 
-def add(db: Db, session: SessionRow, asker: Envelope, text: str) -> str | None:
+def add(db: Db, session: SessionRow, asker: WorkRow, text: str) -> str | None:
     """Returns why it can't be pinned, if so."""
     pinned = [pin.text for pin in in_force(db, session, asker.chat_key)]
     if text in pinned:

@@ -72,7 +72,7 @@ class Addressed(Row):
         return "@" + self.chat.removeprefix("@") if self.to_person else self.chat
 
 
-class Envelope(Addressed):
+class WorkRow(Addressed):
     """Who asked, where, and on what terms. It is fixed when work arrives and follows it into its run."""
 
     session_key: str
@@ -120,9 +120,9 @@ class Envelope(Addressed):
         return self.in_group or (self.role == "owner" and self.audience != "owner")
 
     def envelope(self, **changes: Any) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in Envelope.model_fields} | changes
+        return {name: getattr(self, name) for name in WorkRow.model_fields} | changes
 
-    def may_change(self, work: "Envelope") -> bool:
+    def may_change(self, work: "WorkRow") -> bool:
         """A guest stops, changes or removes only what they started."""
         return self.role != "guest" or self.sender == work.sender
 
@@ -173,7 +173,7 @@ class SessionRow(Row, table=True):
         return self.archive_at is not None and self.archive_at <= now()
 
 
-class InboxRow(Envelope, table=True):
+class InboxRow(WorkRow, table=True):
     __tablename__ = "inbox"
     __table_args__ = (
         Index("ix_inbox_state", "state", "session_key", "id"),
@@ -199,7 +199,7 @@ class InboxRow(Envelope, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class RunRow(Envelope, table=True):
+class RunRow(WorkRow, table=True):
     __tablename__ = "run"
     __table_args__ = (
         Index("ix_run_state", "state", "session_key"),

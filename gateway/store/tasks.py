@@ -10,14 +10,14 @@ from sqlmodel import Field, Text, col, select
 from gateway.agent.models.entries import Outcome
 from gateway.config import ToolSettings
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, json_field, new_id
+from gateway.store.tables import WorkRow, json_field, new_id
 from gateway.util.clock import now
 
 GENERAL = "general"
 """The type of a task that names none."""
 
 
-class Delegated(Envelope):
+class Delegated(WorkRow):
     """The envelope is the parent's, so the result finds its way back."""
 
     parent_run_id: str = Field(index=True)

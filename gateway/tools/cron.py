@@ -7,7 +7,7 @@ from gateway.sessions.runs.delegation.visibility import sees_all
 from gateway.sessions.runs.jobs import editing
 from gateway.sessions.runs.jobs.editing import JobError
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, new_id
+from gateway.store.tables import WorkRow, new_id
 from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
@@ -44,7 +44,7 @@ async def cron(
             settings = editing.checked(
                 fields | {"id": "-".join((id or f"job-{new_id()[:4]}").split()), "agent_id": caller.agent.id}
             )
-            job = editing.add(db, caller.config, settings, now(), Envelope(**run.envelope(ceiling=caller.layers)))
+            job = editing.add(db, caller.config, settings, now(), WorkRow(**run.envelope(ceiling=caller.layers)))
             job.workspace_of, job.workspace_access = caller.session.workspace_of, caller.session.workspace_access
             return editing.described(job)
         job = editing.find(db, id or "", action, run, audience)

@@ -31,13 +31,13 @@ from gateway.store.tables import (
     ArrivalRow,
     CallRow,
     EntryRow,
-    Envelope,
     GrantRow,
     InboxRow,
     OutboxRow,
     PairingRow,
     RunRow,
     SessionRow,
+    WorkRow,
 )
 from gateway.store.tasks import BatchRow, TaskRow
 from gateway.util.clock import now
@@ -59,7 +59,7 @@ class Person:
     def is_in(self, table: Any) -> Any:
         return or_(self.owns(table), table.sender == self.sender)
 
-    def started(self, work: Envelope) -> bool:
+    def started(self, work: WorkRow) -> bool:
         return work.sender == self.sender or work.audience in self.audiences
 
 

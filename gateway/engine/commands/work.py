@@ -10,7 +10,7 @@ from gateway.sessions.runs.cancelling import Selection, cancel, tell_parent
 from gateway.sessions.runs.delegation import choice, reports, spawn
 from gateway.store import inbox, outbox, tasks, waiting_replies
 from gateway.store.database import Db, notify
-from gateway.store.tables import Envelope, InboxRow, SessionRow
+from gateway.store.tables import InboxRow, SessionRow, WorkRow
 from gateway.store.tasks import TaskRow
 
 
@@ -19,7 +19,7 @@ def stop(ctx: CommandContext) -> str:
     dropped = children = 0
     stopped = others_work = False
 
-    def is_mine(work: Envelope) -> bool:
+    def is_mine(work: WorkRow) -> bool:
         if isinstance(work, InboxRow) and work.kind == "command":
             return False
         if isinstance(work, InboxRow) and me.in_group and work.cause != "results":

@@ -9,7 +9,7 @@ from sqlmodel import select
 
 from gateway.store import inbox
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, InboxRow
+from gateway.store.tables import InboxRow, WorkRow
 
 _URGENT = "urgent"
 
@@ -24,7 +24,7 @@ class Claimant:
     """The owner or an admin has written, and waits for the answer."""
 
     @classmethod
-    def of(cls, work: Envelope) -> "Claimant":
+    def of(cls, work: WorkRow) -> "Claimant":
         if work.role != "guest" and work.from_person:
             return cls(is_urgent=True)
         return cls(work.sender if work.role == "guest" else None, work.audience if work.in_group else None)

@@ -14,7 +14,7 @@ from gateway.sessions.runs import run_rows
 from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.store import inbox, outbox, places, tokens, transcript
 from gateway.store.database import Db
-from gateway.store.tables import CallRow, EntryRow, Envelope, InboxRow, OutboxRow, RunRow, SessionRow, new_id
+from gateway.store.tables import CallRow, EntryRow, InboxRow, OutboxRow, RunRow, SessionRow, WorkRow, new_id
 from gateway.store.tokens import TokenRow
 from gateway.util.clock import now
 
@@ -112,7 +112,7 @@ class Exchange:
 def cancel_requests(db: Db, config: Config, token_id: str) -> None:
     """Cancel what a token has asked for and is not done yet, children included."""
 
-    def is_its(work: Envelope) -> bool:
+    def is_its(work: WorkRow) -> bool:
         source = InboxRow.source_id == f"{API}:{token_id}:{work.trigger_id}"
         return db.exec(select(InboxRow.id).where(source)).first() is not None
 

@@ -30,7 +30,7 @@ from gateway.store.forgotten import ForgetRow
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import JobRow
 from gateway.store.pins import PinRow
-from gateway.store.tables import EntryRow, Envelope, GroupHistoryRow, InboxRow, SessionRow, new_id
+from gateway.store.tables import EntryRow, GroupHistoryRow, InboxRow, SessionRow, WorkRow, new_id
 from gateway.store.tasks import TaskRow
 from gateway.util.clock import now
 from gateway.util.secrets import Redactor
@@ -125,7 +125,7 @@ def begin(db: Db, config: Config, session: SessionRow, command: InboxRow, reques
         _queue(db, command, each, request.text, _REPEAT + new_id())
 
 
-def _queue(db: Db, command: Envelope, session: SessionRow, needle: str, source_id: str) -> None:
+def _queue(db: Db, command: WorkRow, session: SessionRow, needle: str, source_id: str) -> None:
     envelope = command.envelope(session_key=session.key)
     inbox.add(db, InboxRow(**envelope, source_id=source_id, kind="forget", message=UserMessage(content=needle)))
 

@@ -9,7 +9,7 @@ from gateway.config import AgentSettings, Config
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import outbox, usage
 from gateway.store.database import Db
-from gateway.store.tables import CallRow, Envelope
+from gateway.store.tables import CallRow, WorkRow
 from gateway.util.clock import now
 
 WARN_AT = 0.8
@@ -89,7 +89,7 @@ def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
     return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
-def reserve(db: Db, config: Config, work: Envelope, call: CallRow, wanted: Output) -> Grant | BudgetReached | None:
+def reserve(db: Db, config: Config, work: WorkRow, call: CallRow, wanted: Output) -> Grant | BudgetReached | None:
     """Store the call and say how much it may write, or why it must not be made. None: it has to wait for others."""
     if refusal := _over_tokens(db, config, work, call):
         return BudgetReached(refusal)
@@ -103,7 +103,7 @@ def reserve(db: Db, config: Config, work: Envelope, call: CallRow, wanted: Outpu
     return Grant(tokens, is_capped=bool(wanted.usd_per_token and daily))
 
 
-def _over_tokens(db: Db, config: Config, work: Envelope, call: CallRow) -> str | None:
+def _over_tokens(db: Db, config: Config, work: WorkRow, call: CallRow) -> str | None:
     first, own = config.agent_by_id.get(work.trigger_agent or ""), _agent_of(config, call)
     limits: list[tuple[int, str | None]] = [((first or own).limits.tokens_per_trigger, None)]
     if own.limits.tokens_per_trigger < limits[0][0]:

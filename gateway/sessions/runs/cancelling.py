@@ -13,7 +13,7 @@ from gateway.sessions.runs.delegation import settle, task_lifecycle
 from gateway.store import approvals, inbox, states, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow
+from gateway.store.tables import InboxRow, RunRow, SessionRow, WorkRow
 from gateway.store.tasks import TaskRow
 
 
@@ -21,7 +21,7 @@ from gateway.store.tasks import TaskRow
 class Selection:
     """Which work to cancel. The default is all of it."""
 
-    matches: Callable[[Envelope], bool] = lambda _: True
+    matches: Callable[[WorkRow], bool] = lambda _: True
     session_key: str | None = None
     with_results: bool = False
     """Also discard notes, and finished tasks whose results are not delivered yet."""
@@ -75,7 +75,7 @@ def cancel(db: Db, config: Config | None, which: Selection) -> Cancelled:
 def cancel_one(db: Db, config: Config, run_id: str) -> bool:
     """Cancel one run, started or not, with its descendants. Its parent goes on, and is told the outcome."""
 
-    def is_it(work: Envelope) -> bool:
+    def is_it(work: WorkRow) -> bool:
         return (isinstance(work, RunRow) and work.id == run_id) or (
             isinstance(work, InboxRow) and work.run_id == run_id
         )

@@ -2,16 +2,16 @@
 
 from gateway.config import API, AgentSettings, Config, Match
 from gateway.routing.bindings import mismatch, winner
-from gateway.store.tables import Envelope
+from gateway.store.tables import WorkRow
 
 
-def _holds(config: Config, match: Match, work: Envelope) -> bool:
+def _holds(config: Config, match: Match, work: WorkRow) -> bool:
     if work.origin:
         return mismatch(config, match, work.origin) is None
     return match == Match() or (work.audience.startswith(f"{API}:") and match == Match(channel=API))
 
 
-def _entry(config: Config, work: Envelope) -> tuple[AgentSettings, bool]:
+def _entry(config: Config, work: WorkRow) -> tuple[AgentSettings, bool]:
     """The agent that the guest reaches first, and whether a binding or a hook names it for them."""
     if work.origin:
         index = winner(config, work.origin)
@@ -24,13 +24,13 @@ def _entry(config: Config, work: Envelope) -> tuple[AgentSettings, bool]:
     return config.agent_by_id[named] if named else config.default_agent, bool(named)
 
 
-def reserved_for_others(config: Config, work: Envelope) -> set[str]:
+def reserved_for_others(config: Config, work: WorkRow) -> set[str]:
     """The agents that have bindings, none of which matches this guest."""
     theirs = {each.agent_id for each in config.bindings if _holds(config, each.match, work)}
     return {each.agent_id for each in config.bindings} - theirs - {_entry(config, work)[0].id}
 
 
-def private_instead(config: Config, work: Envelope, host: AgentSettings) -> str | None:
+def private_instead(config: Config, work: WorkRow, host: AgentSettings) -> str | None:
     """The agent whose private folder a guest gets in place of the host's named workspace, or None if that is open."""
     first, is_named = _entry(config, work)
     if host.workspace == first.workspace:

@@ -14,7 +14,7 @@ from gateway.store import approvals, inbox, jobs, outbox, states, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow
-from gateway.store.tables import Envelope, InboxRow, RunRow, SessionRow, WaitRow
+from gateway.store.tables import InboxRow, RunRow, SessionRow, WaitRow, WorkRow
 from gateway.store.tasks import BatchRow, TaskRow
 
 log = logging.getLogger(__name__)
@@ -70,7 +70,7 @@ def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
     return [task for task in ended if task.delivered or not run.answers_chat]
 
 
-def report(db: Db, config: Config, work: Envelope, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
+def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
     if work.task_id:
         task_lifecycle.answered(db, config, tasks.get(db, work.task_id), result)
         settle.settle(db, config, tasks.get(db, work.task_id).session_key)

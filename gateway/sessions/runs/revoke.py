@@ -17,7 +17,7 @@ from gateway.store import access, blocks, inbox, jobs, places, removals
 from gateway.store.blocks import BlockRow
 from gateway.store.database import Db, notify
 from gateway.store.jobs import JobRow
-from gateway.store.tables import ArrivalRow, Envelope, GrantRow, InboxRow, PairingRow
+from gateway.store.tables import ArrivalRow, GrantRow, InboxRow, PairingRow, WorkRow
 
 
 def _channels(config: Config, scope: str | None) -> list[str]:
@@ -38,7 +38,7 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
     if revoked:
         removals.record(db, "unpair", scope, subject)
 
-    def is_revoked(work: Envelope) -> bool:
+    def is_revoked(work: WorkRow) -> bool:
         return any(_rests_on(work, grant, ids) for grant in revoked)
 
     cancel(db, config, Selection(is_revoked))
@@ -46,7 +46,7 @@ def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[Gran
     return revoked
 
 
-def _rests_on(work: Envelope, grant: GrantRow, ids: set[str]) -> bool:
+def _rests_on(work: WorkRow, grant: GrantRow, ids: set[str]) -> bool:
     if grant.kind == "owner":
         return work.sender == f"{grant.scope}:{grant.subject}"
     if grant.kind == "person":
@@ -60,7 +60,7 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
     removals.record(db, "block", scope, subject)
     grants = Grants(blocked=frozenset((scope, id) for id in access.with_other_ids(db, subject)))
 
-    def is_blocked(work: Envelope) -> bool:
+    def is_blocked(work: WorkRow) -> bool:
         return work.origin is not None and stored_block(config, grants, work.origin, work.role) is not None
 
     for channel in _channels(config, scope):

@@ -11,10 +11,10 @@ from gateway.backends.workspace.memory import MAIN_FILE
 from gateway.config import AgentSettings, Config, LiveConfig, ToolSettings, WorkspaceAccess
 from gateway.routing.formatting import format_command
 from gateway.sessions.runs import guests
-from gateway.store.tables import Envelope, RunRow, SessionRow
+from gateway.store.tables import RunRow, SessionRow, WorkRow
 
 
-def folders_of(config: Config, session: SessionRow, work: Envelope | None = None) -> Folders:
+def folders_of(config: Config, session: SessionRow, work: WorkRow | None = None) -> Folders:
     """The session's folders, narrowed to what the sender of `work` may reach."""
     agent = config.agent_by_id[session.agent_id]
     folders = folders_for(config, agent, session.audience, session.key, session.workspace_of)

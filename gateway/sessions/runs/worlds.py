@@ -15,7 +15,7 @@ from gateway.config import Config, World
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, InboxRow, SessionRow, new_id
+from gateway.store.tables import InboxRow, SessionRow, WorkRow, new_id
 from gateway.util.clock import now
 
 log = logging.getLogger(__name__)
@@ -89,7 +89,7 @@ def is_due(world: World, entries: Sequence[Entry]) -> bool:
     return len(updates) >= world.epoch_turns or (bool(updates) and size > world.max_state_tokens)
 
 
-def _fold_if_due(db: Db, world: World, session: SessionRow, work: Envelope) -> None:
+def _fold_if_due(db: Db, world: World, session: SessionRow, work: WorkRow) -> None:
     """The fold is paid for by the trigger of the update that made it due."""
     if not inbox.is_busy(db, session.key) and is_due(world, transcript.conversation(db, session)):
         envelope = work.envelope(
@@ -103,7 +103,7 @@ def _fold_if_due(db: Db, world: World, session: SessionRow, work: Envelope) -> N
         inbox.add(db, InboxRow(**envelope, source_id=f"fold:{new_id()}", message=gateway_note("fold")))
 
 
-def folded(db: Db, config: Config, work: Envelope, result: RunResult) -> None:
+def folded(db: Db, config: Config, work: WorkRow, result: RunResult) -> None:
     if not result.succeeded:
         log.warning("%s could not be folded, and the next update tries again: %s", work.session_key, result.text)
     elif world := by_key(config, work.session_key):

@@ -11,7 +11,7 @@ from gateway.server.web.dashboard.page_request import PAGE, PageError, PageReque
 from gateway.sessions.runs import cancelling
 from gateway.store import inbox, tasks, usage
 from gateway.store.database import Db
-from gateway.store.tables import CallRow, Envelope, InboxRow, RunRow
+from gateway.store.tables import CallRow, InboxRow, RunRow, WorkRow
 from gateway.store.tasks import TaskRow
 from gateway.store.usage import Spend
 from gateway.util.clock import now
@@ -120,7 +120,7 @@ def _cancel_trigger(db: Db, request: PageRequest) -> bool:
     trigger_id = request.text("trigger")
     run_ids = {run.id for run in _runs(db, trigger_id)}
 
-    def is_its(work: Envelope) -> bool:
+    def is_its(work: WorkRow) -> bool:
         return work.id in run_ids if isinstance(work, RunRow) else work.trigger_id == trigger_id
 
     cancelled = cancelling.cancel(db, request.config, cancelling.Selection(is_its))

@@ -12,10 +12,10 @@ from gateway.config import Config
 from gateway.sessions.runs.run_context import folders_of
 from gateway.store.database import Db
 from gateway.store.handoffs import HandoffRow
-from gateway.store.tables import Envelope, RunRow, SessionRow
+from gateway.store.tables import RunRow, SessionRow, WorkRow
 
 
-def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: Envelope | None) -> Path | None:
+def on_disk(config: Config, handoff: HandoffRow, origin: SessionRow, work: WorkRow | None) -> Path | None:
     """Locate the document with the file access of `work`. None if the place is no longer Baton's."""
     with suppress(OSError, ToolError, KeyError):
         if handoff.in_workspace:

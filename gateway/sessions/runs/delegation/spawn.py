@@ -14,7 +14,7 @@ from gateway.sessions.runs import guests
 from gateway.sessions.runs.delegation import choice
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, SessionRow, new_id
+from gateway.store.tables import SessionRow, WorkRow, new_id
 from gateway.store.tasks import GENERAL, BatchRow, TaskRow
 
 MAX_LABEL_CHARS = 60
@@ -30,7 +30,7 @@ class SpawnRequest(Arguments):
     files: Texts = ()
 
 
-def allowed_agents(config: Config, parent: AgentSettings, session: SessionRow, work: Envelope) -> list[AgentSettings]:
+def allowed_agents(config: Config, parent: AgentSettings, session: SessionRow, work: WorkRow) -> list[AgentSettings]:
     """Those that the sender may have spawned. For a guest, `*` leaves out other people's agents and workspaces."""
     names = parent.subagents.allow_agents
     allowed = [a for a in config.agents.list if "*" in names or a.id in names or (names and a.id == parent.id)]

@@ -8,7 +8,7 @@ from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, ro
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import access, inbox, places
 from gateway.store.database import Db
-from gateway.store.tables import Envelope, SessionRow
+from gateway.store.tables import SessionRow, WorkRow
 
 OWNER = f"{TERMINAL}:owner"
 """The sender of work from the file and the command line."""
@@ -50,7 +50,7 @@ def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
     return known or any(grant.kind != "group" for grant in access.grant_rows(db, [name]))
 
 
-def of_maker(db: Db, config: Config, work: Envelope) -> Destination | None:
+def of_maker(db: Db, config: Config, work: WorkRow) -> Destination | None:
     """The chat that the work was made in, or None if its maker would no longer be let in there as before."""
     origin = work.origin
     if origin is None:

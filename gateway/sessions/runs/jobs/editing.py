@@ -17,7 +17,7 @@ from gateway.sessions.runs.jobs import destinations, firing
 from gateway.store import jobs, outbox, places, usage
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import CallRow, Envelope, SessionRow, new_id
+from gateway.store.tables import CallRow, SessionRow, WorkRow, new_id
 
 GUEST_JOBS = 10
 GUEST_GAP = timedelta(minutes=5)
@@ -113,7 +113,7 @@ def _free_id(db: Db, config: Config, wish: str) -> str:
     return job_id
 
 
-def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelope | None = None) -> JobRow:
+def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: WorkRow | None = None) -> JobRow:
     """Without a maker, it is the owner's, from the command line. Its id may differ from the one asked for."""
     if (same := db.get(JobRow, settings.id)) and same.next_due and (maker is None or same.audience == maker.audience):
         raise JobError(f"There is a job {settings.id} already. Change it, or choose another id.")
@@ -171,7 +171,7 @@ def visible_to(db: Db, audience: str | None) -> Sequence[JobRow]:
     return jobs.still_to_fire(db, *([JobRow.audience == audience] if audience else []))
 
 
-def find(db: Db, job_id: str, action: str, asker: Envelope | None = None, audience: str | None = None) -> JobRow:
+def find(db: Db, job_id: str, action: str, asker: WorkRow | None = None, audience: str | None = None) -> JobRow:
     job = db.get(JobRow, job_id)
     if job is None or audience not in (None, job.audience):
         raise JobError(f"There is no job {job_id!r}{' here' if asker else ''}.")

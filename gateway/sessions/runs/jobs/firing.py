@@ -22,7 +22,7 @@ from gateway.sessions.runs.jobs.destinations import Destination
 from gateway.store import inbox, jobs, outbox, places
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import Envelope, InboxRow, new_id
+from gateway.store.tables import InboxRow, WorkRow, new_id
 from gateway.util import clock
 
 log = logging.getLogger(__name__)
@@ -175,7 +175,7 @@ def name_of(firing: FiringRow) -> str:
 
 
 def conclude(
-    db: Db, config: Config, work: Envelope, firing: FiringRow, result: RunResult, rows: Sequence[InboxRow]
+    db: Db, config: Config, work: WorkRow, firing: FiringRow, result: RunResult, rows: Sequence[InboxRow]
 ) -> None:
     """Deliver what a job's or a hook's firing has come to."""
     job, has_waited, text = db.get(JobRow, firing.job_id), bool(firing.detail), ""
@@ -208,7 +208,7 @@ def _joined(*paragraphs: str) -> str:
     return "\n\n".join(filter(None, paragraphs))
 
 
-def _note(db: Db, work: Envelope, firing: FiringRow, text: str) -> None:
+def _note(db: Db, work: WorkRow, firing: FiringRow, text: str) -> None:
     """Let the receiving chat's session know what was sent."""
     if work.chat_key and (work.session_key != work.chat_key or firing.run_id is None):
         sent = as_data(f"a {work.cause}", tokens.clipped(text, _OUTPUT_TOKENS))
