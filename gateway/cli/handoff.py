@@ -2,7 +2,7 @@
 
 import asyncio
 from contextlib import closing
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -27,13 +27,15 @@ def handoff(
 
 
 async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
+    from channels.types import Address
     from gateway.engine.commands import chosen_model
     from gateway.engine.runner.runner import standalone
     from gateway.sessions.context.handoff import document
     from gateway.sessions.runs.budgets import BudgetReached
     from gateway.sessions.runs.run_context import RunContext
     from gateway.store import transcript
-    from gateway.store.tables import RunRow
+    from gateway.store.envelope import Envelope, Lineage, Principal, UserTurn
+    from gateway.store.tables import RunRow, new_id
     from gateway.tools.handoff import handoff_writer
 
     with store.transaction(write=False) as db:
@@ -41,8 +43,9 @@ async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
         entries, model = transcript.conversation(db, session), chosen_model(db, session)
     if not entries or session.agent_id not in config.agent_by_id:
         fail(f"The agent {session.agent_id} is no longer set up." if entries else "There is nothing to hand off yet.")
-    place: dict[str, Any] = {"channel": TERMINAL, "chat": "owner", "session_key": key, "audience": session.audience}
-    run = RunRow(**place, session_id=session.session_id, sender=f"{TERMINAL}:owner", role="owner")  # for the bill only
+    owner = Principal(f"{TERMINAL}:owner", "owner", session.audience)
+    envelope = Envelope(key, Address(TERMINAL, "owner"), owner, Lineage(new_id()), UserTurn())
+    run = RunRow.of(envelope, session_id=session.session_id)  # for the bill only
     try:
         async with standalone(config, store) as runner:
             context = runner.tool_context(RunContext(LiveConfig(config), session, run, model))

@@ -3,12 +3,13 @@
 from collections.abc import Collection, Sequence
 
 from sqlalchemy import bindparam
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import Field, col, select
 
 from gateway.store.database import Db
+from gateway.store.tables import Row
 
 
-class BlockRow(SQLModel, table=True):
+class BlockRow(Row, table=True):
     __tablename__ = "access_block"
 
     subject: str = Field(primary_key=True)

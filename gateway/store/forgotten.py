@@ -4,14 +4,14 @@ import unicodedata
 from collections.abc import Sequence
 from datetime import datetime
 
-from sqlmodel import Field, SQLModel, Text, col, select
+from sqlmodel import Field, Text, col, select
 
 from gateway.store.database import Db
-from gateway.store.tables import new_id
+from gateway.store.tables import Row, new_id
 from gateway.util.clock import now
 
 
-class ForgetRow(SQLModel, table=True):
+class ForgetRow(Row, table=True):
     __tablename__ = "forget"
 
     id: str = Field(default_factory=new_id, primary_key=True)

@@ -2,16 +2,16 @@
 
 from datetime import datetime
 
-from sqlmodel import Field, SQLModel, Text, col, delete, select
+from sqlmodel import Field, Text, col, delete, select
 
 from channels.types import Address
 from gateway.config import TERMINAL
 from gateway.store.database import Db
-from gateway.store.tables import WorkRow, json_field
+from gateway.store.tables import Row, WorkRow, json_field
 from gateway.util.clock import now
 
 
-class HandoffRow(SQLModel, table=True):
+class HandoffRow(Row, table=True):
     __tablename__ = "handoff"
 
     id: str = Field(primary_key=True)
@@ -22,12 +22,12 @@ class HandoffRow(SQLModel, table=True):
     path: str = Field(sa_type=Text)
     """On the host or, with `in_workspace`, as the session's tools take it."""
     in_workspace: bool = False
-    files: dict[str, str] = json_field(dict[str, str], default={})
+    files: dict[str, str] = json_field(dict[str, str], default_factory=dict)
     """Copies of what another computer could not get at."""
     created_at: datetime = Field(default_factory=now)
 
 
-class SideRow(SQLModel, table=True):
+class SideRow(Row, table=True):
     """One person's messages at one address go to a side session."""
 
     __tablename__ = "side"

@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypedDict, Unpack
 
 from sqlalchemy import bindparam, event, literal
 from sqlmodel import col, func, or_, select
 
-from channels.types import Address
-from gateway.agent.models.entries import UserMessage
+from channels.types import Address, Attachment
+from gateway.agent.models.entries import ToolCall, UserMessage
 from gateway.routing import Origin
 from gateway.store.database import Db, notify
+from gateway.store.envelope import Envelope, HookCall, JobFiring, UserTurn
 from gateway.store.places import at
-from gateway.store.tables import InboxRow, RunRow, SessionRow, WaitRow, WorkRow
+from gateway.store.tables import InboxKind, InboxRow, RunRow, SessionRow, WaitRow, WorkRow
 from gateway.util.clock import now
 
 _OPEN = ("pending", "claimed", "taken")
 _IS_OPEN = col(InboxRow.state).in_([literal(state) for state in _OPEN])
 _OPEN_ROWS = select(InboxRow).where(_IS_OPEN, InboxRow.session_key == bindparam("key")).order_by(col(InboxRow.id))
 _WITH_WORK = select(InboxRow.session_key).where(_IS_OPEN).order_by(col(InboxRow.id))
+_IS_USER_TURN = InboxRow.triggered_by(UserTurn)
 _IS_LIVE = col(RunRow.state).in_([literal("running"), literal("parked")])
 _LIVE_RUN = select(RunRow).where(_IS_LIVE, RunRow.session_key == bindparam("key"))
 _ASLEEP = select(RunRow.session_key).where(
@@ -25,7 +28,7 @@ _ASLEEP = select(RunRow.session_key).where(
 )
 # A firing that is queued behind a parked run is no news to it. A child's result joins as one, and wakes it itself.
 _WITH_NEWS = select(InboxRow.session_key).where(
-    InboxRow.state == "pending", InboxRow.cause != "job", InboxRow.cause != "hook"
+    InboxRow.state == "pending", ~InboxRow.triggered_by(JobFiring, HookCall)
 )
 _CANCELLED = select(RunRow.id).where(
     col(RunRow.id).in_(bindparam("ids", expanding=True)), RunRow.outcome == "cancelled"
@@ -66,15 +69,28 @@ def descendants(db: Db, key: str) -> list[str]:
     return [each for child in children.all() for each in (child, *descendants(db, child))]
 
 
+class _Extras(TypedDict, total=False):
+    kind: InboxKind
+    run_id: str | None
+    attachments: tuple[Attachment, ...]
+    call: ToolCall
+    footer: str
+    fallback: str
+
+
+def new_row(envelope: Envelope, source_id: str, message: UserMessage, **extras: Unpack[_Extras]) -> InboxRow:
+    return InboxRow.of(envelope, source_id=source_id, message=message, **extras)
+
+
 def add(db: Db, row: InboxRow) -> None:
-    """The row is written as it is now."""
+    """Store the row as it is now, and wake its session."""
     db.insert(row)
     db.info.pop("open rows", None)
     notify(db, "session", row.session_key)
 
 
 def add_note(db: Db, work: WorkRow, session_key: str, source_id: str, note: UserMessage) -> None:
-    add(db, InboxRow(**work.envelope(session_key=session_key), source_id=source_id, kind="note", message=note))
+    add(db, new_row(replace(work.envelope, session_key=session_key), source_id, note, kind="note"))
 
 
 def by_source(db: Db, source_id: str) -> InboxRow | None:
@@ -157,7 +173,7 @@ def trigger_is_busy(db: Db, trigger_id: str) -> bool:
 
 def last_origin(db: Db, address: Address) -> Origin | None:
     """What the platform last said about this place, or else about the chat that it is in."""
-    asked = select(col(InboxRow.origin)).where(InboxRow.cause == "person").order_by(col(InboxRow.id).desc()).limit(1)
+    asked = select(col(InboxRow.origin)).where(_IS_USER_TURN).order_by(col(InboxRow.id).desc()).limit(1)
     if origin := db.exec(asked.where(at(InboxRow, address))).first():
         return origin
     origin = db.exec(asked.where(InboxRow.channel == address.channel, InboxRow.chat == address.chat)).first()
@@ -165,7 +181,7 @@ def last_origin(db: Db, address: Address) -> Origin | None:
 
 
 def was_asked_at(db: Db, address: Address, session_key: str | None = None) -> bool:
-    query = select(InboxRow.id).where(at(InboxRow, address), InboxRow.kind == "message", InboxRow.cause == "person")
+    query = select(InboxRow.id).where(at(InboxRow, address), InboxRow.kind == "message", _IS_USER_TURN)
     if session_key is not None:
         query = query.where(InboxRow.session_key == session_key)
     return db.exec(query.limit(1)).first() is not None

@@ -6,13 +6,13 @@ from functools import cache
 from typing import Any, Literal
 
 from sqlalchemy import Index, String
-from sqlmodel import Field, SQLModel, Text, col, func, select
+from sqlmodel import Field, Text, col, func, select
 from sqlmodel.sql.expression import SelectOfScalar
 
 from gateway.config import CronJob, WorkspaceAccess
 from gateway.config.schedule import Schedule
 from gateway.store.database import Db
-from gateway.store.tables import WorkRow, json_field
+from gateway.store.tables import Row, WorkRow, json_field
 from gateway.util.clock import now
 
 
@@ -44,7 +44,7 @@ class JobRow(WorkRow, table=True):
         return CronJob.model_validate_json(self.written)
 
 
-class FiringRow(SQLModel, table=True):
+class FiringRow(Row, table=True):
     __tablename__ = "firing"
     __table_args__ = (Index("ix_firing_job", "job_id", "number"),)
 

@@ -2,16 +2,17 @@
 
 from datetime import datetime, timedelta
 
-from sqlmodel import Field, SQLModel, func, select
+from sqlmodel import Field, func, select
 
 from gateway.store.database import Db
+from gateway.store.tables import Row
 
 LEADER = "leader"
 _MAX_LEASE = timedelta(seconds=15)
 """No lease is given for longer. If more is left, the clock was set back and its holder has not renewed it since."""
 
 
-class LeaseRow(SQLModel, table=True):
+class LeaseRow(Row, table=True):
     __tablename__ = "lease"
 
     name: str = Field(primary_key=True)

@@ -4,19 +4,19 @@ import re
 from collections.abc import Sequence
 
 from sqlalchemy import String, bindparam
-from sqlmodel import Field, SQLModel, Text, col, select
+from sqlmodel import Field, Text, col, select
 
 from gateway.agent.models import tokens
 from gateway.routing import Role
 from gateway.store import inbox
 from gateway.store.database import Db
-from gateway.store.tables import SessionRow, WorkRow
+from gateway.store.tables import Row, SessionRow, WorkRow
 
 MAX_TOKENS = 800
 _THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
 
 
-class PinRow(SQLModel, table=True):
+class PinRow(Row, table=True):
     __tablename__ = "pin"
 
     id: int | None = Field(default=None, primary_key=True)

@@ -1,11 +1,12 @@
 """Requests to end a session's commands and pages. They are stored, as `notify` may not reach another process."""
 
-from sqlmodel import Field, SQLModel, select
+from sqlmodel import Field, select
 
 from gateway.store.database import Db, notify
+from gateway.store.tables import Row
 
 
-class ReleaseRow(SQLModel, table=True):
+class ReleaseRow(Row, table=True):
     __tablename__ = "release_request"
 
     session_key: str = Field(primary_key=True)

@@ -5,16 +5,16 @@ from datetime import datetime
 from typing import Literal
 
 from sqlalchemy import String
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import Field, col, select
 
 from gateway.store.database import Db
-from gateway.store.tables import new_id
+from gateway.store.tables import Row, new_id
 from gateway.util.clock import now
 
 Kind = Literal["erase", "unpair", "block", "unblock", "token"]
 
 
-class RemovalRow(SQLModel, table=True):
+class RemovalRow(Row, table=True):
     __tablename__ = "removal"
 
     number: int | None = Field(default=None, primary_key=True)

@@ -3,15 +3,15 @@
 import zlib
 from collections.abc import Iterable
 
-from sqlmodel import Field, SQLModel, Text, select
+from sqlmodel import Field, Text, select
 
 from channels.types import Address
 from gateway.store.database import Db
 from gateway.store.forgotten import folded
-from gateway.store.tables import GroupHistoryRow
+from gateway.store.tables import GroupHistoryRow, Row
 
 
-class SpeakerRow(SQLModel, table=True):
+class SpeakerRow(Row, table=True):
     __tablename__ = "speaker"
 
     sender: str = Field(primary_key=True)

@@ -3,17 +3,18 @@
 import secrets
 from datetime import datetime
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, Self, TypeVar
 
 from pydantic import TypeAdapter
-from sqlalchemy import Index, String, text
-from sqlmodel import Field, SQLModel, Text
+from sqlalchemy import ColumnElement, Index, String, literal, text
+from sqlmodel import Field, SQLModel, Text, col
 
 from channels.types import Address, Attachment, Button, Incoming
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import ToolSettings, WorkspaceAccess
 from gateway.routing import Origin, Role
 from gateway.store.columns import Json
+from gateway.store.envelope import TRIGGERS, Envelope, Lineage, Principal, Results, SessionCommand, Trigger, UserTurn
 from gateway.util.clock import now
 
 
@@ -21,11 +22,7 @@ def new_id() -> str:
     return secrets.token_hex(8)
 
 
-Cause = Literal["person", "results", "task", "send", "job", "hook", "fold", "compact", "handoff", "pickup", "handback"]
-"""Why there is work. `results` is a batch or a late approval coming home; `task` and `send` are another session's."""
-_TYPED_COMMANDS = ("compact", "handoff", "pickup", "handback")
-SESSION_COMMANDS = ("fold", *_TYPED_COMMANDS)
-"""Work that the gateway does on a session, with side calls and without the agent's loop."""
+T = TypeVar("T")
 CHAT_KINDS = ("main", "direct", "group")
 _IS_LIVE = text("state != 'ended'")
 
@@ -44,14 +41,16 @@ def _defaults(table: type[SQLModel]) -> tuple[dict[str, Any], dict[str, Any]]:
 
 
 class Row(SQLModel):
-    """Tables don't use pydantic to validate, yet SQLModel sets each value twice, once for it. These set it once."""
+    """The base of every table. It refuses unknown names, and sets each value once where SQLModel does so twice."""
 
-    __setattr__ = object.__setattr__  # type: ignore[assignment]
+    def __setattr__(self, name: str, value: Any) -> None:
+        if not hasattr(type(self), name) and not name.startswith("_"):
+            raise AttributeError(f"{type(self).__name__} has no column {name}")
+        object.__setattr__(self, name, value)
 
     def __init__(self, **values: Any) -> None:
-        if not hasattr(self, "__table__"):
-            super().__init__(**values)
-            return
+        if unknown := values.keys() - type(self).model_fields.keys():
+            raise TypeError(f"{type(self).__name__} has no column {', '.join(unknown)}")
         shared, made = _defaults(type(self))
         vars(self).update(shared | {name: make() for name, make in made.items() if name not in values} | values)
 
@@ -73,42 +72,62 @@ class Addressed(Row):
 
 
 class WorkRow(Addressed):
-    """Who asked, where, and on what terms. It is fixed when work arrives and follows it into its run."""
+    """A row that stands for work, and stores its `Envelope` as columns."""
 
     session_key: str
     audience: str
     sender: str
-    """`<platform>:<user id>`"""
     role: Role = Field(sa_type=String)
     trigger_id: str = Field(default_factory=new_id, index=True)
     ceiling: tuple[ToolSettings, ...] = json_field(tuple[ToolSettings, ...], default=())
-    """Tool policies inherited from whoever started the work."""
     message_id: str | None = None
     streaming: bool = False
-    cause: Cause = Field(default="person", sa_type=String)
+    cause: str = UserTurn.cause
     trigger_agent: str | None = None
-    """The agent that the first message or job went to, and whose `tokensPerTrigger` holds."""
     chat_key: str | None = None
-    """The session of the chat at this address."""
     origin: Origin | None = json_field(Origin, default=None)
-    """How the sender was let in there, so that it can be checked again later."""
     task_id: str | None = None
-    """The task that this work carries out."""
     job_id: str | None = None
-    """The job, or `hook:<id>`, whose firing has led to this work."""
     timeout: float | None = None
-    """The seconds that its task allows."""
     hops: int = 0
-    """The messages between sessions that have led to it."""
+
+    @classmethod
+    def of(cls, envelope: Envelope, **own: Any) -> Self:
+        shared = vars(envelope.address) | vars(envelope.principal) | vars(envelope.lineage) | vars(envelope.trigger)
+        shared |= {"session_key": envelope.session_key, "cause": envelope.trigger.cause}
+        return cls(**shared, **own)
+
+    @classmethod
+    def triggered_by(cls, *kinds: type[Trigger]) -> ColumnElement[bool]:
+        return col(cls.cause).in_([literal(cause) for cause, kind in TRIGGERS.items() if kind in kinds])
+
+    def _read(self, kind: type[T]) -> T:
+        return kind(*(getattr(self, name) for name in vars(kind)["__match_args__"]))
+
+    @property
+    def principal(self) -> Principal:
+        return self._read(Principal)
+
+    @property
+    def lineage(self) -> Lineage:
+        return self._read(Lineage)
+
+    @property
+    def trigger(self) -> Trigger:
+        return self._read(TRIGGERS[self.cause])
+
+    @property
+    def envelope(self) -> Envelope:
+        return self._read(Envelope)
 
     @property
     def from_person(self) -> bool:
-        return self.cause in ("person", *_TYPED_COMMANDS)
+        return isinstance(self.trigger, UserTurn | SessionCommand)
 
     @property
     def answers_chat(self) -> bool:
-        """Otherwise somebody waits for its one result, which is not ready until its children's are."""
-        return self.cause in ("person", "results")
+        """Whether its reply goes straight to a chat. Otherwise somebody waits for its one result, children included."""
+        return isinstance(self.trigger, UserTurn | Results)
 
     @property
     def in_group(self) -> bool:
@@ -118,9 +137,6 @@ class WorkRow(Addressed):
     def among_others(self) -> bool:
         """Other people's words are in the context: it is a group's, or somebody else's direct chat."""
         return self.in_group or (self.role == "owner" and self.audience != "owner")
-
-    def envelope(self, **changes: Any) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in WorkRow.model_fields} | changes
 
     def may_change(self, work: "WorkRow") -> bool:
         """A guest stops, changes or removes only what they started."""
@@ -173,6 +189,9 @@ class SessionRow(Row, table=True):
         return self.archive_at is not None and self.archive_at <= now()
 
 
+InboxKind = Literal["message", "note", "command", "forget"]
+
+
 class InboxRow(WorkRow, table=True):
     __tablename__ = "inbox"
     __table_args__ = (
@@ -182,7 +201,7 @@ class InboxRow(WorkRow, table=True):
 
     id: int | None = Field(default=None, primary_key=True)
     source_id: str = Field(unique=True)
-    kind: Literal["message", "note", "command", "forget"] = Field(default="message", sa_type=String)
+    kind: InboxKind = Field(default="message", sa_type=String)
     state: Literal["pending", "claimed", "taken", "done"] = Field(default="pending", sa_type=String)
     """A claimed row belongs to a run, and a taken one is in its transcript."""
     message: UserMessage = json_field(UserMessage)
@@ -197,6 +216,11 @@ class InboxRow(WorkRow, table=True):
     fallback: str = Field(default="", sa_type=Text)
     """Is posted if the run fails."""
     created_at: datetime = Field(default_factory=now)
+
+    @property
+    def picks_up(self) -> str | None:
+        """The id of the handoff that a /pickup asks for."""
+        return self.message.content if self.cause == "pickup" else None
 
 
 class RunRow(WorkRow, table=True):
@@ -221,7 +245,7 @@ class RunRow(WorkRow, table=True):
     ended_at: datetime | None = None
 
 
-class WaitRow(SQLModel, table=True):
+class WaitRow(Row, table=True):
     """What a run is parked for."""
 
     __tablename__ = "wait"
@@ -354,7 +378,7 @@ class GroupHistoryRow(Addressed, table=True):
     text: str = Field(sa_type=Text)
 
 
-class GrantRow(SQLModel, table=True):
+class GrantRow(Row, table=True):
     """Access that was given by pairing or /allow, and not in agents.yaml."""
 
     __tablename__ = "access_grant"
@@ -368,7 +392,7 @@ class GrantRow(SQLModel, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-class PairingRow(SQLModel, table=True):
+class PairingRow(Row, table=True):
     __tablename__ = "pairing"
 
     channel: str = Field(primary_key=True)
@@ -382,7 +406,7 @@ class PairingRow(SQLModel, table=True):
     expires_at: datetime
 
 
-class ChannelStateRow(SQLModel, table=True):
+class ChannelStateRow(Row, table=True):
     __tablename__ = "channel_state"
 
     channel: str = Field(primary_key=True)
@@ -390,7 +414,7 @@ class ChannelStateRow(SQLModel, table=True):
     value: str
 
 
-class BotRow(SQLModel, table=True):
+class BotRow(Row, table=True):
     """Which bot a channel's name stood for, so that its rows can follow it to a new name."""
 
     __tablename__ = "bot"
@@ -399,7 +423,7 @@ class BotRow(SQLModel, table=True):
     fingerprint: str
 
 
-class ChatMoveRow(SQLModel, table=True):
+class ChatMoveRow(Row, table=True):
     """A group that its platform has given a new id."""
 
     __tablename__ = "chat_move"

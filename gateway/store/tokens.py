@@ -7,17 +7,18 @@ from datetime import datetime
 
 from pydantic import TypeAdapter
 from sqlalchemy import Column
-from sqlmodel import Field, SQLModel, col, select
+from sqlmodel import Field, col, select
 
 from gateway.config import API
 from gateway.routing.routes import escaped
 from gateway.store import removals
 from gateway.store.columns import Json
 from gateway.store.database import Db
+from gateway.store.tables import Row
 from gateway.util.clock import now
 
 
-class TokenRow(SQLModel, table=True):
+class TokenRow(Row, table=True):
     """A revoked token keeps its row, by which `erase` finds its callers."""
 
     __tablename__ = "token"

@@ -78,7 +78,7 @@ async def agent_spawn(
 
     def effect(db: Db) -> str:
         started_at = now() if start else None
-        batch = BatchRow(**caller.run.envelope(), parent_run_id=caller.run.id, mode=mode, started_at=started_at)
+        batch = BatchRow.of(caller.run.envelope, parent_run_id=caller.run.id, mode=mode, started_at=started_at)
         db.add(batch)
         children = [spawn.spawn(db, caller, context.meter.catalog, request, batch) for request in tasks]
         settle.settle(db, caller.config, caller.session.key)

@@ -1,5 +1,6 @@
 """The cron tool."""
 
+from dataclasses import replace
 from typing import Literal
 
 from gateway.agent.tool import ToolError, as_json
@@ -7,7 +8,8 @@ from gateway.sessions.runs.delegation.visibility import sees_all
 from gateway.sessions.runs.jobs import editing
 from gateway.sessions.runs.jobs.editing import JobError
 from gateway.store.database import Db
-from gateway.store.tables import WorkRow, new_id
+from gateway.store.envelope import Envelope, UserTurn
+from gateway.store.tables import new_id
 from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
@@ -44,7 +46,9 @@ async def cron(
             settings = editing.checked(
                 fields | {"id": "-".join((id or f"job-{new_id()[:4]}").split()), "agent_id": caller.agent.id}
             )
-            job = editing.add(db, caller.config, settings, now(), WorkRow(**run.envelope(ceiling=caller.layers)))
+            principal, lineage = replace(run.principal, ceiling=caller.layers), replace(run.lineage, hops=0)
+            maker = Envelope(run.session_key, run.address, principal, lineage, UserTurn())
+            job = editing.add(db, caller.config, settings, now(), maker)
             job.workspace_of, job.workspace_access = caller.session.workspace_of, caller.session.workspace_access
             return editing.described(job)
         job = editing.find(db, id or "", action, run, audience)

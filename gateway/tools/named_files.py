@@ -9,6 +9,7 @@ from gateway.backends.workspace.disk import Workspace
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import tasks
 from gateway.store.database import Db, Store
+from gateway.store.envelope import ChildTask
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools import files
 from gateway.util.secrets import Redactor
@@ -35,7 +36,7 @@ def _files_and_parent(db: Db, child: RunContext) -> tuple[Sequence[str], RunCont
 
 
 async def notes(child: RunContext, store: Store, redact: Redactor) -> list[UserMessage]:
-    if child.run.cause != "task":
+    if not isinstance(child.run.trigger, ChildTask):
         return []
     paths, parent = await store.read(_files_and_parent, child)
     known = [each for each in (parent, child) if each.session.agent_id in child.config.agent_by_id]

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
+from channels.types import Address
 from gateway.admin.evaluation.conversation import Exchange
 from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.agent.models.protocol import Request
@@ -19,7 +19,8 @@ from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store.database import Db, Store
-from gateway.store.tables import Cause, InboxRow, RunRow, SessionRow, new_id
+from gateway.store.envelope import Envelope, JobFiring, Lineage, Principal, SessionCommand, Trigger
+from gateway.store.tables import RunRow, SessionRow, new_id
 from gateway.tools.tool import ToolContext
 from gateway.tools.toolset import own_tools
 from gateway.util.clock import now
@@ -53,15 +54,14 @@ def staged(config: Config, agent: AgentSettings, model: str | None, window: int,
     )
 
 
-def _open(db: Db, agent_id: str, name: str, cause: Cause, argument: str) -> tuple[SessionRow, RunRow]:
+def _open(db: Db, agent_id: str, name: str, trigger: Trigger, argument: str) -> tuple[SessionRow, RunRow]:
     session = inbox.open_session(db, f"agent:{agent_id}:{name}", agent_id=agent_id, kind="main", audience=name)
-    place: dict[str, Any] = {"channel": TERMINAL, "chat": name, "session_key": session.key, "audience": name}
-    asker: dict[str, Any] = {"sender": f"{TERMINAL}:owner", "role": "owner", "trigger_id": _TRIGGER}
-    row = InboxRow(**place, **asker, cause=cause, source_id=new_id(), message=UserMessage(content=argument))
+    owner = Principal(f"{TERMINAL}:owner", "owner", name)
+    envelope = Envelope(session.key, Address(TERMINAL, name), owner, Lineage(_TRIGGER), trigger)
     if argument:
-        db.add(row)
+        db.add(row := inbox.new_row(envelope, new_id(), UserMessage(content=argument)))
         return session, run_rows.start(db, session, row)
-    db.add(run := RunRow(**row.envelope(), session_id=session.session_id))
+    db.add(run := RunRow.of(envelope, session_id=session.session_id))
     return session, run
 
 
@@ -74,11 +74,10 @@ class Chat:
         self.run = Run(context, self.journal)
 
     @classmethod
-    async def open(
-        cls, config: Config, store: Store, runner: Runner, name: str, cause: Cause = "job", argument: str = ""
-    ) -> "Chat":
-        """Open a session whose run, like a job's, answers nobody. A session command gives `cause` and `argument`."""
-        session, run = await store.write(_open, config.default_agent.id, name, cause, argument)
+    async def open(cls, config: Config, store: Store, runner: Runner, name: str, handoff_id: str = "") -> "Chat":
+        """Its run picks up a handoff or, like a job's, answers nobody's message."""
+        trigger = SessionCommand("pickup") if handoff_id else JobFiring("")
+        session, run = await store.write(_open, config.default_agent.id, name, trigger, handoff_id)
         context = runner.tool_context(RunContext(LiveConfig(config), session, run))
         await context.meter.catalog.prepare(config.default_agent.models)
         return cls(context)

@@ -121,7 +121,7 @@ class Trial:
         """Open a session that has the chat's handoff document, and neither its pins nor its past."""
         row = await handoff_writer(chat.context).write(chat.journal.entries, _PURPOSE, "handoff.md")
         await chat.store.write(lambda db: db.add(row))
-        reader = await self._open("reader", "pickup", row.id)
+        reader = await self._open("reader", row.id)
         await reader.run.session_commands().pickup()
         await reader.end_command()
         await reader.update_prompt()

@@ -11,6 +11,7 @@ from gateway.server.renaming import folders as renamed_folders
 from gateway.server.renaming import rows as renamed_rows
 from gateway.store import inbox, jobs, outbox
 from gateway.store.database import Db
+from gateway.store.envelope import HookCall, UserTurn
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import (
     CHAT_KINDS,
@@ -72,7 +73,7 @@ def keep_spending(db: Db, replaced: StoreReader, at: datetime) -> None:
 
 def keep_hooks(db: Db, replaced: StoreReader) -> Counter[str]:
     """Take over the webhooks that were accepted and not answered, as nobody sends them again. Each starts afresh."""
-    rows = replaced.rows(InboxRow, *_UNANSWERED, InboxRow.cause == "hook")
+    rows = replaced.rows(InboxRow, *_UNANSWERED, InboxRow.triggered_by(HookCall))
     for row in rows:
         inbox.open_session(db, row.session_key, agent_id=row.trigger_agent or "", kind="hook", audience=row.audience)
         fired = jobs.firing(db, FiringRow.id == row.source_id) or FiringRow(
@@ -91,15 +92,16 @@ def keep_hooks(db: Db, replaced: StoreReader) -> Counter[str]:
 def _queue_again(db: Db, row: InboxRow, run_id: str | None) -> None:
     """Queue a row of the replaced store, in place of the backup's if it was already waiting then."""
     db.exec(delete(InboxRow).where(col(InboxRow.source_id) == row.source_id))
-    kept = {name: getattr(row, name) for name in ("source_id", "message", "attachments", "created_at")}
-    inbox.add(db, InboxRow(**row.envelope(), **kept, run_id=run_id))
+    again = inbox.new_row(row.envelope, row.source_id, row.message, attachments=row.attachments, run_id=run_id)
+    again.created_at = row.created_at
+    inbox.add(db, again)
 
 
 def keep_unanswered(db: Db, replaced: StoreReader) -> Counter[str]:
     """Take over the messages that a damaged store acknowledged but never acted on, and the replies it never sent."""
     done: Counter[str] = Counter()
     begun = {run.id for run in replaced.rows(RunRow, col(RunRow.state).in_(("running", "parked"))) if run.steps}
-    for row in replaced.rows(InboxRow, *_UNANSWERED, InboxRow.cause == "person"):
+    for row in replaced.rows(InboxRow, *_UNANSWERED, InboxRow.triggered_by(UserTurn)):
         session = db.get(SessionRow, row.session_key) or _session_for(db, replaced, row)
         if session and row.run_id not in begun:
             _queue_again(db, row, run_id=None)

@@ -22,6 +22,7 @@ from gateway.sessions.context.masks import arguments_text
 from gateway.sessions.context.scrubbing import Scrubber
 from gateway.store import inbox, releases
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import FiringRow
 from gateway.store.search import search_index
@@ -90,7 +91,7 @@ def _texts_of(message: Message) -> Iterator[str]:
 
 
 def _attached(row: InboxRow) -> set[str]:
-    return sources.hashes_in(row.message) if row.cause == "person" else set()
+    return sources.hashes_in(row.message) if isinstance(row.trigger, UserTurn) else set()
 
 
 def _emptied(message: Message) -> Message:
@@ -194,7 +195,7 @@ class _SharedAudience:
                 if handoff.in_workspace:
                     self._removal.paths += filter(None, [copies.as_made(db, self._config, handoff)])
         self._removal.delete_handoffs(col(HandoffRow.id).in_(to_delete))
-        pickups = {row.run_id for row in self._rows if row.cause == "pickup" and row.message.content in to_delete}
+        pickups = {row.run_id for row in self._rows if row.picks_up in to_delete}
         picked_up = (row.entry for row in self._entries if row.run_id and row.run_id in pickups)
         self._notes.update(entry.content for entry in picked_up if isinstance(entry, UserMessage))
 

@@ -18,6 +18,7 @@ from gateway.sessions.runs.budgets import today
 from gateway.store import approvals, inbox, tasks
 from gateway.store.approvals import ApprovalRow, AuditRow
 from gateway.store.database import Db
+from gateway.store.envelope import SessionCommand, UserTurn
 from gateway.store.forgotten import ForgetRow
 from gateway.store.handoffs import HandoffRow, SideRow
 from gateway.store.jobs import FiringRow, JobRow
@@ -111,7 +112,7 @@ def _prune_work(removal: Removal, config: Config, cutoff: datetime, busy: set[st
     # A place's last request tells jobs what kind of chat it is, and that the bot follows that thread.
     last = (
         select(func.max(InboxRow.id))
-        .where(InboxRow.cause == "person", InboxRow.kind == "message", col(InboxRow.channel).in_(config.channels))
+        .where(InboxRow.triggered_by(UserTurn), InboxRow.kind == "message", col(InboxRow.channel).in_(config.channels))
         .group_by(col(InboxRow.channel), col(InboxRow.chat), col(InboxRow.thread))
     )
     removal.delete("inbox messages", InboxRow, *done, col(InboxRow.id).not_in(last))
@@ -156,9 +157,9 @@ def _prune_records(removal: Removal, config: Config, cutoff: datetime, busy: set
     removal.delete("arrivals", ArrivalRow, ArrivalRow.sent_at < long_ago, unused, ~pairing)
     removal.delete("audit records", AuditRow, AuditRow.created_at < cutoff)
     removal.delete("/forget requests", ForgetRow, ForgetRow.asked_at < cutoff, col(ForgetRow.confirmed_at).is_(None))
-    pickups = removal.db.exec(select(InboxRow).where(InboxRow.cause == "pickup", InboxRow.state != "done"))
-    picked_up = [row.message.content for row in pickups]
-    removal.delete_handoffs(HandoffRow.created_at < cutoff, col(HandoffRow.id).not_in(picked_up))
+    commands = removal.db.exec(select(InboxRow).where(InboxRow.triggered_by(SessionCommand), InboxRow.state != "done"))
+    wanted = [row.picks_up for row in commands if row.picks_up]
+    removal.delete_handoffs(HandoffRow.created_at < cutoff, col(HandoffRow.id).not_in(wanted))
 
 
 def _needed_sessions(db: Db, idle: set[str]) -> set[str]:

@@ -10,6 +10,7 @@ from gateway.engine.inbound import bot_loops
 from gateway.store import approvals, inbox, outbox, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.tables import ArrivalRow, InboxRow, OutboxRow, PairingRow, RunRow, SessionRow
 from gateway.util.clock import now
 
@@ -40,7 +41,7 @@ def _in_place(db: Db, place: str) -> Any:
         columns = (ArrivalRow.channel, ArrivalRow.chat, ArrivalRow.thread)
         return and_(*(column == value for column, value in zip(columns, place.split(":", 2), strict=False)))
     # A message that was refused or not addressed has no session, so it is found by where the others were written.
-    ours = select(InboxRow.id).where(InboxRow.session_key == place, InboxRow.cause == "person")
+    ours = select(InboxRow.id).where(InboxRow.session_key == place, InboxRow.triggered_by(UserTurn))
     here = and_(InboxRow.channel == ArrivalRow.channel, InboxRow.chat == ArrivalRow.chat)
     same_thread = col(InboxRow.thread).is_not_distinct_from(ArrivalRow.thread)
     return ours.where(here, or_(same_thread, InboxRow.source_id == ArrivalRow.source_id)).exists()

@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from channels.types import Button
@@ -9,7 +9,8 @@ from gateway.config import AgentSettings, Config
 from gateway.routing.formatting import format_command
 from gateway.store import inbox
 from gateway.store.database import Db
-from gateway.store.tables import Cause, InboxRow, SessionRow
+from gateway.store.envelope import CommandName, SessionCommand
+from gateway.store.tables import InboxRow, SessionRow
 from gateway.util.secrets import Redactor
 
 
@@ -32,14 +33,12 @@ class CommandContext:
         """Whose work and spend a command shows. In the owner's DM it is everybody's."""
         return None if self.session.audience == "owner" else self.session.audience
 
-    def start_run(self, cause: Cause, argument: str, session_key: str | None = None) -> None:
-        """For a command that needs the model or the disk. It waits its turn, and its run gives the answer."""
-        envelope = self.row.envelope(cause=cause, streaming=False, session_key=session_key or self.session.key)
+    def start_run(self, name: CommandName, argument: str, session_key: str | None = None) -> None:
+        """Queue a run that gives the answer, for a command that needs the model or the disk."""
+        row, trigger = self.row, SessionCommand(name, self.row.message_id)
+        envelope = replace(row.envelope, session_key=session_key or self.session.key, trigger=trigger)
         message = UserMessage(content=self.redact(argument))
-        inbox.add(
-            self.db,
-            InboxRow(**envelope, source_id=self.row.source_id, message=message, attachments=self.row.attachments),
-        )
+        inbox.add(self.db, inbox.new_row(envelope, row.source_id, message, attachments=row.attachments))
 
     def format_command(self, name: str, arguments: str = "") -> str:
         return format_command(self.config, self.row.channel, name, arguments)

@@ -49,7 +49,7 @@ def whoami(ctx: CommandContext) -> str:
 
 
 def tools(ctx: CommandContext) -> str:
-    toolset = own_tools(RunContext(LiveConfig(ctx.config), ctx.session, RunRow(**ctx.row.envelope(), session_id="")))
+    toolset = own_tools(RunContext(LiveConfig(ctx.config), ctx.session, RunRow.of(ctx.row.envelope, session_id="")))
     actions = {f"`{name}`": toolset.verdict(tool).action for name, tool in toolset.tools.items()}
     free, asking = ([name for name, action in actions.items() if action == wanted] for wanted in ("allow", "ask"))
     lines = [f"Tools of `{ctx.agent.id}`: {', '.join(free) or 'none'}"]

@@ -10,6 +10,7 @@ from gateway.sessions.runs.cancelling import Selection, cancel, tell_parent
 from gateway.sessions.runs.delegation import choice, reports, spawn
 from gateway.store import inbox, outbox, tasks, waiting_replies
 from gateway.store.database import Db, notify
+from gateway.store.envelope import Results
 from gateway.store.tables import InboxRow, SessionRow, WorkRow
 from gateway.store.tasks import TaskRow
 
@@ -22,7 +23,7 @@ def stop(ctx: CommandContext) -> str:
     def is_mine(work: WorkRow) -> bool:
         if isinstance(work, InboxRow) and work.kind == "command":
             return False
-        if isinstance(work, InboxRow) and me.in_group and work.cause != "results":
+        if isinstance(work, InboxRow) and me.in_group and not isinstance(work.trigger, Results):
             return work.sender == me.sender  # other members' messages keep their turn
         return work.sender == me.sender or (me.role != "guest" and work.session_key == me.session_key)
 

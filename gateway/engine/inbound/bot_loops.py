@@ -8,6 +8,7 @@ from sqlmodel import col, select
 
 from channels.types import Incoming
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.places import at
 from gateway.store.tables import InboxRow, RunRow
 from gateway.util.clock import now
@@ -43,7 +44,7 @@ def has_had_enough(db: Db, message: Incoming, sender: str) -> bool:
     def requests(*where: Any) -> Iterator[InboxRow]:
         ids = db.exec(select(InboxRow.id).where(*where).order_by(col(InboxRow.id).desc()).limit(_MAX_READ)).all()
         rows = (db.get_one(InboxRow, id) for id in ids)
-        return (row for row in rows if (row.kind, row.cause) == ("message", "person"))
+        return (row for row in rows if row.kind == "message" and isinstance(row.trigger, UserTurn))
 
     address, present = message.address, _Moment(message.sent_at, now())
     in_chat = (InboxRow.channel == address.channel) & (InboxRow.chat == address.chat)

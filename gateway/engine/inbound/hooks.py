@@ -15,10 +15,11 @@ from gateway.agent.prompt import plain_name, stamp
 from gateway.agent.result import RunResult
 from gateway.config import Config, Hook
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import inbox, jobs, places
+from gateway.store import inbox, jobs
 from gateway.store.database import Db
+from gateway.store.envelope import Envelope, HookCall, Lineage, Principal
 from gateway.store.jobs import FiringRow
-from gateway.store.tables import InboxRow, new_id
+from gateway.store.tables import new_id
 from gateway.util.text import decode, decode_unless_binary, well_formed
 
 A_MINUTE = 60
@@ -89,20 +90,10 @@ def take_in(
     inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
     about = f" The event is {plain_name(event)}." if event else ""
     preface = f"{stamp(now.astimezone(config.zone), f'hook {hook.id}', 'guest')} {_CALLED}{about}"
-    row = InboxRow(
-        **places.columns(place.address),
-        source_id=source_id,
-        session_key=name,
-        audience=name,
-        sender=name,
-        role="guest",
-        cause="hook",
-        job_id=name,
-        trigger_agent=agent_id,
-        chat_key=place.session(db).key,
-        run_id=new_id(),
-        message=UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text),
-    )
+    lineage = Lineage(new_id(), agent_id, place.session(db).key)
+    envelope = Envelope(name, place.address, Principal(name, "guest", name), lineage, HookCall(name))
+    message = UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text)
+    row = inbox.new_row(envelope, source_id, message, run_id=new_id())
     fired = FiringRow(
         id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id
     )

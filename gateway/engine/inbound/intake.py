@@ -16,7 +16,8 @@ from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, 
 from gateway.routing.formatting import format_command
 from gateway.store import access, handoffs, inbox, outbox, places
 from gateway.store.database import Db, Store
-from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow
+from gateway.store.envelope import Envelope, Lineage, Principal, UserTurn
+from gateway.store.tables import ArrivalRow, Disposition, InboxRow, PairingRow, SessionRow, new_id
 from gateway.util.secrets import Redactor
 from gateway.util.text import well_formed
 
@@ -271,18 +272,9 @@ class Intake:
     def _inbox_row(
         arrival: _Arrival, chosen: Route, session: SessionRow, address: Address, entry: UserMessage
     ) -> InboxRow:
-        return InboxRow(
-            source_id=source_id(arrival.message),
-            **places.columns(address),
-            session_key=session.key,
-            audience=chosen.audience,
-            sender=arrival.sender,
-            role=arrival.role,
-            message_id=arrival.message.message_id,
-            streaming=chosen.streaming,
-            trigger_agent=session.agent_id,
-            chat_key=chosen.session_key,
-            origin=replace(arrival.origin, thread=address.thread),
-            attachments=() if arrival.message.author.is_bot else arrival.message.attachments,
-            message=entry,
-        )
+        message, origin = arrival.message, replace(arrival.origin, thread=address.thread)
+        principal = Principal(arrival.sender, arrival.role, chosen.audience, origin)
+        lineage = Lineage(new_id(), session.agent_id, chosen.session_key)
+        envelope = Envelope(session.key, address, principal, lineage, UserTurn(message.message_id, chosen.streaming))
+        attachments = () if message.author.is_bot else message.attachments
+        return inbox.new_row(envelope, source_id(message), entry, attachments=attachments)

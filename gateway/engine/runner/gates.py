@@ -15,6 +15,7 @@ from gateway.sessions.runs.jobs.firing import GATED
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox
 from gateway.store.database import Db, Store
+from gateway.store.envelope import HookCall
 from gateway.store.jobs import JobRow
 from gateway.store.tables import InboxRow
 from gateway.util.secrets import Redactor
@@ -51,7 +52,7 @@ async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> Run
         def attach(db: Db) -> None:
             stored = db.get_one(InboxRow, row.id)
             stored.message = row.message.model_copy(update={"attached": marked, "tag": "prepared"})
-            if row.cause == "hook":
+            if isinstance(row.trigger, HookCall):
                 stored.fallback = data
 
         await store.write(attach)

@@ -16,6 +16,7 @@ from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, outbox, states, transcript, usage
 from gateway.store.database import Db, Store
+from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 from gateway.util.workers import Workers
 
@@ -151,7 +152,7 @@ class SessionManager:
         for row in inbox.in_state(db, session.key, "pending"):
             if row.kind == "message":
                 # More replies could only queue. Meanwhile a flood's messages gather, to be answered in one run.
-                is_held = row.cause == "person" and outbox.is_backed_up(db, row.address)
+                is_held = isinstance(row.trigger, UserTurn) and outbox.is_backed_up(db, row.address)
                 return None if is_held else run_rows.start(db, session, row)
             if row.kind == "forget":
                 return row

@@ -21,6 +21,7 @@ from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import pins
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.tables import CHAT_KINDS, InboxRow, RunRow, SessionRow
 from gateway.tools import named_files
 from gateway.tools.tool_search import MAX_OFFERED
@@ -82,7 +83,7 @@ class PromptBuilder:
                 for row_id in unfetched.args:
                     await self._attachments.fetch(journal.store, row_id)
         is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
-        if caller.run.cause == "person" and not is_asked:
+        if isinstance(caller.run.trigger, UserTurn) and not is_asked:
             raise NothingToAnswer
 
     def _news(
@@ -111,7 +112,7 @@ class PromptBuilder:
         if row.message.note:
             return row.message
         message = row.message.model_copy(update={"tag": live_tag(self._caller.run.id)})
-        if self._is_chat and row.cause == "person" and known is not None:
+        if self._is_chat and isinstance(row.trigger, UserTurn) and known is not None:
             most = self._sizes.extra(recall.MAX_TOKENS)
             return recall.with_recalled(db, self._caller.config, session, message, known, most)
         return message
@@ -134,7 +135,8 @@ class PromptBuilder:
         caller, work = self._caller, self._caller.run
         if work.in_group:  # its members share one prompt, so it lists what all of them can reach
             anybody = work.origin and replace(work.origin, author=Author("", ""))
-            work = RunRow(**work.envelope(role="guest", origin=anybody), session_id="")
+            guest = replace(work.principal, role="guest", origin=anybody)
+            work = RunRow.of(replace(work.envelope, principal=guest), session_id="")
         allowed = spawn.allowed_agents(caller.config, caller.agent, caller.session, work)
         return [agent for agent in allowed if agent.id != caller.agent.id]
 

@@ -12,6 +12,7 @@ from gateway.sessions.context.compactor import Compactor
 from gateway.sessions.context.flush import MemoryFlush
 from gateway.sessions.runs.approvals import Approvals
 from gateway.sessions.runs.journal import StoredJournal
+from gateway.store.envelope import Fold, HookCall, JobFiring, SessionCommand
 from gateway.tools.executor import ToolExecutor
 from gateway.tools.handoff import handoff_writer
 from gateway.tools.memory import memory_write
@@ -41,16 +42,16 @@ class Run:
     async def work(self, on_text: OnText) -> RunResult | None:
         """None means that the run waits for something."""
         context, journal = self.context, self.journal
-        match cause := journal.run.cause:
-            case "fold":
+        match journal.run.trigger:
+            case Fold():
                 return await fold.fold(journal, context.meter, context.redact)
-            case "compact" | "handoff" | "pickup" | "handback":
-                result: RunResult = await getattr(self.session_commands(), cause)()
-                return result
-            case "job" | "hook" if not journal.run_entries:
-                return await gates.prepare(self.caller, context.store, context.workspace) or await self._converse(
-                    on_text
-                )
+            case SessionCommand(name):
+                it = self.session_commands()
+                methods = {"compact": it.compact, "handoff": it.handoff, "pickup": it.pickup, "handback": it.handback}
+                return await methods[name]()
+            case JobFiring() | HookCall() if not journal.run_entries:
+                if result := await gates.prepare(self.caller, context.store, context.workspace):
+                    return result
         return await self._converse(on_text)
 
     async def _converse(self, on_text: OnText) -> RunResult | None:

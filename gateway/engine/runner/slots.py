@@ -9,6 +9,7 @@ from sqlmodel import select
 
 from gateway.store import inbox
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, WorkRow
 
 _URGENT = "urgent"
@@ -37,7 +38,7 @@ def claimant_of(db: Db, session_key: str) -> Claimant:
 
 
 def urgent_sessions(db: Db) -> list[str]:
-    pending = select(InboxRow.session_key).where(InboxRow.state == "pending", InboxRow.cause == "person")
+    pending = select(InboxRow.session_key).where(InboxRow.state == "pending", InboxRow.triggered_by(UserTurn))
     return list(db.exec(pending.where(InboxRow.role != "guest")))
 
 

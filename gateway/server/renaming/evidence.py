@@ -10,6 +10,7 @@ from channels.errors import TryAgain
 from channels.types import Address
 from gateway.config import ChannelSettings
 from gateway.store.database import Db
+from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, OutboxRow
 
 ASKED = ("slack", "discord")
@@ -26,7 +27,7 @@ class Traces:
 
 def traces_of(db: Db, channel: str) -> Traces:
     is_direct = or_(InboxRow.audience == "owner", col(InboxRow.audience).startswith("direct:"))
-    asked = select(InboxRow.chat).where(InboxRow.channel == channel, InboxRow.cause == "person", is_direct)
+    asked = select(InboxRow.chat).where(InboxRow.channel == channel, InboxRow.triggered_by(UserTurn), is_direct)
     sent = select(OutboxRow).where(OutboxRow.channel == channel, OutboxRow.state == "sent", OutboxRow.text != "")
     chats = db.exec(asked.order_by(col(InboxRow.id).desc()).limit(_ENOUGH))
     rows = db.exec(sent.order_by(col(OutboxRow.id).desc()).limit(_ENOUGH)).all()

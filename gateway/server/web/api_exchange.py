@@ -14,6 +14,7 @@ from gateway.sessions.runs import run_rows
 from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.store import inbox, outbox, places, tokens, transcript
 from gateway.store.database import Db
+from gateway.store.envelope import Envelope, Lineage, Principal, UserTurn
 from gateway.store.tables import CallRow, EntryRow, InboxRow, OutboxRow, RunRow, SessionRow, WorkRow, new_id
 from gateway.store.tokens import TokenRow
 from gateway.util.clock import now
@@ -67,19 +68,10 @@ class Exchange:
         session = inbox.open_session(db, self.key, agent_id=self.agent_id, kind="api", audience=self.audience)
         if history:
             transcript.append_rows(db, session, [transcript.new_row(session, None, entry) for entry in history])
-        row = InboxRow(
-            **places.columns(self.address),
-            source_id=f"{API}:{self.token.id}:{self.id}" if self.token else f"{API}:{self.id}",
-            session_key=self.key,
-            audience=self.audience,
-            sender=self.sender,
-            role="guest",
-            trigger_id=self.id,
-            trigger_agent=self.agent_id,
-            run_id=self.id,
-            message=message,
-        )
-        inbox.add(db, row)
+        principal, lineage = Principal(self.sender, "guest", self.audience), Lineage(self.id, self.agent_id)
+        envelope = Envelope(self.key, self.address, principal, lineage, UserTurn())
+        source_id = f"{API}:{self.token.id}:{self.id}" if self.token else f"{API}:{self.id}"
+        inbox.add(db, inbox.new_row(envelope, source_id, message, run_id=self.id))
 
     def _is_revoked(self, db: Db) -> bool:
         return self.token is not None and not tokens.is_valid(db, self.token.id)

@@ -7,6 +7,7 @@ that is at work gets such a row too, so that all is gone through again once it h
 import asyncio
 import logging
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -126,8 +127,8 @@ def begin(db: Db, config: Config, session: SessionRow, command: InboxRow, reques
 
 
 def _queue(db: Db, command: WorkRow, session: SessionRow, needle: str, source_id: str) -> None:
-    envelope = command.envelope(session_key=session.key)
-    inbox.add(db, InboxRow(**envelope, source_id=source_id, kind="forget", message=UserMessage(content=needle)))
+    envelope = replace(command.envelope, session_key=session.key)
+    inbox.add(db, inbox.new_row(envelope, source_id, UserMessage(content=needle), kind="forget"))
 
 
 def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:

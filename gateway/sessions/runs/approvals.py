@@ -3,7 +3,7 @@
 import json
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from channels.types import Button
@@ -15,7 +15,8 @@ from gateway.sessions.runs.run_context import RunContext
 from gateway.store import approvals, inbox, outbox
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, Store
-from gateway.store.tables import InboxRow, RunRow, new_id
+from gateway.store.envelope import Results
+from gateway.store.tables import RunRow, new_id
 
 NOT_RUN = {
     "denied": "Denied by the owner, so the call was not made. Do not try another way round.",
@@ -55,7 +56,7 @@ class Approvals:
         caller, run = self.caller, self.caller.run
         here = run.role != "guest" and run.job_id is None
         address = run.address if here else owners_dm(db, caller.config)
-        approval = ApprovalRow(**run.envelope(), run_id=run.id, session_id=run.session_id, call=call, asked_at=address)
+        approval = ApprovalRow.of(run.envelope, run_id=run.id, session_id=run.session_id, call=call, asked_at=address)
         db.add(approval)
         approvals.record(db, run, call, "asked", reason)
         name = run.origin.author.name if run.origin else ""
@@ -104,22 +105,12 @@ def settle(
         inbox.wake(db, db.get_one(RunRow, approval.run_id))
     elif state == "approved":
         approval.run_id, approval.call = new_id(), approval.call.model_copy(update={"id": f"call_{new_id()}"})
-        row = InboxRow(
-            **approval.envelope(cause="results", task_id=None, timeout=None),
-            source_id=source_id,
-            run_id=approval.run_id,
-            call=approval.call,
-            message=gateway_note(f"The owner has now approved your earlier call to {name}. Report its result."),
-        )
-        inbox.add(db, row)
+        envelope = replace(approval.envelope, trigger=Results(approval.message_id, approval.streaming))
+        note = gateway_note(f"The owner has now approved your earlier call to {name}. Report its result.")
+        inbox.add(db, inbox.new_row(envelope, source_id, note, run_id=approval.run_id, call=approval.call))
     else:
-        inbox.add_note(
-            db,
-            approval,
-            approval.session_key,
-            source_id,
-            gateway_note(f"Your earlier call to {name}: {NOT_RUN[state]}"),
-        )
+        note = gateway_note(f"Your earlier call to {name}: {NOT_RUN[state]}")
+        inbox.add_note(db, approval, approval.session_key, source_id, note)
         if state == "expired" or approval.asked_at != approval.address:
             outbox.post(db, source_id, approval.address, f"The call to `{name}` was not approved, so it was not made.")
 

@@ -13,6 +13,7 @@ from gateway.sessions.runs.delegation import settle, task_lifecycle
 from gateway.store import approvals, inbox, states, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
+from gateway.store.envelope import Results
 from gateway.store.tables import InboxRow, RunRow, SessionRow, WorkRow
 from gateway.store.tasks import TaskRow
 
@@ -105,7 +106,7 @@ def _waiting_rows(db: Db, which: Selection) -> list[InboxRow]:
 
 
 def _drop(db: Db, config: Config | None, row: InboxRow) -> None:
-    if config and row.cause == "results" and row.call is None:
+    if config and isinstance(row.trigger, Results) and row.call is None:
         row.kind = "note"  # the work is done and paid for, so the agent gets to know of it
     elif config and row.run_id and db.get(RunRow, row.run_id) is None:  # somebody waits for the run that it would start
         run_rows.finish_rows(db, row.session_key, row.run_id)

@@ -13,6 +13,7 @@ from gateway.sessions.runs.jobs import firing, waiting
 from gateway.store import approvals, inbox, jobs, outbox, states, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db, notify
+from gateway.store.envelope import ChildTask, Fold, HookCall, JobFiring, PeerMessage
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import InboxRow, RunRow, SessionRow, WaitRow, WorkRow
 from gateway.store.tasks import BatchRow, TaskRow
@@ -71,16 +72,18 @@ def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
 
 
 def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult, rows: Sequence[InboxRow]) -> None:
-    if work.task_id:
-        task_lifecycle.answered(db, config, tasks.get(db, work.task_id), result)
-        settle.settle(db, config, tasks.get(db, work.task_id).session_key)
-    elif work.cause in ("job", "hook") and (fired := jobs.firing(db, FiringRow.run_id == run_id)):
-        firing.conclude(db, config, work, fired, result, rows)
-    elif work.cause == "fold":
-        worlds.folded(db, config, work, result)
-    else:
-        extras = [row.footer if result.succeeded else row.fallback for row in rows] if result.text else []
-        outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [result.text, *extras])))
+    """Send a result to where its trigger expects it."""
+    match work.trigger:
+        case ChildTask(task_id) | PeerMessage(task_id):
+            task_lifecycle.answered(db, config, task := tasks.get(db, task_id), result)
+            settle.settle(db, config, task.session_key)
+        case JobFiring() | HookCall() if fired := jobs.firing(db, FiringRow.run_id == run_id):
+            firing.conclude(db, config, work, fired, result, rows)
+        case Fold():
+            worlds.folded(db, config, work, result)
+        case _:
+            extras = [row.footer if result.succeeded else row.fallback for row in rows] if result.text else []
+            outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [result.text, *extras])))
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:

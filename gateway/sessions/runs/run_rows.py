@@ -9,7 +9,8 @@ from gateway.agent.prompt import gateway_note
 from gateway.agent.result import RunResult
 from gateway.store import inbox, states, transcript, usage
 from gateway.store.database import Db
-from gateway.store.tables import SESSION_COMMANDS, InboxRow, RunRow, SessionRow, new_id
+from gateway.store.envelope import Fold, HookCall, JobFiring, SessionCommand, UserTurn
+from gateway.store.tables import InboxRow, RunRow, SessionRow, new_id
 
 _WHY_NO_ANSWER = {
     "cancelled": "The request above was stopped. Do not go on with it unless you are asked to.",
@@ -20,9 +21,9 @@ _WHY_NO_ANSWER = {
 
 
 def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
-    if first.cause in ("job", "hook") and session.kind in ("cron", "hook"):
+    if isinstance(first.trigger, JobFiring | HookCall) and session.kind in ("cron", "hook"):
         session.start_afresh()
-    run = RunRow(**first.envelope(), id=first.run_id or new_id(), session_id=session.session_id)
+    run = RunRow.of(first.envelope, id=first.run_id or new_id(), session_id=session.session_id)
     db.add(run)
     session.channel = run.channel
     states.claim(db, first, run)
@@ -36,19 +37,18 @@ def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
 def joining(db: Db, run: RunRow) -> list[InboxRow]:
     """What is meant for this run, and what its sender has added at its address short of a command in between."""
     pending = inbox.in_state(db, run.session_key, "pending")
-    before_command = list(
-        takewhile(
-            lambda row: row.kind == "note" or (row.kind == "message" and row.cause not in SESSION_COMMANDS), pending
-        )
-    )
-    terms = ("message", "person", run.sender, run.role, run.address, run.ceiling)
-    added = [
-        row for row in before_command if (row.kind, row.cause, row.sender, row.role, row.address, row.ceiling) == terms
-    ]
+    before_command = list(takewhile(_may_be_passed, pending))
+    terms = ("message", run.sender, run.role, run.address, run.ceiling)
+    turns = (row for row in before_command if isinstance(row.trigger, UserTurn))
+    added = [row for row in turns if (row.kind, row.sender, row.role, row.address, row.ceiling) == terms]
     if not added or not run.answers_chat:
         return [row for row in pending if row.run_id == run.id]
     # A note that was shown before they wrote may be what they are answering.
     return [row for row in before_command[: before_command.index(added[-1]) + 1] if row.kind == "note" or row in added]
+
+
+def _may_be_passed(row: InboxRow) -> bool:
+    return row.kind == "note" or (row.kind == "message" and not isinstance(row.trigger, Fold | SessionCommand))
 
 
 def take(db: Db, run: RunRow, *, join: bool = True) -> list[InboxRow]:
@@ -56,7 +56,7 @@ def take(db: Db, run: RunRow, *, join: bool = True) -> list[InboxRow]:
     rows = [*inbox.in_state(db, run.session_key, "claimed"), *(joining(db, run) if join else ())]
     for row in rows:
         states.take(db, row, run)
-        if row.cause == "person" and row.kind == "message":  # each message brings a budget of its own
+        if isinstance(row.trigger, UserTurn) and row.kind == "message":  # each message brings a budget of its own
             run.trigger_id = row.trigger_id
     return rows
 
@@ -71,7 +71,7 @@ def close(db: Db, session: SessionRow, run: RunRow, result: RunResult) -> list[I
     """End the run with a valid transcript, and return the inbox rows that it has answered."""
     if result.reply is not None:
         append(db, session, run, result.reply)
-    elif not result.succeeded and run.cause not in SESSION_COMMANDS:
+    elif not result.succeeded and not isinstance(run.trigger, Fold | SessionCommand):
         for call in unanswered_calls(transcript.of_run(db, run.id)):
             append(db, session, run, interrupted(call))
         for row in take(db, run, join=False):

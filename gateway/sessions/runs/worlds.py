@@ -5,6 +5,7 @@ Members append in their own transactions, so the store's order is the one total 
 
 import logging
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, Entry, UserMessage
@@ -15,7 +16,8 @@ from gateway.config import Config, World
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
-from gateway.store.tables import InboxRow, SessionRow, WorkRow, new_id
+from gateway.store.envelope import Envelope, Fold
+from gateway.store.tables import SessionRow, WorkRow, new_id
 from gateway.util.clock import now
 
 log = logging.getLogger(__name__)
@@ -92,15 +94,9 @@ def is_due(world: World, entries: Sequence[Entry]) -> bool:
 def _fold_if_due(db: Db, world: World, session: SessionRow, work: WorkRow) -> None:
     """The fold is paid for by the trigger of the update that made it due."""
     if not inbox.is_busy(db, session.key) and is_due(world, transcript.conversation(db, session)):
-        envelope = work.envelope(
-            session_key=session.key,
-            audience=session.audience,
-            cause="fold",
-            task_id=None,
-            timeout=None,
-            streaming=False,
-        )
-        inbox.add(db, InboxRow(**envelope, source_id=f"fold:{new_id()}", message=gateway_note("fold")))
+        principal = replace(work.principal, audience=session.audience)
+        envelope = Envelope(session.key, work.address, principal, work.lineage, Fold())
+        inbox.add(db, inbox.new_row(envelope, f"fold:{new_id()}", gateway_note("fold")))
 
 
 def folded(db: Db, config: Config, work: WorkRow, result: RunResult) -> None:

@@ -11,12 +11,13 @@ from gateway.server.web.dashboard.page_request import PAGE, PageError, PageReque
 from gateway.sessions.runs import cancelling
 from gateway.store import inbox, tasks, usage
 from gateway.store.database import Db
+from gateway.store.envelope import HookCall, JobFiring, SessionCommand, UserTurn
 from gateway.store.tables import CallRow, InboxRow, RunRow, WorkRow
 from gateway.store.tasks import TaskRow
 from gateway.store.usage import Spend
 from gateway.util.clock import now
 
-_IS_TRIGGER = (InboxRow.kind == "message", col(InboxRow.cause).not_in(("results", "task", "send", "fold")))
+_IS_TRIGGER = (InboxRow.kind == "message", InboxRow.triggered_by(UserTurn, SessionCommand, JobFiring, HookCall))
 
 
 @dataclass(frozen=True)

@@ -4,13 +4,15 @@
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from gateway.agent.prompt import as_data, gateway_note
 from gateway.config import Config
 from gateway.sessions.runs.delegation import reports, task_lifecycle
 from gateway.store import inbox, outbox, states, tasks
 from gateway.store.database import Db
-from gateway.store.tables import InboxRow, RunRow, SessionRow
+from gateway.store.envelope import Results
+from gateway.store.tables import RunRow, SessionRow
 from gateway.store.tasks import BatchRow, Delegated, TaskRow
 from gateway.util.clock import now
 
@@ -74,7 +76,7 @@ def _recipient(db: Db, work: Delegated) -> RunRow | bool:
 
 
 def _join(db: Db, run: RunRow, source_id: str, text: str) -> None:
-    inbox.add(db, InboxRow(**run.envelope(), source_id=source_id, run_id=run.id, message=gateway_note(text)))
+    inbox.add(db, inbox.new_row(run.envelope, source_id, gateway_note(text), run_id=run.id))
 
 
 def _deliver_result(db: Db, config: Config, task: TaskRow) -> None:
@@ -105,14 +107,11 @@ def _deliver_batch(db: Db, batch: BatchRow, members: Sequence[TaskRow]) -> None:
     if isinstance(way, RunRow):
         _join(db, way, source_id, text)
     else:
-        row = InboxRow(
-            **batch.envelope(cause="results", task_id=None, timeout=None),
-            source_id=source_id,
-            message=gateway_note(text).model_copy(update={"note": False}),
-            footer=reports.statistics(members, batch.seconds),
-            fallback="\n\n".join(["Here are the results as they came:", *map(reports.announcement, unseen)]),
-        )
-        inbox.add(db, row)
+        envelope = replace(batch.envelope, trigger=Results(batch.message_id, batch.streaming))
+        message = gateway_note(text).model_copy(update={"note": False})
+        footer = reports.statistics(members, batch.seconds)
+        fallback = "\n\n".join(["Here are the results as they came:", *map(reports.announcement, unseen)])
+        inbox.add(db, inbox.new_row(envelope, source_id, message, footer=footer, fallback=fallback))
     for task in members:
         task.delivered = True
 

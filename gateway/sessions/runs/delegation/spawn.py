@@ -57,8 +57,8 @@ def label_of(text: str) -> str:
 
 def new_task(caller: RunContext, child: SessionRow, text: str, **more: Any) -> TaskRow:
     task_id = new_id()
-    return TaskRow(
-        **caller.run.envelope(),
+    return TaskRow.of(
+        caller.run.envelope,
         parent_run_id=caller.run.id,
         id=task_id,
         run_id=task_id,

@@ -1,5 +1,6 @@
 """One task's life: its message goes into a session, the run there ends, and in a talk the answer goes back."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from gateway.agent.models.entries import Outcome, ToolResult, UserMessage
@@ -9,6 +10,7 @@ from gateway.config import Config
 from gateway.sessions.runs.delegation import reports
 from gateway.store import inbox, states, tasks, transcript, usage
 from gateway.store.database import Db
+from gateway.store.envelope import ChildTask, Envelope, PeerMessage
 from gateway.store.tables import CallRow, InboxRow, SessionRow, new_id
 from gateway.store.tasks import TaskRow
 from gateway.util.clock import now
@@ -40,18 +42,12 @@ def message(config: Config, task: TaskRow, text: str, speaker: str) -> UserMessa
 def row_for(db: Db, task: TaskRow, source_id: str, entry: UserMessage) -> InboxRow:
     session = db.get_one(SessionRow, holder(task))
     session.archive_at = None
-    envelope = task.envelope(
-        session_key=session.key,
-        audience=session.audience,
-        ceiling=task.child_ceiling if session.key == task.child_key else task.ceiling,
-        cause="task" if task.kind == "spawn" else "send",
-        task_id=task.id,
-        timeout=task.child_timeout,
-        hops=task.hops + (task.turns if task.kind == "send" else 0),
-        streaming=False,
-        message_id=None,
-    )
-    return InboxRow(**envelope, source_id=source_id, run_id=task.run_id, message=entry)
+    ceiling = task.child_ceiling if session.key == task.child_key else task.ceiling
+    principal = replace(task.principal, audience=session.audience, ceiling=ceiling)
+    lineage = replace(task.lineage, hops=task.hops + (task.turns if task.kind == "send" else 0))
+    trigger = (ChildTask if task.kind == "spawn" else PeerMessage)(task.id, task.child_timeout)
+    envelope = Envelope(session.key, task.address, principal, lineage, trigger)
+    return inbox.new_row(envelope, source_id, entry, run_id=task.run_id)
 
 
 def pass_on(db: Db, config: Config, task: TaskRow, text: str) -> None:

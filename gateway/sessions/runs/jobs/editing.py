@@ -14,8 +14,9 @@ from gateway.config import Config, CronJob
 from gateway.config.schedule import Schedule, ScheduleError
 from gateway.sessions.runs.cancelling import cancel_one
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import jobs, outbox, places, usage
+from gateway.store import jobs, outbox, usage
 from gateway.store.database import Db, notify
+from gateway.store.envelope import Envelope, Lineage, Principal, UserTurn
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import CallRow, SessionRow, WorkRow, new_id
 
@@ -55,10 +56,10 @@ def _written(settings: CronJob) -> str:
     return settings.model_dump_json(exclude_defaults=True)
 
 
-def _as_owner(db: Db, config: Config, settings: CronJob) -> dict[str, Any]:
+def _as_owner(db: Db, config: Config, settings: CronJob) -> Envelope:
     place = destinations.named(db, config, settings.deliver)
-    terms = {"audience": place.route.audience, "chat_key": place.route.session_key, "session_key": ""}
-    return places.columns(place.address) | terms | {"sender": destinations.OWNER, "role": "owner"}
+    owner = Principal(destinations.OWNER, "owner", place.route.audience)
+    return Envelope("", place.address, owner, Lineage(new_id(), chat_key=place.route.session_key), UserTurn())
 
 
 def sync_file(db: Db, config: Config, now: datetime) -> None:
@@ -85,11 +86,8 @@ def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -
         job = None
     timing = _timing(_parsed(config, settings, now, allow_past=True), now)
     if job is None:
-        db.add(
-            JobRow(
-                **_as_owner(db, config, settings), **timing, id=settings.id, source="file", written=_written(settings)
-            )
-        )
+        owner = _as_owner(db, config, settings)
+        db.add(JobRow.of(owner, **timing, id=settings.id, source="file", written=_written(settings)))
     else:
         same_times = all(getattr(job.settings, name) == getattr(settings, name) for name in _TIMES)
         same_times |= job.next_due is None and settings.at == job.settings.at  # it has fired, in whatever zone
@@ -113,14 +111,13 @@ def _free_id(db: Db, config: Config, wish: str) -> str:
     return job_id
 
 
-def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: WorkRow | None = None) -> JobRow:
+def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelope | None = None) -> JobRow:
     """Without a maker, it is the owner's, from the command line. Its id may differ from the one asked for."""
-    if (same := db.get(JobRow, settings.id)) and same.next_due and (maker is None or same.audience == maker.audience):
+    same = db.get(JobRow, settings.id)
+    if same and same.next_due and (maker is None or same.audience == maker.principal.audience):
         raise JobError(f"There is a job {settings.id} already. Change it, or choose another id.")
-    job = JobRow(
-        **maker.envelope(streaming=False, message_id=None, task_id=None, timeout=None, hops=0)
-        if maker
-        else _as_owner(db, config, settings),
+    job = JobRow.of(
+        maker or _as_owner(db, config, settings),
         **_timing(_parsed(config, settings, now), now),
         id=_free_id(db, config, settings.id),
         source="chat" if maker else "cli",

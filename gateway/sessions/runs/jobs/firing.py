@@ -21,6 +21,7 @@ from gateway.sessions.runs.jobs import destinations
 from gateway.sessions.runs.jobs.destinations import Destination
 from gateway.store import inbox, jobs, outbox, places
 from gateway.store.database import Db, notify
+from gateway.store.envelope import Envelope, HookCall, JobFiring
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import InboxRow, WorkRow, new_id
 from gateway.util import clock
@@ -122,7 +123,7 @@ def fire(
         return _record(db, job, firing_id, due, outcome="stopped", detail=job.paused_because)
     if is_running(db, job) and not (job.schedule.kind == "at" and job.next_due is None):
         return _record(db, job, firing_id, due, outcome="skipped", detail="the firing before had not finished")
-    firing = _record(db, job, firing_id, due, trigger_id=new_id())
+    firing = _record(db, job, firing_id, due, trigger_id=(trigger_id := new_id()))
     if firing is None:
         return None
     move_to(job, place)
@@ -134,12 +135,12 @@ def fire(
             session.agent_id, session.workspace_of = agent_id, job.workspace_of
             session.workspace_access = job.workspace_access
         firing.run_id = new_id()
-    terms = {"cause": "job", "job_id": job.id, "trigger_id": firing.trigger_id, "trigger_agent": session.agent_id}
-    row = InboxRow(
-        **job.envelope(**terms, session_key=session.key),
-        source_id=firing.id,
+    lineage = replace(job.lineage, trigger_id=trigger_id, trigger_agent=session.agent_id)
+    row = inbox.new_row(
+        Envelope(session.key, job.address, job.principal, lineage, JobFiring(job.id)),
+        firing.id,
+        _message(config, job, now),
         run_id=firing.run_id,
-        message=_message(config, job, now),
         footer=_lateness(config, due, now, missed) if is_never_too_late(job) else "",
         fallback=_purpose(job) if job.schedule.kind == "at" else "",
     )
@@ -191,7 +192,7 @@ def conclude(
         if job and job.audience == work.audience:
             job.last_output = tokens.clipped(text, _OUTPUT_TOKENS)
     shown = ""
-    if work.cause == "hook":
+    if isinstance(work.trigger, HookCall):
         for row in (row for row in rows if row.source_id == firing.id):
             shown = _plainly(firing, row.fallback or row.message.attached) if is_unanswered else ""
             row.fallback = ""

@@ -14,6 +14,7 @@ from gateway.sessions.runs.jobs import firing, waiting
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import jobs, outbox, places
 from gateway.store.database import Db
+from gateway.store.envelope import HookCall
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import OutboxRow, RunRow
 
@@ -48,7 +49,7 @@ def _was_refused(db: Db, address: Address) -> bool:
 def _is_ahead_of_chat(db: Db, config: Config, run: RunRow, address: Address) -> bool:
     """A burst of requests would otherwise all be paid for before the platform has refused the first answer."""
     bot = config.channels.get(address.channel)
-    is_sending = run.cause == "hook" and bot is not None and bot.enabled
+    is_sending = isinstance(run.trigger, HookCall) and bot is not None and bot.enabled
     return is_sending and outbox.is_backed_up(db, address) and waiting.may_wait(db, run)
 
 

@@ -10,6 +10,7 @@ from gateway.config.schedule import parse_duration
 from gateway.sessions.runs.jobs import firing
 from gateway.store import inbox, jobs, states
 from gateway.store.database import Db
+from gateway.store.envelope import ChildTask, HookCall, JobFiring
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import CallRow, InboxRow, RunRow, WaitRow
 from gateway.util.clock import now
@@ -27,7 +28,7 @@ _PAID_FAILURES = 12
 
 def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     """The firing that the run, or its parent, works for. None once it has waited long enough."""
-    if not run.job_id or run.cause not in ("job", "hook", "task"):
+    if not run.job_id or not isinstance(run.trigger, JobFiring | HookCall | ChildTask):
         return None
     fired = jobs.firing(db, FiringRow.job_id == run.job_id, FiringRow.trigger_id == run.trigger_id)
     if fired is None or fired.outcome is not None or now() - fired.created_at >= MAX_WAIT:
@@ -50,7 +51,7 @@ def may_wait(db: Db, run: RunRow) -> bool:
 def tries_once(db: Db, run: RunRow) -> bool:
     """Whether a failed model call is to park the run at once. A job's first try and anybody's last get the retries."""
     fired = _firing_that_may_wait(db, run)
-    return fired is not None and (bool(fired.detail) or run.cause == "hook")
+    return fired is not None and (bool(fired.detail) or isinstance(run.trigger, HookCall))
 
 
 def park(db: Db, run: RunRow, result: RunResult) -> bool:
@@ -76,10 +77,10 @@ def overtaken(db: Db, at: datetime) -> Sequence[RunRow]:
     waiting = select(WaitRow.run_id).where(WaitRow.kind == OUTAGE)
     query = select(RunRow).join(JobRow, col(JobRow.id) == RunRow.job_id).where(col(RunRow.id).in_(waiting))
     is_due = (col(JobRow.next_due) <= at, ~col(JobRow.paused))
-    return db.exec(query.where(RunRow.cause == "job", RunRow.steps == 0, *is_due)).all()
+    return db.exec(query.where(RunRow.triggered_by(JobFiring), RunRow.steps == 0, *is_due)).all()
 
 
 def overdue_behind(db: Db, run: RunRow) -> list[InboxRow]:
     """A hook's later requests that have waited long enough too."""
-    pending = inbox.in_state(db, run.session_key, "pending") if run.cause == "hook" else ()
+    pending = inbox.in_state(db, run.session_key, "pending") if isinstance(run.trigger, HookCall) else ()
     return [row for row in pending if row.kind == "message" and now() - row.created_at >= MAX_WAIT]
