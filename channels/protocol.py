@@ -22,6 +22,9 @@ class Host(Protocol):
 
     async def chat_moved(self, old: str, new: str) -> None: ...
 
+    async def people(self) -> Sequence[str]:
+        """The ids of those whose direct messages are expected, the owner's first."""
+
     async def load_state(self) -> dict[str, str]:
         """Everything that this channel has saved: cursors, tracked threads, the time of its first start."""
 

@@ -10,16 +10,15 @@ import discord
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
 from channels.discord.files import download
-from channels.discord.first_messages import People
 from channels.discord.identifies import IdentifyBudget
 from channels.discord.inbound import Translator, is_written
 from channels.discord.reader import Reader
+from channels.discord.render import split
 from channels.discord.rest import FAILURES, PAGE, Api, Payload, Rest, describe, is_bad_token, is_final
 from channels.discord.rooms import room_id
 from channels.discord.sender import Sender, edit
 from channels.errors import ChannelDown, MessageGone
 from channels.protocol import Host
-from channels.render.discord import split
 from channels.tasks import in_background
 from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 
@@ -30,12 +29,11 @@ class DiscordChannel:
     platform = "discord"
     largest_file = 10 * 2**20
 
-    def __init__(self, name: str, token: str, api_url: str | None = None, *, people: People | None = None) -> None:
+    def __init__(self, name: str, token: str, api_url: str | None = None) -> None:
         # At DEBUG the SDK prints payloads, with the tokens of interactions.
         logging.getLogger("discord").setLevel(logging.WARNING)
         self.name = name
         self._rest = Rest(token, api_url)
-        self._people = people
         self._proxied = bool(api_url)
         self._sender = Sender()
         self._connection: Connection | None = None
@@ -60,7 +58,7 @@ class DiscordChannel:
     async def _listen(self, host: Host, api: Api, cursors: Cursors, budget: IdentifyBudget, url: str) -> None:
         async with Connection(api, budget) as connection:
             self._connection, self._down_because = connection, "not connected"
-            reader = Reader(self.name, host, api, connection, cursors, self._people)
+            reader = Reader(self.name, host, api, connection, cursors)
             try:
                 await connection.listen(url, stay_at_url=self._proxied)
             finally:

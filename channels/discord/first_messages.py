@@ -2,17 +2,15 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable
 
 import discord
 
 from channels.discord.cursors import Cursors
 from channels.discord.rest import Api, describe, is_final
+from channels.protocol import Host
 
 log = logging.getLogger(__name__)
-
-People = Callable[[], Awaitable[Sequence[str]]]
-"""Gives the ids of those whose direct messages are expected, the most important first."""
 
 # Discord publishes no rate for this, and may block a bot that opens many chats quickly.
 _AT_ONCE, _THEN_EVERY = 10, 1.0
@@ -20,9 +18,9 @@ _TOO_FAST_CODE, _TOO_FAST_PAUSE = 40003, 60
 _NO_SUCH_USER = (10013, 50033, 50035)
 
 
-async def open_chats(api: Api, cursors: Cursors, people: People, read: Callable[[int], object]) -> None:
+async def open_chats(api: Api, cursors: Cursors, host: Host, read: Callable[[int], object]) -> None:
     """Open each person's chat once. It has a cursor from then on, and is read at each start like any other."""
-    named = [user for user in await people() if user.isdecimal() and user != api.user_id]
+    named = [user for user in await host.people() if user.isdecimal() and user != api.user_id]
     for count, user in enumerate(await cursors.not_opened(api.user_id, named)):
         if count >= _AT_ONCE:
             await asyncio.sleep(_THEN_EVERY)

@@ -12,7 +12,7 @@ import discord
 from channels.discord.commands import acknowledge, publish_menu
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
-from channels.discord.first_messages import People, open_chats
+from channels.discord.first_messages import open_chats
 from channels.discord.inbound import Translator, is_written
 from channels.discord.rest import FAILURES, Api, Payload, describe, is_final
 from channels.discord.rooms import Room, archived_private_threads, archived_threads
@@ -39,15 +39,12 @@ class _Progress:
 class Reader:
     """Reads each room's history before its first live message, so that a cursor never passes a missed one."""
 
-    def __init__(
-        self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors, people: People | None
-    ) -> None:
+    def __init__(self, name: str, host: Host, api: Api, connection: Connection, cursors: Cursors) -> None:
         self._name = name
         self._host = host
         self._api = api
         self._connection = connection
         self._cursors = cursors
-        self._people = people
         self._progress: defaultdict[int, _Progress] = defaultdict(_Progress)
         self._chats: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._backlog_slots = asyncio.Semaphore(_ROOMS_AT_ONCE)
@@ -65,9 +62,8 @@ class Reader:
         self._tasks.start(self._retry("publish the commands", publish))
         for room in self._cursors.rooms(None):
             self._read_direct(room)
-        if self._people:
-            look = partial(open_chats, self._api, self._cursors, self._people, self._read_direct)
-            self._tasks.start(self._retry("look for first direct messages", look))
+        look = partial(open_chats, self._api, self._cursors, self._host, self._read_direct)
+        self._tasks.start(self._retry("look for first direct messages", look))
 
     def _read_direct(self, room: int) -> None:
         self._tasks.start(self._read(None, room))

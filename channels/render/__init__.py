@@ -1,1 +1,1 @@
-"""Markdown in, messages that a platform accepts out. Each platform has a module with a `split` function."""
+"""Markdown in, messages that a platform accepts out. Each platform's `render.split` is built from these."""

@@ -8,13 +8,13 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 
 from channels.errors import ChannelDown, TryAgain
 from channels.protocol import Host
-from channels.render.slack import split
 from channels.slack import files, outbound
 from channels.slack.api import Api, Failure, Json, pages
 from channels.slack.connection import Connection
 from channels.slack.cursors import Cursors
 from channels.slack.history import History
 from channels.slack.inbound import People, Translator, is_written
+from channels.slack.render import split
 from channels.tasks import TaskSet
 from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
 

@@ -150,7 +150,7 @@ class TelegramChannel:
                 await bot.answer_callback_query(query_id)
 
     def split(self, markdown: str) -> list[Part]:
-        from channels.render.telegram import split  # Its Markdown libraries are slow to import.
+        from channels.telegram.render import split  # Its Markdown libraries are slow to import.
 
         return split(markdown)
 

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
-from gateway.config import Config
+from gateway.config import Config, platforms
 
 
 def pair(
@@ -58,10 +58,14 @@ def unpair(
 ) -> None:
     """Revoke a person or a group that was let in by pairing or /allow, and stop their work."""
     from gateway.sessions.runs.revoke import revoke, still_let_in_by
+    from gateway.store import access
 
     config = config_of(ctx, config_path)
-    scope, _, subject = who.rpartition(":")
+    scope, colon, subject = who.partition(":")
     with transaction(config, write=True) as db:
+        scopes = {*config.channels, *platforms.entry_points(), *(row.scope for row in access.grant_rows(db))}
+        if not colon or (scope and scope not in scopes):  # an id by itself, which may have colons of its own
+            scope, subject = "", who
         revoked = revoke(db, config, scope or None, subject)
     for row in revoked:
         typer.echo(f"Revoked the {row.kind} {row.scope}:{row.subject}.")

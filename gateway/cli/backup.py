@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.shared import ConfigOption, config_of, fail, printable
-from gateway.config import ConfigError
+from gateway.config import ConfigError, platforms
 
 if TYPE_CHECKING:
     from gateway.admin.maintenance.restore import Prepared
@@ -149,4 +149,5 @@ def _report(prepared: "Prepared") -> None:
     elif not replayed.counts and not replayed.problems:
         typer.echo("Nothing was erased or revoked after the backup.")
     if not prepared.keeps_cursors:
-        typer.echo("What was written on Slack or Discord between the backup and now will not be answered.")
+        where = platforms.titles(each for each in platforms.installed() if each.catches_up)
+        typer.echo(f"What was written on {where} between the backup and now will not be answered.")

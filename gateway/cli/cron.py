@@ -11,6 +11,7 @@ import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, to_json, transaction
 from gateway.config import TERMINAL, Config, ConfigError, load_config
+from gateway.config.ids import checked_id
 from gateway.config.problems import unknown
 from gateway.config.schedule import ScheduleError, parse
 from gateway.util.clock import machine_zone, now
@@ -88,6 +89,13 @@ def add(
     place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
     if any(place.values()) and not (channel and place["chat"]):
         fail("Give --channel and --chat together.")
+    on = [each.platform for name, each in config.channels.items() if name == channel]
+    for field in ("chat", "thread"):
+        try:
+            if id := place[field]:
+                checked_id(id, on, is_thread=field == "thread")
+        except ValueError as error:
+            fail(f"deliver: {field}: {error}")
     fields = {"id": name or job_id or f"job-{new_id()[:4]}", "schedule": schedule, "every": every, "at": at}
     fields |= {"timezone": timezone, "message": message, "text": text, "agent_id": agent, "session": session}
     with _jobs(config) as db:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gateway.admin.doctor.finding import SECONDS
+from gateway.admin.doctor.running import SECONDS
 from gateway.cli.shared import ConfigOption, JsonOption, printable, to_json
 
 

@@ -1,5 +1,6 @@
 """baton init"""
 
+import inspect
 import logging
 import os
 import shlex
@@ -9,15 +10,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gateway.cli.setup.bots import TOKENS, options, parameter
 from gateway.cli.shared import fail
-from gateway.config import ConfigError
-from gateway.config.values import Person, Url
+from gateway.config import ConfigError, platforms
+from gateway.config.ids import Person
+from gateway.config.values import Url
 from gateway.util.logs import start_logging
 
 if TYPE_CHECKING:
     from gateway.cli.setup.draft import Draft
-
-ApiUrl = Annotated[str | None, typer.Option(help="The platform's API, if not its own.")]
 
 
 def init(
@@ -27,19 +28,13 @@ def init(
     api_key: Annotated[
         str | None, typer.Option(help="Default: the provider's variable, or with --api-base $MODEL_API_KEY.")
     ] = None,
-    telegram_token: Annotated[str, typer.Option(envvar="TELEGRAM_BOT_TOKEN")] = "",
-    slack_bot_token: Annotated[str, typer.Option(envvar="SLACK_BOT_TOKEN")] = "",
-    slack_app_token: Annotated[str, typer.Option(envvar="SLACK_APP_TOKEN")] = "",
-    discord_token: Annotated[str, typer.Option(envvar="DISCORD_BOT_TOKEN")] = "",
-    telegram_api_url: ApiUrl = None,
-    slack_api_url: ApiUrl = None,
-    discord_api_url: ApiUrl = None,
     owner: Annotated[list[str] | None, typer.Option(help="Instead of pairing: PLATFORM:ID, once for each.")] = None,
     daily_cap: Annotated[str, typer.Option(metavar="USD", help="The most to spend in a day.")] = "",
     check: Annotated[bool, typer.Option(help="Try each key and token. The model gets one tiny real call.")] = True,
     config_path: Annotated[
         Path | None, typer.Option("--config", "-c", help="Default: $BATON_CONFIG, ./agents.yaml.")
     ] = None,
+    **bots: str,
 ) -> None:
     """Set up a model and bots, and write agents.yaml and .env. Never overwrites."""
     path = Path(config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or "agents.yaml")
@@ -49,13 +44,8 @@ def init(
     from gateway.cli.setup.questions import ask_all, dollars, valid
 
     start_logging(logging.NullHandler(), str)  # The findings say the same.
-    tokens = {
-        "TELEGRAM_BOT_TOKEN": telegram_token,
-        "SLACK_BOT_TOKEN": slack_bot_token,
-        "SLACK_APP_TOKEN": slack_app_token,
-        "DISCORD_BOT_TOKEN": discord_token,
-    }
-    urls = {"telegram": telegram_api_url, "slack": slack_api_url, "discord": discord_api_url}
+    tokens = {variable: bots[parameter(name, field)] for name in TOKENS for field, variable in TOKENS[name].items()}
+    urls = {name: bots[parameter(name, "api_url")] for name in TOKENS}
     draft = Draft(
         path,
         model=(model or "").strip(),
@@ -74,6 +64,11 @@ def init(
     else:
         _take_flags(draft, api_key, check)
     _finish(draft, pair=asking and check)
+
+
+# Typer reads the options from the signature. The platforms' come after the model's.
+_FIXED = list(inspect.signature(init).parameters.values())
+init.__signature__ = inspect.Signature([*_FIXED[:4], *options(), *_FIXED[4:-1]])  # type: ignore[attr-defined]
 
 
 def _refuse_to_overwrite(path: Path) -> None:
@@ -100,8 +95,10 @@ def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
 
     variable = draft.key_variable
     draft.env[variable] = (key or os.environ.get(variable, "")).strip()
-    if ("SLACK_BOT_TOKEN" in draft.env) != ("SLACK_APP_TOKEN" in draft.env):
-        fail("Slack needs both --slack-bot-token and --slack-app-token.")
+    for name in draft.platforms:
+        if not all(map(draft.env.get, TOKENS[name].values())):
+            flags = ["--" + parameter(name, field).replace("_", "-") for field in TOKENS[name]]
+            fail(f"{platforms.get(name).title} needs {'both ' * (len(flags) == 2)}{' and '.join(flags)}.")
     if draft.daily_cap is not None and not draft.has_price():
         fail(f"Leave out --daily-cap. {NO_PRICE}")
     if check and [error for platform in (None, *draft.platforms) for error in errors_of(draft, platform)]:

@@ -71,7 +71,7 @@ app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pre
 
 @app.callback()
 def root(ctx: typer.Context, config: ConfigOption = None) -> None:
-    """A team of LLM agents behind Telegram, Slack and Discord bots."""
+    """A team of LLM agents behind chat bots."""
     ctx.obj = config
 
 

@@ -10,7 +10,7 @@ import typer
 
 from gateway.cli.backup import YesOption, plain_errors, print_counts
 from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
-from gateway.config import Config
+from gateway.config import Config, platforms
 
 if TYPE_CHECKING:
     from gateway.admin.maintenance.removal import Removal
@@ -22,7 +22,7 @@ _TWO_SWEEPS = 2.2
 _REMAINS = """What remains:
   - In groups: what others wrote, and what agents told others or noted about them in other words and without their name.
   - What they had agents write to a named workspace, and the text of their /forget in a group, which keeps it hidden.
-  - Chat and message ids, so that nothing is delivered twice. On Telegram a direct chat's id is the person's.
+  - Chat and message ids, so that nothing is delivered twice. A direct chat's id may be the person's.
   - Their id in agents.yaml and in the log, and all that the platform and the model's provider keep."""
 
 
@@ -55,7 +55,7 @@ def prune(
 
 def erase(
     ctx: typer.Context,
-    person: Annotated[str, typer.Argument(help="Such as telegram:123, or api:USER.")],
+    person: Annotated[str, typer.Argument(help=f"Such as {platforms.example()}:123, or api:USER.")],
     yes: YesOption = False,
     dry_run: DryRunOption = False,
     config_path: ConfigOption = None,

@@ -5,15 +5,14 @@ from typing import Annotated, Any
 
 import typer
 
-from channels.types import Author
 from gateway import routing
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, printable, to_json, transaction
-from gateway.config import TERMINAL, Config
+from gateway.config import TERMINAL, Config, platforms
+from gateway.config.platforms import fill_in
 from gateway.config.problems import unknown
-from gateway.config.values import checked_id
 from gateway.routing import Grants, Origin
+from gateway.routing.origin import typed_origin
 
-_STRANGER = "<userId>"
 _LET_IN = {"allow": "yes", "pair": "no, they get a pairing code", "refuse": "no"}
 
 
@@ -22,10 +21,12 @@ def route(
     channel: Annotated[str, typer.Option(help="A name from channels, or terminal.")],
     group: Annotated[str | None, typer.Option(help="The group's or channel's id. Without it, a DM.")] = None,
     user: Annotated[str | None, typer.Option(help="The sender's id. Without it, a stranger.")] = None,
-    thread: Annotated[str | None, typer.Option(help="The thread's or Telegram topic's id.")] = None,
-    guild: Annotated[str | None, typer.Option(help="The Discord server's id.")] = None,
-    team: Annotated[str | None, typer.Option(help="The Slack workspace's id.")] = None,
-    role: Annotated[list[str] | None, typer.Option(help="A Discord role id of the sender. Repeatable.")] = None,
+    thread: Annotated[str | None, typer.Option(help="The thread's or topic's id.")] = None,
+    guild: Annotated[str | None, typer.Option(help=fill_in("The {guild_id} server's id."))] = None,
+    team: Annotated[str | None, typer.Option(help=fill_in("The {team_id} workspace's id."))] = None,
+    role: Annotated[
+        list[str] | None, typer.Option(help=fill_in("A {roles} role id of the sender. Repeatable."))
+    ] = None,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -33,35 +34,23 @@ def route(
     config = config_of(ctx, config_path)
     if channel not in (names := [*config.channels, TERMINAL]):
         fail(f"--channel: {unknown('channel', channel, names)}")
-    platform = routing.platform_of(config, channel)
-    for option, value, needed in (("guild", guild, "discord"), ("role", role, "discord"), ("team", team, "slack")):
-        if value and platform != needed:
+    platform = platforms.get(routing.platform_of(config, channel))
+    for option, value, field in (("guild", guild, "guild_id"), ("role", role, "roles"), ("team", team, "team_id")):
+        if value and field not in platform.match_fields:
+            needed = " or ".join(each.name for each in platforms.having(field))
             fail(f"--{option}: only a {needed} channel has this, and {channel} is not one")
     if group is None and (guild or role):
         fail("a DM has no guild and no roles; add --group")
-    if group is not None and channel == TERMINAL:
-        fail("--group: the terminal has no groups")
-    # /whoami shows the sender with the platform in front.
-    sender = _STRANGER if user is None else _id("user", user.removeprefix(f"{platform}:"))
-    origin = Origin(
-        channel=channel,
-        kind="direct" if group is None else "group",
-        chat=sender if group is None else _id("group", group),
-        author=Author(sender, sender, roles=tuple(_id("role", each) for each in role or ()), team=team),
-        thread=None if thread is None else _id("thread", thread),
-        space=_id("guild", guild) if guild is not None else _id("team", team) if team is not None else None,
-    )
+    try:
+        origin = typed_origin(
+            config, channel, role or (), user=user, group=group, thread=thread, guild=guild, team=team
+        )
+    except ValueError as error:
+        fail(f"--{error}")
     from gateway.engine.inbound.explain import explained
 
     facts = explained(config, *_with_stored(config, origin))
     typer.echo(to_json(facts, indent=2) if as_json else printable(_in_words(config, facts)))
-
-
-def _id(option: str, value: str) -> str:
-    try:
-        return checked_id(value.strip())
-    except ValueError as error:
-        fail(f"--{option}: {error}")
 
 
 def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:

@@ -5,11 +5,12 @@ from typing import Annotated
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, printable, to_json, transaction
+from gateway.config import platforms
 
-_NOTHING = (
-    "No such message has reached Baton. `baton doctor` checks the bots; in a Telegram group, privacy mode hides most "
-    "talk from a bot."
-)
+
+def _nothing_found() -> str:
+    hints = (each.unheard_hint for each in platforms.installed() if each.unheard_hint)
+    return "; ".join(["No such message has reached Baton. `baton doctor` checks the bots", *hints]) + "."
 
 
 def why(
@@ -44,6 +45,6 @@ def why(
         ]
         typer.echo(printable("\n  ".join(filter(None, lines))))
     if not rows:
-        typer.echo(_NOTHING)
+        typer.echo(_nothing_found())
     if not running:
         typer.echo("The gateway is not running, so nothing new arrives. Start it with `baton run`.")

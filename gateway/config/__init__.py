@@ -17,12 +17,11 @@ from gateway.config.load import load_config
 from gateway.config.problems import ConfigError, Report
 from gateway.config.schema import Config, LiveConfig, World
 from gateway.config.services import McpServer
-from gateway.config.values import API, PLATFORMS, TERMINAL, WEB
+from gateway.config.values import API, TERMINAL, WEB
 
 __all__ = [
     "API",
     "DEFAULT_MODELS",
-    "PLATFORMS",
     "TERMINAL",
     "WEB",
     "AgentSettings",

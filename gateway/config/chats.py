@@ -1,10 +1,14 @@
 """The `channels` and `bindings` sections."""
 
-from typing import Annotated, Literal, Self, get_args
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
 from pydantic import BeforeValidator, Field, WrapValidator, model_validator
 
-from gateway.config.values import TERMINAL, Id, IdOrTeam, Platform, Section, Url, checked_platform, is_platform, one_of
+from channels.platform import Platform, PlatformSettings
+from gateway.config import platforms
+from gateway.config.ids import Id, IdOrTeam
+from gateway.config.values import TERMINAL, Section, Url, one_of
 
 DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 GroupPolicy = Literal["allowlist", "open", "disabled"]
@@ -18,30 +22,21 @@ PeerKind = Annotated[
 EVERYBODY = "*"
 GroupSenders = tuple[Annotated[IdOrTeam, WrapValidator(lambda id, check: id if id == EVERYBODY else check(id))], ...]
 
-TOKEN_FIELDS = {"telegram": ("token",), "slack": ("bot_token", "app_token"), "discord": ("token",)}
 
+class ChannelSettings(Section, PlatformSettings):
+    """The settings that every channel has. `settings_model` adds those of its platform."""
 
-def token_fields(platform: str) -> tuple[str, ...]:
-    """A plug-in's channel takes `token`."""
-    return TOKEN_FIELDS.get(platform, ("token",)) if is_platform(platform) else ()
-
-
-class ChannelSettings(Section):
+    platform: ClassVar[Platform] = Platform("")
     # Dropping an empty variable would let everybody in.
     kept_when_empty = ("group_allow_from",)
     never_blank = kept_when_empty
 
-    type: Annotated[Platform | str, BeforeValidator(checked_platform)] = Field(
-        description="The platform. Unset, the name."
-    )
-    token: str = Field(default="", repr=False, description="A Telegram or Discord bot's token.")
-    bot_token: str = Field(default="", repr=False, description="Slack's xoxb- token.")
-    app_token: str = Field(default="", repr=False, description="Slack's xapp- token, for Socket Mode.")
-    api_url: Url | None = Field(default=None, repr=False, description="The API, if not the platform's own.")
+    type: Annotated[str, BeforeValidator(platforms.checked)] = Field(description="The platform. Unset, the name.")
+    api_url: Url | None = Field(default=None, description="The API, if not the platform's own.")
     dm_policy: Annotated[DmPolicy, one_of("policy", get_args(DmPolicy))] = Field(
         default="pairing", description="Who may write to the bot directly."
     )
-    allow_from: tuple[IdOrTeam, ...] = Field(default=(), description="Users or Slack workspaces whose DMs get in.")
+    allow_from: tuple[IdOrTeam, ...] = Field(default=(), description="Users or {team_id} workspaces whose DMs get in.")
     block_from: tuple[IdOrTeam, ...] = Field(default=(), description="Users or chats that never get in.")
     group_policy: Annotated[GroupPolicy, one_of("policy", get_args(GroupPolicy))] = Field(
         default="allowlist", description="Which groups the bot answers in."
@@ -58,11 +53,16 @@ class ChannelSettings(Section):
     @property
     def login(self) -> object:
         """What a connection is made from. The other settings apply without a new one."""
-        return self.type, self.token, self.bot_token, self.app_token, self.api_url
+        return self.type, [getattr(self, name) for name in self.platform.settings.model_fields]
 
-    @property
-    def enabled(self) -> bool:
-        return all(getattr(self, field) for field in token_fields(self.type))
+
+@cache
+def settings_model(platform: Platform) -> type[ChannelSettings]:
+    return type(ChannelSettings.__name__, (ChannelSettings, platform.settings), {"platform": platform})
+
+
+def channel_settings(data: Any) -> Any:
+    return settings_model(platforms.get(data["type"].lower())).model_validate(data) if isinstance(data, dict) else data
 
 
 class Peer(Section):
@@ -81,10 +81,10 @@ class Match(Section):
 
     channel: str | None = Field(default=None, description="A name from channels, terminal or api.")
     peer: Peer | None = Field(default=None, description="The person or group.")
-    thread: Id | None = Field(default=None, description="A thread's or a Telegram topic's id.")
-    guild_id: Id | None = Field(default=None, description="A Discord server's id.")
-    team_id: Id | None = Field(default=None, description="A Slack workspace's id.")
-    roles: tuple[Id, ...] = Field(default=(), description="Discord role ids; the author needs one of them.")
+    thread: Id | None = Field(default=None, description="A thread's or a topic's id.")
+    guild_id: Id | None = Field(default=None, description="A {guild_id} server's id.")
+    team_id: Id | None = Field(default=None, description="A {team_id} workspace's id.")
+    roles: tuple[Id, ...] = Field(default=(), description="{roles} role ids; the author needs one of them.")
 
     @property
     def peer_id(self) -> str | None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Iterator
 
-from pydantic.alias_generators import to_camel
-
-from gateway.config.chats import ChannelSettings, Match, token_fields
+from gateway.config import platforms
+from gateway.config.chats import EVERYBODY, ChannelSettings, Match, channel_settings
+from gateway.config.ids import checked_id
 from gateway.config.openings import left_closed
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.shaping import Data
@@ -15,13 +15,15 @@ Findings = Iterator[tuple[Key, str]]
 SHARED_WITH_DEFAULTS = ("sandbox", "compaction")
 """Sections that mean the same at the top of the file as in agents.defaults."""
 
-_MATCH_PLATFORM = {"guild_id": "discord", "roles": "discord", "team_id": "slack"}
+_SENDER_LISTS = ("allow_from", "block_from", "group_allow_from")
+_ID_FIELDS = (*_SENDER_LISTS, "groups", "allow_bots", "id", "chat", "thread", *platforms.MATCH_FIELDS)
 
 
 def conflicts(data: Data) -> Findings:
     yield from _channels(data.get("channels", {}))
     yield from _agents(data["agents"]["list"])
     yield from _bindings(data)
+    yield from _ids(data)
     yield from _agent_references(data)
     yield from _models((), data, data.get("models", {}))
     yield from _deliveries(data)
@@ -43,12 +45,12 @@ def doubts(data: Data) -> Findings:
     """What does not stop the start. The data is valid by now."""
     if data.get("hooks") and data.get("web", {}).get("enabled", "true").lower() not in _TRUE:
         yield ("web", "enabled"), "this is off, so the hooks are not served"
-    for name, channel in data.get("channels", {}).items():
-        fields = token_fields(channel["type"].lower())
-        missing = [field for field in fields if not channel.get(field)]
-        if 0 < len(missing) < len(fields):
-            yield ("channels", name, missing[0]), "this is empty, so the channel is off; Slack needs both tokens"
-    channels = {name: ChannelSettings(**channel) for name, channel in data.get("channels", {}).items()}
+    channels = {name: channel_settings(channel) for name, channel in data.get("channels", {}).items()}
+    for name, channel in channels.items():
+        missing = [field for field in channel.tokens() if not getattr(channel, field)]
+        if 0 < len(missing) < (count := len(channel.tokens())):
+            needs = f"{channel.platform.title} needs {'both' if count == 2 else 'all its'} tokens"
+            yield ("channels", name, missing[0]), f"this is empty, so the channel is off; {needs}"
     yield from left_closed(channels, [Match(**binding.get("match", {})) for binding in data.get("bindings", ())])
 
 
@@ -69,14 +71,8 @@ def _channels(channels: Data) -> Findings:
     yield from _repeats("channel", ((("channels", name), name) for name in channels))
     users: dict[tuple[str, str | None], str] = {}
     for name, channel in channels.items():
-        platform = channel["type"].lower()
-        wanted = token_fields(platform)
-        for field in ("token", "bot_token", "app_token"):
-            if not wanted or not channel.get(field):
-                continue
-            if field not in wanted:
-                yield ("channels", name, field), f"a {platform} channel takes {' and '.join(map(to_camel, wanted))}"
-            elif (first := users.setdefault((channel[field], channel.get("api_url")), name)) != name:
+        for field in filter(channel.get, platforms.get(channel["type"].lower()).settings.tokens()):
+            if (first := users.setdefault((channel[field], channel.get("api_url")), name)) != name:
                 yield ("channels", name, field), f"channel {quoted(first)} has the same token; each needs its own bot"
 
 
@@ -117,7 +113,7 @@ def _deliveries(data: Data) -> Findings:
 
 
 def _bindings(data: Data) -> Findings:
-    platforms = {name: each["type"].lower() for name, each in data.get("channels", {}).items()} | {TERMINAL: TERMINAL}
+    types = {name: each["type"].lower() for name, each in data.get("channels", {}).items()} | {TERMINAL: TERMINAL}
     for index, binding in enumerate(data.get("bindings", ())):
         match, key = binding.get("match", {}), ("bindings", index, "match")
         channel = match.get("channel")
@@ -125,14 +121,44 @@ def _bindings(data: Data) -> Findings:
             if any(value for field, value in match.items() if field != "channel"):
                 yield key, "a caller of the API has no chat, so a match for it takes nothing beside the channel"
             continue
-        if channel is not None and channel not in platforms:
-            yield (*key, "channel"), unknown("channel", channel, platforms)
-        platform = platforms.get(channel)
-        for field, needed in _MATCH_PLATFORM.items():
-            if match.get(field):
-                platform = platform or needed
-                if platform != needed:
-                    yield (*key, field), f"only {needed} has this, so the binding could never match"
+        if channel is not None and channel not in types:
+            yield (*key, "channel"), unknown("channel", channel, types)
+        if asked := [field for field in platforms.MATCH_FIELDS if match.get(field)]:
+            possible = [platforms.get(types[channel])] if channel in types else platforms.having(asked[0])
+            for field in min(
+                ([f for f in asked if f not in each.match_fields] for each in possible), key=len, default=()
+            ):
+                names = " or ".join(each.name for each in platforms.having(field))
+                yield (*key, field), f"only {names} has this, so the binding could never match"
+
+
+def _ids(data: Data) -> Findings:
+    """Check each id against its channel's platform. A binding without a channel may mean any of them."""
+    channels = data.get("channels", {})
+    for key, section, channel in _sections_with_ids(data):
+        on = [platforms.get(each["type"].lower()) for name, each in channels.items() if channel in (None, name)]
+        for field in filter(section.get, _ID_FIELDS):
+            is_list = isinstance(section[field], list)
+            for at, id in enumerate(section[field] if is_list else [section[field]]):
+                try:
+                    if id != EVERYBODY:
+                        checked_id(id.removeprefix("team:" * (field in _SENDER_LISTS)), on, is_thread=field == "thread")
+                except ValueError as error:
+                    yield (*key, field, at) if is_list else (*key, field), str(error)
+
+
+def _sections_with_ids(data: Data) -> Iterator[tuple[Key, Data, str | None]]:
+    """Each with the name of its channel."""
+    for name, channel in data.get("channels", {}).items():
+        yield ("channels", name), {field: channel.get(field) for field in ChannelSettings.model_fields}, name
+    for index, binding in enumerate(data.get("bindings", ())):
+        match, key = binding.get("match", {}), ("bindings", index)
+        for way, section in (((), binding), (("match",), match), (("match", "peer"), match.get("peer") or {})):
+            yield (*key, *way), section, match.get("channel")
+    for name in ("cron", "hooks"):
+        for index, item in enumerate(data.get(name, ())):
+            if deliver := item.get("deliver"):
+                yield (name, index, "deliver"), deliver, deliver.get("channel")
 
 
 def _models(key: Key, agent: Data, aliases: Data) -> Findings:

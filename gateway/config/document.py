@@ -16,7 +16,7 @@ from gateway.util.text import well_formed
 
 MAX_DEPTH = 40
 
-# Braces would end an unquoted value in `[telegram:${ID}]`, so private-use characters stand in while parsing.
+# Braces would end an unquoted value in `[name:${ID}]`, so private-use characters stand in while parsing.
 _OPEN, _CLOSE = "\U0010fffc", "\U0010fffd"
 _BRACED = re.compile(r"\$\{([^{}\n]*)\}")
 _VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?")

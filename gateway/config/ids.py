@@ -1,17 +1,82 @@
-"""What the shape of an id tells about it."""
+"""Checking the ids of people and chats. What looks like a mistake is refused, unless it has its platform's shape."""
 
 import re
+import unicodedata
+from collections.abc import Sequence
+from typing import Annotated
 
-from channels.types import ChatKind
+from pydantic import AfterValidator
 
-_SHAPES: dict[str, dict[ChatKind, str]] = {
-    "telegram": {"direct": r"\d+|anonymous-\d+_\d+", "group": r"-\d+"},
-    "slack": {"direct": r"([UWBAD]|team:[TE])[A-Z\d]+", "group": r"[CGTE][A-Z\d]+"},
-    "discord": {"direct": r"\d+", "group": r"\d+"},
-}
+from channels.platform import Platform
+from gateway.config import platforms
+from gateway.config.problems import quoted
+
+_ONE_AT_A_TIME = "an id has no spaces or commas; write several as a list, [a, b]"
 
 
-def possible_kinds(platform: str, id: str) -> list[ChatKind]:
-    """`direct` if the id may be a sender's, `group` if it may be a group's or a server's. A plug-in's may be either."""
-    shapes = _SHAPES.get(platform, {"direct": ".+", "group": ".+"})
-    return [kind for kind, shape in shapes.items() if re.fullmatch(shape, id)]
+def _opaque_id(value: str) -> str:
+    if not value:
+        raise ValueError("this is empty, so it could match nothing; give an id or remove it")
+    if value == "*":
+        raise ValueError("there is no wildcard for ids; use the policy 'open', or leave the field out of a match")
+    if re.search(r"\s", value):
+        raise ValueError(_ONE_AT_A_TIME)
+    return value
+
+
+def checked_id(value: str, on: Sequence[Platform], *, is_thread: bool = False) -> str:
+    """Check an id that is meant for one of these platforms."""
+    _opaque_id(value)
+    if is_thread and on and not any(platform.capabilities.threads for platform in on):
+        raise ValueError(f"{platforms.titles(on)} has no threads")
+    for platform in on:
+        is_team = "team_id" in platform.match_fields and value.startswith("team:")  # only some lists take one
+        if platform.ids.fits(value, "thread") if is_thread else platform.ids.kinds(value) and not is_team:
+            return value
+    if mention := re.fullmatch(r"<[@#][!&]?(\w+)(\|.*)?>", value):
+        raise ValueError(f"this is a mention; write only the id inside it, {quoted(mention[1])}")
+    if value[0] in "@#":
+        raise ValueError(f"{quoted(value)} is a name, and an id is needed; /whoami shows ids")
+    if re.search(r"[,;]", value):
+        raise ValueError(_ONE_AT_A_TIME)
+    if odd := re.search(r"[^!-~]", value):
+        name = unicodedata.name(odd[0], "a control character").lower()
+        raise ValueError(f"this holds U+{ord(odd[0]):04X} ({name}), which no id does; type the id again")
+    if re.fullmatch(r"(?i)-?\d(\.\d+)?e\+\d+", value):
+        raise ValueError("this id was rounded, as spreadsheets do; write all its digits")
+    if "://" in value:
+        raise ValueError("this is a link, and an id is needed; /whoami shows ids")
+    if ":" in value:
+        raise ValueError(f"write the id alone here, with nothing like '{platforms.example()}:' before it")
+    return value
+
+
+def _id_or_team(value: str) -> str:
+    _opaque_id(value.removeprefix("team:"))
+    return value
+
+
+def _person(value: str) -> str:
+    name, colon, user = value.partition(":")
+    is_word = name.replace("-", "").replace("_", "").isalpha()
+    if not colon or not user.strip() or not (is_word or name.lower() in platforms.entry_points()):
+        raise ValueError(f"write this as <platform>:<user id>, such as {platforms.example()}:111")
+    platform = platforms.get(platforms.checked(name, "platform"))
+    if user.startswith("role:"):
+        forms = " or ".join(f"{each.name}:role:<id>" for each in platforms.having("roles"))
+        raise ValueError(f"a role is valid only in admins, as {forms}")
+    return f"{platform.name}:{checked_id(user.strip(), [platform])}"
+
+
+def _person_or_role(value: str) -> str:
+    role = re.fullmatch(r"(?is)([^:]+):role:(.*)", value)
+    if role and "roles" in (platform := platforms.get(role[1].lower())).match_fields:
+        return f"{platform.name}:role:{checked_id(role[2], [platform])}"
+    return _person(value)
+
+
+# A field does not know its platform, so `checks.conflicts` does the rest for these two.
+Id = Annotated[str, AfterValidator(_opaque_id)]
+IdOrTeam = Annotated[str, AfterValidator(_id_or_team)]
+Person = Annotated[str, AfterValidator(_person)]
+PersonOrRole = Annotated[str, AfterValidator(_person_or_role)]

@@ -5,8 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from gateway.config.ids import Id
 from gateway.config.schedule import Schedule, parse, parse_duration
-from gateway.config.values import Id, Name, Section, ZoneName, one_of
+from gateway.config.values import Name, Section, ZoneName, one_of
 from gateway.util.clock import now
 
 

@@ -3,15 +3,17 @@
 import inspect
 import re
 from collections.abc import Iterable, Iterator
+from copy import copy
 from typing import Any, Literal, get_args, get_origin
 
-from pydantic import BeforeValidator, JsonValue
+from pydantic import BaseModel, BeforeValidator, JsonValue
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
+from gateway.config import platforms
+from gateway.config.chats import ChannelSettings
 from gateway.config.schema import Settings
 from gateway.config.shaping import bare_type, is_section
-from gateway.config.values import Platform, Section, plugin_channels
 
 Schema = dict[str, Any]
 
@@ -32,10 +34,31 @@ def json_schema() -> Schema:
     }
 
 
-def _section(model: type[Section], sections: Schema) -> Schema:
+def documented_fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
+    """A section's fields, with the installed platforms named. A channel has the settings of all of them."""
+    fields = {name: copy(field) for name, field in model.model_fields.items()}
+    if model is ChannelSettings:
+        fields["type"].annotation = Literal[tuple(each.name for each in platforms.installed())]  # type: ignore[assignment]
+        own: dict[str, FieldInfo] = {}
+        for platform in platforms.installed():
+            for name, field in platform.settings.model_fields.items():
+                if name not in fields and name not in own:
+                    users = platforms.titles(
+                        each for each in platforms.installed() if name in each.settings.model_fields
+                    )
+                    own[name] = copy(field)
+                    own[name].description = f"{field.description or ''} For {users}.".strip()
+                    own[name].default = None if field.is_required() else field.default
+        fields = {"type": fields["type"]} | own | fields
+    for field in fields.values():
+        field.description = platforms.fill_in(field.description or "")
+    return fields
+
+
+def _section(model: type[BaseModel], sections: Schema) -> Schema:
     properties: Schema = {"<<": {"doNotSuggest": True}}
     required = []
-    for name, field in model.model_fields.items():
+    for name, field in documented_fields(model).items():
         value = _value(field.annotation, field, sections)
         properties[name] = value | {"doNotSuggest": True}
         properties[to_camel(name)] = value | {"description": field.description}
@@ -56,14 +79,13 @@ def _value(annotation: Any, field: FieldInfo, sections: Schema) -> Schema:
         if kind.__name__ not in sections:
             sections[kind.__name__] = _section(kind, sections)
         return {"allOf": [{"$ref": f"#/definitions/{kind.__name__}"}]}
-    if get_origin(kind) is tuple:
+    if get_origin(kind) in (tuple, list):
         item = _value(get_args(kind)[0], field, sections)
         return {"if": {"type": "array"}, "then": {"items": item}, "else": item}
     if get_origin(kind) is dict:
         return _MAPPING | {"additionalProperties": _value(get_args(kind)[1], field, sections)}
     if get_origin(kind) is Literal:
         words = [*get_args(kind), *_synonyms([*field.metadata, annotation])]
-        words += plugin_channels() if kind == Platform else ()
         return {"anyOf": [{"enum": [*get_args(kind), *[False] * ("false" in words)]}, _text(_any_case(words))]}
     if kind is bool:
         return {

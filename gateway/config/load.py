@@ -1,13 +1,14 @@
 """Finding and loading `agents.yaml`."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import ValidationError
+from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from gateway.config import platforms
 from gateway.config.checks import SHARED_WITH_DEFAULTS, agent_sections, conflicts, doubts
 from gateway.config.credentials import secrets_in
 from gateway.config.document import parse
@@ -15,7 +16,7 @@ from gateway.config.environment import default_model, read_environment
 from gateway.config.files import read_text
 from gateway.config.problems import ConfigError, Problem, Report
 from gateway.config.schema import Config, Settings
-from gateway.config.shaping import Data, Shaper
+from gateway.config.shaping import Data, Shaper, bare_type
 from gateway.util.secrets import Redactor
 
 _WORDING = {
@@ -42,7 +43,7 @@ def load_config(path: Path | None = None) -> Config:
     _fill_in(data, path.parent, env)
     _validate(data, report)
     _read_instructions(data, report)
-    secrets = secrets_in(data, env)
+    secrets = secrets_in(data, env, {"secret": list(_channels_secrets(data))})
     if env_problems or report.problems:
         redact = Redactor(secrets)
         raise ConfigError(*env_problems, *(replace(each, message=redact(each.message)) for each in report.problems))
@@ -88,6 +89,14 @@ def _fill_in(data: Data, folder: Path, env: Mapping[str, str]) -> None:
     agents = data.setdefault("agents", {})
     agents.setdefault("defaults", {}).setdefault("model", default_model(env))
     agents["list"] = agents.get("list") or [{"id": "main"}]
+
+
+def _channels_secrets(data: Data) -> Iterator[object]:
+    for channel in data.get("channels", {}).values():
+        model = platforms.get(channel["type"].lower()).settings
+        for name, field in model.model_fields.items():
+            if name in model.tokens() or bare_type(field.annotation) is SecretStr:
+                yield channel.get(name)
 
 
 def _validate(data: Data, report: Report) -> None:

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
+from gateway.config import platforms
 from gateway.config.chats import ChannelSettings, Match
-from gateway.config.ids import possible_kinds
 from gateway.config.problems import Key
 
 
@@ -35,9 +35,10 @@ def _gap(match: Match) -> tuple[str, str] | None:
 
 
 def _channels_of(channels: Mapping[str, ChannelSettings], match: Match, place: str) -> list[str]:
-    platform = "discord" if match.guild_id or match.roles else "slack" if match.team_id else None
-    names = [name for name, each in channels.items() if match.channel in (None, name) and platform in (None, each.type)]
-    return [name for name in names if "group" in possible_kinds(channels[name].type, place)] or names
+    asked = {field for field in platforms.MATCH_FIELDS if getattr(match, field)}
+    names = [name for name in channels if match.channel in (None, name)]
+    names = [name for name in names if asked.issubset(channels[name].platform.match_fields)]
+    return [name for name in names if channels[name].platform.ids.fits(place, "group")] or names
 
 
 def _opens_whole_chat(other: Match, channel: str, match: Match) -> bool:

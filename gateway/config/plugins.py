@@ -21,19 +21,23 @@ class BrokenPlugin(Exception):
 
 @cache
 def _installed(group: str) -> "EntryPoints":
-    from importlib.metadata import EntryPoints, entry_points
+    from importlib.metadata import distribution, entry_points
 
     try:
         return entry_points(group=group)
     except Exception as error:  # any package's damaged metadata
         log.error("No plug-in is loaded, because the installed entry points can't be read: %r", error)
-        return EntryPoints()
+        return distribution("baton-gateway").entry_points.select(group=group)
+
+
+def is_built_in(point: "EntryPoint") -> bool:
+    return point.value.startswith("channels.")
 
 
 @cache
-def offered(group: str, built_in: tuple[str, ...]) -> dict[str, "EntryPoint"]:
-    points = sorted(_installed(group), key=lambda point: (point.name, point.value))
-    return {point.name: point for point in points if point.name not in built_in and _NAME.fullmatch(point.name)}
+def offered(group: str, taken: tuple[str, ...]) -> dict[str, "EntryPoint"]:
+    points = sorted(_installed(group), key=lambda point: (point.name, is_built_in(point), point.value))
+    return {point.name: point for point in points if point.name not in taken and _NAME.fullmatch(point.name)}
 
 
 def report_skipped(group: str, usable: dict[str, "EntryPoint"]) -> None:

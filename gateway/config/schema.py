@@ -7,15 +7,16 @@ from pathlib import Path
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from gateway.config.agents import Agents, AgentSettings, CompactionSettings, ModelSettings, Sandbox
-from gateway.config.chats import Binding, ChannelSettings
+from gateway.config.chats import Binding, ChannelSettings, channel_settings
+from gateway.config.ids import Person, PersonOrRole
 from gateway.config.jobs import CronJob, Hook
 from gateway.config.problems import Key
 from gateway.config.scripts import scripts_in, shell_words
 from gateway.config.services import McpServer, ServerName, ToolServices
-from gateway.config.values import KeyName, Name, Person, PersonOrRole, Section, Url, ZoneName
+from gateway.config.values import KeyName, Name, Section, Url, ZoneName
 from gateway.util.clock import machine_zone
 
 
@@ -76,7 +77,9 @@ class Settings(Section):
     admins: tuple[PersonOrRole, ...] = Field(default=(), description="Who else may do what the owner may.")
     max_concurrent_runs: int = Field(default=64, gt=0, description="Runs at once; more wait.")
     budget: Budget = Field(default=Budget(), description="USD a day, over every model call.")
-    channels: dict[KeyName, ChannelSettings] = Field(default={}, description="The bots, by name.")
+    channels: dict[KeyName, Annotated[ChannelSettings, BeforeValidator(channel_settings)]] = Field(
+        default={}, description="The bots, by name."
+    )
     models: dict[str, ModelSettings] = Field(default={}, description="Model aliases.")
     agents: Agents = Field(default=Agents(), description="Who answers.")
     sandbox: Sandbox = Field(default=Sandbox(), description="The same as agents.defaults.sandbox.")

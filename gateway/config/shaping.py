@@ -8,14 +8,15 @@ from pathlib import Path
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
-from pydantic import JsonValue
-from pydantic.alias_generators import to_camel
+from pydantic import BaseModel, JsonValue
+from pydantic.alias_generators import to_camel, to_snake
 from ruamel.yaml import YAML
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 
+from gateway.config import platforms
+from gateway.config.chats import ChannelSettings, settings_model
 from gateway.config.document import is_null, line_of, substitute, text_of
 from gateway.config.problems import Key, Report, quoted, unknown
-from gateway.config.values import Section
 
 Data = dict[str, Any]
 
@@ -30,7 +31,7 @@ def bare_type(annotation: Any) -> Any:
 
 
 def is_section(kind: Any) -> bool:
-    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, Section)
+    return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
 class Shaper:
@@ -42,25 +43,34 @@ class Shaper:
         self.named_paths: dict[Key, Path] = {}
         """With their symlinks still in them."""
 
-    def section(self, node: Node, model: type[Section], key: Key) -> Data:
+    def section(self, node: Node, model: type[BaseModel], key: Key) -> Data:
         spellings = {form: name for name in model.model_fields for form in _forms(name)}
         data: Data = {}
         for name, (name_node, value_node) in self._entries(node, key, spellings).items():
             if name in model.model_fields:
                 self._report.lines[*key, name] = line_of(name_node)
                 self._set(data, model, name, value_node, (*key, name))
+            elif issubclass(model, ChannelSettings) and _is_for_another_platform(model, to_snake(name)):
+                if self._value(value_node, str, key) and model.tokens() and model.model_config["extra"] == "forbid":
+                    takes = f"a {model.platform.name} channel takes {' and '.join(map(to_camel, model.tokens()))}"
+                    self._report.add((*key, to_snake(name)), takes, line_of(name_node))
             else:
                 complaint = unknown("setting", name, map(to_camel, model.model_fields))
                 self._report.remark(key, complaint, line_of(name_node))
         return data
 
-    def _set(self, data: Data, model: type[Section], name: str, node: Node, key: Key) -> None:
-        annotation, keep_empty = model.model_fields[name].annotation, name in model.kept_when_empty
+    def _channel(self, node: Node, key: Key) -> Data:
+        """A channel's type decides which settings it has, so that is read first, with no errors reported."""
+        written = Shaper(Report(self._report.path), self._env).section(node, ChannelSettings, key).get("type")
+        return self.section(node, settings_model(platforms.get(str(written or key[-1]).lower())), key)
+
+    def _set(self, data: Data, model: type[BaseModel], name: str, node: Node, key: Key) -> None:
+        annotation, keep_empty = model.model_fields[name].annotation, name in getattr(model, "kept_when_empty", ())
         kind = bare_type(annotation)
-        is_list = get_origin(kind) is tuple
+        is_list = get_origin(kind) in (tuple, list)
         value: Any
         if is_null(node):
-            if not node.value and name in model.never_blank:
+            if not node.value and name in getattr(model, "never_blank", ()):
                 self._report.add(key, "this is blank (a # starts a comment); give it a value or remove it")
             value = [] if is_list and keep_empty else None
         elif is_list:
@@ -74,6 +84,8 @@ class Shaper:
     def _value(self, node: Node, kind: Any, key: Key) -> Any:
         if kind is JsonValue:
             return self._free(node, key)
+        if kind is ChannelSettings:
+            return self._channel(node, key)
         if is_section(kind):
             return self.section(node, kind, key)
         if get_origin(kind) is dict:
@@ -157,6 +169,13 @@ class Shaper:
             else:
                 own[name] = name_node, value_node
         return merged | own
+
+
+def _is_for_another_platform(model: type[ChannelSettings], name: str) -> bool:
+    """Such a token may be there if it is empty. Of a plug-in that can't be imported, any setting may be its own."""
+    return model.model_config["extra"] == "ignore" or any(
+        name in each.settings.tokens() for each in platforms.built_in()
+    )
 
 
 def _instead(node: Node, spellings: Mapping[str, str]) -> str:

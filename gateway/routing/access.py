@@ -112,7 +112,7 @@ def _admit_group(config: Config, channel: ChannelSettings, grants: Grants, origi
             return Admission("allow", f"{name} is in groups")
     for index, binding in enumerate(config.bindings):
         match = binding.match
-        if names_place(match, channel.type) and not mismatch(config, match, origin):
+        if names_place(match, channel.platform) and not mismatch(config, match, origin):
             named = "thread" if match.thread else "sender's role" if match.roles else "group"
             return Admission("allow", f"bindings[{index}] names the {named}")
     if any((origin.channel, chat) in grants.groups for chat in origin.chat_ids):

@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from enum import IntEnum
 
-from gateway.config import Config, Match, Peer
+from channels.platform import Platform
+from gateway.config import Config, Match, Peer, platforms
 from gateway.routing.origin import Origin, place_ids, platform_of
 
 
@@ -59,7 +60,7 @@ def outcomes(config: Config, origin: Origin) -> list[Outcome]:
 
 def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
     """The first field that does not hold, in words, or None if the message matches."""
-    platform, peer = platform_of(config, origin.channel), match.peer or Peer()
+    fields, peer = platforms.get(platform_of(config, origin.channel)).match_fields, match.peer or Peer()
     if match.channel not in (None, origin.channel):
         return f"it needs channel {match.channel}"
     if peer.kind not in (None, origin.kind):
@@ -68,9 +69,9 @@ def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
         return f"it needs peer {peer.id}"
     if match.thread not in (None, origin.thread):
         return f"it needs thread {match.thread}"
-    if match.guild_id is not None and (platform, origin.space) != ("discord", match.guild_id):
+    if match.guild_id is not None and ("guild_id" not in fields or origin.space != match.guild_id):
         return f"it needs guild {match.guild_id}"
-    if match.team_id is not None and (platform, origin.space) != ("slack", match.team_id):
+    if match.team_id is not None and ("team_id" not in fields or origin.space != match.team_id):
         return f"it needs team {match.team_id}"
     if match.roles and set(match.roles).isdisjoint(origin.author.roles):
         return f"it needs role {' or '.join(match.roles)}"
@@ -83,8 +84,8 @@ def specificity(match: Match, origin: Origin) -> Specificity:
     if match.thread:
         return Specificity.THREAD
     if peer.id:
-        is_discord_thread = origin.kind == "group" and peer.id not in origin.chat_ids
-        return Specificity.THREAD if is_discord_thread else Specificity.PEER
+        is_thread = origin.kind == "group" and peer.id not in origin.chat_ids
+        return Specificity.THREAD if is_thread else Specificity.PEER
     if match.roles:
         return Specificity.ROLES
     if match.guild_id or match.team_id:
@@ -94,13 +95,13 @@ def specificity(match: Match, origin: Origin) -> Specificity:
     return Specificity.CHANNEL if match.channel else Specificity.ANYTHING
 
 
-def names_place(match: Match, platform: str) -> bool:
+def names_place(match: Match, platform: Platform) -> bool:
     """Whether a binding lets in the group messages that it matches.
 
-    Anybody can make a group with a topic 42, so a thread counts only where its id is unique: on Discord, or within a
-    named workspace. Roles count within a named server or chat.
+    Anybody can make a group with a topic 42, so a thread counts only where its id is unique: on its platform, or
+    within a named workspace. Roles count within a named server or chat.
     """
-    names_thread = match.thread and (platform == "discord" or match.team_id)
+    names_thread = match.thread and (platform.threads_have_own_ids or match.team_id)
     return bool(match.peer_id or names_thread or (match.roles and match.guild_id))
 
 

@@ -1,10 +1,10 @@
-from gateway.config import Config
+from gateway.config import Config, platforms
 from gateway.routing import platform_of
 
 
 def format_command(config: Config, channel: str, name: str, arguments: str = "") -> str:
-    """A command as it is typed on that channel. On Slack, `!` is the form that also works in threads."""
-    prefix = "!" if platform_of(config, channel) == "slack" else "/"
+    """A command as it is typed on that channel."""
+    prefix = platforms.get(platform_of(config, channel)).command_prefix
     return f"{prefix}{name} {arguments}".strip()
 
 

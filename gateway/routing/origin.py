@@ -1,10 +1,12 @@
 """Where a message comes from."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from channels.types import Author, ChatKind
-from gateway.config import Config
+from gateway.config import TERMINAL, Config, platforms
+from gateway.config.ids import checked_id
 
 Role = Literal["owner", "admin", "guest"]
 
@@ -17,10 +19,10 @@ class Origin:
     author: Author
     thread: str | None = None
     space: str | None = None
-    """The Discord guild or Slack workspace."""
+    """The guild or the team."""
     private_thread: bool = False
     former_chats: tuple[str, ...] = ()
-    """A migrated Telegram group's earlier ids, oldest first."""
+    """The ids that the group had before its platform moved it, oldest first."""
 
     @property
     def chat_ids(self) -> tuple[str, ...]:
@@ -40,8 +42,29 @@ def platform_of(config: Config, channel: str) -> str:
     return settings.type if settings else channel
 
 
+def typed_origin(config: Config, channel: str, roles: Sequence[str], **typed: str | None) -> Origin:
+    """The origin of an imagined message, from a typed `user`, `group`, `thread`, and `guild` or `team`."""
+    on = [config.channels[channel].platform] if channel in config.channels else []
+
+    def checked(name: str, id: str) -> str:
+        try:
+            return checked_id(id.strip(), on, is_thread=name == "thread")
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+
+    if user := typed["user"]:  # /whoami shows the sender with the platform in front
+        typed["user"] = user.removeprefix(f"{platform_of(config, channel)}:")
+    ids = {name: checked(name, id) for name, id in typed.items() if id is not None}
+    if "group" in ids and channel == TERMINAL:
+        raise ValueError("group: the terminal has no groups")
+    sender, team = ids.get("user", "<userId>"), ids.get("team")
+    author = Author(sender, sender, roles=tuple(checked("role", each) for each in roles), team=team)
+    kind: ChatKind = "group" if "group" in ids else "direct"
+    return Origin(channel, kind, ids.get("group", sender), author, ids.get("thread"), ids.get("guild", team))
+
+
 def place_ids(config: Config, origin: Origin) -> tuple[str, ...]:
-    """The ids that name this place by themselves. Only on Discord is a thread a channel, with an id unique to it."""
-    if origin.thread and platform_of(config, origin.channel) == "discord":
+    """The ids that name this place by themselves. A thread's does only on some platforms."""
+    if origin.thread and platforms.get(platform_of(config, origin.channel)).threads_have_own_ids:
         return (*origin.chat_ids, origin.thread)
     return origin.chat_ids

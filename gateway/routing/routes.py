@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from channels.types import DIRECT_TOPIC
-from gateway.config import WEB, Binding, ChannelSettings, Config
+from gateway.config import WEB, Binding, ChannelSettings, Config, platforms
 from gateway.routing.bindings import winner
 from gateway.routing.origin import Origin, Role, platform_of
 
@@ -12,7 +12,7 @@ SessionKind = Literal["main", "direct", "group"]
 T = TypeVar("T")
 
 # The terminal has no section in the file, so it gets the defaults, which are the same on every platform.
-_DEFAULTS = ChannelSettings(type="telegram")
+_DEFAULTS = ChannelSettings.model_construct(type="")
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, s
     chat = escaped(origin.chat_ids[0])
     place, audience = f"{origin.channel}:group:{chat}", f"group:{origin.channel}:{chat}"
     if origin.thread:
-        word = "topic" if platform_of(config, origin.channel) == "telegram" else "thread"
+        word = platforms.get(platform_of(config, origin.channel)).thread_word
         place += f":{word}:{escaped(origin.thread)}"
         if origin.private_thread or origin.thread.startswith(DIRECT_TOPIC):
             audience += f":thread:{escaped(origin.thread)}"

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from datetime import timedelta
 from functools import partial
 
@@ -22,6 +22,8 @@ from gateway.util.text import well_formed
 
 log = logging.getLogger(__name__)
 
+People = Callable[[], Coroutine[None, None, Sequence[str]]]
+
 _STABLE_SECONDS = 60
 _CLOSE_SECONDS = 2.5
 
@@ -31,7 +33,8 @@ class Connection:
 
     menu = MENU
 
-    def __init__(self, channel: Channel, store: Store, intake: Intake) -> None:
+    def __init__(self, channel: Channel, store: Store, intake: Intake, people: People) -> None:
+        self.people = people
         self._channel = channel
         self._store = store
         self._intake = intake
@@ -96,7 +99,7 @@ class Connections:
         return {name: connection.health() for name, (connection, _) in self._up.items()}
 
     def open(self, channel: Channel) -> None:
-        connection = Connection(channel, self._store, self._intake)
+        connection = Connection(channel, self._store, self._intake, partial(self._people, channel.name))
         self._channels[channel.name] = channel
         self._up[channel.name] = connection, asyncio.create_task(connection.stay_connected())
 
@@ -110,7 +113,7 @@ class Connections:
             if name not in self._logins:
                 self._logins[name] = settings.login
                 try:
-                    self.open(await asyncio.to_thread(build_channel, name, settings, partial(self._people, name)))
+                    self.open(await asyncio.to_thread(build_channel, name, settings))
                 except Exception:
                     log.exception("The channel %s could not be set up", name)
 

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from gateway.agent.policy import decide
 from gateway.agent.tool import Tool
-from gateway.config import ToolSettings, plugins
-from gateway.config.values import plugin_channels, plugin_tools
+from gateway.config import ToolSettings, platforms, plugins
+from gateway.config.values import plugin_tools
 from gateway.routing import Role
 from gateway.tools import (
     browser,
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 
 def _from_plugins() -> Iterator[Tool]:
-    plugins.report_skipped(plugins.CHANNELS, plugin_channels())
+    plugins.report_skipped(plugins.CHANNELS, platforms.entry_points())
     plugins.report_skipped(plugins.TOOLS, plugin_tools())
     for name, point in plugin_tools().items():
         try:

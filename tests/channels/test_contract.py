@@ -40,6 +40,8 @@ class Bot:
             yield self
 
     async def place(self, kind):
+        if kind == "thread":
+            needs(self.platform, "threads")
         return await self.platform.thread(self.group, self.ada, "the root") if kind == "thread" else getattr(self, kind)
 
     def address(self, place):
@@ -63,7 +65,7 @@ class Bot:
         return [message.text for message in self.host.messages if message.address == self.address(place)]
 
 
-@pytest.fixture(params=["telegram", "slack", "discord"])
+@pytest.fixture(params=["telegram", "slack", "discord", "lattice"])
 def platform_class(request):
     return getattr(importlib.import_module(f"tests.loopback.{request.param}"), request.param.title())
 
@@ -86,6 +88,11 @@ async def bot(stopped):
 
 
 everywhere = pytest.mark.parametrize("kind", ["dm", "group", "thread"])
+
+
+def needs(platform, capability):
+    if not getattr(platform.capabilities, capability):
+        pytest.skip(f"{platform.name} has said that it has no {capability}")
 
 
 # Receiving
@@ -180,7 +187,9 @@ async def test_a_path_is_not_a_command(bot):
     assert (await bot.hear(bot.dm, "/etc/hosts is empty")).command is None
 
 
-@pytest.mark.parametrize("platform_class", ["telegram", "discord"], indirect=True)  # Slack's is in its manifest
+@pytest.mark.parametrize(
+    "platform_class", ["telegram", "discord", "lattice"], indirect=True
+)  # Slack's is in its manifest
 async def test_the_menu_is_published(bot, platform):
     await eventually(lambda: sorted(platform.menu) == ["help", "model"])
 
@@ -324,6 +333,7 @@ async def test_working_neither_fails_nor_hides_a_failure(bot, platform):
 
 @everywhere
 async def test_a_preview_grows_into_the_reply_and_can_be_deleted(bot, platform, kind):
+    needs(platform, "edit")
     place = await bot.place(kind)
     message_id = await bot.send(place, "One")
     final = bot.outgoing(place, "One two three", buttons=(Button("More", "/more"),))
@@ -350,6 +360,7 @@ async def test_a_file_arrives_whole(bot, platform, kind):
 
 @everywhere
 async def test_a_press_is_a_command_from_whoever_pressed(bot, platform, kind):
+    needs(platform, "buttons")
     place = await bot.place(kind)
     presser = bot.ada if place.direct else platform.person("Grace")
     await bot.send(place, "Let them in?", buttons=(Button("Allow", "/allow K7M2QX9P"), Button("Stop", "/stop")))
@@ -364,11 +375,13 @@ async def test_a_press_is_a_command_from_whoever_pressed(bot, platform, kind):
 
 async def test_refused_formatting_goes_out_plain(bot, platform):
     platform.refuse_formatting = True
-    message_id = await bot.send(bot.dm, "Some **bold** words", buttons=(Button("More", "/more"),))
+    labels = ["More"] if platform.capabilities.buttons else []
+    message_id = await bot.send(bot.dm, "Some **bold** words", buttons=tuple(Button(each, "/more") for each in labels))
     [shown] = platform.messages()
-    assert ("bold" in shown.text, shown.formatted, list(shown.buttons)) == (True, False, ["More"])
-    await bot.channel.edit(message_id, bot.outgoing(bot.dm, "Other **heavy** words"))
-    assert ("heavy" in shown.text, shown.formatted) == (True, False)
+    assert ("bold" in shown.text, shown.formatted, list(shown.buttons)) == (True, False, labels)
+    if platform.capabilities.edit:
+        await bot.channel.edit(message_id, bot.outgoing(bot.dm, "Other **heavy** words"))
+        assert ("heavy" in shown.text, shown.formatted) == (True, False)
 
 
 @pytest.mark.parametrize("plain", [False, True])
@@ -392,8 +405,9 @@ async def test_a_reply_cannot_ping_everyone(bot, platform, plain):
     message_id = await bot.send(bot.group, text)
     [shown] = platform.messages()
     assert shown.pings == []
-    await bot.channel.edit(message_id, bot.outgoing(bot.group, f"{text} again"))
-    assert shown.pings == []
+    if platform.capabilities.edit:
+        await bot.channel.edit(message_id, bot.outgoing(bot.group, f"{text} again"))
+        assert shown.pings == []
 
 
 async def test_keeping_to_the_stated_rates_is_never_refused(bot, platform):
@@ -429,7 +443,7 @@ async def test_what_was_written_while_off_arrives_in_order(stopped, platform):
     assert all(m.mentions_bot for m in bot.host.messages if m.text in missed)
 
 
-@pytest.mark.parametrize("platform_class", ["slack", "discord"], indirect=True)  # Telegram has no history
+@pytest.mark.parametrize("platform_class", ["slack", "discord", "lattice"], indirect=True)  # Telegram has no history
 async def test_history_from_before_the_first_start_is_left_alone(stopped, platform):
     await platform.say(stopped.group, stopped.ada, "last week", mention=True, at=time.time() - 7 * 86400)
     for text in ("first start", "second start"):
@@ -509,6 +523,7 @@ async def test_after_a_lost_receipt_the_reply_shows_once_or_is_marked(bot, platf
 
 
 async def test_a_preview_without_a_receipt_still_ends_as_the_whole_reply(bot, platform):
+    needs(platform, "edit")
     preview, since = bot.outgoing(bot.dm, "The start"), datetime.now(UTC)
     await bot.channel.send(preview)
     await bot.channel.send(replace(bot.outgoing(bot.dm, "The start and the end"), key=preview.key, unsure_since=since))

@@ -12,8 +12,9 @@ import pytest
 from ruamel.yaml import YAML
 
 from channels.errors import ChannelDown, Refused, TryAgain
-from channels.slack import SlackChannel, connection, cursors, intake
+from channels.slack import connection, cursors, intake
 from channels.slack.api import OPTIONAL_SCOPES, REQUIRED_SCOPES
+from channels.slack.channel import SlackChannel
 from channels.slack.markup import to_plain
 from channels.types import REPEAT_MARK, Address, Command, File, Outgoing, Quote
 from tests.loopback.host import RecordingHost, running

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 import pytest
 
 from channels.errors import ChannelDown, ChatMoved, Refused, TryAgain
-from channels.telegram import TelegramChannel
+from channels.telegram.channel import TelegramChannel
 from channels.types import REPEAT_MARK, Address, Attachment, Button, Command, Entity, File, MenuItem, Outgoing, Part
 from tests.loopback.host import RecordingHost, running
 from tests.loopback.platform import Person, eventually

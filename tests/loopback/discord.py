@@ -61,7 +61,7 @@ class Discord(Platform):
         return {"type": "discord", "token": self.token, "apiUrl": f"http://{self.origin}/api/v10"}
 
     def adapter(self, name):
-        from channels.discord import DiscordChannel
+        from channels.discord.channel import DiscordChannel
 
         return DiscordChannel(name, self.token, self.settings()["apiUrl"])
 

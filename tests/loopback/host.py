@@ -31,6 +31,9 @@ class RecordingHost:
     async def chat_moved(self, old, new):
         self.moves.append((old, new))
 
+    async def people(self):
+        return ()
+
     async def load_state(self):
         return dict(self.state)
 

@@ -1,4 +1,4 @@
-"""What the three loopback platforms have in common, so that one test can run on any of them.
+"""What the loopback platforms have in common, so that one test can run on any of them.
 
 A platform keeps its chats whether or not a bot is connected, as the real one does.
 """
@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from aiohttp import web
+
+from channels.platform import Capabilities
 
 VOICE_SECONDS = 30
 
@@ -74,6 +76,7 @@ class Platform(ABC):
     """One bot's view of a platform. Use as `async with Telegram() as platform`."""
 
     name: str
+    capabilities = Capabilities()
 
     def __init__(self):
         self.shown = []  # every Shown, oldest first, deleted ones too

@@ -68,7 +68,7 @@ class Slack(Platform):
         return {"type": "slack", "botToken": self.bot_token, "appToken": self.app_token, "apiUrl": f"{self.url}/api/"}
 
     def adapter(self, name):
-        from channels.slack import SlackChannel
+        from channels.slack.channel import SlackChannel
 
         return SlackChannel(name, self.bot_token, self.app_token, f"{self.url}/api/")
 

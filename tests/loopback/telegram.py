@@ -94,7 +94,7 @@ class Telegram(Platform):
         return {"type": "telegram", "token": self.token, "apiUrl": self.url}
 
     def adapter(self, name, **timeouts):
-        from channels.telegram import TelegramChannel
+        from channels.telegram.channel import TelegramChannel
 
         return TelegramChannel(name, self.token, self.url, **timeouts)
 

@@ -5,8 +5,9 @@ import logging
 import os
 from pathlib import Path
 
+from channels.checks import Check, Finding
 from gateway.admin.doctor import machine, reach, risks, store
-from gateway.admin.doctor.finding import Check, Finding, run_checks
+from gateway.admin.doctor.running import run_checks
 from gateway.config import Config, ConfigError, load_config
 from gateway.sessions.runs.pricing import unpriced_models
 from gateway.store import locks
@@ -50,7 +51,7 @@ def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
     for name, channel in config.channels.items():
         if channel.enabled:
             checks[f"channel {name}"] = reach.bot(name, channel, probe and not running)
-            if channel.type in ("telegram", "slack"):  # On Discord, every listener gets every message.
+            if channel.platform.single_listener:
                 checks[f"second poller on {name}"] = reach.rivals(stored.channel_state.get(name, {}), running, probe)
     return checks | {"settings": risks.check(config, stored.grants)}
 

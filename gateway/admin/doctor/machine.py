@@ -7,7 +7,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from pathlib import Path
 
-from gateway.admin.doctor.finding import Check, Finding, failure
+from channels.checks import Check, Finding, failure
 from gateway.agent.tool import ToolError
 from gateway.backends import skills
 from gateway.backends.sandbox.shells import Shells

@@ -3,13 +3,12 @@
 import asyncio
 import time
 from collections.abc import Mapping
-from importlib import import_module
 
-from gateway.admin.doctor.finding import Check, Finding, failure
+from channels.checks import Check, Finding, failure
 from gateway.agent.models.catalog import Catalog
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.models.protocol import ModelError, Request
-from gateway.config import PLATFORMS, ChannelSettings, Config
+from gateway.config import ChannelSettings, Config
 from gateway.server.adapters import build_channel
 
 _RIVAL_KEY = "rival_seen_at"
@@ -37,10 +36,8 @@ async def model(config: Config, name: str) -> Check:
 
 def bot(name: str, settings: ChannelSettings, probe: bool = False) -> Check:
     """Blocks while it imports the platform's SDK."""
-    if settings.type not in PLATFORMS:
-        return _plug_in(name, settings)
-    check: Check = import_module(f"gateway.admin.doctor.{settings.type}").check(name, settings, probe)
-    return check
+    check = settings.platform.check(name, settings, probe=probe, in_groups=settings.group_policy != "disabled")
+    return check or _plug_in(name, settings)
 
 
 async def _plug_in(name: str, settings: ChannelSettings) -> Check:

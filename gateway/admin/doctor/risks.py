@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from gateway.admin.doctor.finding import Check, Finding
+from channels.checks import Check, Finding
 from gateway.agent.policy import decide, without_narrowing
 from gateway.config import AgentSettings, Binding, Config, Match, Peer, ToolSettings
 from gateway.config.chats import EVERYBODY
@@ -44,7 +44,7 @@ def _doors(config: Config, grants: Grants) -> Iterator[_Door]:
         if channel.enabled and (channel.dm_policy == "open" or (people and channel.dm_policy != "disabled")):
             yield _Door(name, "direct", channel.dm_policy == "open")
         rules = [each for each in config.bindings if _fits(each.match, name, "group")]
-        bound = any(names_place(each.match, channel.type) for each in rules)
+        bound = any(names_place(each.match, channel.platform) for each in rules)
         lists = [channel.group_allow_from, *(each.group_allow_from or () for each in rules)]
         is_for_all = any(senders is None or EVERYBODY in senders for senders in lists)
         groups = channel.groups or bound or name in dict(grants.groups)

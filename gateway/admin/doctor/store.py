@@ -15,7 +15,7 @@ from sqlalchemy import Connection, NullPool, create_engine
 from sqlalchemy.exc import DatabaseError
 from sqlmodel import func, select
 
-from gateway.admin.doctor.finding import Check, Finding
+from channels.checks import Check, Finding
 from gateway.admin.maintenance import postgres
 from gateway.config import Config
 from gateway.routing import Grants

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from sqlmodel import col, delete, select
 
+from gateway.admin.maintenance.rewind import cursors_at
 from gateway.admin.maintenance.store_reader import StoreReader
 from gateway.server.renaming import folders as renamed_folders
 from gateway.server.renaming import rows as renamed_rows
@@ -25,6 +26,7 @@ from gateway.store.tables import (
     SessionRow,
     new_id,
 )
+from gateway.util.clock import now
 
 _UNANSWERED = (col(InboxRow.state).in_(("pending", "claimed", "taken")), InboxRow.kind == "message")
 
@@ -49,11 +51,11 @@ def follow_renames(db: Db, replaced: StoreReader, folder: Path) -> dict[str, str
 
 
 def keep_cursors(db: Db, replaced: StoreReader) -> bool:
-    """Take Slack's and Discord's cursors from the replaced store, so that what it never took in is caught up on."""
+    """Take the channels' cursors from the replaced store, so that what it never took in is caught up on."""
     rows = replaced.rows(ChannelStateRow)
     if ChannelStateRow in replaced.unread:
         return False
-    known = {row.channel for row in rows if row.key in ("since", "first_start")}
+    known = set(cursors_at(rows, replaced.rows(BotRow), now()))
     db.exec(delete(ChannelStateRow).where(col(ChannelStateRow.channel).in_(known)))
     db.add_all(row for row in rows if row.channel in known)
     return True

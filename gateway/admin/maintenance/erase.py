@@ -13,7 +13,7 @@ from gateway.admin.maintenance.erase_shared import ERASED
 from gateway.admin.maintenance.prune import REDELIVERY
 from gateway.admin.maintenance.removal import Removal
 from gateway.backends.workspace.folders import AUDIENCES, folder_name
-from gateway.config import API, Config
+from gateway.config import API, Config, platforms
 from gateway.routing import Origin, platform_of, route
 from gateway.routing.routes import escaped
 from gateway.sessions.context.handoff import copies
@@ -73,7 +73,8 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
         channels.update(db.exec(select(table.channel).where(table.sender == sender).distinct()))
     if not user or not channels:
         raise MaintenanceError(
-            f"{sender!r} is no person here. Write PLATFORM:ID, like telegram:123 or api:ada. `baton why` shows ids."
+            f"{sender!r} is no person here. Write PLATFORM:ID, like {platforms.example()}:123 or api:ada. "
+            "`baton why` shows ids."
         )
     if sender in config.owner or sender in access.owners(db):
         raise MaintenanceError(
@@ -82,7 +83,7 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
         )
     origins = (Origin(channel, "direct", user, Author(user, "")) for channel in channels)
     audiences = {route(config, origin, "guest").audience for origin in origins}
-    # Their direct messages to a Telegram channel, and their direct chats under a bot's former name.
+    # Their direct messages to a broadcast channel, and their direct chats under a bot's former name.
     in_topic = and_(InboxRow.role == "guest", col(InboxRow.thread).startswith(DIRECT_TOPIC))
     audience = col(InboxRow.audience)
     direct = audience.startswith("direct:") & audience.endswith(f":{escaped(user)}", autoescape=True)

@@ -68,7 +68,7 @@ class Prepared:
     replayed: replay.Replayed
     taken_over: Counter[str] = field(default_factory=Counter)
     keeps_cursors: bool = False
-    """Slack and Discord go on from where the newer store had got to."""
+    """Channels that catch up go on from where the newer store had got to."""
 
 
 def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:

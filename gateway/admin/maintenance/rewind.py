@@ -1,24 +1,21 @@
 """Makes a restored store safe to start. Whatever it still had to do may have been done since the backup."""
 
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
 from sqlmodel import col, delete, select, update
 
+from gateway.config import platforms
 from gateway.sessions.runs.cancelling import Selection, cancel
-from gateway.store import jobs, outbox, tasks
+from gateway.store import jobs, outbox, places, tasks
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import (
-    ChannelStateRow,
-    OutboxRow,
-    PairingRow,
-)
+from gateway.store.tables import BotRow, ChannelStateRow, OutboxRow, PairingRow
 from gateway.store.tasks import TaskRow
 
 SET_ASIDE = "set aside by a restore, since it may have been sent after the backup"
-_DISCORD_EPOCH_MS = 1420070400000
 
 
 def stop_work(db: Db, at: datetime) -> Counter[str]:
@@ -54,12 +51,17 @@ def skip_due_jobs(db: Db, at: datetime) -> Counter[str]:
 
 
 def skip_history(db: Db, at: datetime) -> None:
-    """Move Slack's and Discord's cursors up, or they would catch up on all that was answered since."""
-    slack = f"{at.timestamp():.6f}"
-    discord = str((int(at.timestamp() * 1000) - _DISCORD_EPOCH_MS) << 22)
-    marks = {"since": slack, "chat": slack, "first_start": discord, "guild": discord, "room": discord}
-    rows = db.exec(select(ChannelStateRow)).all()
-    known = {row.channel for row in rows if row.key in ("since", "first_start")}
-    for row in rows:
-        if row.channel in known:
-            row.value = marks.get(row.key.partition(":")[0], row.value)
+    """Move the channels' cursors up, or they would catch up on all that was answered since."""
+    for channel, cursors in cursors_at(db.exec(select(ChannelStateRow)).all(), db.exec(select(BotRow)), at).items():
+        places.save_state(db, channel, cursors)
+
+
+def cursors_at(rows: Sequence[ChannelStateRow], bots: Iterable[BotRow], at: datetime) -> dict[str, dict[str, str]]:
+    """By channel, for those that have cursors. Format 0002 records no bots, so each built-in platform is asked."""
+    recorded = {bot.channel: [platforms.get(bot.fingerprint.partition(":")[0])] for bot in bots}
+    return {
+        channel: cursors
+        for channel in {row.channel for row in rows}
+        for platform in recorded.get(channel) or platforms.built_in()
+        if (cursors := platform.cursors_at({row.key: row.value for row in rows if row.channel == channel}, at))
+    }

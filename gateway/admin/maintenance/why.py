@@ -31,15 +31,16 @@ def arrivals(db: Db, limit: int, place: str | None, user: str | None, **address:
     if place:
         conditions.append(_in_place(db, place))
     query = select(ArrivalRow).where(*conditions).order_by(col(ArrivalRow.sent_at).desc())
-    # Telegram tells the time in whole seconds, and numbers its messages.
+    # A platform may tell the time in whole seconds, and number its messages.
     query = query.order_by(func.length(ArrivalRow.source_id).desc(), col(ArrivalRow.source_id).desc())
     return list(db.exec(query.limit(limit)))[::-1]
 
 
 def _in_place(db: Db, place: str) -> Any:
     if not place.startswith("agent:") and db.get(SessionRow, place) is None:
-        columns = (ArrivalRow.channel, ArrivalRow.chat, ArrivalRow.thread)
-        return and_(*(column == value for column, value in zip(columns, place.split(":", 2), strict=False)))
+        channel, colon, chat = place.partition(":")  # a chat's id may have colons of its own
+        is_there = or_(ArrivalRow.chat == chat, col(ArrivalRow.chat) + ":" + col(ArrivalRow.thread) == chat)
+        return and_(ArrivalRow.channel == channel, is_there if colon else True)
     # A message that was refused or not addressed has no session, so it is found by where the others were written.
     ours = select(InboxRow.id).where(InboxRow.session_key == place, InboxRow.triggered_by(UserTurn))
     here = and_(InboxRow.channel == ArrivalRow.channel, InboxRow.chat == ArrivalRow.chat)

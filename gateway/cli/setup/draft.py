@@ -9,19 +9,17 @@ from pathlib import Path
 
 from pydantic.alias_generators import to_camel
 
+from channels.checks import Finding
 from gateway.admin.doctor import reach
-from gateway.admin.doctor.finding import Finding, run_checks
+from gateway.admin.doctor.running import run_checks
 from gateway.agent.models.endpoint import Endpoint, resolve
 from gateway.agent.models.facts import look_up
-from gateway.config import ChannelSettings, Config, ModelSettings
+from gateway.cli.setup.bots import TOKENS
+from gateway.config import Config, ModelSettings
+from gateway.config.chats import channel_settings
 from gateway.sessions.runs.pricing import load_priced_config
 from gateway.util.secrets import Redactor
 
-TOKENS = {
-    "telegram": {"token": "TELEGRAM_BOT_TOKEN"},
-    "slack": {"bot_token": "SLACK_BOT_TOKEN", "app_token": "SLACK_APP_TOKEN"},
-    "discord": {"token": "DISCORD_BOT_TOKEN"},
-}
 OWN_KEY = "MODEL_API_KEY"
 """For a model with no variable of its own. A provider's key must not go to another server."""
 _ALIAS = "own"
@@ -62,7 +60,7 @@ class Draft:
         config = self._config()
         if platform:
             tokens = {name: self.env.get(variable, "") for name, variable in TOKENS[platform].items()}
-            settings = ChannelSettings.model_validate({"type": platform, "api_url": self.api_urls[platform], **tokens})
+            settings = channel_settings({"type": platform, "api_url": self.api_urls[platform], **tokens})
             check = reach.bot(platform, settings)
         else:
             check = reach.model(config, self._name)

@@ -50,7 +50,7 @@ def pair_owner(config: Config, platforms: list[str]) -> bool:
             return [name for name in platforms if name in channels and channels[name].health().ok]
 
         typer.echo("\nConnecting…")
-        _wait(lambda: connected() == platforms, 20)  # Slack and Discord would miss a message written before this.
+        _wait(lambda: connected() == platforms, 20)  # some platforms would miss a message written before this.
         paired = _take_codes(store, connected())
         if paired:
             typer.echo("Answering your message…")

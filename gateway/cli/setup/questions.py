@@ -8,23 +8,16 @@ from typing import Any, TypeVar
 import typer
 from pydantic import TypeAdapter, ValidationError
 
-from gateway.admin.doctor.finding import Finding
-from gateway.cli.setup.draft import OWN_KEY, TOKENS, Draft
+from channels.checks import Finding
+from gateway.cli.setup.bots import TOKENS
+from gateway.cli.setup.draft import OWN_KEY, Draft
 from gateway.cli.shared import printable
-from gateway.config import DEFAULT_MODELS
+from gateway.config import DEFAULT_MODELS, platforms
 from gateway.config.values import Url
 
 T = TypeVar("T")
 
 NO_PRICE = "A daily cap needs the model's price, which is not known. Add `price` under models, then budget.usdPerDay."
-_WHERE = {
-    "TELEGRAM_BOT_TOKEN": "Send /newbot to @BotFather in Telegram to get a token.",
-    "SLACK_BOT_TOKEN": "Make an app at api.slack.com/apps from the manifest in docs/slack.md, and install it.\n"
-    "Its bot token (xoxb-…) is under OAuth & Permissions.",
-    "SLACK_APP_TOKEN": "Under Basic Information, make an app-level token (xapp-…) with the scope connections:write.",
-    "DISCORD_BOT_TOKEN": "Make an app at discord.com/developers/applications. On its Bot page, turn on\n"
-    "Message Content Intent and choose Reset Token.",
-}
 
 
 def errors_of(draft: Draft, platform: str | None) -> list[Finding]:
@@ -59,10 +52,13 @@ def ask_all(draft: Draft, key: str | None, check: bool) -> None:
     while not _ask_model(draft, key, check):
         draft.env.clear()
         key = None
-    default = " ".join(name for name, tokens in TOKENS.items() if any(map(given.get, tokens.values()))) or "telegram"
-    for platform in _ask(f"\nPlatforms: any of {', '.join(TOKENS)}, or none", default, _platforms):
-        for variable in TOKENS[platform].values():
-            typer.echo(f"\n{_WHERE[variable]}")
+    default = " ".join(name for name, tokens in TOKENS.items() if any(map(given.get, tokens.values())))
+    for platform in _ask(
+        f"\nPlatforms: any of {', '.join(TOKENS)}, or none", default or platforms.example(), _platforms
+    ):
+        for token in platforms.get(platform).settings.tokens().values():
+            variable = token.variable
+            typer.echo(f"\n{token.hint}")
             while not _ask_secret(draft, variable, given.pop(variable, ""), platform, check):
                 pass
             if not draft.env[variable]:

@@ -60,7 +60,7 @@ _LISTED = (
     ChatCommand("block", "Shut out a person or a chat, or list who is", block.block, "[CHANNEL:ID]", who="owner"),
     ChatCommand("unblock", "Lift a block", block.unblock, "CHANNEL:ID", who="owner"),
 )
-# Telegram sends /start when a chat is opened.
+# Some platforms send /start when a chat is opened.
 COMMANDS = {command.name: command for command in _LISTED} | {"start": _HELP}
 MENU = tuple(
     MenuItem(command.name, command.description, bool(command.arguments), takes_file=command.name == "pickup")

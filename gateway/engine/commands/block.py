@@ -1,8 +1,8 @@
 """/block and /unblock"""
 
-from gateway.config.ids import possible_kinds
-from gateway.config.problems import unknown
-from gateway.config.values import checked_id
+from gateway.config import platforms
+from gateway.config.ids import checked_id
+from gateway.config.problems import nearest, unknown
 from gateway.engine.commands.command import CommandContext
 from gateway.routing import platform_of
 from gateway.routing.formatting import counted
@@ -55,24 +55,28 @@ def _listing(ctx: CommandContext) -> str:
 def _target(ctx: CommandContext, command: str) -> tuple[str, str]:
     """The channel or platform, and the id. An id by itself is one of this chat's platform."""
     config, typed = ctx.config, ctx.arguments.strip("`")
+    example = ctx.format_command(command, f"{platforms.example()}:12345")
     if len(typed.split()) != 1:
-        raise ValueError(f"give one id, as in `{ctx.format_command(command, 'telegram:12345')}`")
+        raise ValueError(f"give one id, as in `{example}`")
     # A block outlives its channel's place in the file, and must still be possible to lift.
     stale = {row.label: row for row in blocks.rows(ctx.db, [typed.partition(":")[2]])}
     if command == "unblock" and typed in stale:
         return stale[typed].scope, stale[typed].subject
     scopes = {name.lower(): name for each, bot in config.channels.items() for name in (bot.type, each)}
     named, colon, subject = typed.partition(":")
-    if not colon or (named == "team" and named not in scopes):
-        named, subject = platform_of(config, ctx.row.channel), typed
+    here = platforms.get(platform_of(config, ctx.row.channel))
+    has_own_colon = named == "team" or (here.name in scopes and here.ids.kinds(typed) and not nearest(named, scopes))
+    if not colon or (has_own_colon and named not in scopes):
+        named, subject = here.name, typed
         if named not in scopes:
-            raise ValueError(f"put the channel before the id, as in `{ctx.format_command(command, 'telegram:12345')}`")
+            raise ValueError(f"put the channel before the id, as in `{example}`")
     if named.lower() not in scopes:
         raise ValueError(unknown("channel", named, scopes.values()) if scopes else "no channel is set up")
     if not subject:
         raise ValueError("the id after the colon is missing")
     scope = scopes[named.lower()]
-    checked_id(subject.removeprefix("team:"))
-    if not possible_kinds(platform := platform_of(config, scope), subject):
-        raise ValueError(f"that is not an id on {platform}; `baton why` shows the ids of those who wrote")
+    platform = platforms.get(platform_of(config, scope))
+    checked_id(subject.removeprefix("team:"), [platform])
+    if not platform.ids.kinds(subject):
+        raise ValueError(f"that is not an id on {platform.name}; `baton why` shows the ids of those who wrote")
     return scope, subject

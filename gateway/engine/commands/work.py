@@ -61,7 +61,7 @@ def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
 
 
 def _reaches_threads(ctx: CommandContext) -> bool:
-    """From outside a group's threads, a person's own work in them counts too: Slack answers in threads."""
+    """From outside a group's threads, a person's own work in them counts too: a bot may answer there."""
     db, row = ctx.db, ctx.row
     is_idle = not inbox.is_busy(db, row.session_key) and not tasks.unfinished(
         db, TaskRow.session_key == row.session_key
@@ -118,7 +118,7 @@ def rate(ctx: CommandContext) -> str:
 
 
 def _rated_here(me: InboxRow) -> Iterator[object]:
-    if me.in_group and me.thread is None:  # a slash command on Slack can't be sent in the result's thread
+    if me.in_group and me.thread is None:  # a slash command can't always be sent in the result's thread
         yield from (TaskRow.audience == me.audience, col(TaskRow.task_id).is_(None))
     else:
         yield TaskRow.session_key == me.session_key

@@ -37,7 +37,7 @@ class _Moment(NamedTuple):
 def has_had_enough(db: Db, message: Incoming, sender: str) -> bool:
     """Whether answering this bot's message would be one answer too many.
 
-    The whole chat is counted, because on Slack each answer opens a new thread. So is the thread by itself, or people
+    The whole chat is counted, because each answer may open a new thread. So is the thread by itself, or people
     who are answered in other threads would keep a loop alive.
     """
 

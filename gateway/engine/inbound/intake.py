@@ -8,7 +8,7 @@ from channels.protocol import Channel
 from channels.types import Address, Incoming, Quote
 from gateway.agent.models.entries import UserMessage
 from gateway.backends import skills
-from gateway.config import LiveConfig
+from gateway.config import LiveConfig, platforms
 from gateway.engine import commands
 from gateway.engine.inbound import bot_loops, pairing
 from gateway.engine.inbound.wording import MAX_HISTORY_LINE_CHARS, shortened, user_message
@@ -205,7 +205,11 @@ class Intake:
             return True
         if not arrival.route.require_mention:
             return True
-        follows = arrival.route.follow_threads and address.thread is not None and arrival.platform != "telegram"
+        follows = (
+            arrival.route.follow_threads
+            and address.thread is not None
+            and platforms.get(arrival.platform).follows_threads
+        )
         if not follows or message.mentions_others:
             return False
         return inbox.was_asked_at(db, address) or outbox.has_spoken_at(db, address)

@@ -22,6 +22,7 @@ from gateway.backends.media.names import ATTACHMENTS, safe_name, unique_name
 from gateway.backends.media.pdf import is_pdf, pdf_text
 from gateway.backends.media.retrying import with_retries
 from gateway.backends.workspace.disk import Workspace
+from gateway.config import platforms
 from gateway.engine.runner.voice import transcribe
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.meter import Meter
@@ -126,6 +127,7 @@ class _Unpacking:
         self.notices: list[str] = []
         self.readable = False
         self._reader, self._facts = reader, facts
+        self._platform = platforms.get(channel.platform if (channel := reader.channel()) else "")
         self._model, self._redact = reader.meter.caller.models[0], reader.workspace.redact
         text_tokens = min(MAX_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MAX_TEXT_TOKENS
         self._tokens_each = text_tokens // max(count, 1)
@@ -156,7 +158,7 @@ class _Unpacking:
         if attachment.kind == "image" or content.startswith(_IMAGE_STARTS):
             await self._show(content)
             return f" It is image {len(self.images)} of this message."
-        if attachment.kind == "audio":
+        if attachment.kind == "audio" and self._platform.capabilities.voice:
             recording = Recording(name, content, attachment.media_type or "audio/ogg", attachment.seconds)
             words = self._redact(await transcribe(self._reader.meter, recording))
             return await self._quoted("transcript", words, path, content)

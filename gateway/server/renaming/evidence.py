@@ -1,8 +1,7 @@
-"""Asking Slack or Discord whether a bot is the one that had a name, where its token does not say."""
+"""Asking a platform whether a bot is the one that had a name, where its token does not say."""
 
 import asyncio
 from dataclasses import dataclass
-from importlib import import_module
 
 from sqlmodel import col, or_, select
 
@@ -13,7 +12,6 @@ from gateway.store.database import Db
 from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, OutboxRow
 
-ASKED = ("slack", "discord")
 _ENOUGH = 3
 _SECONDS = 10
 
@@ -38,10 +36,8 @@ async def has_left(settings: ChannelSettings, traces: Traces) -> bool:
     """Whether the bot is in one of those direct chats, or wrote one of those messages. Raises `TryAgain`."""
     if not (traces.direct_chats or traces.sent):
         return False
-    module = await asyncio.to_thread(import_module, f"channels.{settings.type}.recognise")
-    token = settings.bot_token if settings.type == "slack" else settings.token
     try:
         async with asyncio.timeout(_SECONDS):
-            return bool(await module.is_ours(token, settings.api_url, traces.direct_chats, traces.sent))
+            return await settings.platform.is_ours(settings, traces.direct_chats, traces.sent)
     except TimeoutError:
         raise TryAgain("its platform did not answer") from None

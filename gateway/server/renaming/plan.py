@@ -1,15 +1,13 @@
 """Working out which bot each name in the store stood for, and what that bot is called now."""
 
-import base64
 import hashlib
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 
 from sqlmodel import col, func, select
 
 from channels.errors import SendFailed
-from gateway.config import ChannelSettings, Config
+from gateway.config import ChannelSettings, Config, platforms
 from gateway.server.renaming import evidence, rows
 from gateway.store.database import Db, Store
 from gateway.store.tables import ArrivalRow, BotRow, new_id
@@ -33,15 +31,8 @@ class _Earlier:
     fingerprint: str | None
 
 
-def fingerprint(platform: str, token: str) -> str:
-    """Names a bot, and gives its token away to nobody. Telegram's and Discord's tokens start with the bot's id."""
-    bot = token = token.strip()
-    if platform == "telegram":
-        bot = token.partition(":")[0]
-    elif platform == "discord":
-        with suppress(ValueError):
-            start = base64.urlsafe_b64decode(token.partition(".")[0] + "==")
-            bot = start.decode() if start.isdigit() else token
+def fingerprint(platform: str, bot: str) -> str:
+    """A hash that names a bot. Its id may be its token, which must not be stored."""
     return f"{platform}:{hashlib.sha256(bot.encode()).hexdigest()[:32]}"
 
 
@@ -50,14 +41,15 @@ def _recorded(db: Db) -> dict[str, str]:
 
 
 def _earlier_names(db: Db) -> dict[str, _Earlier]:
-    """A name without a record is known by its last message, whose id on Telegram holds the bot's. The latest first."""
+    """A name without a record is known by its last message, whose id may hold the bot's. The latest first."""
     names = {name: _Earlier(mark.partition(":")[0], mark) for name, mark in _recorded(db).items()}
     heard = select(ArrivalRow.channel).group_by(col(ArrivalRow.channel)).order_by(func.max(ArrivalRow.sent_at).desc())
     for name in [name for name in db.exec(heard) if name not in names]:
         latest = select(ArrivalRow).where(ArrivalRow.channel == name).order_by(col(ArrivalRow.sent_at).desc())
         last = db.exec(latest.limit(1)).one()
         platform, message_id = last.sender.partition(":")[0], last.source_id.removeprefix(f"{name}:")
-        names[name] = _Earlier(platform, fingerprint(platform, message_id) if platform == "telegram" else None)
+        bot = platforms.get(platform).bot_id_in(message_id)
+        names[name] = _Earlier(platform, bot and fingerprint(platform, bot))
     return names
 
 
@@ -69,16 +61,13 @@ def _has_sessions(db: Db, name: str) -> bool:
 async def make_plan(store: Store, config: Config) -> Plan:
     """A new token under a name whose bot is nowhere else is that name's new bot, and keeps what the name has."""
     bots = {name: settings for name, settings in config.channels.items() if settings.enabled}
-    marks = {
-        name: fingerprint(each.type, each.bot_token if each.type == "slack" else each.token)
-        for name, each in bots.items()
-    }
+    marks = {name: fingerprint(each.type, each.platform.bot_id(each)) for name, each in bots.items()}
     plan, recorded = Plan(), await store.read(_recorded)
     if not (changed := [name for name in bots if recorded.get(name) != marks[name]]):
         return plan
     earlier = await store.read(_earlier_names)
     was_called = _by_fingerprint(marks, earlier)
-    for platform in evidence.ASKED:
+    for platform in dict.fromkeys(bots[name].type for name in changed):
         unknown = {name: bots[name] for name in changed if name not in was_called and bots[name].type == platform}
         free = [name for name, each in earlier.items() if each.platform == platform and name not in was_called.values()]
         if unknown and free and not (len(free) == 1 and list(unknown) == free):

@@ -2,12 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from typing import Any, get_args
+from typing import Any
 
 from sqlalchemy import ColumnElement, TableClause, Text, column, delete, inspect, literal, table, update
 from sqlmodel import col, func, select
 
-from gateway.config.values import Platform
+from gateway.config import platforms
 from gateway.server.renaming.keys import KINDS, in_audience, in_key, new_audience, new_key
 from gateway.store import jobs
 from gateway.store.database import Db, notify
@@ -91,7 +91,7 @@ def _rename_in(db: Db, rows: TableClause, primary_key: list[str], old: str, new:
             change(cell, replaced := func.replace(cell, before, after), cell != replaced)
     # The channel column comes last, since the updates above select by it.
     for cell in (cell for cell in rows.c if cell.name == "channel" or f"{rows.name}.{cell.name}" in _SCOPES):
-        if rows.name == "access_block" and old in get_args(Platform):
+        if rows.name == "access_block" and old in platforms.entry_points():
             continue  # it holds for every bot on that platform
         of_channel = [rows.c.kind != "owner"] if rows.name == "access_grant" else []
         if cell.name in primary_key:

@@ -15,7 +15,7 @@ from gateway.agent.calls import interrupted
 from gateway.agent.models.entries import ENTRY, AssistantMessage, Compaction, Entry, ToolCall, ToolResult, UserMessage
 from gateway.agent.prompt import as_data, gateway_note, messages_of, plain_name, stamp
 from gateway.agent.sizes import measure
-from gateway.config import PLATFORMS, Config
+from gateway.config import Config, platforms
 from gateway.sessions.context import carried, cuts, history
 from gateway.store import inbox, transcript
 from gateway.store.database import Db
@@ -53,7 +53,12 @@ def implied_by(config: Config, key: str) -> dict[str, str]:
     if prefix == "agent" and place == config.session.main_key:
         return {"agent_id": agent_id, "kind": "main", "audience": "owner"}
     chat = _CHAT_KEY.fullmatch(place)
-    if prefix == "agent" and chat and chat[1] in (*config.channels, *PLATFORMS) and (chat[2] == "group" or not chat[4]):
+    if (
+        prefix == "agent"
+        and chat
+        and chat[1] in (*config.channels, *platforms.entry_points())
+        and (chat[2] == "group" or not chat[4])
+    ):
         thread = (chat[4] or "").rpartition(":")[2]
         private = f":thread:{thread}" if thread.startswith(DIRECT_TOPIC) else ""
         return {"agent_id": agent_id, "kind": chat[2], "audience": f"{chat[2]}:{chat[1]}:{chat[3]}{private}"}

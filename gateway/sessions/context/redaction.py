@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterator
 
 import regex as re  # before 3.11.5, Python's own gets possessive repeats wrong
 
+from gateway.config import platforms
+
 Span = tuple[int, int, str]
 Finder = Callable[[str], Iterator[Span]]
 
@@ -217,14 +219,11 @@ _API_KEY = rf"""{_START}(?:
 )"""
 _TOKEN = rf"""{_START}(?:
     gh[pousr]_[A-Za-z0-9]{{20,}} | github_pat_\w{{20,}} | gl(?:pat|rt|dt|ptt)-[\w-]{{16,}}
-  | (?:xox[a-z]|xapp)-\d[\w-]{{8,}} | (?:hf|npm|ntn|shpat|shpss|sbp|dop_v1)_[A-Za-z0-9]{{24,}}
+  | (?:hf|npm|ntn|shpat|shpss|sbp|dop_v1)_[A-Za-z0-9]{{24,}}
   | (?:pypi-Ag|dckr_pat_|ya29\.|hvs\.|ATATT|sntrys_)[\w=.-]{{20,}}(?<!\.) | dapi[0-9a-f]{{32,}}
-  | [MNO][\w-]{{22,27}}\.[\w-]{{6}}\.[\w-]{{27,}}  # Discord
-  | (?:bot)?\d{{6,12}}:(?=[\w-]{{0,33}}[A-Z])[\w-]{{34,}}  # Telegram
+  | {"|".join(platform.token_pattern for platform in platforms.installed())}
 )"""
-_WEBHOOK = r"""
-    (?:hooks\.slack\.com/(?:services|workflows|triggers)/|discord(?:app)?\.com/api/(?:v\d+/)?webhooks/\d+/)
-    (?P<it>[\w/-]{16,})"""
+_WEBHOOK = rf"""(?:{"|".join(platform.webhook_pattern for platform in platforms.installed())}) (?P<it>[\w/-]{{16,}})"""
 _URL_LOGIN = r"""
     ://(?P<it>
         (?P<user>[^\s/:@"'<>\[]*+)
@@ -285,7 +284,7 @@ _CARD = r"""
     (?<![\w\#/-])(?<!\d\.)
     (?=(?P<it>\d{13,19}|\d{4}(?P<mark>[ -])(?:\d{4}(?P=mark)\d{4}(?P=mark)\d{4}|\d{6}(?P=mark)\d{4,5}))
        (?![A-Za-z0-9]|[.-]\d))"""
-# Issuers' prefixes and lengths. One in ten Discord ids and millisecond timestamps passes the Luhn check alone.
+# Issuers' prefixes and lengths. One in ten chat ids and millisecond timestamps passes the Luhn check alone.
 _ISSUED = _compile(r"(?:4\d{12} | (?:4\d|5[0-8]|2[2-7]|35|6\d)\d{14} | 3[47]\d{13} | 3[0689]\d{12} | [46]\d{18})$")
 _DATE_INSIDE = _compile(r"\d{4}-\d\d-\d\d(?!\d) | \b\d\d[/-]\d\d[/-](?:19|20)\d\d\b")
 

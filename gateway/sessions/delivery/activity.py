@@ -50,7 +50,8 @@ class LocalActivity:
             if target.streaming:
                 await activity.enter_async_context(preview)
             if channel := self._outbox_sender.channels.get(target.channel):
-                await activity.enter_async_context(channel.working(address, target.message_id))
+                reacts = self._outbox_sender.platform(address).capabilities.reactions
+                await activity.enter_async_context(channel.working(address, target.message_id if reacts else None))
             yield preview.update
 
     def _on_heartbeat(self, beat: tuple[str | None, ...]) -> None:

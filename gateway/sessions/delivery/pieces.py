@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from channels.platform import Platform
 from channels.protocol import Channel
 from channels.types import File, Part
 from gateway.store import outbox
@@ -15,6 +16,14 @@ MIN_MESSAGES = 2
 
 class WholeText(File):
     """The file that holds a text too long for its messages."""
+
+
+def text_of(platform: Platform, row: OutboxRow) -> str:
+    """The row's text, with its buttons as commands to type if the platform has none."""
+    if platform.capabilities.buttons or not row.buttons:
+        return row.text
+    lines = (f"- {button.label}: `{platform.command_prefix}{button.command[1:]}`" for button in row.buttons)
+    return "\n".join([row.text, "", *lines])
 
 
 def allowance(db: Db, row: OutboxRow) -> int:

@@ -8,6 +8,7 @@ from contextlib import suppress
 from channels.errors import Refused, SendFailed
 from channels.types import Address, Outgoing
 from gateway.agent.silence import may_become_silence, without_silence
+from gateway.config import TERMINAL
 from gateway.sessions.delivery.sender import Interrupted, OutboxSender, part_key
 from gateway.store import outbox
 from gateway.store.database import Db
@@ -50,7 +51,7 @@ class Preview:
         self._task.cancel()
 
     async def _refresh_loop(self) -> None:
-        pause = 0.1 if self._address.channel == "terminal" else 1.0
+        pause = 0.1 if self._address.channel == TERMINAL else self._sender.platform(self._address).preview_seconds
         while True:
             await asyncio.sleep(pause)
             if text := showable(self._streamed):
@@ -61,6 +62,8 @@ class Preview:
     async def show(self, text: str) -> None:
         """Send or edit the preview, unless that would hold up a real message."""
         if text == self._shown or self._refused or self._address.channel not in self._sender.channels:
+            return
+        if not self._sender.platform(self._address).capabilities.edit:
             return
         lock = self._sender.lock(self._address.channel, self._address.chat)
         if lock.locked():

@@ -10,8 +10,10 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from channels.errors import ChatMoved, MessageGone, Refused, SendFailed, TryAgain
+from channels.platform import Platform
 from channels.protocol import Channel
-from channels.types import Button, File, Outgoing, Part
+from channels.types import Address, Button, File, Outgoing, Part
+from gateway.config import platforms
 from gateway.sessions.delivery import pieces
 from gateway.sessions.delivery.rate_limiter import RateLimiter
 from gateway.store import leases, outbox, places
@@ -93,6 +95,10 @@ class OutboxSender:
                     async with lock:
                         pass
 
+    def platform(self, address: Address) -> Platform:
+        channel = self.channels.get(address.channel)
+        return platforms.get(channel.platform if channel else "")
+
     def lock(self, channel: str, chat: str) -> asyncio.Lock:
         """Return the chat's lock, held across a send and its record so that a preview and its reply never cross."""
         return self._locks.setdefault((channel, chat), asyncio.Lock())
@@ -133,10 +139,11 @@ class OutboxSender:
         to_send = await self._pieces(channel, row)
         if not to_send or isinstance(to_send[0], File):
             await self._remove_preview(channel, row)
+        buttons = row.buttons if self.platform(row.address).capabilities.buttons else ()
         sent: dict[str, Any] = {"state": "sent", "file_content": None, "error": None}
         for index in range(len(row.receipts), len(to_send)):
             last = index == len(to_send) - 1
-            receipt = await self._send_piece(channel, row, to_send[index], row.buttons if last else ())
+            receipt = await self._send_piece(channel, row, to_send[index], buttons if last else ())
             receipts, more = (*row.receipts, receipt), sent if last else {}
             await self.record(row, receipts=receipts, unsure_since=None, preview_id=None, sent_at=now(), **more)
         if row.state != "sent":
@@ -145,11 +152,11 @@ class OutboxSender:
     async def _pieces(self, channel: Channel, row: OutboxRow) -> list[Part | File]:
         if row.dropped:
             return []
-        parts = await self.render(channel, row.text)
+        parts = await self.render(channel, text := pieces.text_of(self.platform(row.address), row))
         to_send: list[Part | File] = [*parts]
         if len(parts) > pieces.MIN_MESSAGES:
             allowed = await self.store.read(pieces.allowance, row)
-            whole = await asyncio.to_thread(self._redact, row.text)
+            whole = await asyncio.to_thread(self._redact, text)
             to_send = pieces.limited(parts, whole, allowed, 0 if row.file_name else len(row.receipts))
         return to_send if row.file_name is None else [*to_send, File(row.file_name, row.file_content or b"")]
 

@@ -6,8 +6,7 @@ from dataclasses import replace
 from sqlmodel import col, select, update
 
 from channels.types import Address, Author, ChatKind
-from gateway.config import Config
-from gateway.config.ids import possible_kinds
+from gateway.config import Config, platforms
 from gateway.routing import Grants, Origin, admit, platform_of, role_of, route
 from gateway.routing.access import stored_block
 from gateway.routing.routes import escaped
@@ -27,11 +26,11 @@ def _channels(config: Config, scope: str | None) -> list[str]:
 def revoke(db: Db, config: Config, scope: str | None, subject: str) -> list[GrantRow]:
     """Delete an id's grants and stop their work. `scope` is a channel, a platform with all its channels, or None."""
     channels, ids = _channels(config, scope), access.with_other_ids(db, subject)
-    platforms = [config.channels[name].type for name in channels]
+    types = [config.channels[name].type for name in channels]
     revoked = [
         row
         for row in access.grant_rows(db, ids)
-        if scope in (None, row.scope) or row.scope in (platforms if row.kind == "owner" else channels)
+        if scope in (None, row.scope) or row.scope in (types if row.kind == "owner" else channels)
     ]
     for row in revoked:
         db.delete(row)
@@ -50,7 +49,7 @@ def _rests_on(work: WorkRow, grant: GrantRow, ids: set[str]) -> bool:
     if grant.kind == "owner":
         return work.sender == f"{grant.scope}:{grant.subject}"
     if grant.kind == "person":
-        return work.audience == f"direct:{grant.scope}:{grant.subject}"
+        return work.audience == f"direct:{grant.scope}:{escaped(grant.subject)}"
     return work.in_group and work.channel == grant.scope and work.chat in ids
 
 
@@ -103,11 +102,11 @@ def _pause_jobs(db: Db, is_theirs: Callable[[JobRow], bool]) -> int:
 
 def still_let_in_by(db: Db, config: Config, scope: str | None, subject: str, revoked: Sequence[GrantRow]) -> list[str]:
     """The settings that let this id in without a grant, each with its channel."""
-    platforms = {platform_of(config, row.scope) for row in revoked}
+    types = {platform_of(config, row.scope) for row in revoked}
     reasons = []
     for name in _channels(config, scope):
         channel = config.channels[name]
-        if not channel.enabled or (revoked and channel.type not in platforms):
+        if not channel.enabled or (revoked and channel.type not in types):
             continue
         kinds = _kinds(db, name, channel.type, subject, revoked)
         if len(kinds) > 1:  # an open policy may be about the other kind, so only a list can be blamed
@@ -127,7 +126,7 @@ def _kinds(db: Db, channel: str, platform: str, subject: str, revoked: Sequence[
     """Whether the id is a person's or a group's: by its grant, by its shape, or else by what has arrived."""
     if revoked:
         return ["group" if revoked[0].kind == "group" else "direct"]
-    if len(kinds := possible_kinds(platform, subject)) < 2:
+    if len(kinds := platforms.get(platform).ids.kinds(subject)) < 2:
         return kinds
     heard = select(ArrivalRow.source_id).where(ArrivalRow.channel == channel).limit(1)
     if db.exec(heard.where(ArrivalRow.sender == f"{platform}:{subject}")).first():

@@ -10,7 +10,7 @@ import pytest
 
 from channels.types import Address
 from gateway.admin.doctor import machine, reach, risks
-from gateway.admin.doctor.finding import run_checks
+from gateway.admin.doctor.running import run_checks
 from gateway.config import load_config
 from gateway.routing import Grants
 from gateway.store import locks, outbox

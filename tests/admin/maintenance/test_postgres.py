@@ -8,7 +8,7 @@ from alembic import command
 
 from channels.types import Address
 from gateway.admin.doctor import store as checkup
-from gateway.admin.doctor.finding import run_checks
+from gateway.admin.doctor.running import run_checks
 from gateway.agent.models.entries import UserMessage
 from gateway.config import load_config
 from gateway.server.web.api_exchange import Exchange

@@ -5,7 +5,9 @@ import re
 
 from markdown_it import MarkdownIt
 
-from channels.render import discord, slack, telegram
+from channels.discord import render as discord
+from channels.slack import render as slack
+from channels.telegram import render as telegram
 from channels.types import REPEAT_MARK
 
 SPLIT = {"telegram": telegram.split, "slack": slack.split, "discord": discord.split}

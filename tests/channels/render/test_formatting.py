@@ -149,7 +149,7 @@ def test_a_table_that_monospace_cannot_hold_becomes_records(name, cell, shown):
 
 def test_a_plain_reply_loads_no_sdk_and_no_unicode_tables():
     script = (
-        "import sys; from channels.render import discord, slack, telegram; telegram.split('hi');"
+        "import sys, channels.discord.render, channels.slack.render, channels.telegram.render as r; r.split('hi');"
         "print({'telegram', 'discord', 'slack_sdk', 'wcwidth', 'regex'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

@@ -1,11 +1,12 @@
 """The route tester: what `baton route` says, in a form."""
 
-from channels.types import Author
-from gateway.config import TERMINAL
+from dataclasses import replace
+
+from gateway.config import TERMINAL, platforms
 from gateway.config.problems import unknown
-from gateway.config.values import checked_id
 from gateway.engine.inbound.explain import explained
 from gateway.routing import Origin, platform_of
+from gateway.routing.origin import typed_origin
 from gateway.server.web.dashboard.page_request import PageError, PageRequest, Values
 from gateway.store import access, places
 from gateway.store.database import Db
@@ -13,6 +14,7 @@ from gateway.store.database import Db
 
 def page(db: Db, request: PageRequest) -> Values:
     values: Values = {"channels": [*request.config.channels, TERMINAL], "facts": None, "mistake": ""}
+    values["fill_in"] = platforms.fill_in
     if not (channel := request.text("channel")):
         return values
     if channel not in values["channels"]:
@@ -23,30 +25,18 @@ def page(db: Db, request: PageRequest) -> Values:
         return values | {"mistake": str(problem)}
 
 
-def _id(name: str, text: str) -> str | None:
-    try:
-        return checked_id(text) if text else None
-    except ValueError as error:
-        raise PageError(f"{name}: {error}") from None
-
-
 def _origin(db: Db, request: PageRequest, channel: str) -> Origin:
-    platform = platform_of(request.config, channel)
-    group, thread, space = (_id(name, request.text(name)) for name in ("group", "thread", "space"))
-    sender = _id("user", request.text("user").removeprefix(f"{platform}:")) or "<userId>"
-    roles = tuple(_id("roles", each) or "" for each in request.text("roles").replace(",", " ").split())
-    if group and channel == TERMINAL:
-        raise PageError("The terminal has no groups.")
-    if roles and not (platform == "discord" and group):
-        raise PageError("Only a Discord group has roles.")
-    if space and not (platform == "slack" or (platform == "discord" and group)):
-        raise PageError("Only Slack has a workspace, and only a Discord group has a server.")
-    return Origin(
-        channel=channel,
-        kind="group" if group else "direct",
-        chat=group or sender,
-        author=Author(sender, sender, roles=roles, team=space if platform == "slack" else None),
-        thread=thread,
-        space=space,
-        former_chats=places.former_ids(db, channel, group) if group else (),
-    )
+    fields = platforms.get(platform_of(request.config, channel)).match_fields
+    typed = {name: request.text(name) or None for name in ("user", "group", "thread")}
+    space, roles = request.text("space") or None, request.text("roles").replace(",", " ").split()
+    if roles and not ("roles" in fields and typed["group"]):
+        raise PageError(platforms.fill_in("Only a {roles} group has roles."))
+    if space and not ("team_id" in fields or ("guild_id" in fields and typed["group"])):
+        raise PageError(platforms.fill_in("Only {team_id} has a workspace, and only a {guild_id} group has a server."))
+    try:
+        origin = typed_origin(
+            request.config, channel, roles, **typed, **{"team" if "team_id" in fields else "guild": space}
+        )
+    except ValueError as error:
+        raise PageError(str(error)) from None
+    return replace(origin, former_chats=places.former_ids(db, channel, origin.chat) if typed["group"] else ())

@@ -120,8 +120,8 @@ class _Record:
     def hope(self) -> float:
         """The success rate at its plausible best, raised further where the price too is only measured."""
         count, rate = self.weight + self.running, self.success_rate
-        slack = SUCCESS_DOUBT**2 / count
-        wilson_bound = (rate + slack / 2 + math.sqrt(slack * rate * (1 - rate) + slack**2 / 4)) / (1 + slack)
+        margin = SUCCESS_DOUBT**2 / count
+        wilson_bound = (rate + margin / 2 + math.sqrt(margin * rate * (1 - rate) + margin**2 / 4)) / (1 + margin)
         return wilson_bound * (math.exp(TOKEN_DOUBT / math.sqrt(count)) if self.fee is None else 1)
 
     def trial_is_due(self, best_success_rate: float) -> bool:

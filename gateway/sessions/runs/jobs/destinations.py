@@ -3,8 +3,9 @@
 from dataclasses import dataclass, replace
 
 from channels.types import Address, Author
-from gateway.config import TERMINAL, Config, Deliver
+from gateway.config import TERMINAL, Config, Deliver, platforms
 from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
+from gateway.routing.routes import escaped
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import access, inbox, places
 from gateway.store.database import Db
@@ -33,7 +34,7 @@ def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
     channel, name = address.channel, address.chat
     if channel == TERMINAL or address.to_person or _is_person(db, config, channel, name):
         origin = Origin(channel, "direct", name, Author(name, ""))
-        if platform_of(config, channel) in ("slack", "discord"):
+        if channel != TERMINAL and not platforms.get(platform_of(config, channel)).direct_chat_is_user:
             address = replace(address, to_person=True)
     else:
         origin = inbox.last_origin(db, address) or Origin(channel, "group", name, Author("", ""), address.thread)
@@ -43,11 +44,17 @@ def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
 
 
 def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
-    platform = platform_of(config, channel)
-    if platform != "discord":
-        return name.isdigit() if platform == "telegram" else name.startswith(("U", "W"))
-    known = f"discord:{name}" in (*config.owner, *config.admins) or name in config.channels[channel].allow_from
-    return known or any(grant.kind != "group" for grant in access.grant_rows(db, [name]))
+    """By the id's shape or, where that leaves it open, by whether it is known as a person's."""
+    platform = platforms.get(platform_of(config, channel))
+    if not platform.ids.fits(name, "user") or not platform.ids.fits(name, "group"):
+        return platform.ids.fits(name, "user")
+    listed = config.channels[channel].allow_from if channel in config.channels else ()
+    return (
+        f"{platform.name}:{name}" in (*config.owner, *config.admins)
+        or name in listed
+        or any(row.kind != "group" and row.scope in (channel, platform.name) for row in access.grant_rows(db, [name]))
+        or bool(inbox.all_sessions(db, audience=f"direct:{channel}:{escaped(name)}"))
+    )
 
 
 def of_maker(db: Db, config: Config, work: WorkRow) -> Destination | None:

@@ -4,20 +4,20 @@ from urllib.parse import urlsplit
 
 from telegram.error import InvalidToken
 
+from channels.checks import Check, Finding, failure
+from channels.telegram import TelegramSettings
 from channels.telegram.api import Api
-from gateway.admin.doctor.finding import Check, Finding, failure
-from gateway.config import ChannelSettings
 
 _PROBE_SECONDS = 6
 
 
-async def check(name: str, settings: ChannelSettings, probe: bool) -> Check:
+async def check(name: str, settings: TelegramSettings, probe: bool, in_groups: bool) -> Check:
     api = Api(name, settings.token, settings.api_url, timeout=15)
     try:
         async with api.bot() as bot:
             me = await bot.get_me()
             yield Finding("ok", f"The token is that of {me.name}.")
-            if not me.can_read_all_group_messages and settings.group_policy != "disabled":
+            if not me.can_read_all_group_messages and in_groups:
                 yield Finding(
                     "warning",
                     "Privacy mode is on, so in groups the bot may miss mentions and sees no other talk.",

@@ -2,14 +2,14 @@
 
 import aiohttp
 
+from channels.checks import Check, Finding, failure
 from channels.errors import ChannelDown
 from channels.http import direct_session
+from channels.slack import SlackSettings
 from channels.slack.api import ADD_SCOPES, BAD_TOKEN, OPTIONAL_SCOPES, Api, Failure
-from gateway.admin.doctor.finding import Check, Finding, failure
-from gateway.config import ChannelSettings
 
 
-async def check(name: str, settings: ChannelSettings, probe: bool) -> Check:
+async def check(name: str, settings: SlackSettings, probe: bool) -> Check:
     api = Api(name, settings.bot_token, settings.api_url)
     try:
         me = await api.sign_in()

@@ -1,38 +1,13 @@
-"""What a check says, and running checks side by side."""
+"""Running checks side by side."""
 
 import asyncio
-import re
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import aclosing
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import replace
 
-Level = Literal["ok", "note", "warning", "error"]
+from channels.checks import Check, Finding
 
-
-@dataclass(frozen=True)
-class Finding:
-    level: Level
-    text: str
-    fix: str = ""
-    wrong_key: bool = False
-    """Only another key or token can help."""
-    subject: str = ""
-
-    def __str__(self) -> str:
-        return f"{self.level:<8}{self.subject}: {self.text}" + (f"\n{'':<8}Fix: {self.fix}" if self.fix else "")
-
-
-Check = AsyncGenerator[Finding]
 SECONDS = 60.0
-
-
-def failure(
-    advice: str, otherwise: str = "Check the network, and apiUrl if it is set.", *, key: bool = False
-) -> Finding:
-    """The errors of adapters and models say what happened in their first sentence, and what to do in the rest."""
-    text, *fix = re.split(r"(?<=\.)\s+(?![^(]*\))", advice, maxsplit=1)
-    return Finding("error", text, fix[0] if fix else otherwise, wrong_key=key)
 
 
 async def run_checks(

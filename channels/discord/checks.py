@@ -1,15 +1,15 @@
 """A Discord bot's token, intent and sessions. No websocket is opened, since those are rationed."""
 
+from channels.checks import Check, Finding, failure
+from channels.discord import DiscordSettings
 from channels.discord.connection import NO_INTENT
 from channels.discord.rest import FAILURES, Rest, describe, is_bad_token
-from gateway.admin.doctor.finding import Check, Finding, failure
-from gateway.config import ChannelSettings
 
 _MESSAGE_CONTENT = 1 << 18 | 1 << 19  # for verified and for small apps
 _FEW_SESSIONS = 200
 
 
-async def check(name: str, settings: ChannelSettings, probe: bool) -> Check:
+async def check(settings: DiscordSettings) -> Check:
     try:
         async with Rest(settings.token, settings.api_url).open() as api:
             app = await api.get("/oauth2/applications/@me")

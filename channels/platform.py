@@ -1,0 +1,137 @@
+"""What a chat platform tells the gateway about itself. A `baton.channels` entry point names a `Platform` subclass."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, ClassVar, Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from channels.checks import Check
+from channels.protocol import Channel
+from channels.types import Address, ChatKind
+
+
+@dataclass(frozen=True)
+class Token:
+    """Marks a setting, in `Annotated`, as a secret without which the channel is off."""
+
+    variable: str = ""
+    """Where `baton init` keeps it in .env. Without one, init does not offer the platform."""
+    hint: str = ""
+    """Where a person gets it."""
+
+
+class PlatformSettings(BaseModel):
+    """A platform's own settings under `channels.<name>`. Each `Token` and `SecretStr` is redacted everywhere."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    api_url: str | None = None
+
+    @classmethod
+    def tokens(cls) -> dict[str, Token]:
+        fields = cls.model_fields.items()
+        return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Token)}
+
+    @property
+    def enabled(self) -> bool:
+        return all(getattr(self, name) for name in self.tokens())
+
+    def __repr_args__(self) -> tuple[()]:
+        return ()  # a repr ends up in logs
+
+
+@dataclass(frozen=True)
+class Ids:
+    """The shapes of ids, as regular expressions. Unset, an id is opaque: any text without white space."""
+
+    user: str = r"\S+"
+    group: str = r"\S+"
+    thread: str = r"\S+"
+    other_direct: str = "(?!)"
+    """Senders and direct chats that `direct_address` can't be asked for, such as bots."""
+
+    def fits(self, id: str, *shapes: Literal["user", "group", "thread", "other_direct"]) -> bool:
+        return any(re.fullmatch(getattr(self, shape), id, re.ASCII) for shape in shapes)
+
+    def kinds(self, id: str) -> list[ChatKind]:
+        """`direct` if the id may be a sender's, `group` if it may be a group's or a server's."""
+        kinds: list[ChatKind] = ["direct"] if self.fits(id, "user", "other_direct") else []
+        return [*kinds, "group"] if self.fits(id, "group") else kinds
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    edit: bool = True
+    """Without it, there are no previews and no progress messages, and `Channel.edit` is never called."""
+    threads: bool = True
+    """Without them, a binding or a job that names a thread is refused."""
+    buttons: bool = True
+    """Without them, a button's command is written under the message."""
+    reactions: bool = True
+    """Without them, `Channel.working` is given no message to react to."""
+    voice: bool = True
+    """Without it, audio is saved like any other file, and not transcribed."""
+
+
+class Platform:
+    """Only `connect` has to be written. The module is imported with the config, so import an SDK inside the methods."""
+
+    title = ""
+    order = 100
+    """Its place in lists. The first platform is init's default, and the example in messages."""
+    settings: ClassVar[type[PlatformSettings]] = PlatformSettings
+    capabilities = Capabilities()
+    ids = Ids()
+    match_fields: ClassVar[tuple[Literal["guild_id", "team_id", "roles"], ...]] = ()
+    """Those of a binding's optional fields that it has. `Incoming.space` is the guild or the team."""
+    direct_chat_is_user = False
+    """A direct chat's id is the person's."""
+    thread_word = "thread"
+    """In session keys."""
+    threads_have_own_ids = False
+    """A thread's id names it without its chat's."""
+    follows_threads = True
+    """A thread is one conversation, so `followThreads` holds there."""
+    command_prefix = "/"
+    preview_seconds = 1.0
+    single_listener = False
+    """A second program on the bot takes its messages. A channel that meets one saves the time as `rival_seen_at`."""
+    catches_up = False
+    """Its channel reads history from cursors in its saved state, which `cursors_at` can move."""
+    unheard_hint = ""
+    """For `baton why`: a reason of its own why a message may never arrive."""
+    token_pattern = webhook_pattern = "(?!)"
+    """Regular expressions for anybody's tokens, and for a webhook's URL up to its secret. Handoffs leave those out."""
+
+    def __init__(self, name: str) -> None:
+        self.name, self.title = name, self.title or name
+
+    def connect(self, name: str, settings: Any) -> Channel:
+        """Make the channel, with no connection yet. It is called in a thread."""
+        raise NotImplementedError
+
+    def check(self, name: str, settings: Any, *, probe: bool, in_groups: bool) -> Check | None:
+        """Try the settings, for `baton doctor` and `baton init`. Only with `probe` may it interrupt a listener."""
+        return None
+
+    def cursors_at(self, state: Mapping[str, str], at: datetime) -> dict[str, str]:
+        """The changes to a channel's saved state that skip all history up to `at`, for after a restore."""
+        return {}
+
+    def bot_id(self, settings: Any) -> str:
+        """What stays the same when the channel is renamed. Only a hash of it is stored."""
+        own = self.settings
+        return next((getattr(settings, name) for name in own.tokens()), None) or str(
+            [getattr(settings, name) for name in own.model_fields]
+        )
+
+    def bot_id_in(self, incoming_id: str) -> str | None:
+        """The `bot_id` of the bot that received a message, if `Incoming.id` holds it."""
+        return None
+
+    async def is_ours(self, settings: Any, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]) -> bool:
+        """Whether the bot is in one of those chats or wrote one of those messages. Raises `TryAgain` if unknown."""
+        return False
