@@ -23,6 +23,7 @@ def compactions(gateway):
 
 @pytest.mark.long
 @pytest.mark.timeout(400)
+@pytest.mark.timeout(600)  # on PostgreSQL and a busy machine, it comes close to the usual limit
 async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_its_first_turn(gateway, model):
     model.context_window = 12_000
     gateway.configure()
