@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 from sqlalchemy import ColumnElement, Index, String, literal, text
 from sqlmodel import Field, SQLModel, Text, col
 
-from channels.types import Address, Attachment, Button, Incoming
+from channels.types import DIRECT_TOPIC, Address, Attachment, Button, Incoming
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import ToolSettings, WorkspaceAccess
 from gateway.routing import Origin, Role
@@ -132,6 +132,11 @@ class WorkRow(Addressed):
     @property
     def in_group(self) -> bool:
         return self.audience.startswith("group:")
+
+    @property
+    def is_guest_among_others(self) -> bool:
+        """A guest in an audience that others share. A direct topic lies in a group, but is one person's own."""
+        return self.role == "guest" and self.in_group and f":thread:{DIRECT_TOPIC}" not in self.audience
 
     @property
     def among_others(self) -> bool:

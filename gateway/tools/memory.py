@@ -50,7 +50,7 @@ async def memory_search(context: ToolContext, query: str) -> str:
 async def pin(context: ToolContext, text: str) -> Effect:
     """Keep a standing rule that the person has given in every later request, word for word."""
     run = context.caller.run
-    if run.in_group and run.role == "guest":
+    if run.is_guest_among_others:
         raise ToolError("Refused: in a group, only the owner can pin.")
     if not text.strip():
         raise ToolError("text is empty.")

@@ -70,3 +70,24 @@ async def test_erasing_a_subscriber_leaves_the_others_alone(baton, telegram, own
     await baton.settled()
     assert "quokka" not in stored(baton) + str(baton.query("select text from outbox"))
     assert "echo: Ada Lovelace" in stored(baton) and telegram.texts(his) == ["echo: Ada Lovelace", "echo: waiting"]
+
+
+async def test_a_subscriber_may_do_in_their_topic_what_a_guest_may_in_a_direct_chat(baton, model, telegram, owner):
+    telegram.enforce_rates = False
+    chat, ada, bob = telegram.channel_messages(), telegram.person("Ada"), telegram.person("Bob")
+    hers, his = telegram.topic_of(chat, ada), telegram.topic_of(chat, bob)
+    baton.configure(telegram, owner=owner, channel={"groups": [chat.chat]})
+    keep = steps(call("write", path="memory/MEMORY.md", content="Likes quokkas\nLikes tea"), "ok")
+    model.script = by_words({"keep": keep, "": "ok"})
+    await baton.start(telegram)
+    await ask(baton, telegram, his, bob, "unaddressed talk of quokkas")
+    await ask(baton, telegram, hers, ada, "keep this", mention=True)
+    assert await ask(baton, telegram, hers, ada, "/pin Answer in French") == "Pinned."
+    await ask(baton, telegram, hers, ada, "/forget quokka")
+    assert "Forgotten" in await ask(baton, telegram, hers, ada, "/forget confirm")
+    assert "fresh" in await ask(baton, telegram, hers, ada, "/new")
+    words = ("Likes tea", "French", "quokka")
+    await ask(baton, telegram, hers, ada, "hello", mention=True)
+    assert [word in model.requests[-1].text for word in words] == [True, True, False]
+    await ask(baton, telegram, his, bob, "hello", mention=True)
+    assert [word in model.requests[-1].text for word in words] == [False, False, True]

@@ -60,4 +60,6 @@ class ChatCommand:
     queued: bool = False
 
     def permits(self, row: InboxRow) -> bool:
-        return row.role != "guest" or self.who == "anyone" or (self.who == "owner in groups" and not row.in_group)
+        if self.who == "owner in groups":
+            return not row.is_guest_among_others
+        return self.who == "anyone" or row.role != "guest"

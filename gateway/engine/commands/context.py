@@ -78,7 +78,7 @@ def list_pins(ctx: CommandContext) -> str:
 
 
 def unpin(ctx: CommandContext) -> str:
-    if ctx.row.role == "guest" and ctx.row.in_group:
+    if ctx.row.is_guest_among_others:
         return "Only the owner can change a group's pins."
     rules, wanted = pins.in_force(ctx.db, ctx.session), ctx.arguments.casefold()
     chosen = [rule for number, rule in enumerate(rules, 1) if wanted in (str(number), "all", rule.text.casefold())]

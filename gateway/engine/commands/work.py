@@ -33,7 +33,7 @@ def stop(ctx: CommandContext) -> str:
     for key in _group_sessions_at_work(ctx) if in_threads else [me.session_key]:
         cancelled = cancel(db, ctx.config, Selection(is_mine, key))
         tell_parent(db, "The chat", cancelled.tasks)
-        if me.role != "guest" or not me.in_group:
+        if not me.is_guest_among_others:
             for session_key in (key, *inbox.descendants(db, key)):
                 notify(db, "release", session_key)  # commands that finished runs have left in the background
         stopped |= bool(cancelled.runs or cancelled.approvals)
@@ -53,8 +53,7 @@ def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
     me, count = ctx.row, 0
     for row, sender in waiting_replies.in_chat(ctx.db, me.channel, me.chat):
         is_here = row.thread == me.thread or not me.in_group
-        may_drop_any = me.role != "guest" or not me.in_group
-        if (sender == me.sender and (is_here or in_threads)) or (is_here and may_drop_any):
+        if (sender == me.sender and (is_here or in_threads)) or (is_here and not me.is_guest_among_others):
             outbox.drop(ctx.db, row)
             count += 1
     return count

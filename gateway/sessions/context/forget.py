@@ -14,6 +14,7 @@ from urllib.parse import unquote
 from sqlalchemy import literal
 from sqlmodel import col, func, select
 
+from channels.types import DIRECT_TOPIC
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Message, UserMessage
 from gateway.agent.prompt import latest_header, messages_of
 from gateway.agent.sizes import measure
@@ -135,14 +136,17 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
     """Remove the text from the store, which is safe to repeat. Returns the busy sessions, left to their runs."""
     audience, mask = request.audience, Phrase(request.text)
     search.forget(db, audience, request.text)
+    thread = unquote(audience.partition(":thread:")[2])
+    is_a_guests_own = audience.startswith(("direct:", "api:")) or thread.startswith(DIRECT_TOPIC)
     for pin in _pins(db, audience, mask):
-        if pin.sender == request.sender or not audience.startswith(("direct:", "api:")):  # or it is the owner's
+        if pin.sender == request.sender or not is_a_guests_own:  # or it is the owner's
             db.delete(pin)
     if audience.startswith("group:"):
         channel, chat = audience.split(":")[1:3]
         in_chat = col(GroupHistoryRow.chat).in_(access.with_other_ids(db, unquote(chat)))
         for said in db.exec(select(GroupHistoryRow).where(GroupHistoryRow.channel == channel, in_chat)):
-            said.text = mask.apply(said.text)
+            if not thread or said.thread == thread:
+                said.text = mask.apply(said.text)
     for job in _jobs(db, audience, mask):
         name = "message" if job.settings.message else "text"
         left = mask.remove_from(getattr(job.settings, name)).strip()

@@ -22,7 +22,7 @@ def folders_of(config: Config, session: SessionRow, work: WorkRow | None = None)
         host = workspace_host(config, agent, session.workspace_of)
         if host.workspace and (instead := guests.private_instead(config, work, host)):
             folders = replace(folders, workspace=private_workspace(config, session.audience, instead))
-        if work.in_group:  # it goes into everybody's system prompt
+        if work.is_guest_among_others:  # it goes into everybody's system prompt
             folders = replace(folders, read_only=(*folders.read_only, folders.memory / MAIN_FILE))
     least = min(folders.workspace_access, session.workspace_access, key=get_args(WorkspaceAccess).index)
     return replace(folders, workspace_access=least)
