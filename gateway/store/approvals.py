@@ -90,7 +90,7 @@ def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
 
 def covers_session(db: Db, session: SessionRow, work: WorkRow, tool: str) -> bool:
     """An answer for a session holds for its children too, until /new. For a job, it holds for one firing."""
-    lineage = inbox.lineage(db, session.key)
+    lineage = inbox.ancestry(db, session.key)
     own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")
     given = where(
         db,

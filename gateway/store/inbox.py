@@ -54,14 +54,14 @@ def all_sessions(db: Db, *, archived: bool = True, audience: str | None = None) 
     return db.exec(query).all()
 
 
-def lineage(db: Db, key: str | None) -> list[SessionRow]:
+def ancestry(db: Db, key: str | None) -> list[SessionRow]:
     """The session, its parent, and so on up."""
     session = db.get(SessionRow, key) if key else None
-    return [session, *lineage(db, session.parent_key)] if session else []
+    return [session, *ancestry(db, session.parent_key)] if session else []
 
 
 def descendants(db: Db, key: str) -> list[str]:
-    """Short of those that are archived."""
+    """The keys of the children below a session, at any depth, without archived ones."""
     listed = or_(col(SessionRow.archive_at).is_(None), col(SessionRow.archive_at) > now())
     children = db.exec(
         select(SessionRow.key).where(SessionRow.parent_key == key, SessionRow.kind == "subagent", listed)
@@ -98,7 +98,7 @@ def by_source(db: Db, source_id: str) -> InboxRow | None:
 
 
 def in_state(db: Db, session_key: str, *states: str) -> Sequence[InboxRow]:
-    """Of the states short of done. A transaction asks many times, and reads them once."""
+    """A session's rows in these states, oldest first; never done ones. They are read once for each transaction."""
     known = db.info.setdefault("open rows", {})
     if session_key not in known:
         known[session_key] = db.all(_OPEN_ROWS, key=session_key)
@@ -111,7 +111,7 @@ def _forget_open_rows(db: Db, _transaction: object) -> None:
 
 
 def live_run(db: Db, session_key: str) -> RunRow | None:
-    """A live run always has rows of its own."""
+    """The session's running or parked run. It always has inbox rows, so without any no query is made."""
     return db.first(_LIVE_RUN, key=session_key) if in_state(db, session_key, "claimed", "taken") else None
 
 
@@ -157,7 +157,7 @@ def sessions_with_work(db: Db, channel: str | None = None, chat: str | None = No
 
 
 def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
-    """Those with work, short of runs that are parked and have nothing new to look at."""
+    """Sessions with work, except those whose run is parked and has nothing new to look at."""
     if not (with_work := sessions_with_work(db, channel)):
         return []
     parked = set(db.all(_ASLEEP, now=now()))

@@ -39,7 +39,7 @@ def group_key(session_key: str) -> str:
 
 def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequence[PinRow]:
     """Its own, its ancestors', its group's and, for a job, its chat's."""
-    keys = [session.key, chat_key or "", *(each.key for each in inbox.lineage(db, session.parent_key))]
+    keys = [session.key, chat_key or "", *(each.key for each in inbox.ancestry(db, session.parent_key))]
     # A private thread's readers can all read its group.
     readable = (session.audience, group_key(session.audience))
     return [pin for pin in db.all(_OF_SESSIONS, keys=list({*keys, *map(group_key, keys)})) if pin.audience in readable]

@@ -18,7 +18,7 @@ GENERAL = "general"
 
 
 class Delegated(WorkRow):
-    """The envelope is the parent's, so the result finds its way back."""
+    """Work delegated to another session. It stores the parent's envelope, which says where the result goes."""
 
     parent_run_id: str = Field(index=True)
     delivered: bool = False

@@ -76,7 +76,7 @@ def _busy_sessions(db: Db) -> set[str]:
     open_tasks = tasks.where(db, or_(~col(TaskRow.delivered), TaskRow.state != "ended"))
     keys = {*inbox.sessions_with_work(db), *(task.child_key for task in open_tasks)}
     keys |= {work.session_key for work in (*open_tasks, *tasks.open_batches(db), *approvals.waiting(db))}
-    return {session.key for key in keys for session in inbox.lineage(db, key)}
+    return {session.key for key in keys for session in inbox.ancestry(db, key)}
 
 
 def _prune_entries(removal: Removal, cutoff: datetime, busy: set[str], live: Any, ongoing: Any) -> None:
@@ -169,7 +169,7 @@ def _needed_sessions(db: Db, idle: set[str]) -> set[str]:
     keys.update(db.exec(select(TaskRow.child_key)))
     for table in (PinRow, HandoffRow, SideRow, EntryRow, RunRow, TaskRow):
         keys.update(db.exec(select(table.session_key).distinct()))
-    lineage = [session for key in keys for session in inbox.lineage(db, key)]
+    lineage = [session for key in keys for session in inbox.ancestry(db, key)]
     return {key for session in lineage for key in (session.key, session.returns_to) if key}
 
 

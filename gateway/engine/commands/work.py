@@ -70,7 +70,7 @@ def _reaches_threads(ctx: CommandContext) -> bool:
 
 def _group_sessions_at_work(ctx: CommandContext) -> list[str]:
     db, row = ctx.db, ctx.row
-    roots = (inbox.lineage(db, key)[-1] for key in inbox.sessions_with_work(db, row.channel, row.chat))
+    roots = (inbox.ancestry(db, key)[-1] for key in inbox.sessions_with_work(db, row.channel, row.chat))
     return list(dict.fromkeys(session.key for session in roots if session.kind == "group"))
 
 

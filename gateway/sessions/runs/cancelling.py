@@ -47,9 +47,9 @@ def cancel(db: Db, config: Config | None, which: Selection) -> Cancelled:
     change: nobody is told, and nothing else starts or ends as a consequence.
     """
     waiting = _waiting_rows(db, which)
-    is_open = ~col(TaskRow.delivered) if which.with_results else TaskRow.state != "ended"
     here = [TaskRow.session_key == which.session_key] if which.session_key else []
-    doomed = list(filter(which.matches, tasks.where(db, is_open, *here)))
+    found = tasks.where(db, ~col(TaskRow.delivered), *here) if which.with_results else tasks.unfinished(db, *here)
+    doomed = list(filter(which.matches, found))
     if config:
         outcomes.cancel_tasks(db, config, doomed)
     else:
@@ -77,9 +77,9 @@ def cancel_one(db: Db, config: Config, run_id: str) -> bool:
     """Cancel one run, started or not, with its descendants. Its parent goes on, and is told the outcome."""
 
     def is_it(work: WorkRow) -> bool:
-        return (isinstance(work, RunRow) and work.id == run_id) or (
-            isinstance(work, InboxRow) and work.run_id == run_id
-        )
+        if isinstance(work, RunRow):
+            return work.id == run_id
+        return isinstance(work, InboxRow) and work.run_id == run_id
 
     unstarted = tasks.unfinished(db, TaskRow.run_id == run_id, TaskRow.state != "running")
     for task in unstarted:

@@ -87,7 +87,7 @@ def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:
-    """Take the session from whoever is running it, so that nothing they still do is written."""
+    """End a run from outside. The epoch is raised, so that nothing its worker still does is written."""
     session = db.get_one(SessionRow, run.session_key)
     session.epoch += 1
     end(db, config, session, run, RunResult("cancelled"))
@@ -96,7 +96,7 @@ def cancel_run(db: Db, config: Config, run: RunRow) -> None:
 
 
 def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
-    """End them and all their descendants. Their parent is not told: it is who asked, or it is ended too."""
+    """End tasks and all their descendants. Their parent is not told: it has asked for this, or is ended too."""
     doomed = list(doomed)
     for task in doomed:
         task.delivered = True

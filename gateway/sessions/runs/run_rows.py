@@ -35,9 +35,9 @@ def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
 
 
 def joining(db: Db, run: RunRow) -> list[InboxRow]:
-    """What is meant for this run, and what its sender has added at its address short of a command in between."""
+    """The pending rows that join a run: those meant for it, and its sender's messages there up to the next command."""
     pending = inbox.in_state(db, run.session_key, "pending")
-    before_command = list(takewhile(_may_be_passed, pending))
+    before_command = list(takewhile(_is_no_command, pending))
     terms = ("message", run.sender, run.role, run.address, run.ceiling)
     turns = (row for row in before_command if isinstance(row.trigger, UserTurn))
     added = [row for row in turns if (row.kind, row.sender, row.role, row.address, row.ceiling) == terms]
@@ -47,7 +47,7 @@ def joining(db: Db, run: RunRow) -> list[InboxRow]:
     return [row for row in before_command[: before_command.index(added[-1]) + 1] if row.kind == "note" or row in added]
 
 
-def _may_be_passed(row: InboxRow) -> bool:
+def _is_no_command(row: InboxRow) -> bool:
     return row.kind == "note" or (row.kind == "message" and not isinstance(row.trigger, Fold | SessionCommand))
 
 

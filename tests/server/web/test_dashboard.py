@@ -1,4 +1,5 @@
 import html
+import json
 import os
 import re
 import shutil
@@ -138,6 +139,19 @@ async def test_the_exact_request_is_what_the_model_received_and_transcripts_page
         await get(http, "/request?entry=1", 404)
         hit = link(await get(http, "/sessions?q=zeppelins"), "the zeppelin[^<]*")
         assert "the zeppelin" in await get(http, hit)
+
+
+async def test_a_child_that_was_steered_before_it_started_is_cancelled_once(gateway, model):
+    def steer(seen):
+        return call("session_manage", action="steer", ids=[json.loads(seen.results[0])["runId"]], message="hurry")
+
+    model.script = steps(call("sessions_spawn", task="leaf"), steer, never)
+    async with started(gateway, maxConcurrentRuns=1) as http:
+        await gateway.say("begin")
+        waiting = "select run_id from inbox where state = 'pending'"
+        await eventually(lambda: len(gateway.query(waiting)) == 2)
+        assert await do(http, "cancel", run=gateway.query(waiting)[0][0]) == (200, "Cancelled.")
+        assert (gateway.query("select outcome from task"), gateway.query(waiting)) == ([("cancelled",)], [])
 
 
 async def test_a_child_is_cancelled_alone_and_a_trigger_with_all_its_tree(gateway, model):

@@ -22,7 +22,7 @@ def progress_id(batch: BatchRow) -> str:
 
 
 def awaited_by(db: Db, run: RunRow) -> list[TaskRow]:
-    """What the run has started and not yet heard of."""
+    """The tasks that the run has started and has no result of yet."""
     return [t for t in tasks.undelivered(db, run.session_key) if t.parent_run_id == run.id and t.state != "held"]
 
 
@@ -126,7 +126,7 @@ def close_batch(db: Db, batch: BatchRow) -> None:
 
 
 def hand_over(db: Db, given: Sequence[TaskRow]) -> None:
-    """The parent has been given these results, so they are not delivered again."""
+    """Mark results that the parent has collected, so that they are not delivered again."""
     for task in given:
         if task.state == "ended":
             task.delivered = True

@@ -19,7 +19,7 @@ def _is_visible(db: Db, caller: RunContext, session: SessionRow) -> bool:
         return True
     if session.kind != "subagent" or session.audience != caller.session.audience:
         return False
-    return any(each.key == caller.session.key for each in inbox.lineage(db, session.parent_key))
+    return any(each.key == caller.session.key for each in inbox.ancestry(db, session.parent_key))
 
 
 def _not_yet_used(caller: RunContext) -> list[SessionRow]:
