@@ -1,4 +1,4 @@
-"""A Telegram bot's token, privacy mode, webhook and rivals."""
+"""Checks a Telegram bot's token, privacy mode and webhook, and looks for a competing client."""
 
 from urllib.parse import urlsplit
 
@@ -31,7 +31,7 @@ async def check(name: str, settings: TelegramSettings, probe: bool, in_groups: b
                     "Remove it with the Bot API's deleteWebhook, or use another bot.",
                 )
             elif probe:
-                # With no offset, nothing is acknowledged. A rival shows itself by ending this poll with its next.
+                # With no offset, nothing is acknowledged. Another poller would end this poll with its next.
                 if await bot.get_updates(limit=1, timeout=_PROBE_SECONDS):
                     yield Finding("ok", "Messages are waiting, which another poller would have taken.")
                 else:

@@ -52,7 +52,8 @@ def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
         if channel.enabled:
             checks[f"channel {name}"] = reach.bot(name, channel, probe and not running)
             if channel.platform.single_listener:
-                checks[f"second poller on {name}"] = reach.rivals(stored.channel_state.get(name, {}), running, probe)
+                state = stored.channel_state.get(name, {})
+                checks[f"second poller on {name}"] = reach.competing_client(state, running, probe)
     return checks | {"settings": risks.check(config, stored.grants)}
 
 

@@ -11,7 +11,7 @@ from gateway.agent.models.protocol import ModelError, Request
 from gateway.config import ChannelSettings, Config
 from gateway.server.adapters import build_channel
 
-_RIVAL_KEY = "rival_seen_at"
+_COMPETITOR_SEEN_AT = "rival_seen_at"
 
 
 async def model(config: Config, name: str) -> Check:
@@ -45,9 +45,9 @@ async def _plug_in(name: str, settings: ChannelSettings) -> Check:
     yield Finding("note", "Its plug-in loads. Its token was not tried.")
 
 
-async def rivals(state: Mapping[str, str], running: bool, probe: bool) -> Check:
-    """A platform tells only a listener of other listeners, so this goes by what the gateway has met."""
-    age = time.time() - float(state.get(_RIVAL_KEY, 0))
+async def competing_client(state: Mapping[str, str], running: bool, probe: bool) -> Check:
+    """Report another program on the bot. Only a listener is told of one, so this goes by what the gateway saved."""
+    age = time.time() - float(state.get(_COMPETITOR_SEEN_AT, 0))
     if age < 86_400:
         yield Finding(
             "error" if running and age < 120 else "warning",

@@ -140,7 +140,8 @@ def _keep_arrivals(restored: Path, replaced: Path) -> None:
     if replaced.exists():
         with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(restored)) as db, db:
             db.execute("ATTACH ? AS replaced", (str(replaced),))
-            db.execute("INSERT OR IGNORE INTO arrival SELECT * FROM replaced.arrival")
+            columns = "source_id, channel, chat, thread, sender, sent_at, fate, reason"  # those that every format has
+            db.execute(f"INSERT OR IGNORE INTO arrival ({columns}) SELECT {columns} FROM replaced.arrival")
 
 
 def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:

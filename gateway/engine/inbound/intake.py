@@ -205,12 +205,8 @@ class Intake:
             return True
         if not arrival.route.require_mention:
             return True
-        follows = (
-            arrival.route.follow_threads
-            and address.thread is not None
-            and platforms.get(arrival.platform).follows_threads
-        )
-        if not follows or message.mentions_others:
+        follows = arrival.route.follow_threads and platforms.get(arrival.platform).follows_threads
+        if not follows or address.thread is None or message.mentions_others:
             return False
         return inbox.was_asked_at(db, address) or outbox.has_spoken_at(db, address)
 

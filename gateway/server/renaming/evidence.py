@@ -32,7 +32,7 @@ def traces_of(db: Db, channel: str) -> Traces:
     return Traces(list(dict.fromkeys(chats)), [(row.address, row.receipts[0]) for row in rows if row.receipts])
 
 
-async def has_left(settings: ChannelSettings, traces: Traces) -> bool:
+async def is_same_bot(settings: ChannelSettings, traces: Traces) -> bool:
     """Whether the bot is in one of those direct chats, or wrote one of those messages. Raises `TryAgain`."""
     if not (traces.direct_chats or traces.sent):
         return False

@@ -99,7 +99,7 @@ async def _by_asking(store: Store, bots: Mapping[str, ChannelSettings], names: l
     was_called: dict[str, str] = {}
     for name, settings in bots.items():
         for old in sorted(traces, key=lambda old: old != name):  # its own name first
-            if await evidence.has_left(settings, traces[old]):
+            if await evidence.is_same_bot(settings, traces[old]):
                 was_called[name] = old
                 del traces[old]
                 break

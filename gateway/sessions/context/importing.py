@@ -53,12 +53,8 @@ def implied_by(config: Config, key: str) -> dict[str, str]:
     if prefix == "agent" and place == config.session.main_key:
         return {"agent_id": agent_id, "kind": "main", "audience": "owner"}
     chat = _CHAT_KEY.fullmatch(place)
-    if (
-        prefix == "agent"
-        and chat
-        and chat[1] in (*config.channels, *platforms.entry_points())
-        and (chat[2] == "group" or not chat[4])
-    ):
+    names = (*config.channels, *platforms.entry_points())
+    if prefix == "agent" and chat and chat[1] in names and (chat[2] == "group" or not chat[4]):
         thread = (chat[4] or "").rpartition(":")[2]
         private = f":thread:{thread}" if thread.startswith(DIRECT_TOPIC) else ""
         return {"agent_id": agent_id, "kind": chat[2], "audience": f"{chat[2]}:{chat[1]}:{chat[3]}{private}"}
