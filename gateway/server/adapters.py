@@ -1,4 +1,4 @@
-"""From a channel's settings to its adapter."""
+"""Builds a channel's adapter from its settings, and checks that it is a whole `Channel`."""
 
 from channels.protocol import Channel
 from gateway.config import ChannelSettings, platforms, plugins

@@ -41,7 +41,7 @@ def terminal_socket_file(config: Config) -> Path:
 
 
 class Leader:
-    """Runs the parts that only one process may have, once. With `terminal_only`, it connects no bot and has no port."""
+    """Runs the parts that only one process may have. With `terminal_only`, it connects no bot and has no port."""
 
     def __init__(
         self,

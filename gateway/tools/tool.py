@@ -43,7 +43,7 @@ class ToolContext:
 
     @property
     def redact(self) -> Redactor:
-        """A tool that cuts text redacts it first, or half a secret would get through."""
+        """The redactor of secrets. A tool that cuts text redacts it first, or half a secret would get through."""
         return self.workspace.redact
 
 

@@ -75,7 +75,7 @@ class Chat:
 
     @classmethod
     async def open(cls, config: Config, store: Store, runner: Runner, name: str, handoff_id: str = "") -> "Chat":
-        """Its run picks up a handoff or, like a job's, answers nobody's message."""
+        """Open a session whose run picks up a handoff or, like a job's, answers nobody's message."""
         trigger = SessionCommand("pickup") if handoff_id else JobFiring("")
         session, run = await store.write(_open, config.default_agent.id, name, trigger, handoff_id)
         context = runner.tool_context(RunContext(LiveConfig(config), session, run))

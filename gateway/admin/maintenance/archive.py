@@ -17,6 +17,7 @@ from typing import BinaryIO, cast
 
 from gateway.admin.maintenance import postgres
 from gateway.backends.media.names import ATTACHMENTS
+from gateway.backends.workspace.disk import open_in
 from gateway.backends.workspace.folders import AUDIENCES
 from gateway.config import Config
 from gateway.store import damage
@@ -120,8 +121,7 @@ def _add_tree(tar: tarfile.TarFile, root: Path, name: str, skip: Callable[[Path]
                     elif stat.S_ISDIR(status.st_mode):
                         info.type = tarfile.DIRTYPE
                     elif stat.S_ISREG(status.st_mode):
-                        flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
-                        with open(os.open(path.name, flags, dir_fd=descriptor), "rb") as source:
+                        with open_in(descriptor, path.name) as source:
                             shutil.copyfileobj(source, copy)
                     else:
                         continue

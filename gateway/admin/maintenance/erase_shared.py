@@ -240,7 +240,7 @@ class _SharedAudience:
         return self._mask.apply(self._without_quotes(text))
 
     def _quotes(self, text: str) -> list[str]:
-        """The lines quoted under their name, but for those that are known to be a namesake's."""
+        """Return the lines quoted under the person's name, except those known to be a namesake's."""
         return [line for line in self._quoted.findall(text) if checksum(line) not in self._namesakes_lines]
 
     def _without_quotes(self, text: str) -> str:

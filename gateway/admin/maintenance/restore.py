@@ -68,11 +68,11 @@ class Prepared:
     replayed: replay.Replayed
     taken_over: Counter[str] = field(default_factory=Counter)
     keeps_cursors: bool = False
-    """Channels that catch up go on from where the newer store had got to."""
+    """Whether the channels that catch up go on from where the replaced store had got to."""
 
 
 def prepare(unpacked: Path, settings: Path, layout: Layout) -> Prepared:
-    """Check the store, bring it up to date, take the old work out, and add what must last of the newer state."""
+    """Check and migrate the backup's store, stop its old work, and add what must last of the replaced store."""
     revision, set_aside = _rewind(unpacked, settings)
     with open_reader(layout.state_dir / DATABASE, layout.database) as replaced:
         with closing(Store(unpacked)) as store, store.transaction() as db:

@@ -57,7 +57,7 @@ def skip_history(db: Db, at: datetime) -> None:
 
 
 def cursors_at(rows: Sequence[ChannelStateRow], bots: Iterable[BotRow], at: datetime) -> dict[str, dict[str, str]]:
-    """By channel, for those that have cursors. Format 0002 records no bots, so each built-in platform is asked."""
+    """Return the cursors for `at`, by channel. Format 0002 records no bots, so each built-in platform is asked."""
     recorded = {bot.channel: [platforms.get(bot.fingerprint.partition(":")[0])] for bot in bots}
     return {
         channel: cursors

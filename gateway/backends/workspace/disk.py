@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -158,6 +159,11 @@ def _regular_file(folder: int, name: str) -> os.stat_result:
 
 def _open_file(folder: int, name: str) -> BinaryIO:
     _regular_file(folder, name)
+    return open_in(folder, name)
+
+
+def open_in(folder: int, name: str) -> BufferedReader:
+    """Open a file of a folder's descriptor for reading, without following a link or blocking on a pipe."""
     return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
 
 

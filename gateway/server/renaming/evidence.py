@@ -1,4 +1,4 @@
-"""Asking a platform whether a bot is the one that had a name, where its token does not say."""
+"""Asks a platform whether a bot is the one that had a channel's name, where its token does not say."""
 
 import asyncio
 from dataclasses import dataclass
@@ -12,14 +12,16 @@ from gateway.store.database import Db
 from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, OutboxRow
 
-_ENOUGH = 3
-_SECONDS = 10
+_MAX_TRACES = 3
+_TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
 class Traces:
+    """What a bot left in the store, by which its platform can recognise it."""
+
     direct_chats: list[str]
-    """Each is one bot's and one person's."""
+    """The ids of direct chats, each of which belongs to one bot and one person."""
     sent: list[tuple[Address, str]]
 
 
@@ -27,8 +29,8 @@ def traces_of(db: Db, channel: str) -> Traces:
     is_direct = or_(InboxRow.audience == "owner", col(InboxRow.audience).startswith("direct:"))
     asked = select(InboxRow.chat).where(InboxRow.channel == channel, InboxRow.triggered_by(UserTurn), is_direct)
     sent = select(OutboxRow).where(OutboxRow.channel == channel, OutboxRow.state == "sent", OutboxRow.text != "")
-    chats = db.exec(asked.order_by(col(InboxRow.id).desc()).limit(_ENOUGH))
-    rows = db.exec(sent.order_by(col(OutboxRow.id).desc()).limit(_ENOUGH)).all()
+    chats = db.exec(asked.order_by(col(InboxRow.id).desc()).limit(_MAX_TRACES))
+    rows = db.exec(sent.order_by(col(OutboxRow.id).desc()).limit(_MAX_TRACES)).all()
     return Traces(list(dict.fromkeys(chats)), [(row.address, row.receipts[0]) for row in rows if row.receipts])
 
 
@@ -37,7 +39,7 @@ async def is_same_bot(settings: ChannelSettings, traces: Traces) -> bool:
     if not (traces.direct_chats or traces.sent):
         return False
     try:
-        async with asyncio.timeout(_SECONDS):
+        async with asyncio.timeout(_TIMEOUT_SECONDS):
             return await settings.platform.is_ours(settings, traces.direct_chats, traces.sent)
     except TimeoutError:
         raise TryAgain("its platform did not answer") from None

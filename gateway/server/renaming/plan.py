@@ -1,4 +1,4 @@
-"""Working out which bot each name in the store stood for, and what that bot is called now."""
+"""Works out which bot each channel name in the store stood for, and what that bot is called now."""
 
 import hashlib
 from collections.abc import Mapping
@@ -16,23 +16,23 @@ from gateway.store.tables import ArrivalRow, BotRow, new_id
 @dataclass
 class Plan:
     moves: dict[str, str] = field(default_factory=dict)
-    """From an old name to the new one."""
+    """The new name for each old one."""
     fingerprints: dict[str, str] = field(default_factory=dict)
-    """What is to be recorded, by the names as they are after the moves."""
+    """The fingerprints to record, by channel name after the moves."""
     undecided: dict[str, str] = field(default_factory=dict)
-    """Channels that may be renamed ones, and whose platform could not be asked, with why. They don't connect yet."""
+    """The error, by channel, where the platform could not be asked about a renaming. These don't connect yet."""
 
 
 @dataclass(frozen=True)
 class _Earlier:
-    """A name in the store."""
+    """What the store knows of the bot that had a channel name."""
 
     platform: str
     fingerprint: str | None
 
 
 def fingerprint(platform: str, bot: str) -> str:
-    """A hash that names a bot. Its id may be its token, which must not be stored."""
+    """Return a hash that identifies a bot. Its id may be its token, which must not be stored."""
     return f"{platform}:{hashlib.sha256(bot.encode()).hexdigest()[:32]}"
 
 
@@ -41,7 +41,7 @@ def _recorded(db: Db) -> dict[str, str]:
 
 
 def _earlier_names(db: Db) -> dict[str, _Earlier]:
-    """A name without a record is known by its last message, whose id may hold the bot's. The latest first."""
+    """Return the store's channel names, latest first. One with no recorded bot is known by its last message."""
     names = {name: _Earlier(mark.partition(":")[0], mark) for name, mark in _recorded(db).items()}
     heard = select(ArrivalRow.channel).group_by(col(ArrivalRow.channel)).order_by(func.max(ArrivalRow.sent_at).desc())
     for name in [name for name in db.exec(heard) if name not in names]:
@@ -53,54 +53,50 @@ def _earlier_names(db: Db) -> dict[str, _Earlier]:
     return names
 
 
-def _has_sessions(db: Db, name: str) -> bool:
-    """As after an import."""
-    return bool(rows.sessions_of(db, {name: ""}))
-
-
 async def make_plan(store: Store, config: Config) -> Plan:
-    """A new token under a name whose bot is nowhere else is that name's new bot, and keeps what the name has."""
+    """Find the renamed channels. A new token under a name whose old bot is gone keeps that name's data."""
     bots = {name: settings for name, settings in config.channels.items() if settings.enabled}
     marks = {name: fingerprint(each.type, each.platform.bot_id(each)) for name, each in bots.items()}
     plan, recorded = Plan(), await store.read(_recorded)
     if not (changed := [name for name in bots if recorded.get(name) != marks[name]]):
         return plan
     earlier = await store.read(_earlier_names)
-    was_called = _by_fingerprint(marks, earlier)
+    old_names = _by_fingerprint(marks, earlier)
     for platform in dict.fromkeys(bots[name].type for name in changed):
-        unknown = {name: bots[name] for name in changed if name not in was_called and bots[name].type == platform}
-        free = [name for name, each in earlier.items() if each.platform == platform and name not in was_called.values()]
+        unknown = {name: bots[name] for name in changed if name not in old_names and bots[name].type == platform}
+        free = [name for name, each in earlier.items() if each.platform == platform and name not in old_names.values()]
         if unknown and free and not (len(free) == 1 and list(unknown) == free):
             try:
-                was_called |= await _by_asking(store, unknown, free)
+                old_names |= await _by_asking(store, unknown, free)
             except SendFailed as failure:
                 if set(unknown) != set(free):
                     plan.undecided |= dict.fromkeys(unknown, str(failure))
-    plan.moves = {old: new for new, old in was_called.items() if old != new}
+    plan.moves = {old: new for new, old in old_names.items() if old != new}
     plan.fingerprints = {name: marks[name] for name in changed if name not in plan.undecided}
     for taken in [name for name in plan.moves.values() if name not in plan.moves]:
-        if taken in earlier or await store.read(_has_sessions, taken):
+        sessions = await store.read(rows.sessions_of, {taken: ""})  # an import leaves nothing else
+        if taken in earlier or sessions:
             plan.moves[taken] = f"{taken}~{new_id()[:6]}"
     return plan
 
 
 def _by_fingerprint(marks: Mapping[str, str], earlier: Mapping[str, _Earlier]) -> dict[str, str]:
-    """The earlier name of each bot that is known, those that have kept theirs included."""
-    was_called = {name: name for name, mark in marks.items() if name in earlier and earlier[name].fingerprint == mark}
+    """Return the earlier name of each known bot, including those that have kept theirs."""
+    old_names = {name: name for name, mark in marks.items() if name in earlier and earlier[name].fingerprint == mark}
     for name, mark in marks.items():
-        same = [old for old, each in earlier.items() if each.fingerprint == mark and old not in was_called.values()]
-        if same and name not in was_called:
-            was_called[name] = same[0]
-    return was_called
+        same = [old for old, each in earlier.items() if each.fingerprint == mark and old not in old_names.values()]
+        if same and name not in old_names:
+            old_names[name] = same[0]
+    return old_names
 
 
 async def _by_asking(store: Store, bots: Mapping[str, ChannelSettings], names: list[str]) -> dict[str, str]:
     traces = {name: await store.read(evidence.traces_of, name) for name in names}
-    was_called: dict[str, str] = {}
+    old_names: dict[str, str] = {}
     for name, settings in bots.items():
         for old in sorted(traces, key=lambda old: old != name):  # its own name first
             if await evidence.is_same_bot(settings, traces[old]):
-                was_called[name] = old
+                old_names[name] = old
                 del traces[old]
                 break
-    return was_called
+    return old_names

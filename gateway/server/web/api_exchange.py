@@ -40,7 +40,7 @@ class Exchange:
     agent_id: str
     user: str | None
     token: TokenRow | None
-    """None for the owner's web token."""
+    """The calling program's token, or None for the owner's web token."""
     id: str = field(default_factory=new_id)
     """The id of the run, the trigger and the chat, so that no other request joins the run or reads its reply."""
 

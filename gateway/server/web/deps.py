@@ -1,3 +1,5 @@
+"""The web server's dependencies, in a module that is quick to import."""
+
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 

@@ -1,1 +1,1 @@
-"""Keeping a conversation within its window: compaction, memory, recall and handoff."""
+"""Keeps a conversation within its window, and what must outlast that: compaction, memory, recall and handoff."""

@@ -24,7 +24,7 @@ from gateway.util.secrets import Redactor
 from gateway.util.text import decode_unless_binary, plain_newlines, well_formed
 
 MAX_SUMMARISED_TOKENS = 300_000
-"""A longer import starts with a digest, or its first turn would pay for summarising all of it."""
+"""An import above this size starts with a digest, or its first turn would pay for summarising all of it."""
 _KEPT_TOKENS = 4000
 _BATCH_ROWS = 1000
 _TIME = TypeAdapter(datetime)

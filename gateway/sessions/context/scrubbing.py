@@ -19,6 +19,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.backends.media.pdf import is_pdf, pdf_text
+from gateway.backends.workspace.disk import open_in
 from gateway.sessions.context.masks import Mask
 from gateway.util.text import decode_unless_binary
 
@@ -101,7 +102,7 @@ class Scrubber:
             self._record_failure(error)
 
     def _scrub(self, name: str, folder: int, status: os.stat_result, place: tuple[str, ...]) -> None:
-        with _open(name, folder) as file:
+        with open_in(folder, name) as file:
             content = file.read(_MAX_FILE_BYTES)
             hashes = {hashlib.sha256(content).hexdigest()[:10], *_NAMED_HASH.findall(name)}
             if not hashes.isdisjoint(self.to_keep):
@@ -128,7 +129,7 @@ class Scrubber:
         """Rewrite a file atomically, under the file tools' lock. It keeps its mtime, which `prune` goes by."""
         fcntl.flock(folder, fcntl.LOCK_EX)
         try:
-            with _open(name, folder) as file:
+            with open_in(folder, name) as file:
                 text = decode_unless_binary(file.read()) or ""
             fresh = f".baton-{secrets.token_hex(4)}"
             with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
@@ -153,10 +154,6 @@ class Scrubber:
         return is_suspect or self.mask.is_in_bytes(content)
 
 
-def _open(name: str, folder: int) -> io.BufferedReader:
-    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
-
-
 def _make_readable(name: str, folder: int, bits: int) -> None:
     """Add permission bits, since a command may have left a file that even its owner can't read."""
     with suppress(OSError):
@@ -169,7 +166,7 @@ def _loose_objects(folder: int) -> Generator[bytes, None, None]:
     """Yield the contents of the unpacked objects in the folder's git repository."""
     for path, _, names, descriptor in os.fwalk(".git", dir_fd=folder):
         for name in names if Path(path).parent == Path(".git/objects") else ():
-            with suppress(OSError, zlib.error), _open(name, descriptor) as file:
+            with suppress(OSError, zlib.error), open_in(descriptor, name) as file:
                 content = zlib.decompressobj().decompress(file.read(_MAX_FILE_BYTES) or b"", _MAX_FILE_BYTES)
                 yield content.partition(b"\0")[2]
 

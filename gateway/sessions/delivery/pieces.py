@@ -19,7 +19,7 @@ class WholeText(File):
 
 
 def text_of(platform: Platform, row: OutboxRow) -> str:
-    """The row's text, with its buttons as commands to type if the platform has none."""
+    """Return the row's text, with its buttons as commands to type if the platform has none."""
     if platform.capabilities.buttons or not row.buttons:
         return row.text
     lines = (f"- {button.label}: `{platform.command_prefix}{button.command[1:]}`" for button in row.buttons)

@@ -58,7 +58,7 @@ class HandoffWriter:
     meter: Meter
     workspace: Workspace
     may_read: bool
-    """The run has the `read` tool, so the document may point to files and carry copies of them."""
+    """Whether the run has the `read` tool, so the document may point to files and carry copies of them."""
 
     async def write(self, entries: Sequence[Entry], purpose: str, path: str | None = None) -> HandoffRow:
         """Compose and save a document, at `path` in the workspace if given. The row is for `send` to store."""
