@@ -13,6 +13,7 @@ from pydantic.fields import FieldInfo
 from gateway.cli.main import app
 from gateway.config.agents import AgentDefaults, AgentSettings
 from gateway.config.checks import SHARED_WITH_DEFAULTS
+from gateway.config.json_schema import documented_fields
 from gateway.config.schema import Settings
 from gateway.config.shaping import bare_type, is_section
 from gateway.config.values import TOOL_GROUPS, Section
@@ -37,7 +38,7 @@ def one_of(choices: Iterable[object]) -> str:
 def settings() -> Iterator[str]:
     headings = ("Setting", "Default", "Meaning")
     yield from ("## At the top", table(headings, setting_rows(Settings)))
-    for name, field in Settings.model_fields.items():
+    for name, field in documented_fields(Settings).items():
         kind, step = item_type(field)
         if is_section(kind) and name not in SHARED_WITH_DEFAULTS:
             yield from (f"## `{to_camel(name)}{step}`", field.description or "", table(headings, setting_rows(kind)))
@@ -54,7 +55,7 @@ def item_type(field: FieldInfo) -> tuple[Any, str]:
 
 
 def setting_rows(model: type[Section], prefix: str = "") -> Iterator[Row]:
-    for name, field in model.model_fields.items():
+    for name, field in documented_fields(model).items():
         (kind, step), path = item_type(field), prefix + to_camel(name)
         if model is AgentSettings and name in AgentDefaults.model_fields:
             continue
