@@ -1,8 +1,13 @@
+import asyncio
 import json
+import re
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import TestServer
 
+from tests.loopback.platform import eventually
 from tests.plugins import install, run_example
 from tests.process.scripts import OPEN, ask, call, steps
 
@@ -52,3 +57,31 @@ async def test_a_plugins_tool_is_the_owners_unless_it_is_named(baton, model, tel
     answers = [await ask(baton, telegram, telegram.dm(person), person, "count") for person in (owner, bea, gus)]
     assert answers[:2] == ["3 words"] * 2 and "Refused" in answers[2]
     assert "count_words" not in model.requests[-1].tools
+
+
+@pytest.mark.long
+async def test_the_docs_platform_answers_an_owner_with_its_own_shape_of_id(baton, model):
+    ada, shown, done = "@ada:example.org", [], asyncio.Event()
+    site = install(baton.folder, PAGE.replace("example_channel:Relay", "example_platform:RelayPlatform"))
+    (site / "example_platform.py").write_text(re.findall(r"(?s)```python\n(.*?)```", PAGE)[-1])
+    baton.env["PYTHONPATH"] = str(site)
+
+    async def messages(request):
+        if "after" in request.query:
+            await done.wait()
+        return web.json_response([{"id": "1", "user": ada, "text": "/whoami"}])
+
+    async def put(request):
+        shown.append(await request.json())
+        return web.Response()
+
+    relay = web.Application()
+    relay.add_routes([web.get("/messages", messages), web.put("/messages/{key}", put)])
+    async with TestServer(relay) as server:
+        channel = {"token": "the-relay-token", "apiUrl": str(server.make_url(""))}
+        baton.configure(owner=[f"relay:{ada}"], channels={"relay": channel})
+        await baton.start()
+        await eventually(lambda: shown, 60, lambda: baton.log)
+        await baton.kill()
+        done.set()
+    assert shown[0]["user"] == ada and "owner" in shown[0]["text"]
