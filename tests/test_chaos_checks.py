@@ -1,9 +1,11 @@
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
 from benchmarks.chaos import checks
+from benchmarks.chaos.guards import GUARDS
 from benchmarks.chaos.traffic import Message, Speaker
 from tests.loopback.platform import Place, Shown
 
@@ -20,3 +22,8 @@ def test_a_notice_answers_only_what_was_sent_before_it_was_written(replaced_late
         shown.versions.append(shown.text)
     script = SimpleNamespace(run_of={0: 0, 1: 0}, started=set())
     assert len(list(checks.answered(checks.Evidence([first, second], posts, script, None)))) == unanswered
+
+
+@pytest.mark.parametrize("name", GUARDS)
+def test_each_guard_can_still_be_taken_out(name):
+    assert (Path(__file__).parents[1] / GUARDS[name].path).read_text().count(GUARDS[name].old) == 1

@@ -52,8 +52,8 @@ GUARDS = {
     "repeat-mark": Guard(
         (checks.repeats_marked,),
         "gateway/sessions/delivery/sender.py",
-        "unsure_since=row.unsure_since,",
-        "unsure_since=None,",
+        "buttons=buttons, unsure_since=_unsure_since(row)",
+        "buttons=buttons, unsure_since=None",
     ),
 }
 
