@@ -1,4 +1,4 @@
-"""What a set-up check finds."""
+"""The findings of set-up checks, for `baton doctor` and `baton init`."""
 
 import re
 from collections.abc import AsyncGenerator

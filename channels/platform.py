@@ -18,9 +18,9 @@ class Token:
     """Marks a setting, in `Annotated`, as a secret without which the channel is off."""
 
     variable: str = ""
-    """Where `baton init` keeps it in .env. Without one, init does not offer the platform."""
+    """The variable in .env that `baton init` writes it to. Without one, init does not offer the platform."""
     hint: str = ""
-    """Where a person gets it."""
+    """Tells a person where to get the token."""
 
 
 class PlatformSettings(BaseModel):
@@ -51,13 +51,13 @@ class Ids:
     group: str = r"\S+"
     thread: str = r"\S+"
     other_direct: str = "(?!)"
-    """Senders and direct chats that `direct_address` can't be asked for, such as bots."""
+    """The shape of senders and direct chats that `direct_address` can't be asked for, such as bots."""
 
     def fits(self, id: str, *shapes: Literal["user", "group", "thread", "other_direct"]) -> bool:
         return any(re.fullmatch(getattr(self, shape), id, re.ASCII) for shape in shapes)
 
     def kinds(self, id: str) -> list[ChatKind]:
-        """`direct` if the id may be a sender's, `group` if it may be a group's or a server's."""
+        """Return what the id may name: `direct` for a sender, `group` for a group or a server."""
         kinds: list[ChatKind] = ["direct"] if self.fits(id, "user", "other_direct") else []
         return [*kinds, "group"] if self.fits(id, "group") else kinds
 
@@ -77,20 +77,23 @@ class Capabilities:
 
 
 class Platform:
-    """Only `connect` has to be written. The module is imported with the config, so import an SDK inside the methods."""
+    """Describes a chat platform and makes its channels. Only `connect` has to be written.
+
+    The module is imported with the config, so import an SDK inside the methods.
+    """
 
     title = ""
     order = 100
-    """Its place in lists. The first platform is init's default, and the example in messages."""
+    """The platform's place in lists. The first platform is init's default, and the example in messages."""
     settings: ClassVar[type[PlatformSettings]] = PlatformSettings
     capabilities = Capabilities()
     ids = Ids()
     match_fields: ClassVar[tuple[Literal["guild_id", "team_id", "roles"], ...]] = ()
-    """Those of a binding's optional fields that it has. `Incoming.space` is the guild or the team."""
+    """The optional fields of a binding's match that the platform has. `Incoming.space` is the guild or the team."""
     direct_chat_is_user = False
     """A direct chat's id is the person's."""
     thread_word = "thread"
-    """In session keys."""
+    """The word for a thread in session keys."""
     threads_have_own_ids = False
     """A thread's id names it without its chat's."""
     follows_threads = True
@@ -102,7 +105,7 @@ class Platform:
     catches_up = False
     """Its channel reads history from cursors in its saved state, which `cursors_at` can move."""
     unheard_hint = ""
-    """For `baton why`: a reason of its own why a message may never arrive."""
+    """A reason why a message may never arrive on this platform, for `baton why`."""
     token_pattern = webhook_pattern = "(?!)"
     """Regular expressions for anybody's tokens, and for a webhook's URL up to its secret. Handoffs leave those out."""
 
@@ -118,15 +121,13 @@ class Platform:
         return None
 
     def cursors_at(self, state: Mapping[str, str], at: datetime) -> dict[str, str]:
-        """The changes to a channel's saved state that skip all history up to `at`, for after a restore."""
+        """Return the changes to a channel's saved state that skip all history up to `at`, after a restore."""
         return {}
 
     def bot_id(self, settings: Any) -> str:
-        """What stays the same when the channel is renamed. Only a hash of it is stored."""
-        own = self.settings
-        return next((getattr(settings, name) for name in own.tokens()), None) or str(
-            [getattr(settings, name) for name in own.model_fields]
-        )
+        """Identify the bot, so that a renamed channel is recognised. Only a hash of it is stored."""
+        token = next((getattr(settings, name) for name in self.settings.tokens()), None)
+        return token or str([getattr(settings, name) for name in self.settings.model_fields])
 
     def bot_id_in(self, incoming_id: str) -> str | None:
         """The `bot_id` of the bot that received a message, if `Incoming.id` holds it."""

@@ -1,4 +1,4 @@
-"""A Discord bot's token, intent and sessions. No websocket is opened, since those are rationed."""
+"""Checks a Discord bot's token, intent and sessions. No websocket is opened, since those are rationed."""
 
 from channels.checks import Check, Finding, failure
 from channels.discord import DiscordSettings

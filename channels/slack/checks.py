@@ -1,4 +1,4 @@
-"""A Slack app's tokens, scopes and competing clients."""
+"""Checks a Slack app's tokens and scopes, and looks for a competing client."""
 
 import aiohttp
 

@@ -9,7 +9,6 @@ from gateway.config import Config, platforms
 
 
 def pair(
-    ctx: typer.Context,
     code: Annotated[str | None, typer.Argument(help="Without one, list who is waiting, in or blocked.")] = None,
     owner: Annotated[
         bool, typer.Option("--owner", help="The code is your own: link that account as the owner.")
@@ -20,7 +19,7 @@ def pair(
     """Accept a pairing code."""
     from gateway.store import access
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if code is None:
         if owner:
             fail("--owner needs the code that the bot gave you.")
@@ -37,22 +36,19 @@ def _list(config: Config, as_json: bool) -> None:
     from gateway.store import access, blocks
 
     with transaction(config) as db:
-        rows = [
+        rows: list[dict[str, str | None]] = [
             {"state": "waiting", "id": f"{row.channel}:{row.user_id}", "code": row.code, "name": row.name}
             for row in access.waiting_pairings(db)
         ]
-        granted = [
+        rows += [
             {"state": row.kind, "id": f"{row.scope}:{row.subject}", "code": None, "name": row.name}
             for row in access.grant_rows(db)
         ]
-        blocked = [{"state": "blocked", "id": row.label, "code": None, "name": ""} for row in blocks.rows(db)]
-    print_rows(
-        config, [*rows, *granted, *blocked], ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired."
-    )
+        rows += [{"state": "blocked", "id": row.label, "code": None, "name": ""} for row in blocks.rows(db)]
+    print_rows(config, rows, ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired.")
 
 
 def unpair(
-    ctx: typer.Context,
     who: Annotated[str, typer.Argument(help="A person or a group, as CHANNEL:ID. `baton pair` lists them.")],
     config_path: ConfigOption = None,
 ) -> None:
@@ -60,7 +56,7 @@ def unpair(
     from gateway.sessions.runs.revoke import revoke, still_let_in_by
     from gateway.store import access
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     scope, colon, subject = who.partition(":")
     with transaction(config, write=True) as db:
         scopes = {*config.channels, *platforms.entry_points(), *(row.scope for row in access.grant_rows(db))}

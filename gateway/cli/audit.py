@@ -8,7 +8,6 @@ from gateway.cli.shared import ConfigOption, JsonOption, config_of, print_rows, 
 
 
 def audit(
-    ctx: typer.Context,
     limit: Annotated[int, typer.Option(min=1)] = 200,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
@@ -16,7 +15,7 @@ def audit(
     """List approvals, denials and refused calls, the newest first."""
     from gateway.store import approvals
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = [
             {"at": row.created_at, "event": row.event, "tool": row.tool, "sender": row.sender, "by": row.decided_by}

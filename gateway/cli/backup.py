@@ -3,47 +3,29 @@
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.shared import ConfigOption, config_of, fail, printable
-from gateway.config import ConfigError, platforms
+from gateway.cli.shared import (
+    ConfigOption,
+    YesOption,
+    config_of,
+    exclusive,
+    fail,
+    plain_errors,
+    print_counts,
+    printable,
+)
+from gateway.config import platforms
 
 if TYPE_CHECKING:
     from gateway.admin.maintenance.restore import Prepared
 
-YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
-
-
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    from sqlalchemy.exc import DBAPIError
-
-    from gateway.admin.maintenance.archive import MaintenanceError
-    from gateway.store import damage
-    from gateway.store.schema import StoreError
-
-    try:
-        yield
-    except (MaintenanceError, ConfigError, StoreError, OSError) as error:
-        fail(printable(str(error)))
-    except DBAPIError as error:
-        fault = damage.shown_by(error)
-        fail(printable(damage.told(fault) if fault else f"The store could not be used: {error.orig}"))
-
-
-def print_counts(counts: Mapping[str, int]) -> None:
-    for what, count in counts.items():
-        if count:
-            typer.echo(f"{count:>8}  {what}")
-
 
 def backup(
-    ctx: typer.Context,
     file: Annotated[Path | None, typer.Argument(help="Default: a new file in stateDir/backups.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
@@ -52,7 +34,7 @@ def backup(
     from gateway.store.database import make_private_folder
     from gateway.store.schema import backup_path
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with plain_errors():
         if not config.database and not (config.state_dir / archive.DATABASE).is_file():
             fail(f"There is no store in {config.state_dir} yet, so there is nothing to back up.")
@@ -70,7 +52,6 @@ def backup(
 
 
 def restore(
-    ctx: typer.Context,
     file: Annotated[Path, typer.Argument(exists=True, dir_okay=False, help="What `baton backup` wrote.")],
     yes: YesOption = False,
     config_path: ConfigOption = None,
@@ -82,7 +63,7 @@ def restore(
     from gateway.store.schema import backup_path
 
     # Not ~/.baton/agents.yaml: a restore in an empty folder is meant for that folder.
-    named = config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or archive.SETTINGS
+    named = config_path or os.environ.get("BATON_CONFIG") or archive.SETTINGS
     settings = Path(named).expanduser().absolute()
     is_new = not os.path.lexists(settings)
     with plain_errors(), ExitStack() as stack:
@@ -95,16 +76,14 @@ def restore(
         targets = [layout.state_dir, *filter(None, moves.values())]
         places = [*map(str, targets), *([postgres.name_of(layout.database)] if layout.database else [])]
         typer.echo(printable("\n  ".join([f"The backup of {made_at:%Y-%m-%d %H:%M} UTC goes to:", *places])))
-        in_the_way = would_replace(unpacked, layout)
+        replaces = would_replace(unpacked, layout)
         is_here = not layout.database and all(target.is_relative_to(settings.parent.resolve()) for target in targets)
         elsewhere = is_new and not is_here
         if layout.state_dir.is_dir() and locks.gateway_is_running(layout.state_dir):
             fail(f"Baton is running on {layout.state_dir}. Stop it first.")
-        if (in_the_way or elsewhere) and not yes:
+        if (replaces or elsewhere) and not yes:
             typer.confirm("What is there now will be moved aside and kept. Go on?", abort=True)
-        for take in (locks.take_gateway_lock, locks.take_worker_lock):
-            lock = take(layout.state_dir, 1) or fail(f"Baton is running on {layout.state_dir}. Stop it first.")
-            stack.callback(lock.release)
+        stack.enter_context(exclusive(layout.state_dir))
         prepared = prepare(unpacked, settings, layout)
         aside = backup_path(layout.state_dir, "before-restore")
         install(unpacked, layout, aside)
@@ -117,14 +96,14 @@ def restore(
     _report(prepared)
     for source in (source for source, target in moves.items() if target is None):
         typer.echo(printable(f"{source.name} has no workspace now. Its files are in {aside / 'unplaced'}."))
-    if in_the_way and aside.exists():
+    if replaces and aside.exists():
         typer.echo(f"What was replaced is in {aside}.")
     if not settings.with_name(".env").exists():
         typer.echo(f"A backup holds no .env. Put your keys and tokens in {settings.with_name('.env')}.")
 
 
 def _report(prepared: "Prepared") -> None:
-    replayed, by_hand = prepared.replayed, "Repeat each `baton erase`, /forget, `unpair`, /block and `token revoke`."
+    replayed, advice = prepared.replayed, "Repeat each `baton erase`, /forget, `unpair`, /block and `token revoke`."
     typer.echo("Restored.")
     for heading, counts in {
         "Set aside, since they may have been dealt with after the backup:": prepared.set_aside,
@@ -139,12 +118,12 @@ def _report(prepared: "Prepared") -> None:
     if not replayed.is_complete:
         typer.echo(
             "The newer store is too damaged to tell all that was erased or revoked after the backup, so later erasures "
-            f"and revocations{' other than these' if replayed.counts else ''} are not applied. {by_hand}"
+            f"and revocations{' other than these' if replayed.counts else ''} are not applied. {advice}"
         )
     elif not replayed.is_successor and not replayed.counts:
         typer.echo(
             "No newer state is at hand, so erasures and revocations made after the backup are not applied: whoever "
-            f"was erased or shut out since is back. {by_hand}"
+            f"was erased or shut out since is back. {advice}"
         )
     elif not replayed.counts and not replayed.problems:
         typer.echo("Nothing was erased or revoked after the backup.")

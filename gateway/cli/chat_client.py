@@ -1,11 +1,14 @@
-"""The other end of the terminal channel. Where no gateway is running, it runs one for the terminal alone."""
+"""The client of the terminal channel. If no gateway is running, it runs one for the terminal alone."""
 
 import asyncio
 import json
 from collections.abc import Callable
 from contextlib import closing, suppress
 
+import typer
+
 from channels import terminal
+from gateway.cli.shared import printable
 from gateway.config import Config
 from gateway.server.app import Gateway
 from gateway.server.leader import terminal_socket_file
@@ -22,11 +25,11 @@ class ChatClient:
         self._show = show
         self._interactive = interactive
         self._chat = new_id()
-        self._unstored: dict[str, str] = {}
+        self._unacknowledged: dict[str, str] = {}
         self._writer: asyncio.StreamWriter | None = None
 
     async def __aenter__(self) -> "ChatClient":
-        self._tasks = [asyncio.create_task(self._stay_connected()), asyncio.create_task(self._stand_in())]
+        self._tasks = [asyncio.create_task(self._stay_connected()), asyncio.create_task(self._serve_while_no_gateway())]
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -36,13 +39,16 @@ class ChatClient:
 
     def say(self, text: str) -> str:
         message_id = new_id()
-        self._unstored[message_id] = text
+        self._unacknowledged[message_id] = text
         if self._writer:
             terminal.write_line(self._writer, type="say", id=message_id, text=text)
         return message_id
 
     async def ask(self, text: str) -> bool:
-        """Wait until the answer has been shown, and in a script its children's too. False if the run failed."""
+        """Send a message and wait until its answer is shown. Returns whether the run succeeded.
+
+        A script also waits for the answers of child sessions.
+        """
         message_id = self.say(text)
         while (succeeded := await self._store.read(self._outcome, f"{terminal.NAME}:{message_id}")) is None:
             for stopped in (await asyncio.wait(self._tasks, timeout=0.05))[0]:
@@ -62,7 +68,7 @@ class ChatClient:
         return row.run_id is not None and db.get_one(RunRow, row.run_id).outcome in ("ok", "silent")
 
     def _waits_for_person(self, db: Db, row: InboxRow) -> bool:
-        """A parked run must not keep the prompt away, least of all one that waits for /approve."""
+        """Whether to give the prompt back because the run is parked, above all if it waits for /approve."""
         run = db.get(RunRow, row.run_id) if row.run_id else None
         is_parked = self._interactive and run is not None and run.state == "parked"
         return is_parked or bool(approvals.waiting(db, ApprovalRow.trigger_id == row.trigger_id))
@@ -85,19 +91,19 @@ class ChatClient:
     async def _listen(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         self._writer = writer
         try:
-            for message_id, text in self._unstored.items():
+            for message_id, text in self._unacknowledged.items():
                 terminal.write_line(writer, type="say", id=message_id, text=text)
             async for line in reader:
                 event = json.loads(line)
                 if event["type"] == "stored":
-                    self._unstored.pop(event["id"], None)
+                    self._unacknowledged.pop(event["id"], None)
                 else:
                     self._show(event["text"], event["preview"])
                     terminal.write_line(writer, type="shown", id=event["id"])
         finally:
             self._writer = None
 
-    async def _stand_in(self) -> None:
+    async def _serve_while_no_gateway(self) -> None:
         state_dir = self._config.state_dir
         while True:
             if not await self._gateway_is_running() and (
@@ -113,3 +119,14 @@ class ChatClient:
 
     async def _gateway_is_running(self) -> bool:
         return await asyncio.to_thread(locks.gateway_is_running, self._config.state_dir)
+
+
+async def run_script(config: Config, store: Store, messages: list[str]) -> bool:
+    """Send the messages one by one, and print the answers. Returns whether every run succeeded."""
+
+    def show(text: str, preview: bool) -> None:
+        if not preview:
+            typer.echo(printable(text))
+
+    async with ChatClient(config, store, show, interactive=False) as client:
+        return all([await client.ask(text) for text in messages if text.strip()])

@@ -26,7 +26,7 @@ from gateway.store.database import Db, Store
 from gateway.store.tables import SessionRow
 
 _PROMPT = "you> "
-_EARLIER_SHOWN = 6
+_HISTORY_MESSAGES = 6
 
 
 class _Screen:
@@ -42,7 +42,7 @@ class _Screen:
             # A message may come while the prompt is showing, and must not be drawn over it.
             run_in_terminal(lambda: self.console.print(rendered, ""))
 
-    def show_earlier(self, entries: list[Entry]) -> None:
+    def show_history(self, entries: list[Entry]) -> None:
         said = [
             entry
             for entry in entries
@@ -53,7 +53,7 @@ class _Screen:
                 and not is_silence(entry.content)
             )
         ]
-        for entry in said[-_EARLIER_SHOWN:]:
+        for entry in said[-_HISTORY_MESSAGES:]:
             text = printable(entry.content)
             self.console.print(_PROMPT + text if entry.kind == "user" else Markdown(text), style="dim", markup=False)
 
@@ -75,7 +75,7 @@ async def converse(config: Config, store: Store) -> None:
     screen.console.print(
         f"Talking to {chosen.agent_id}. /help lists the commands, Ctrl-C stops a run, Ctrl-D leaves.\n"
     )
-    screen.show_earlier(await store.read(_conversation, chosen.session_key))
+    screen.show_history(await store.read(_conversation, chosen.session_key))
     prompt: PromptSession[str] = PromptSession(
         _PROMPT,
         history=FileHistory(config.state_dir / "chat.history"),

@@ -23,8 +23,8 @@ app = typer.Typer(help="Schedule work, and see what became of it.", no_args_is_h
 
 
 @contextmanager
-def _jobs(config: Config) -> Iterator["Db"]:
-    """With the file's jobs in the store, whether or not a gateway has started yet."""
+def _job_transaction(config: Config) -> Iterator["Db"]:
+    """Open a write transaction with the file's jobs copied to the store, as no gateway may have started yet."""
     from gateway.sessions.runs.jobs.editing import JobError, sync_file
 
     try:
@@ -36,13 +36,13 @@ def _jobs(config: Config) -> Iterator["Db"]:
 
 
 @app.command("list")
-def list_jobs(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_jobs(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the jobs that are still to fire."""
     from gateway.sessions.runs.jobs.editing import described
     from gateway.store import jobs
 
-    config = config_of(ctx, config_path)
-    with _jobs(config) as db:
+    config = config_of(config_path)
+    with _job_transaction(config) as db:
         found = jobs.still_to_fire(db)
     rows = [
         described(job)
@@ -55,7 +55,6 @@ def list_jobs(ctx: typer.Context, config_path: ConfigOption = None, as_json: Jso
 
 @app.command()
 def add(
-    ctx: typer.Context,
     name: Annotated[str | None, typer.Argument(metavar="[ID]", help="Default: one is made up.")] = None,
     job_id: Annotated[str | None, typer.Option("--id", hidden=True)] = None,
     schedule: Annotated[str | None, typer.Option(help="Five cron fields, or @daily and its kin.")] = None,
@@ -79,13 +78,11 @@ def add(
     from gateway.sessions.runs.jobs import editing
     from gateway.store.tables import new_id
 
-    config = config_of(ctx, config_path)
-    for what, given, valid in (
-        ("agent", agent, config.agent_by_id),
-        ("channel", channel, [*config.channels, TERMINAL]),
-    ):
-        if given and given not in valid:
-            fail(unknown(what, given, valid))
+    config = config_of(config_path)
+    if agent and agent not in config.agent_by_id:
+        fail(unknown("agent", agent, config.agent_by_id))
+    if channel and channel not in (channels := [*config.channels, TERMINAL]):
+        fail(unknown("channel", channel, channels))
     place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
     if any(place.values()) and not (channel and place["chat"]):
         fail("Give --channel and --chat together.")
@@ -98,36 +95,31 @@ def add(
             fail(f"deliver: {field}: {error}")
     fields = {"id": name or job_id or f"job-{new_id()[:4]}", "schedule": schedule, "every": every, "at": at}
     fields |= {"timezone": timezone, "message": message, "text": text, "agent_id": agent, "session": session}
-    with _jobs(config) as db:
+    with _job_transaction(config) as db:
         settings = editing.checked(fields | {"catch_up": catch_up, "deliver": place if channel else None})
         job = editing.described(editing.add(db, config, settings, now()))
-    typer.echo(
-        to_json(job, indent=2) if as_json else "\n".join([f"Added {job['id']}: {job['schedule']}", *job["next"]])
-    )
+    typer.echo(to_json(job) if as_json else "\n".join([f"Added {job['id']}: {job['schedule']}", *job["next"]]))
 
 
-def _register(action: str, help_text: str) -> None:
+def _add_job_command(action: str, help_text: str) -> None:
     @app.command(action, help=help_text)
-    def command(
-        ctx: typer.Context, job_id: Annotated[str, typer.Argument(metavar="ID")], config_path: ConfigOption = None
-    ) -> None:
+    def command(job_id: Annotated[str, typer.Argument(metavar="ID")], config_path: ConfigOption = None) -> None:
         from gateway.sessions.runs.jobs import editing
 
-        config = config_of(ctx, config_path)
-        with _jobs(config) as db:
-            said = editing.act(db, config, editing.find(db, job_id, action), action, now())
-        typer.echo(said)
+        config = config_of(config_path)
+        with _job_transaction(config) as db:
+            outcome = editing.act(db, config, editing.find(db, job_id, action), action, now())
+        typer.echo(outcome)
 
 
-_register("remove", "Remove a job, and cancel a firing that is under way.")
-_register("pause", "Keep a job from firing.")
-_register("resume", "Let a paused job fire again.")
-_register("run", "Fire a job now. The gateway does the work.")
+_add_job_command("remove", "Remove a job, and cancel a firing that is under way.")
+_add_job_command("pause", "Keep a job from firing.")
+_add_job_command("resume", "Let a paused job fire again.")
+_add_job_command("run", "Fire a job now. The gateway does the work.")
 
 
 @app.command()
 def history(
-    ctx: typer.Context,
     job_id: Annotated[str | None, typer.Argument(metavar="[ID]", help="A job, or hook:<id>. Default: all.")] = None,
     limit: Annotated[int, typer.Option(min=1)] = 50,
     config_path: ConfigOption = None,
@@ -136,8 +128,8 @@ def history(
     """List firings, the newest first."""
     from gateway.sessions.runs.jobs import editing
 
-    config = config_of(ctx, config_path)
-    with _jobs(config) as db:
+    config = config_of(config_path)
+    with _job_transaction(config) as db:
         rows = editing.history(db, job_id, limit)
         if job_id and not rows and job_id not in [f"hook:{hook.id}" for hook in config.hooks]:
             editing.find(db, job_id, "history")
@@ -147,7 +139,6 @@ def history(
 
 @app.command("next")
 def next_times(
-    ctx: typer.Context,
     expression: str,
     timezone: Annotated[str | None, typer.Option(help="Default: the file's, or the machine's.")] = None,
     after: Annotated[str | None, typer.Option(help="An ISO time. Default: now.")] = None,
@@ -157,7 +148,7 @@ def next_times(
 ) -> None:
     """Print when a cron expression fires. It needs no config."""
     try:
-        zone = timezone or _usual_zone(config_path or ctx.find_root().obj)
+        zone = timezone or _default_zone(config_path)
         schedule = parse(schedule=expression, every=None, at=None, zone=zone, now=now())
     except ScheduleError as error:
         fail(str(error))
@@ -169,10 +160,10 @@ def next_times(
             times.append(due.astimezone(ZoneInfo(schedule.zone)).isoformat())
     except (ValueError, OverflowError):
         fail(f"--after {after} is not a time. Write one like 2027-01-05T09:00.")
-    typer.echo(to_json(times, indent=2) if as_json else "\n".join(times))
+    typer.echo(to_json(times) if as_json else "\n".join(times))
 
 
-def _usual_zone(path: Path | None) -> str:
+def _default_zone(path: Path | None) -> str:
     try:
         return str(load_config(path).zone)
     except ConfigError:

@@ -11,7 +11,6 @@ from gateway.server.web import auth
 
 
 def dashboard(
-    ctx: typer.Context,
     url: Annotated[str | None, typer.Option(help="Where your browser reaches the gateway. Default: web.host.")] = None,
     token: Annotated[bool, typer.Option("--token", help="Print the owner's web token instead.")] = False,
     config_path: ConfigOption = None,
@@ -19,7 +18,7 @@ def dashboard(
     """Print a link that signs in to the dashboard."""
     from gateway.store.locks import gateway_is_running
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if not config.web.enabled:
         fail(f"The dashboard is off. Set web.enabled to true in {config.path}.")
     try:
@@ -29,8 +28,8 @@ def dashboard(
     if token:
         return typer.echo(secret)
     typer.echo(_link(config, url or _own_url(config), secret))
-    notify = "" if gateway_is_running(config.state_dir) else " No gateway is running: start one with `baton run`."
-    typer.echo(f"The link works for {auth.LIFETIMES['link'] // 60} minutes.{notify}", err=True)
+    hint = "" if gateway_is_running(config.state_dir) else " No gateway is running: start one with `baton run`."
+    typer.echo(f"The link works for {auth.LIFETIMES['link'] // 60} minutes.{hint}", err=True)
 
 
 def _own_url(config: Config) -> str:
@@ -46,12 +45,12 @@ def _link(config: Config, url: str, token: str) -> str:
     from gateway.server.web.public import is_public
 
     try:
-        place = urlsplit(url)
-        is_address = place.scheme in ("http", "https") and place.netloc.isascii() and place.port != 0
+        address = urlsplit(url)
+        is_address = address.scheme in ("http", "https") and address.netloc.isascii() and address.port != 0
     except ValueError:
         is_address = False
-    if not is_address or not place.hostname:
+    if not is_address or not address.hostname:
         fail(f"--url: {url} is not an address. Write one like http://nas.local:8787.")
-    if is_public(config.web.public_url, Headers({"host": place.netloc})):
-        fail(f"{place.netloc} is the host of web.publicUrl, which is served only the hooks. Give another with --url.")
-    return f"{place.scheme}://{place.netloc}/login?pass={auth.make_pass(token, 'link', place.hostname)}"
+    if is_public(config.web.public_url, Headers({"host": address.netloc})):
+        fail(f"{address.netloc} is the host of web.publicUrl, which is served only the hooks. Give another with --url.")
+    return f"{address.scheme}://{address.netloc}/login?pass={auth.make_pass(token, 'link', address.hostname)}"

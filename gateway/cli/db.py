@@ -7,34 +7,29 @@ from typing import Annotated
 
 import typer
 
-from gateway.cli.backup import plain_errors, print_counts
-from gateway.cli.shared import ConfigOption, config_of, fail
+from gateway.cli.shared import ConfigOption, config_of, exclusive, fail, plain_errors, print_counts
 
 app = typer.Typer(no_args_is_help=True, help="Move the store.")
 
 
 @app.command()
 def copy(
-    ctx: typer.Context,
     url: Annotated[str | None, typer.Argument(help="An empty PostgreSQL database. Default: `database`.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
     """Copy the SQLite store in stateDir to PostgreSQL, and verify every row."""
     from gateway.admin.maintenance import postgres
     from gateway.admin.maintenance.archive import DATABASE
-    from gateway.store import locks
     from gateway.store.database import Store
     from gateway.store.schema import copy_database
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     url = url or config.database or fail("Name the database: give its URL, or set `database` in agents.yaml.")
     if not (file := config.state_dir / DATABASE).is_file():
         fail(f"There is no SQLite store in {config.state_dir}, so there is nothing to copy.")
     with plain_errors(), ExitStack() as stack:
         name = postgres.name_of(url)
-        for take in (locks.take_gateway_lock, locks.take_worker_lock):
-            lock = take(config.state_dir, 1) or fail(f"Baton is running on {config.state_dir}. Stop it first.")
-            stack.callback(lock.release)
+        stack.enter_context(exclusive(config.state_dir))
         with postgres.reading(url) as connection:
             if postgres.is_running(connection):
                 fail(postgres.RUNNING)

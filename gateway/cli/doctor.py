@@ -4,29 +4,28 @@ from typing import Annotated
 
 import typer
 
-from gateway.admin.doctor.running import SECONDS
+from gateway.admin.doctor.runner import TIMEOUT_SECONDS
 from gateway.cli.shared import ConfigOption, JsonOption, printable, to_json
 
 
 def doctor(
-    ctx: typer.Context,
     probe: Annotated[
         bool, typer.Option("--probe", help="Listen on the bots to find a second poller, which it interrupts once.")
     ] = False,
-    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each check.")] = SECONDS,
+    timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each check.")] = TIMEOUT_SECONDS,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Check the whole set-up and say how to fix it. Makes one tiny real call to each model."""
-    from gateway.admin.doctor.checks import examine
+    from gateway.admin.doctor.checks import diagnose
 
     if not as_json:
         typer.echo("Checking. Each model gets one tiny real call, which its provider bills.", err=True)
-    findings = examine(config_path or ctx.find_root().obj, timeout, probe)
+    findings = diagnose(config_path, timeout, probe)
     levels = [finding.level for finding in findings]
     if as_json:
         rows = [{"level": each.level, "subject": each.subject, "text": each.text, "fix": each.fix} for each in findings]
-        typer.echo(to_json({"ok": "error" not in levels, "findings": rows}, indent=2))
+        typer.echo(to_json({"ok": "error" not in levels, "findings": rows}))
     else:
         typer.echo(printable("\n".join(map(str, findings))))
         typer.echo(f"\nErrors: {levels.count('error')}. Warnings: {levels.count('warning')}.")

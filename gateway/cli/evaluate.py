@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer(no_args_is_help=True)
 
-_USUAL_WINDOW = 16_000
+_DEFAULT_WINDOW = 16_000
 
 
 @app.callback()
@@ -31,11 +31,10 @@ def evaluate() -> None:
 
 @app.command()
 def context(
-    ctx: typer.Context,
     model: Annotated[str | None, typer.Option(help="An alias or provider/model. Default: the agent's.")] = None,
     agent: Annotated[str | None, typer.Option(help="Whose instructions and compaction settings to use.")] = None,
     window: Annotated[
-        int | None, typer.Option(min=2000, help=f"In tokens. Default: {_USUAL_WINDOW}, or the model's if smaller.")
+        int | None, typer.Option(min=2000, help=f"In tokens. Default: {_DEFAULT_WINDOW}, or the model's if smaller.")
     ] = None,
     facts: Annotated[int, typer.Option(min=1, max=MAX_FACTS, help="How many to plant.")] = 12,
     seed: Annotated[int, typer.Option(help="The same seed gives the same conversation.")] = 0,
@@ -45,7 +44,7 @@ def context(
     """Score what a model keeps of a long conversation: after compaction, with recall, and after a handoff."""
     from gateway.admin.evaluation.stage import staged
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if agent is not None and agent not in config.agent_by_id:
         fail(f"There is no agent {agent!r}. The agents are: {', '.join(config.agent_by_id)}.")
     if model is not None and model not in config.named_models and "/" not in model:
@@ -55,7 +54,7 @@ def context(
     own = asyncio.run(_window_of(config, name))
     if window and own and window > own:
         fail(f"--window is larger than the window of {name}, which is {own:,} tokens.")
-    window = window or min(own or _USUAL_WINDOW, _USUAL_WINDOW)
+    window = window or min(own or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
     warnings = logging.StreamHandler()
     warnings.setLevel(logging.WARNING)
     start_logging(warnings, Redactor(config.secrets))
@@ -104,8 +103,8 @@ def _print(config: Config, setup: dict[str, Any], result: "Result", as_json: boo
     spend, scores = result.spend, _scores(result)
     if as_json:
         cost = {"calls": spend.calls, "tokens": spend.tokens, "cost": spend.cost, "unpricedCalls": spend.unpriced_calls}
-        course = {"turns": result.turns, "compactions": result.compactions, "scores": scores}
-        typer.echo(to_json(setup | course | cost | {"answers": list(map(asdict, result.answers))}, indent=2))
+        history = {"turns": result.turns, "compactions": result.compactions, "scores": scores}
+        typer.echo(to_json(setup | history | cost | {"answers": list(map(asdict, result.answers))}))
         return
     typer.echo("{model}, with summaries by {summariser}. Window {window:,}, seed {seed}.".format(**setup))
     made = ", ".join(f"{count} by {how}" for how, count in result.compactions.items())

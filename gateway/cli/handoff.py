@@ -15,13 +15,12 @@ if TYPE_CHECKING:
 
 
 def handoff(
-    ctx: typer.Context,
     key: Key,
     purpose: Annotated[list[str] | None, typer.Argument(help="What the reader is to do.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
     """Print a handoff document for a session. It costs two or three model calls."""
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with closing(open_store(config)) as store:
         typer.echo(printable(asyncio.run(_write(config, store, key, " ".join(purpose or ())))), nl=False)
 
@@ -45,7 +44,7 @@ async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
         fail(f"The agent {session.agent_id} is no longer set up." if entries else "There is nothing to hand off yet.")
     owner = Principal(f"{TERMINAL}:owner", "owner", session.audience)
     envelope = Envelope(key, Address(TERMINAL, "owner"), owner, Lineage(new_id()), UserTurn())
-    run = RunRow.of(envelope, session_id=session.session_id)  # for the bill only
+    run = RunRow.of(envelope, session_id=session.session_id)  # never stored; it says whom the calls are billed to
     try:
         async with standalone(config, store) as runner:
             context = runner.tool_context(RunContext(LiveConfig(config), session, run, model))

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gateway.cli.setup.bots import TOKENS, options, parameter
-from gateway.cli.shared import fail
-from gateway.config import ConfigError, platforms
+from gateway.cli.setup.gitignore import keep_out_of_git
+from gateway.cli.shared import config_option, fail
+from gateway.config import ConfigError
 from gateway.config.ids import Person
 from gateway.config.values import Url
 from gateway.util.logs import start_logging
@@ -22,7 +23,6 @@ if TYPE_CHECKING:
 
 
 def init(
-    ctx: typer.Context,
     model: Annotated[str | None, typer.Option(help="A litellm model name. With it, nothing is asked.")] = None,
     api_base: Annotated[str | None, typer.Option(help="The model's server, such as a local one.")] = None,
     api_key: Annotated[
@@ -31,19 +31,17 @@ def init(
     owner: Annotated[list[str] | None, typer.Option(help="Instead of pairing: PLATFORM:ID, once for each.")] = None,
     daily_cap: Annotated[str, typer.Option(metavar="USD", help="The most to spend in a day.")] = "",
     check: Annotated[bool, typer.Option(help="Try each key and token. The model gets one tiny real call.")] = True,
-    config_path: Annotated[
-        Path | None, typer.Option("--config", "-c", help="Default: $BATON_CONFIG, ./agents.yaml.")
-    ] = None,
+    config_path: Annotated[Path | None, config_option("$BATON_CONFIG, ./agents.yaml")] = None,
     **bots: str,
 ) -> None:
     """Set up a model and bots, and write agents.yaml and .env. Never overwrites."""
-    path = Path(config_path or ctx.find_root().obj or os.environ.get("BATON_CONFIG") or "agents.yaml")
+    path = Path(config_path or os.environ.get("BATON_CONFIG") or "agents.yaml")
     path = path.expanduser().absolute()
     _refuse_to_overwrite(path)
     from gateway.cli.setup.draft import Draft
-    from gateway.cli.setup.questions import ask_all, dollars, valid
+    from gateway.cli.setup.questions import ask_all, check_flags, dollars, valid
 
-    start_logging(logging.NullHandler(), str)  # The findings say the same.
+    start_logging(logging.NullHandler(), str)  # The log would only repeat the findings.
     tokens = {variable: bots[parameter(name, field)] for name in TOKENS for field, variable in TOKENS[name].items()}
     urls = {name: bots[parameter(name, "api_url")] for name in TOKENS}
     draft = Draft(
@@ -62,13 +60,13 @@ def init(
         except (typer.Abort, KeyboardInterrupt):
             fail("\nStopped, and nothing was written. With --model, nothing is asked.")
     else:
-        _take_flags(draft, api_key, check)
+        check_flags(draft, api_key, check)
     _finish(draft, pair=asking and check)
 
 
-# Typer reads the options from the signature. The platforms' come after the model's.
-_FIXED = list(inspect.signature(init).parameters.values())
-init.__signature__ = inspect.Signature([*_FIXED[:4], *options(), *_FIXED[4:-1]])  # type: ignore[attr-defined]
+# Typer reads the options from the signature, so the platforms' options are put in after the model's.
+_PARAMETERS = list(inspect.signature(init).parameters.values())
+init.__signature__ = inspect.Signature([*_PARAMETERS[:3], *options(), *_PARAMETERS[3:-1]])  # type: ignore[attr-defined]
 
 
 def _refuse_to_overwrite(path: Path) -> None:
@@ -78,8 +76,8 @@ def _refuse_to_overwrite(path: Path) -> None:
     if os.path.lexists(path):
         from gateway.admin.maintenance.restore import layout_of
 
-        with suppress(ConfigError, OSError):  # The advice below puts keys beside it.
-            _keep_out_of_git(env, layout_of(path, path).state_dir)
+        with suppress(ConfigError, OSError):  # The advice below has them put keys in .env.
+            keep_out_of_git(env, layout_of(path, path).state_dir)
         copy = not env.exists() and path.with_name(".env.example").exists()
         keys = "run `install -m 600 .env.example .env` and fill in .env" if copy else f"put your keys in {env}"
         fail(
@@ -88,34 +86,6 @@ def _refuse_to_overwrite(path: Path) -> None:
         )
     if os.path.lexists(env):
         fail(f"{env} exists, and init never overwrites. Move it aside, or {elsewhere}.")
-
-
-def _take_flags(draft: "Draft", key: str | None, check: bool) -> None:
-    from gateway.cli.setup.questions import NO_PRICE, errors_of
-
-    variable = draft.key_variable
-    draft.env[variable] = (key or os.environ.get(variable, "")).strip()
-    for name in draft.platforms:
-        if not all(map(draft.env.get, TOKENS[name].values())):
-            flags = ["--" + parameter(name, field).replace("_", "-") for field in TOKENS[name]]
-            fail(f"{platforms.get(name).title} needs {'both ' * (len(flags) == 2)}{' and '.join(flags)}.")
-    if draft.daily_cap is not None and not draft.has_price():
-        fail(f"Leave out --daily-cap. {NO_PRICE}")
-    if check and [error for platform in (None, *draft.platforms) for error in errors_of(draft, platform)]:
-        fail("Nothing was written. Mend that, or add --no-check.")
-
-
-def _keep_out_of_git(env: Path, state_dir: Path) -> None:
-    from gateway.cli.setup import gitignore
-
-    for path in (env, state_dir):
-        try:
-            if changed := gitignore.ignore(path, is_folder=path == state_dir):
-                typer.echo(f"Added {path.name} to {changed}.")
-        except OSError as error:
-            typer.echo(f"Can't make git ignore {path} ({error}). Add it to .gitignore before you commit.", err=True)
-        if gitignore.is_tracked(path):
-            typer.echo(f"Git already tracks {path}. Run `git rm -r --cached {shlex.quote(str(path))}`.", err=True)
 
 
 def _finish(draft: "Draft", pair: bool) -> None:
@@ -128,7 +98,7 @@ def _finish(draft: "Draft", pair: bool) -> None:
     except (OSError, ConfigError) as error:
         fail(f"{error}\nNothing was written.")
     typer.echo(f"\nWrote {draft.path} and {draft.env_path}.")
-    _keep_out_of_git(draft.env_path, config.state_dir)
+    keep_out_of_git(draft.env_path, config.state_dir)
     has_owner = bool(draft.owners)
     if pair and draft.platforms and not has_owner:
         from gateway.cli.setup.first_message import pair_owner

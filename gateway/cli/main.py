@@ -34,13 +34,13 @@ COMMANDS = {
     "restore": "backup:restore",
     "prune": "prune:prune",
     "erase": "prune:erase",
-    "schema": "schema:schema",
+    "schema": "check:schema",
     "service": "service:service",
 }
-"""Each is a function or a group in gateway.cli, and is imported only when it is asked for."""
+"""The module in gateway.cli and the function or group of each command. It is imported only when it is used."""
 
 
-class _Commands(TyperGroup):
+class _LazyCommands(TyperGroup):
     def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
@@ -57,7 +57,10 @@ class _Commands(TyperGroup):
 
 
 def _with_well_formed_text(command: Any) -> Any:
-    """Bytes that are not UTF-8 arrive as lone surrogates. A `Path` keeps them, or it would name another file."""
+    """Replace lone surrogates in a command's text arguments, which is how bytes that are not UTF-8 arrive.
+
+    A `Path` keeps them, or it would name another file.
+    """
     for parameter in command.params:
         parameter.callback = parameter.callback or (lambda _context, _parameter, value: well_formed(value))
     for each in getattr(command, "commands", {}).values():
@@ -66,7 +69,7 @@ def _with_well_formed_text(command: Any) -> Any:
 
 
 # Typer's own tracebacks can print local variables, tokens among them.
-app = typer.Typer(cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app = typer.Typer(cls=_LazyCommands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
 @app.callback()

@@ -13,7 +13,6 @@ _UNDELIVERED = ["pending", "failed"]
 
 @app.command("list")
 def list_outbox(
-    ctx: typer.Context,
     everything: Annotated[bool, typer.Option("--all", help="Those that have arrived too.")] = False,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
@@ -21,7 +20,7 @@ def list_outbox(
     """List the messages that are waiting or were given up."""
     from gateway.store import outbox
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = [
             {
@@ -45,12 +44,12 @@ def list_outbox(
 
 
 @app.command()
-def show(ctx: typer.Context, id: int, config_path: ConfigOption = None) -> None:
+def show(id: int, config_path: ConfigOption = None) -> None:
     """Print a message's whole text."""
     from gateway.store.tables import OutboxRow
     from gateway.util.secrets import Redactor
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         if (row := db.get(OutboxRow, id)) is None:
             fail(f"There is no message {id}. See `baton outbox list --all`.")
@@ -59,14 +58,13 @@ def show(ctx: typer.Context, id: int, config_path: ConfigOption = None) -> None:
 
 @app.command()
 def retry(
-    ctx: typer.Context,
     ids: Annotated[list[int] | None, typer.Argument(help="Default: all that have not arrived.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
     """Try again now, and for another day."""
     from gateway.store import outbox
 
-    with transaction(config_of(ctx, config_path), write=True) as db:
+    with transaction(config_of(config_path), write=True) as db:
         rows = [row for row in outbox.listing(db, _UNDELIVERED) if not ids or row.id in ids]
         if missing := set(ids or ()) - {row.id for row in rows}:
             fail(f"Not waiting or failed: {', '.join(map(str, sorted(missing)))}. See `baton outbox list`.")

@@ -4,12 +4,21 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gateway.cli.backup import YesOption, plain_errors, print_counts
-from gateway.cli.shared import ConfigOption, config_of, fail, open_store, printable
+from gateway.cli.shared import (
+    ConfigOption,
+    YesOption,
+    config_of,
+    fail,
+    open_store,
+    plain_errors,
+    print_counts,
+    printable,
+)
 from gateway.config import Config, platforms
 
 if TYPE_CHECKING:
@@ -18,7 +27,7 @@ if TYPE_CHECKING:
 
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]
 
-_TWO_SWEEPS = 2.2
+_STOP_SECONDS = 2.2  # two of the gateway's sweeps, in which it notices a cancelled run
 _REMAINS = """What remains:
   - In groups: what others wrote, and what agents told others or noted about them in other words and without their name.
   - What they had agents write to a named workspace, and the text of their /forget in a group, which keeps it hidden.
@@ -27,7 +36,6 @@ _REMAINS = """What remains:
 
 
 def prune(
-    ctx: typer.Context,
     older_than: Annotated[str, typer.Option(help="Such as 90d or 12w.")],
     yes: YesOption = False,
     dry_run: DryRunOption = False,
@@ -38,23 +46,19 @@ def prune(
     from gateway.config.durations import ScheduleError, parse_duration
     from gateway.util.clock import now
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     try:
         cutoff = now() - parse_duration(older_than)
     except ScheduleError as error:
         fail(f"--older-than: {error}")
-
-    def work(removal: "Removal") -> None:
-        pruning.prune(removal, config, cutoff)
-
-    with _opened(config) as store:
+    work = partial(pruning.prune, config=config, cutoff=cutoff)
+    with _open_with_folder(config) as store:
         typer.echo(f"From before {cutoff.astimezone(config.zone):%Y-%m-%d %H:%M}, this deletes:")
-        if _agreed(store, work, yes, dry_run):
-            _carry_out(config, store, work)
+        if _confirm(store, work, yes, dry_run):
+            _delete(config, store, work)
 
 
 def erase(
-    ctx: typer.Context,
     person: Annotated[str, typer.Argument(help=f"Such as {platforms.example()}:123, or api:USER.")],
     yes: YesOption = False,
     dry_run: DryRunOption = False,
@@ -65,8 +69,8 @@ def erase(
     from gateway.admin.maintenance.removal import Removal
     from gateway.store import removals
 
-    config = config_of(ctx, config_path)
-    with _opened(config) as store:
+    config = config_of(config_path)
+    with _open_with_folder(config) as store:
         with store.transaction(write=False) as db:
             found = erasing.find(db, config, person)
 
@@ -76,18 +80,18 @@ def erase(
             removals.record(removal.db, "erase", None, erasing.fingerprint(found[0].sender))
 
         typer.echo(f"{_REMAINS}\nOf {printable(person)}, this deletes:")
-        if not _agreed(store, work, yes, dry_run):
+        if not _confirm(store, work, yes, dry_run):
             return
-        if _is_at_work(config, store):  # a run that is still going would write its files again
+        if _is_in_use(config, store):  # a run that is still going would write its files again
             with store.transaction() as db:
                 for each in found:
                     erasing.stop(Removal(db, is_trial=False), config, each)
-            time.sleep(_TWO_SWEEPS)
-        _carry_out(config, store, work)
+            time.sleep(_STOP_SECONDS)
+        _delete(config, store, work)
 
 
 @contextmanager
-def _opened(config: Config) -> Iterator["Store"]:
+def _open_with_folder(config: Config) -> Iterator["Store"]:
     from gateway.server.cluster import folder
 
     with plain_errors(), closing(open_store(config)) as store:
@@ -97,7 +101,7 @@ def _opened(config: Config) -> Iterator["Store"]:
         yield store
 
 
-def _is_at_work(config: Config, store: "Store") -> bool:
+def _is_in_use(config: Config, store: "Store") -> bool:
     from gateway.admin.maintenance import postgres
     from gateway.store import locks
 
@@ -108,7 +112,8 @@ def _is_at_work(config: Config, store: "Store") -> bool:
         return db.is_postgres and postgres.is_running(db.connection())
 
 
-def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:
+def _confirm(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_run: bool) -> bool:
+    """Show what `work` would delete, and return whether to go on."""
     from gateway.admin.maintenance.removal import Removal
 
     with store.transaction() as db:
@@ -124,7 +129,7 @@ def _agreed(store: "Store", work: Callable[["Removal"], None], yes: bool, dry_ru
     return not dry_run and (yes or (bool(counts) and typer.confirm("This can't be undone. Go on?", abort=True)))
 
 
-def _carry_out(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
+def _delete(config: Config, store: "Store", work: Callable[["Removal"], None]) -> None:
     from gateway.admin.maintenance.archive import DATABASE
     from gateway.admin.maintenance.removal import Removal, wipe
     from gateway.store.schema import BACKUPS

@@ -17,7 +17,6 @@ _LET_IN = {"allow": "yes", "pair": "no, they get a pairing code", "refuse": "no"
 
 
 def route(
-    ctx: typer.Context,
     channel: Annotated[str, typer.Option(help="A name from channels, or terminal.")],
     group: Annotated[str | None, typer.Option(help="The group's or channel's id. Without it, a DM.")] = None,
     user: Annotated[str | None, typer.Option(help="The sender's id. Without it, a stranger.")] = None,
@@ -31,7 +30,7 @@ def route(
     as_json: JsonOption = False,
 ) -> None:
     """Explain whether a message would be let in, and which agent would answer it. Sends nothing."""
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if channel not in (names := [*config.channels, TERMINAL]):
         fail(f"--channel: {unknown('channel', channel, names)}")
     platform = platforms.get(routing.platform_of(config, channel))
@@ -50,11 +49,11 @@ def route(
     from gateway.engine.inbound.explain import explained
 
     facts = explained(config, *_with_stored(config, origin))
-    typer.echo(to_json(facts, indent=2) if as_json else printable(_in_words(config, facts)))
+    typer.echo(to_json(facts) if as_json else printable(_format(config, facts)))
 
 
 def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
-    """Asking a question must not create the store."""
+    """Add the chat's former ids and the grants from the store. A missing store is not created."""
     if not (config.database or (config.state_dir / "baton.db").exists()):
         return origin, Grants()
     from gateway.store import access, places
@@ -64,7 +63,7 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
         return replace(origin, former_chats=former), access.grants(db)
 
 
-def _in_words(config: Config, facts: dict[str, Any]) -> str:
+def _format(config: Config, facts: dict[str, Any]) -> str:
     def rule(each: dict[str, Any]) -> str:
         return f"bindings[{each['index']}] ({config.path.name}:{each['line']}, {each['agent']}): {each['reason']}"
 

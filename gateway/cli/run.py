@@ -1,4 +1,4 @@
-"""baton run"""
+"""baton run and baton worker"""
 
 import asyncio
 import logging
@@ -24,9 +24,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-_EXIT_WITHIN = 9
+_EXIT_SECONDS = 9
 _MAX_REFUSALS = 3
-"""By a server that is up. A single one may have come while it was still starting."""
+"""Refused connections in a row after which a PostgreSQL that is up is given up on. One may come while it starts."""
 
 
 class LogFormat(StrEnum):
@@ -38,26 +38,26 @@ LogOption = Annotated[LogFormat, typer.Option(envvar="BATON_LOG_FORMAT", help="j
 
 
 def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None:
-    """For when the terminal is taken up by a chat."""
+    """Send the log to chat.log, for when a chat takes up the terminal."""
     from logging.handlers import RotatingFileHandler
 
     handler = RotatingFileHandler(config.state_dir / "chat.log", maxBytes=2**20, backupCount=1, encoding="utf-8")
     start_logging(handler, redact, as_json)
 
 
-def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
+def run(config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Start the gateway."""
     _exit_on_sigterm()
     from gateway.store import locks
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     redact = Redactor(config.secrets)
     bots = [name for name, channel in config.channels.items() if channel.enabled]
     in_terminal = not bots and sys.stdin.isatty() and sys.stdout.isatty()
     start_logging(logging.StreamHandler(), redact, log_format is LogFormat.json)
 
     def serve(store: "Store") -> None:
-        # A chat looks at the first lock for an instant now and then, and gives up the second when it finds it taken.
+        # Wait for both: `baton chat` takes the gateway lock briefly to poll it, and then releases the worker lock.
         held = [] if config.database else [locks.take_gateway_lock(config.state_dir, wait=1)]
         held += [each and locks.take_worker_lock(config.state_dir, wait=15) for each in held]
         if not all(held):
@@ -74,10 +74,10 @@ def run(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOpt
     _with_store(config, redact, serve)
 
 
-def worker(ctx: typer.Context, config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
+def worker(config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
     """Run sessions for the gateways on a PostgreSQL store. It connects no bot."""
     _exit_on_sigterm()
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if not config.database:
         fail("A worker needs PostgreSQL. Set `database`, and move your data there with `baton db copy`.")
     start_logging(logging.StreamHandler(), redact := Redactor(config.secrets), log_format is LogFormat.json)
@@ -86,17 +86,17 @@ def worker(ctx: typer.Context, config_path: ConfigOption = None, log_format: Log
 
 
 def _exit_on_sigterm() -> None:
-    """For while there is nothing to wind down."""
+    """Make SIGTERM exit at once, for while there is nothing to shut down."""
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
 
 
 def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], None]) -> None:
-    """A server that is away is waited for: after a power cut, it starts at the same time as Baton."""
+    """Open the store and call `serve`. PostgreSQL is waited for: after a power cut, it starts when Baton does."""
     from gateway.store import postgres
     from gateway.store.database import Store
     from gateway.store.schema import StoreError
 
-    refusals, told = 0, ""
+    refusals, logged = 0, ""
     while True:
         try:
             with closing(Store(config.state_dir, config.database)) as store:
@@ -109,8 +109,8 @@ def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], Non
                 if isinstance(error, StoreError):
                     fail(redact(str(error)))
                 raise
-            if not refusals and told != (told := str(cause).partition("\n")[0]):
-                log.warning("Waiting for PostgreSQL. If this lasts, check the server and `database`: %s", told)
+            if not refusals and logged != (logged := str(cause).partition("\n")[0]):
+                log.warning("Waiting for PostgreSQL. If this lasts, check the server and `database`: %s", logged)
         _exit_on_sigterm()
         time.sleep(1)
 
@@ -124,7 +124,10 @@ async def _serve(
 
     def begin_to_stop(*_: object) -> None:
         stop.set()
-        _exit_anyway_soon()
+        # A thread can't be cancelled. Every step is committed, so exiting without waiting for one loses nothing.
+        timer = threading.Timer(_EXIT_SECONDS, os._exit, [0])
+        timer.daemon = True
+        timer.start()
 
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, begin_to_stop)
@@ -139,12 +142,5 @@ async def _serve(
             if in_terminal and not talk.cancel():
                 talk.result()
     except Exception as error:
-        if not (stop.is_set() and outage_in(error)):  # or it would be started again
+        if not (stop.is_set() and outage_in(error)):  # an outage while stopping must not restart the gateway
             raise
-
-
-def _exit_anyway_soon() -> None:
-    """A thread can't be cancelled. Every step is committed, so leaving without it loses nothing."""
-    timer = threading.Timer(_EXIT_WITHIN, os._exit, [0])
-    timer.daemon = True
-    timer.start()

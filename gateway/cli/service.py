@@ -22,12 +22,11 @@ class Manager(StrEnum):
 
 
 def service(
-    ctx: typer.Context,
     config_path: ConfigOption = None,
     manager: Annotated[Manager | None, typer.Option("--format", help="Default: this machine's.")] = None,
 ) -> None:
     """Print a systemd unit or a launchd file that keeps the gateway running."""
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     program = shutil.which("baton", path=Path(sys.executable).parent) or shutil.which("baton")
     if program is None:
         fail("The `baton` program is neither beside this Python nor on the PATH.")
@@ -38,14 +37,13 @@ def service(
         fail(f"{odd!r} holds a character that a service file can't. Rename it.")
     if (manager or ("launchd" if sys.platform == "darwin" else "systemd")) == "launchd":
         typer.echo(launchd_file(command, config.path.parent, path), nl=False)
-        file, start = "~/Library/LaunchAgents/baton.gateway.plist", "launchctl bootstrap gui/$(id -u) {file}"
+        file = "~/Library/LaunchAgents/baton.gateway.plist"
+        start = f"launchctl bootstrap gui/$(id -u) {file}"
     else:
         typer.echo(systemd_unit(command, config.path.parent, path), nl=False)
-        file, start = (
-            "~/.config/systemd/user/baton.service",
-            "systemctl --user enable --now baton; loginctl enable-linger",
-        )
-    typer.echo(f"Save this as {file}, then run: {start.format(file=file)}", err=True)
+        file = "~/.config/systemd/user/baton.service"
+        start = "systemctl --user enable --now baton; loginctl enable-linger"
+    typer.echo(f"Save this as {file}, then run: {start}", err=True)
     typer.echo(f"A service doesn't see this shell's variables, so every key must be in {config.env_path}.", err=True)
 
 

@@ -19,12 +19,12 @@ Key = Annotated[str, typer.Argument(help="A session key, as `baton sessions list
 
 
 @app.command("list")
-def list_sessions(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_sessions(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the sessions, the most recent first."""
     from gateway.store import inbox, usage
     from gateway.store.tables import CallRow
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         spend, busy = usage.spend_by(db, CallRow.session_key), set(inbox.sessions_with_work(db))
         rows = [
@@ -47,15 +47,15 @@ def list_sessions(ctx: typer.Context, config_path: ConfigOption = None, as_json:
 
 
 @app.command()
-def show(ctx: typer.Context, key: Key, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+def show(key: Key, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Print a session's transcript, earlier conversations included."""
     from gateway.store import transcript
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = transcript.everything(db, find_session(db, key).key)
         if as_json:
-            return typer.echo(to_json([exported(row) for row in rows], indent=2))
+            return typer.echo(to_json([exported(row) for row in rows]))
         conversation = None
         for row in rows:
             if row.session_id != conversation:
@@ -64,18 +64,17 @@ def show(ctx: typer.Context, key: Key, config_path: ConfigOption = None, as_json
 
 
 @app.command()
-def export(ctx: typer.Context, key: Key, config_path: ConfigOption = None) -> None:
+def export(key: Key, config_path: ConfigOption = None) -> None:
     """Print a session's whole transcript as JSON Lines."""
     from gateway.store import transcript
 
-    with transaction(config_of(ctx, config_path)) as db:
+    with transaction(config_of(config_path)) as db:
         for row in transcript.everything(db, find_session(db, key).key):
-            typer.echo(to_json(exported(row)).encode())
+            typer.echo(to_json(exported(row), indent=None).encode())
 
 
 @app.command("import")
 def import_session(
-    ctx: typer.Context,
     key: Key,
     file: Annotated[Path, typer.Argument(help="JSON Lines or a JSON array of {role, name?, content, timestamp?}.")],
     config_path: ConfigOption = None,
@@ -83,7 +82,7 @@ def import_session(
     """Add a conversation to a session, which is made if need be. A bad line or item imports nothing."""
     from gateway.sessions.context.importing import BadImport, read_lines, store_lines
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     try:
         lines = read_lines(config, sys.stdin.buffer.read() if str(file) == "-" else file.read_bytes())
     except (OSError, BadImport) as error:
@@ -98,7 +97,6 @@ def import_session(
 
 @app.command("search")
 def search_session(
-    ctx: typer.Context,
     key: Key,
     query: str,
     limit: Annotated[int, typer.Option(min=1, max=1000)] = 10,
@@ -114,7 +112,7 @@ def search_session(
     from gateway.backends.workspace.folders import folders_for
     from gateway.store import search
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config, write=everywhere) as db:
         session = find_session(db, key)
         if everywhere and (agent := config.agent_by_id.get(session.agent_id)):

@@ -21,7 +21,6 @@ class Scope(StrEnum):
 
 @app.command()
 def create(
-    ctx: typer.Context,
     scope: Annotated[Scope, typer.Option(help="api opens /v1, and metrics opens /metrics.")],
     name: Annotated[str, typer.Option(help="A label for the list.")] = "",
     agent: Annotated[
@@ -36,21 +35,21 @@ def create(
     """Make a token and print it. It can't be shown again."""
     from gateway.store import tokens
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     if scope != Scope.api and (agent or callers_of):
         fail("--agent and --callers-of go only with --scope api.")
     if unknown := [each for each in agent or () if each not in config.agent_by_id]:
         fail(f"There is no agent {unknown[0]!r}. The agents are: {', '.join(config.agent_by_id)}.")
     with transaction(config, write=True) as db:
-        row, secret = tokens.create(db, scope.value, name, agent or (), _first_of(db, callers_of))
+        row, secret = tokens.create(db, scope.value, name, agent or (), _callers_of(db, callers_of))
         made = {"id": row.id, "scope": row.scope, "token": secret}
-    typer.echo(to_json(made, indent=2) if as_json else secret)
+    typer.echo(to_json(made) if as_json else secret)
     if not as_json and typer.get_text_stream("stderr").isatty():
         typer.echo(f"It is shown only this once. To end it, run `baton token revoke {made['id']}`.", err=True)
 
 
-def _first_of(db: "Db", token_id: str | None) -> str | None:
-    """The first of the tokens that share this one's callers."""
+def _callers_of(db: "Db", token_id: str | None) -> str | None:
+    """Return the `callers_of` for a new token: the id of the first token that has the same users as this one."""
     from gateway.store.tokens import TokenRow
 
     if token_id is None:
@@ -64,11 +63,11 @@ def _first_of(db: "Db", token_id: str | None) -> str | None:
 
 
 @app.command("list")
-def list_tokens(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+def list_tokens(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the valid tokens, without their secrets."""
     from gateway.store import tokens
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = [
             {
@@ -86,7 +85,6 @@ def list_tokens(ctx: typer.Context, config_path: ConfigOption = None, as_json: J
 
 @app.command()
 def revoke(
-    ctx: typer.Context,
     token_id: Annotated[str, typer.Argument(metavar="ID", help="As `baton token list` shows it.")],
     config_path: ConfigOption = None,
 ) -> None:
@@ -94,7 +92,7 @@ def revoke(
     from gateway.server.web.api_exchange import cancel_requests
     from gateway.store import tokens
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config, write=True) as db:
         if not tokens.revoke(db, token_id):
             fail("No valid token has that id. `baton token list` shows the ids.")

@@ -8,7 +8,6 @@ from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_
 
 
 def usage(
-    ctx: typer.Context,
     by: Annotated[str | None, typer.Option(help="agent, model, person or day. Default: each in turn.")] = None,
     days: Annotated[int, typer.Option(min=1, max=3660, help="How far back, counting today.")] = 7,
     config_path: ConfigOption = None,
@@ -19,7 +18,7 @@ def usage(
 
     if by not in (None, *spending.GROUPINGS):
         fail(f"--by takes {', '.join(spending.GROUPINGS)}.")
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = [
             {"by": grouping, "name": name, "calls": spend.calls, "tokens": spend.tokens}
@@ -31,11 +30,11 @@ def usage(
     print_rows(config, rows, list(rows[0]) if rows else [], as_json, "No model calls in that time.")
 
 
-def agents(ctx: typer.Context, config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
+def agents(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show each agent's record as a child, by task type."""
     from gateway.sessions.runs.delegation.choice import metrics
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         rows = metrics(db, config, None)
     print_rows(config, rows, list(rows[0]), as_json, "")

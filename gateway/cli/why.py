@@ -8,13 +8,7 @@ from gateway.cli.shared import ConfigOption, JsonOption, config_of, printable, t
 from gateway.config import platforms
 
 
-def _nothing_found() -> str:
-    hints = (each.unheard_hint for each in platforms.installed() if each.unheard_hint)
-    return "; ".join(["No such message has reached Baton. `baton doctor` checks the bots", *hints]) + "."
-
-
 def why(
-    ctx: typer.Context,
     place: Annotated[str | None, typer.Argument(help="CHANNEL:CHAT or a session key. Default: anywhere.")] = None,
     channel: str | None = None,
     chat: str | None = None,
@@ -29,13 +23,13 @@ def why(
     from gateway.admin.maintenance.why import Inquiry, arrivals
     from gateway.store import locks
 
-    config = config_of(ctx, config_path)
+    config = config_of(config_path)
     with transaction(config) as db:
         running = postgres.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
         found = arrivals(db, limit, place, user, channel=channel, chat=chat, thread=thread)
         rows = list(map(Inquiry(db, running).explain, found))
     if as_json:
-        return typer.echo(to_json(rows, indent=2))
+        return typer.echo(to_json(rows))
     for row in rows:
         where = ":".join(filter(None, [row["channel"], row["chat"], row["thread"]]))
         lines = [
@@ -45,6 +39,7 @@ def why(
         ]
         typer.echo(printable("\n  ".join(filter(None, lines))))
     if not rows:
-        typer.echo(_nothing_found())
+        hints = (each.unheard_hint for each in platforms.installed() if each.unheard_hint)
+        typer.echo("; ".join(["No such message has reached Baton. `baton doctor` checks the bots", *hints]) + ".")
     if not running:
         typer.echo("The gateway is not running, so nothing new arrives. Start it with `baton run`.")

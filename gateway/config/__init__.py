@@ -1,15 +1,6 @@
-"""`agents.yaml`: its schema, how it is loaded, and what is said when it is wrong."""
+"""`agents.yaml`: its schema, its loader and its error messages."""
 
-from gateway.config.agents import (
-    AgentSettings,
-    CompactionSettings,
-    Limits,
-    ModelSettings,
-    Price,
-    Sandbox,
-    ToolSettings,
-    WorkspaceAccess,
-)
+from gateway.config.agents import AgentSettings, CompactionSettings, ModelSettings, ToolSettings, WorkspaceAccess
 from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.jobs import CronJob, Deliver, Hook
@@ -33,15 +24,12 @@ __all__ = [
     "CronJob",
     "Deliver",
     "Hook",
-    "Limits",
     "LiveConfig",
     "Match",
     "McpServer",
     "ModelSettings",
     "Peer",
-    "Price",
     "Report",
-    "Sandbox",
     "ToolSettings",
     "WorkspaceAccess",
     "World",

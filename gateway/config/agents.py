@@ -108,7 +108,7 @@ class AgentDefaults(Section):
 
     @property
     def models(self) -> list[str]:
-        """Every model that it may call."""
+        """Every model that the agent may call."""
         return list(dict.fromkeys(filter(None, [self.model, *self.fallbacks, self.compaction.model])))
 
 

@@ -52,7 +52,7 @@ class ChannelSettings(Section, PlatformSettings):
 
     @property
     def login(self) -> object:
-        """What a connection is made from. The other settings apply without a new one."""
+        """The settings that a connection is made from. A change to any other needs no new connection."""
         return self.type, [getattr(self, name) for name in self.platform.settings.model_fields]
 
 
@@ -74,7 +74,7 @@ class Peer(Section):
 
 
 class Match(Section):
-    # Dropping an empty variable would widen the binding without a word.
+    # Dropping an empty variable would silently widen the binding.
     kept_when_empty = ("channel", "thread", "guild_id", "team_id", "roles")
     # In `id: #general`, YAML sees a comment.
     never_blank = (*kept_when_empty, "peer")

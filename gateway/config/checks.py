@@ -1,25 +1,26 @@
-"""Checks between settings. They read the unvalidated data, so that one run finds every error."""
+"""Checks that involve several settings. They read the unvalidated data, so that one run finds every error."""
 
 from collections.abc import Iterable, Iterator
 
 from gateway.config import platforms
 from gateway.config.chats import EVERYBODY, ChannelSettings, Match, channel_settings
+from gateway.config.closed_bindings import closed_binding_warnings
 from gateway.config.ids import checked_id
-from gateway.config.openings import left_closed
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.shaping import Data
 from gateway.config.values import API, TERMINAL
 
-Findings = Iterator[tuple[Key, str]]
+Problems = Iterator[tuple[Key, str]]
 
 SHARED_WITH_DEFAULTS = ("sandbox", "compaction")
 """Sections that mean the same at the top of the file as in agents.defaults."""
 
+_TRUE = ("true", "yes", "on", "1", "t", "y")
 _SENDER_LISTS = ("allow_from", "block_from", "group_allow_from")
 _ID_FIELDS = (*_SENDER_LISTS, "groups", "allow_bots", "id", "chat", "thread", *platforms.MATCH_FIELDS)
 
 
-def conflicts(data: Data) -> Findings:
+def find_conflicts(data: Data) -> Problems:
     yield from _channels(data.get("channels", {}))
     yield from _agents(data["agents"]["list"])
     yield from _bindings(data)
@@ -29,20 +30,19 @@ def conflicts(data: Data) -> Findings:
     yield from _deliveries(data)
     for section, what in (("worlds", "world"), ("cron", "job"), ("hooks", "hook")):
         items = enumerate(data.get(section, ()))
-        yield from _repeats(what, (((section, index, "id"), each["id"]) for index, each in items if "id" in each))
+        yield from _duplicates(what, (((section, index, "id"), each["id"]) for index, each in items if "id" in each))
     for key, agent in agent_sections(data):
         yield from _models(key, agent, data.get("models", {}))
         servers = data.get("mcp_servers", {})
-        listed = enumerate(agent.get("mcp", ()))
-        yield from (
-            ((*key, "mcp", at), unknown("MCP server", name, servers)) for at, name in listed if name not in servers
-        )
+        for at, name in enumerate(agent.get("mcp", ())):
+            if name not in servers:
+                yield (*key, "mcp", at), unknown("MCP server", name, servers)
         if agent.get("instructions") and agent.get("instructions_file"):
             yield (*key, "instructions_file"), "give instructions or instructionsFile, not both"
 
 
-def doubts(data: Data) -> Findings:
-    """What does not stop the start. The data is valid by now."""
+def find_warnings(data: Data) -> Problems:
+    """Yield what is allowed but probably not meant. The data must be valid."""
     if data.get("hooks") and data.get("web", {}).get("enabled", "true").lower() not in _TRUE:
         yield ("web", "enabled"), "this is off, so the hooks are not served"
     channels = {name: channel_settings(channel) for name, channel in data.get("channels", {}).items()}
@@ -51,7 +51,9 @@ def doubts(data: Data) -> Findings:
         if 0 < len(missing) < (count := len(channel.tokens())):
             needs = f"{channel.platform.title} needs {'both' if count == 2 else 'all its'} tokens"
             yield ("channels", name, missing[0]), f"this is empty, so the channel is off; {needs}"
-    yield from left_closed(channels, [Match(**binding.get("match", {})) for binding in data.get("bindings", ())])
+    yield from closed_binding_warnings(
+        channels, [Match(**binding.get("match", {})) for binding in data.get("bindings", ())]
+    )
 
 
 def agent_sections(data: Data) -> list[tuple[Key, Data]]:
@@ -59,7 +61,7 @@ def agent_sections(data: Data) -> list[tuple[Key, Data]]:
     return [(("agents", "defaults"), data["agents"]["defaults"]), *listed]
 
 
-def _repeats(what: str, names: Iterable[tuple[Key, str]]) -> Findings:
+def _duplicates(what: str, names: Iterable[tuple[Key, str]]) -> Problems:
     seen: dict[str, str] = {}
     for key, name in names:
         if name.casefold() in seen:
@@ -67,8 +69,8 @@ def _repeats(what: str, names: Iterable[tuple[Key, str]]) -> Findings:
         seen.setdefault(name.casefold(), name)
 
 
-def _channels(channels: Data) -> Findings:
-    yield from _repeats("channel", ((("channels", name), name) for name in channels))
+def _channels(channels: Data) -> Problems:
+    yield from _duplicates("channel", ((("channels", name), name) for name in channels))
     users: dict[tuple[str, str | None], str] = {}
     for name, channel in channels.items():
         for field in filter(channel.get, platforms.get(channel["type"].lower()).settings.tokens()):
@@ -76,19 +78,16 @@ def _channels(channels: Data) -> Findings:
                 yield ("channels", name, field), f"channel {quoted(first)} has the same token; each needs its own bot"
 
 
-def _agents(agents: list[Data]) -> Findings:
+def _agents(agents: list[Data]) -> Problems:
     ids = [(("agents", "list", index, "id"), agent["id"]) for index, agent in enumerate(agents) if "id" in agent]
-    yield from _repeats("agent", ids)
+    yield from _duplicates("agent", ids)
     yield from ((key, "'auto' stands for a choice among agents; use another id") for key, id in ids if id == "auto")
     chosen = [i for i, agent in enumerate(agents) if agent.get("default", "").lower() in _TRUE]
     for index in chosen[1:]:
         yield ("agents", "list", index, "default"), f"only one agent can be the default, and list[{chosen[0]}] is"
 
 
-_TRUE = ("true", "yes", "on", "1", "t", "y")
-
-
-def _agent_references(data: Data) -> Findings:
+def _agent_references(data: Data) -> Problems:
     agents = dict.fromkeys(agent["id"] for agent in data["agents"]["list"] if "id" in agent)
     named: list[tuple[Key, str]] = []
     for section in ("bindings", "worlds", "cron", "hooks"):
@@ -97,14 +96,13 @@ def _agent_references(data: Data) -> Findings:
             named += [((section, index, "members", at), name) for at, name in enumerate(item.get("members", ()))]
     for key, agent in agent_sections(data):
         for field in ("allow_agents", "grant"):
-            listed = enumerate(agent.get("subagents", {}).get(field, ()))
-            named += [
-                ((*key, "subagents", field, at), name) for at, name in listed if (field, name) != ("allow_agents", "*")
-            ]
+            for at, name in enumerate(agent.get("subagents", {}).get(field, ())):
+                if (field, name) != ("allow_agents", "*"):
+                    named.append(((*key, "subagents", field, at), name))
     yield from ((key, unknown("agent", name, agents)) for key, name in named if name not in agents)
 
 
-def _deliveries(data: Data) -> Findings:
+def _deliveries(data: Data) -> Problems:
     channels = [*data.get("channels", {}), TERMINAL]
     for section in ("cron", "hooks"):
         for index, item in enumerate(data.get(section, ())):
@@ -112,7 +110,7 @@ def _deliveries(data: Data) -> Findings:
                 yield (section, index, "deliver", "channel"), unknown("channel", channel, channels)
 
 
-def _bindings(data: Data) -> Findings:
+def _bindings(data: Data) -> Problems:
     types = {name: each["type"].lower() for name, each in data.get("channels", {}).items()} | {TERMINAL: TERMINAL}
     for index, binding in enumerate(data.get("bindings", ())):
         match, key = binding.get("match", {}), ("bindings", index, "match")
@@ -125,14 +123,13 @@ def _bindings(data: Data) -> Findings:
             yield (*key, "channel"), unknown("channel", channel, types)
         if asked := [field for field in platforms.MATCH_FIELDS if match.get(field)]:
             possible = [platforms.get(types[channel])] if channel in types else platforms.having(asked[0])
-            for field in min(
-                ([f for f in asked if f not in each.match_fields] for each in possible), key=len, default=()
-            ):
+            lacking = ([field for field in asked if field not in each.match_fields] for each in possible)
+            for field in min(lacking, key=len, default=()):
                 names = " or ".join(each.name for each in platforms.having(field))
                 yield (*key, field), f"only {names} has this, so the binding could never match"
 
 
-def _ids(data: Data) -> Findings:
+def _ids(data: Data) -> Problems:
     """Check each id against its channel's platform. A binding without a channel may mean any of them."""
     channels = data.get("channels", {})
     for key, section, channel in _sections_with_ids(data):
@@ -148,20 +145,20 @@ def _ids(data: Data) -> Findings:
 
 
 def _sections_with_ids(data: Data) -> Iterator[tuple[Key, Data, str | None]]:
-    """Each with the name of its channel."""
+    """Yield each section that may hold ids, with its key and its channel's name."""
     for name, channel in data.get("channels", {}).items():
         yield ("channels", name), {field: channel.get(field) for field in ChannelSettings.model_fields}, name
     for index, binding in enumerate(data.get("bindings", ())):
         match, key = binding.get("match", {}), ("bindings", index)
-        for way, section in (((), binding), (("match",), match), (("match", "peer"), match.get("peer") or {})):
-            yield (*key, *way), section, match.get("channel")
+        for subkey, section in (((), binding), (("match",), match), (("match", "peer"), match.get("peer") or {})):
+            yield (*key, *subkey), section, match.get("channel")
     for name in ("cron", "hooks"):
         for index, item in enumerate(data.get(name, ())):
             if deliver := item.get("deliver"):
                 yield (name, index, "deliver"), deliver, deliver.get("channel")
 
 
-def _models(key: Key, agent: Data, aliases: Data) -> Findings:
+def _models(key: Key, agent: Data, aliases: Data) -> Problems:
     names: list[tuple[Key, str]] = [((*key, "model"), agent["model"])] if "model" in agent else []
     names += [((*key, "fallbacks", index), name) for index, name in enumerate(agent.get("fallbacks", ()))]
     if summariser := agent.get("compaction", {}).get("model"):

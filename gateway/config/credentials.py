@@ -1,4 +1,4 @@
-"""Finding the text in a config and its environment that must not be shown."""
+"""Finds the secrets in a config and its environment, so that they can be redacted."""
 
 import re
 from collections.abc import Iterator
@@ -10,16 +10,16 @@ _CREDENTIAL_NAME = re.compile(
     r"(^|_)(\w*(token|secret|password|passwd|apikey)|key|pass|passphrase|auth|authorization|credentials?|cookie)$"
     r"|(^|_)(secret|password|api_key)_"
 )
-_NAMES_NO_SECRET = re.compile(r"(^|_)(main|cache|public)_key$|_(file|path|dir|name)$")
+_HARMLESS_NAME = re.compile(r"(^|_)(main|cache|public)_key$|_(file|path|dir|name)$")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
 
-_SHORTEST = 6
+_MIN_CHARS = 6
 _WORD = re.compile(r"([^\W\d_]{2,14})(\d\d?|123|1234|12345|123456)?!?")
 _IDENTIFIER = re.compile(r"[a-z]{2,12}(_[a-z]{2,12}){1,2}")
 _PATH = re.compile(r"(~|\.\.?)/\S+|/[a-z0-9_.-]+/[a-z0-9_./-]+")
 _BRAND = re.compile(r"[A-Z][a-z]{2,}([A-Z][a-z]{2,}|[A-Z]{2})")
-_UNSPEAKABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}")
+_UNPRONOUNCEABLE = re.compile(r"(?i)[b-df-hj-np-tv-xz]{5}")
 _NUMBER = re.compile(r"\d{,8}|0?1234567890?")
 _STOCK_PHRASE = re.compile(
     r"(?i)((sk|my|your|our|the|a|not?|super|top|very|please|change|changeme|replace|insert|put|me|it|this|here|goes"
@@ -35,14 +35,14 @@ def secrets_in(*trees: object) -> frozenset[str]:
 
 
 def _is_ordinary(text: str) -> bool:
-    """Whether people write this anyway. Hiding it would change their words, and show what the secret is."""
-    if len(text) < _SHORTEST or _NUMBER.fullmatch(text) or (len(text) <= 40 and _STOCK_PHRASE.fullmatch(text)):
+    """Whether the text also occurs in normal writing. Redacting it would change messages, and give it away."""
+    if len(text) < _MIN_CHARS or _NUMBER.fullmatch(text) or (len(text) <= 40 and _STOCK_PHRASE.fullmatch(text)):
         return True
-    if _PATH.fullmatch(text) or (_IDENTIFIER.fullmatch(text) and not _UNSPEAKABLE.search(text)):
+    if _PATH.fullmatch(text) or (_IDENTIFIER.fullmatch(text) and not _UNPRONOUNCEABLE.search(text)):
         return True
     word = match[1] if (match := _WORD.fullmatch(text)) else ""
     is_cased_plainly = word.islower() or word.istitle() or word.isupper() or _BRAND.fullmatch(word)
-    return bool(is_cased_plainly and not _UNSPEAKABLE.search(word))
+    return bool(is_cased_plainly and not _UNPRONOUNCEABLE.search(word))
 
 
 def _credentials(value: object, name: str) -> Iterator[str]:
@@ -64,4 +64,4 @@ def _credentials(value: object, name: str) -> Iterator[str]:
 
 def _is_credential(name: str) -> bool:
     name = to_snake(name)
-    return bool(_CREDENTIAL_NAME.search(name)) and not _NAMES_NO_SECRET.search(name)
+    return bool(_CREDENTIAL_NAME.search(name)) and not _HARMLESS_NAME.search(name)

@@ -1,4 +1,4 @@
-"""Dates and times as people type them. dateutil reads them, and whatever it would have to guess is refused."""
+"""Parses dates and times as people type them, with dateutil. What it would have to guess is refused."""
 
 import re
 from collections.abc import Callable
@@ -37,7 +37,7 @@ _DAYS_AHEAD = {"today": 0, "tomorrow": 1}
 
 
 def read_moment(text: str, now: datetime, proper_zone: Callable[[str], str]) -> datetime:
-    """The result has a zone only if the text names one. `now` is in the job's zone."""
+    """Parse a date and time. The result has a zone only if the text names one. `now` is in the job's zone."""
     if len(text) > _MAX_CHARS:
         raise _unreadable(text)
     rest, zone = re.sub(r"(?i)\b(12 ?)?(noon|midday)\b", "12:00", text), None
@@ -103,7 +103,7 @@ def _weekday(word: str) -> int | None:
 
 
 def _readings(text: str, written: str) -> list[date]:
-    """Every day that it can mean: two where day and month can change places."""
+    """Return every date that the text can mean: two if day and month can change places."""
     numbers = re.findall(r"\d+", written)
     if not any(len(number) in (4, 8) and number[0] != "0" for number in numbers):
         raise ScheduleError(f"{shown(text)} has no {'year in four digits' if numbers else 'date'}. {_FIX}")

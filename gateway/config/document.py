@@ -1,4 +1,4 @@
-"""From a file to YAML nodes, which keep each value's line and exact text, and `${VAR}` within those."""
+"""Reads a config's files, parses YAML into nodes that keep their line and exact text, and fills in `${VAR}`."""
 
 import re
 import warnings
@@ -10,10 +10,10 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
-from gateway.config.files import MAX_BYTES, read_text
 from gateway.config.problems import ConfigError, Problem, nearest, shortened
-from gateway.util.text import well_formed
+from gateway.util.text import decode_strictly, plain_newlines, well_formed
 
+MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
 
 # Braces would end an unquoted value in `[name:${ID}]`, so private-use characters stand in while parsing.
@@ -33,6 +33,21 @@ _ADVICE = {
     "cannot start any token": "put the value in quotes",
     "block": "check the indentation",
 }
+
+
+def read_text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_BYTES + 1)
+        if len(raw) > MAX_BYTES:
+            raise ConfigError(Problem(path, None, "the file is over the limit of 1 MB"))
+        text = decode_strictly(raw)
+    except OSError as error:
+        raise ConfigError(Problem(path, None, f"can't be read: {error.strerror}")) from None
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(Problem(path, line, "this is not UTF-8 or UTF-16 text; save the file as UTF-8")) from None
+    return plain_newlines(text)
 
 
 def parse(path: Path) -> Node | None:
@@ -59,19 +74,19 @@ def parse(path: Path) -> Node | None:
 
 def _syntax_problem(path: Path, error: MarkedYAMLError) -> Problem:
     # Not str(error): that quotes the line, which may hold a token.
-    said = ", ".join(filter(None, [error.context, error.problem]))
-    said = re.sub(r"(alias|handle) '.*", r"\1", said)
-    if "depth" in said:
-        said = f"nested more than {MAX_DEPTH} levels deep"
+    message = ", ".join(filter(None, [error.context, error.problem]))
+    message = re.sub(r"(alias|handle) '.*", r"\1", message)
+    if "depth" in message:
+        message = f"nested more than {MAX_DEPTH} levels deep"
     mark = error.problem_mark or error.context_mark
     if error.context_mark and error.context_mark.line != mark.line:
-        said += f" (it starts on line {error.context_mark.line + 1})"
-    advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in said), "")
-    return Problem(path, mark.line + 1, f"not valid YAML: {said}{advice}")
+        message += f" (it starts on line {error.context_mark.line + 1})"
+    advice = next((f"; {advice}" for sign, advice in _ADVICE.items() if sign in message), "")
+    return Problem(path, mark.line + 1, f"not valid YAML: {message}{advice}")
 
 
 def _measure(path: Path, node: Node, depth: int, known: dict[int, tuple[int, int]]) -> tuple[int, int]:
-    """A node's size and height with its aliases expanded, found without expanding them."""
+    """Return a node's size and height as if its aliases were expanded, and refuse one that is over the limits."""
     if id(node) not in known and depth <= MAX_DEPTH:
         if isinstance(node, ScalarNode):
             return len(node.value) + 1, 0
@@ -100,25 +115,25 @@ def text_of(node: Node) -> str:
 
 
 def substitute(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
-    """The text with its variables filled in, and a complaint for each that could not be."""
+    """Return the text with its variables filled in, and an error for each that could not be."""
     if _UNBRACED.fullmatch(text):
         return text, ["a variable needs braces, as in ${NAME}"]
     if sum(len(env.get(name, "")) for name, _ in _VARIABLE.findall(text)) > MAX_BYTES:
         return "", ["with its variables filled in, this is over the limit of 1 MB"]
-    complaints = []
+    errors = []
 
     def fill(found: re.Match[str]) -> str:
         name, default = found.groups()
         if found[0] == "$${":
             return "${"
         if name is None:
-            complaints.append("write a variable as ${NAME} or ${NAME:-default}, or $${ for the characters themselves")
+            errors.append("write a variable as ${NAME} or ${NAME:-default}, or $${ for the characters themselves")
         elif default is not None:
             return env.get(name) or default
         elif name not in env:
             close = nearest(name, env, cutoff=0.8)
             advice = f"did you mean {close}?" if close else "add it to .env, or give a default: ${NAME:-default}"
-            complaints.append(f"the variable {name if name.isupper() else shortened(name)} is not set; {advice}")
+            errors.append(f"the variable {name if name.isupper() else shortened(name)} is not set; {advice}")
         return env.get(name, "")
 
-    return _VARIABLE.sub(fill, text), complaints
+    return _VARIABLE.sub(fill, text), errors

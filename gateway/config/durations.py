@@ -1,4 +1,4 @@
-"""Lengths of time as people write them."""
+"""Parses and formats durations, such as 1h30m."""
 
 import re
 from datetime import timedelta
@@ -44,7 +44,7 @@ def parse_duration(text: str) -> timedelta:
 
 
 def duration_words(duration: timedelta) -> str:
-    """Such as "1 hour 30 minutes". Fractions of a second show only under a minute."""
+    """Format a duration, as in "1 hour 30 minutes". Fractions of a second show only under a minute."""
     left = abs(duration).total_seconds()
     left = round(left, 3 if left < 60 else 0)
     parts = []
@@ -58,5 +58,5 @@ def duration_words(duration: timedelta) -> str:
 
 
 def shown(text: str) -> str:
-    """Someone's input, quoted and short enough for an error message."""
+    """Quote and shorten someone's input for an error message."""
     return repr(text if len(text) <= 60 else text[:60] + "…")

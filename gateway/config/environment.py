@@ -9,7 +9,7 @@ from pathlib import Path
 from dotenv.parser import parse_stream
 from dotenv.variables import parse_variables
 
-from gateway.config.files import MAX_BYTES, read_text
+from gateway.config.document import MAX_BYTES, read_text
 from gateway.config.problems import ConfigError, Problem
 from gateway.util.text import well_formed
 

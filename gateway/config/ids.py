@@ -1,4 +1,4 @@
-"""Checking the ids of people and chats. What looks like a mistake is refused, unless it has its platform's shape."""
+"""Checks the ids of people and chats. What looks like a mistake is refused, unless it has its platform's shape."""
 
 import re
 import unicodedata
@@ -75,7 +75,7 @@ def _person_or_role(value: str) -> str:
     return _person(value)
 
 
-# A field does not know its platform, so `checks.conflicts` does the rest for these two.
+# A field does not know its platform, so `checks.find_conflicts` checks the shape of an `Id` and an `IdOrTeam`.
 Id = Annotated[str, AfterValidator(_opaque_id)]
 IdOrTeam = Annotated[str, AfterValidator(_id_or_team)]
 Person = Annotated[str, AfterValidator(_person)]

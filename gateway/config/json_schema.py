@@ -1,4 +1,4 @@
-"""A JSON Schema of agents.yaml. Pydantic's own would describe the loaded values, not what may be written."""
+"""Builds a JSON Schema of agents.yaml. Pydantic's own would describe the loaded values, not what may be written."""
 
 import inspect
 import re
@@ -35,17 +35,16 @@ def json_schema() -> Schema:
 
 
 def documented_fields(model: type[BaseModel]) -> dict[str, FieldInfo]:
-    """A section's fields, with the installed platforms named. A channel has the settings of all of them."""
+    """Return a section's fields as the manual shows them. A channel has the settings of every installed platform."""
     fields = {name: copy(field) for name, field in model.model_fields.items()}
     if model is ChannelSettings:
-        fields["type"].annotation = Literal[tuple(each.name for each in platforms.installed())]  # type: ignore[assignment]
+        installed = platforms.installed()
+        fields["type"].annotation = Literal[tuple(each.name for each in installed)]  # type: ignore[assignment]
         own: dict[str, FieldInfo] = {}
-        for platform in platforms.installed():
+        for platform in installed:
             for name, field in platform.settings.model_fields.items():
                 if name not in fields and name not in own:
-                    users = platforms.titles(
-                        each for each in platforms.installed() if name in each.settings.model_fields
-                    )
+                    users = platforms.titles(each for each in installed if name in each.settings.model_fields)
                     own[name] = copy(field)
                     own[name].description = f"{field.description or ''} For {users}.".strip()
                     own[name].default = None if field.is_required() else field.default
@@ -62,13 +61,12 @@ def _section(model: type[BaseModel], sections: Schema) -> Schema:
         value = _value(field.annotation, field, sections)
         properties[name] = value | {"doNotSuggest": True}
         properties[to_camel(name)] = value | {"description": field.description}
-        if isinstance(field.default, bool | int | float | str) and name != "model":  # That one follows the keys.
+        if isinstance(field.default, bool | int | float | str) and name != "model":  # its default depends on the keys
             properties[to_camel(name)]["default"] = field.default
         if field.is_required() and name != "type":
             required.append({"anyOf": [{"required": [key]} for key in dict.fromkeys([to_camel(name), name, "<<"])]})
-    return (
-        _MAPPING | {"properties": properties, "additionalProperties": False} | ({"allOf": required} if required else {})
-    )
+    schema = _MAPPING | {"properties": properties, "additionalProperties": False}
+    return schema | {"allOf": required} if required else schema
 
 
 def _value(annotation: Any, field: FieldInfo, sections: Schema) -> Schema:
@@ -98,7 +96,7 @@ def _value(annotation: Any, field: FieldInfo, sections: Schema) -> Schema:
 
 
 def _text(pattern: str) -> Schema:
-    """That, nothing, or anything with a variable in it."""
+    """Return the schema of a string that matches `pattern`, is blank, or holds a variable."""
     return {"type": ["string", "null"], "pattern": rf"^\s*({pattern})?\s*$|\$\{{"}
 
 
@@ -107,7 +105,7 @@ def _any_case(words: Iterable[str]) -> str:
 
 
 def _synonyms(parts: Iterable[Any]) -> Iterator[str]:
-    """The further words that a `one_of` takes."""
+    """Yield the synonyms that a `one_of` among these annotations accepts."""
     for part in parts:
         if isinstance(part, BeforeValidator):
             yield from inspect.getclosurevars(part.func).nonlocals.get("synonyms") or ()

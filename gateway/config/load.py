@@ -1,4 +1,4 @@
-"""Finding and loading `agents.yaml`."""
+"""Finds and loads `agents.yaml`."""
 
 import os
 from collections.abc import Iterator, Mapping
@@ -9,11 +9,10 @@ from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
 from gateway.config import platforms
-from gateway.config.checks import SHARED_WITH_DEFAULTS, agent_sections, conflicts, doubts
+from gateway.config.checks import SHARED_WITH_DEFAULTS, agent_sections, find_conflicts, find_warnings
 from gateway.config.credentials import secrets_in
-from gateway.config.document import parse
+from gateway.config.document import parse, read_text
 from gateway.config.environment import default_model, read_environment
-from gateway.config.files import read_text
 from gateway.config.problems import ConfigError, Problem, Report
 from gateway.config.schema import Config, Settings
 from gateway.config.shaping import Data, Shaper, bare_type
@@ -40,15 +39,15 @@ def load_config(path: Path | None = None) -> Config:
     shaper = Shaper(report, env)
     data = shaper.section(root, Settings, ()) if root else {}
     named_paths = {("state_dir",): path.parent / Settings().state_dir} | shaper.named_paths
-    _fill_in(data, path.parent, env)
+    _set_defaults(data, path.parent, env)
     _validate(data, report)
     _read_instructions(data, report)
-    secrets = secrets_in(data, env, {"secret": list(_channels_secrets(data))})
+    secrets = secrets_in(data, env, {"secret": list(_channel_secrets(data))})
     if env_problems or report.problems:
         redact = Redactor(secrets)
         raise ConfigError(*env_problems, *(replace(each, message=redact(each.message)) for each in report.problems))
-    for key, message in doubts(data):
-        report.remark(key, message)
+    for key, message in find_warnings(data):
+        report.add(key, message)
     agents = data["agents"]
     at_top = {name: data[name] for name in SHARED_WITH_DEFAULTS if name in data}
     agents["defaults"] = _merged(at_top, agents["defaults"])
@@ -81,8 +80,8 @@ def _find(path: Path | None) -> Path:
     raise ConfigError(Problem(here, None, f"no such file, and no {home} either; {advice}"))
 
 
-def _fill_in(data: Data, folder: Path, env: Mapping[str, str]) -> None:
-    """The defaults that depend on something else."""
+def _set_defaults(data: Data, folder: Path, env: Mapping[str, str]) -> None:
+    """Set the defaults that depend on the folder, the environment or another setting."""
     data.setdefault("state_dir", (folder / Settings().state_dir).resolve())
     for name, channel in data.get("channels", {}).items():
         channel.setdefault("type", name)
@@ -91,7 +90,7 @@ def _fill_in(data: Data, folder: Path, env: Mapping[str, str]) -> None:
     agents["list"] = agents.get("list") or [{"id": "main"}]
 
 
-def _channels_secrets(data: Data) -> Iterator[object]:
+def _channel_secrets(data: Data) -> Iterator[object]:
     for channel in data.get("channels", {}).values():
         model = platforms.get(channel["type"].lower()).settings
         for name, field in model.model_fields.items():
@@ -106,27 +105,27 @@ def _validate(data: Data, report: Report) -> None:
         for details in error.errors():
             key = tuple(part for part in details["loc"] if part != "[key]")
             if not report.is_faulty(key):
-                report.add(key, _worded(details, is_written=key in report.lines))
-    for key, message in conflicts(data):
+                report.reject(key, _message_of(details, is_written=key in report.lines))
+    for key, message in find_conflicts(data):
         if not report.is_faulty(key):
-            report.add(key, message)
+            report.reject(key, message)
 
 
-def _worded(details: ErrorDetails, is_written: bool) -> str:
+def _message_of(details: ErrorDetails, is_written: bool) -> str:
     if details["loc"][-1] == "type" and not is_written:
         return f"a channel that is not named after its platform needs a type ({details['ctx']['error']})"
-    said = details["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
-    return _WORDING.get(details["type"], said)
+    message = details["msg"].removeprefix("Value error, ").replace("Input should be", "must be")
+    return _WORDING.get(details["type"], message)
 
 
 def _read_instructions(data: Data, report: Report) -> None:
-    """The two settings are one: an agent that gives either overrides both of the defaults'."""
+    """Read each `instructionsFile` into `instructions`. An agent that gives either overrides both defaults."""
     for key, agent in agent_sections(data):
         if file := agent.get("instructions_file"):
             try:
                 agent["instructions"] = read_text(file).strip()
             except ConfigError as error:
-                report.remark((*key, "instructions_file"), str(error))
+                report.add((*key, "instructions_file"), str(error))
         elif "instructions" in agent:
             agent["instructions_file"] = None
         elif "instructions_file" in agent:

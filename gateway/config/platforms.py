@@ -24,7 +24,7 @@ class _FactorySettings(PlatformSettings):
 
 
 class _UnknownSettings(_FactorySettings):
-    """Those of a plug-in that can't be imported. It fails when it connects, and so costs only its own channel."""
+    """The settings of a plug-in that can't be imported. It fails on connecting, so other channels still start."""
 
     model_config = ConfigDict(extra="ignore")
 
@@ -43,7 +43,7 @@ class Factory(Platform):
         return channel
 
 
-class _Broken(Factory):
+class _BrokenPlugin(Factory):
     settings = _UnknownSettings
 
 
@@ -53,14 +53,14 @@ def entry_points() -> dict[str, "EntryPoint"]:
 
 @cache
 def get(name: str) -> Platform:
-    """A name that is no platform's, such as the terminal's, gets the defaults."""
+    """Return the platform of that name. Any other name, such as the terminal's, gets a platform with the defaults."""
     if name not in entry_points():
         return Platform(name)
     try:
         found = plugins.load(entry_points()[name])
         return found(name) if isinstance(found, type) and issubclass(found, Platform) else Factory(name)
     except Exception:
-        return _Broken(name)
+        return _BrokenPlugin(name)
 
 
 def installed() -> list[Platform]:
@@ -68,13 +68,13 @@ def installed() -> list[Platform]:
 
 
 def built_in() -> list[Platform]:
-    """Unlike `installed`, it imports no plug-in."""
+    """Return Baton's own platforms. Unlike `installed`, this imports no plug-in."""
     names = (name for name, point in entry_points().items() if plugins.is_built_in(point))
     return sorted(map(get, names), key=lambda platform: platform.order)
 
 
 def example() -> str:
-    """A platform's name, for an example in a message."""
+    """Return a platform's name, for an example in a message."""
     return next((platform.name for platform in built_in()), "PLATFORM")
 
 

@@ -41,7 +41,7 @@ def offered(group: str, taken: tuple[str, ...]) -> dict[str, "EntryPoint"]:
 
 
 def report_skipped(group: str, usable: dict[str, "EntryPoint"]) -> None:
-    """Not part of `offered`, which the config needs before there is a log."""
+    """Log the plug-ins that `offered` left out. It cannot do so itself, as it runs before logging starts."""
     for point in _installed(group):
         if not _NAME.fullmatch(point.name):
             log.error("The plug-in %s is skipped: a name is lower-case letters, digits, '-' and single '_'", point.name)

@@ -1,4 +1,4 @@
-"""What is said when the config is wrong."""
+"""Config errors, and helpers that word them."""
 
 import re
 from collections.abc import Iterable
@@ -9,7 +9,7 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 Key = tuple[str | int, ...]
-"""The way to a setting, such as ("agents", "list", 0, "id")."""
+"""The path to a setting, such as ("agents", "list", 0, "id")."""
 
 
 _BY_NAME = ("channels", "models", "mcp_servers")
@@ -33,7 +33,7 @@ class ConfigError(Exception):
 
 
 class Report:
-    """Where each setting is in one file, and what is wrong there."""
+    """Collects a config file's problems, and knows the line of each setting."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,24 +41,24 @@ class Report:
         self.problems: list[Problem] = []
         self._faulty: set[Key] = set()
 
-    def add(self, key: Key, message: str, line: int | None = None) -> None:
-        """The setting's value is unusable, so nothing more is said about it."""
+    def reject(self, key: Key, message: str, line: int | None = None) -> None:
+        """Add a problem that makes the setting's value unusable, so that later checks skip it."""
         self._faulty.add(key)
-        self.remark(key, message, line)
+        self.add(key, message, line)
 
-    def remark(self, key: Key, message: str, line: int | None = None) -> None:
-        line = line or next(self.lines[way] for way in _ways(key) if way in self.lines)
-        self.problems.append(Problem(self.path, line, f"{_spelled(key)}: {message}" if key else message))
+    def add(self, key: Key, message: str, line: int | None = None) -> None:
+        line = line or next(self.lines[prefix] for prefix in _prefixes(key) if prefix in self.lines)
+        self.problems.append(Problem(self.path, line, f"{_dotted(key)}: {message}" if key else message))
 
     def is_faulty(self, key: Key) -> bool:
-        return any(way in self._faulty for way in _ways(key) if way)
+        return any(prefix in self._faulty for prefix in _prefixes(key) if prefix)
 
 
-def _ways(key: Key) -> list[Key]:
+def _prefixes(key: Key) -> list[Key]:
     return [key[:length] for length in range(len(key), -1, -1)]
 
 
-def _spelled(key: Key) -> str:
+def _dotted(key: Key) -> str:
     text = ""
     for depth, part in enumerate(key):
         chosen_by_user = (depth == 1 and key[0] in _BY_NAME) or any(name in key[:depth] for name in _FREE_FORM)
@@ -70,7 +70,7 @@ def _spelled(key: Key) -> str:
 
 
 def shortened(text: str) -> str:
-    """Enough to recognise a name by, and too little of a credential that was pasted in its place."""
+    """Shorten a name for a message. It stays recognisable, but a credential pasted in its place is not revealed."""
     text = re.sub(r"(?s)(\w[:=] ?)(?!\d+$)(?=[^:]*\d|.{20}).+", r"\1…", text, count=1)
     return text if len(text) <= 30 else f"{text[:8]}…"
 

@@ -20,7 +20,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from gateway.config.dates import MONTHS, WEEKDAYS
+from gateway.config.dates import MONTHS, WEEKDAYS, read_moment
 from gateway.config.durations import ScheduleError, duration_words, parse_duration, shown
 
 __all__ = ["Schedule", "ScheduleError", "duration_words", "parse", "parse_duration", "parse_zone"]
@@ -57,7 +57,7 @@ _FULL_NAMES = re.compile("|".join(WEEKDAYS + MONTHS).lower())
 
 @dataclass(frozen=True)
 class Schedule:
-    """Made by `parse`. Times given must be aware, and times returned are in UTC.
+    """A job's timing, made by `parse`. Times given must be aware, and times returned are in UTC.
 
     `anchor` is when the job was made. A repeating job is due only after that; a one-off is due whenever it says.
     """
@@ -77,7 +77,7 @@ class Schedule:
         if self.kind == "every":
             due = now - (now - anchor) % parse_duration(self.value)
         else:
-            due = next(_cron(self.value).beyond(now + _TICK, ZoneInfo(self.zone), -1), anchor)
+            due = next(_cron(self.value).due_times(now + _TICK, ZoneInfo(self.zone), -1), anchor)
         return due if due > anchor else None
 
     def count_between(self, start: datetime, end: datetime, anchor: datetime, most: int) -> int:
@@ -104,7 +104,7 @@ class Schedule:
 
     def _due_after(self, after: datetime, anchor: datetime) -> Iterator[datetime]:
         if self.kind == "cron":
-            yield from _cron(self.value).beyond(max(after, anchor), ZoneInfo(self.zone), 1)
+            yield from _cron(self.value).due_times(max(after, anchor), ZoneInfo(self.zone), 1)
         elif self.kind == "every":
             interval = parse_duration(self.value)
             due = anchor + max((after - anchor) // interval, 0) * interval
@@ -119,7 +119,7 @@ class Schedule:
 def parse(
     *, schedule: str | None, every: str | None, at: str | None, zone: str, now: datetime, allow_past: bool = False
 ) -> Schedule:
-    """A blank text counts as not given, since models fill unused arguments that way."""
+    """Parse the one of `schedule`, `every` and `at` that is given. Blank is not given, as models send blanks."""
     texts = {"schedule": schedule, "every": every, "at": at}
     given = {name: " ".join(text.split()) for name, text in texts.items() if text and text.strip()}
     if len(given) != 1:
@@ -142,7 +142,7 @@ def parse(
 
 
 def parse_zone(name: str) -> str:
-    """The zone's proper name, from that name in any case."""
+    """Return a time zone's IANA name, given that name in any case."""
     name = name.strip()
     # Listing the zones opens hundreds of files, so a name that looks right is tried first.
     if re.fullmatch(r"UTC|[A-Z][a-z]+(?:[/_][A-Z][a-z]+)+", name):
@@ -193,8 +193,6 @@ def _written_time(text: str, zone: str, now: datetime) -> datetime:
         except ValueError as error:
             if "isoformat" not in str(error):
                 raise ScheduleError(f"{shown(text)} is not a valid time: {error}. Check each part.") from None
-    from gateway.config.dates import read_moment
-
     return read_moment(text, now.astimezone(ZoneInfo(zone)), parse_zone)
 
 
@@ -208,7 +206,7 @@ class _Cron:
         self.follows_clock = parts[0].startswith("*") or parts[1].startswith("*")
         self.minutes = sorted(hour * 60 + minute for hour in self.fields.hours for minute in self.fields.minutes)
 
-    def beyond(self, moment: datetime, zone: ZoneInfo, direction: Literal[1, -1]) -> Iterator[datetime]:
+    def due_times(self, moment: datetime, zone: ZoneInfo, direction: Literal[1, -1]) -> Iterator[datetime]:
         """Due times strictly later than `moment`, or with -1 strictly earlier, nearest first."""
         # A clock change at midnight mixes two days' times, so each day is held back until the next is known.
         held: Sequence[datetime] = []
@@ -304,7 +302,7 @@ def _never_comes(text: str) -> ScheduleError:
 
 
 def _instants(wall: datetime, zone: ZoneInfo) -> list[datetime]:
-    """When the zone's clocks show this time: never in a gap, twice in a repeated hour."""
+    """Return the instants at which the zone's clocks show this time: none in a gap, two in a repeated hour."""
     first, second = (wall.replace(tzinfo=zone, fold=fold).astimezone(UTC) for fold in (0, 1))
     return [] if first > second else sorted({first, second})
 

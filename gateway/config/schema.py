@@ -1,4 +1,4 @@
-"""The top of `agents.yaml`."""
+"""The top level of `agents.yaml`, and the loaded `Config`."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -66,7 +66,7 @@ class WebSettings(Section):
 
 
 class Settings(Section):
-    """What the file may say."""
+    """Everything that `agents.yaml` may hold."""
 
     state_dir: Path = Field(default=Path(".baton"), description="The folder of the database and private workspaces.")
     database: Annotated[str, AfterValidator(_database)] | None = Field(
@@ -97,7 +97,7 @@ class Settings(Section):
 
 
 class Config(Settings):
-    """The settings with their surroundings: paths are absolute, and each agent has the defaults merged in."""
+    """The loaded settings, with their file and environment. Paths are absolute, and agents have the defaults."""
 
     path: Path = Field(description="The file that was loaded.")
     env_path: Path = Field(description="The .env beside it, which need not exist.")
@@ -126,7 +126,10 @@ class Config(Settings):
 
     @cached_property
     def obeyed_files(self) -> tuple[Path, ...]:
-        """The scripts of gates and MCP servers, and instructions and skills as they are named, through any symlink."""
+        """The files that Baton runs or follows: scripts of gates and MCP servers, instructions and skills.
+
+        The paths are as written, with symlinks not resolved.
+        """
         commands = [shell_words(gate) for gate in {job.gate for job in self.cron if job.gate}]
         commands += [[server.command, *server.args] for server in self.mcp_servers.values() if server.command]
         scripts = {path for words in commands for path in scripts_in(words, self.path.parent)}

@@ -1,4 +1,4 @@
-"""Finding the scripts in a command line, so that no tool can change what the host will run."""
+"""Finds the scripts in a command line, so that no tool can change what the host will run."""
 
 import re
 import shlex
@@ -19,7 +19,7 @@ def shell_words(command: str) -> list[str]:
 
 
 def scripts_in(words: Sequence[str], folder: Path) -> Iterator[Path]:
-    """Data files stay writable: a heartbeat has to be able to empty the list that its gate looks at."""
+    """Yield the scripts that a command runs. Data files are left out: a job must be able to edit its gate's input."""
     padded, current = [";", ";", *words], folder
     for two_before, before, word in zip(padded, padded[1:], words, strict=False):
         is_program = "/" in word and _ends_a_command(before)

@@ -1,4 +1,4 @@
-"""From YAML nodes to plain data in the schema's shape, with snake_case keys.
+"""Turns YAML nodes into plain data in the schema's shape, with snake_case keys.
 
 The schema says what a value is, not YAML: everything stays text until pydantic reads it, so `007` and `no` survive.
 """
@@ -35,16 +35,16 @@ def is_section(kind: Any) -> bool:
 
 
 class Shaper:
-    """What can't be shaped is reported and left out, so later checks can rely on the shape."""
+    """Reads YAML nodes as settings. A value of the wrong shape is reported and left out, for later checks' sake."""
 
     def __init__(self, report: Report, env: Mapping[str, str]) -> None:
         self._report = report
         self._env = env
         self.named_paths: dict[Key, Path] = {}
-        """With their symlinks still in them."""
+        """Each path setting as it was written, with symlinks not resolved."""
 
     def section(self, node: Node, model: type[BaseModel], key: Key) -> Data:
-        spellings = {form: name for name in model.model_fields for form in _forms(name)}
+        spellings = {form: name for name in model.model_fields for form in (name, to_camel(name))}
         data: Data = {}
         for name, (name_node, value_node) in self._entries(node, key, spellings).items():
             if name in model.model_fields:
@@ -53,14 +53,14 @@ class Shaper:
             elif issubclass(model, ChannelSettings) and _is_for_another_platform(model, to_snake(name)):
                 if self._value(value_node, str, key) and model.tokens() and model.model_config["extra"] == "forbid":
                     takes = f"a {model.platform.name} channel takes {' and '.join(map(to_camel, model.tokens()))}"
-                    self._report.add((*key, to_snake(name)), takes, line_of(name_node))
+                    self._report.reject((*key, to_snake(name)), takes, line_of(name_node))
             else:
-                complaint = unknown("setting", name, map(to_camel, model.model_fields))
-                self._report.remark(key, complaint, line_of(name_node))
+                message = unknown("setting", name, map(to_camel, model.model_fields))
+                self._report.add(key, message, line_of(name_node))
         return data
 
     def _channel(self, node: Node, key: Key) -> Data:
-        """A channel's type decides which settings it has, so that is read first, with no errors reported."""
+        """Read a channel's section. Its type decides which settings it has, so a silent first pass finds that."""
         written = Shaper(Report(self._report.path), self._env).section(node, ChannelSettings, key).get("type")
         return self.section(node, settings_model(platforms.get(str(written or key[-1]).lower())), key)
 
@@ -71,7 +71,7 @@ class Shaper:
         value: Any
         if is_null(node):
             if not node.value and name in getattr(model, "never_blank", ()):
-                self._report.add(key, "this is blank (a # starts a comment); give it a value or remove it")
+                self._report.reject(key, "this is blank (a # starts a comment); give it a value or remove it")
             value = [] if is_list and keep_empty else None
         elif is_list:
             value = self._list(node, bare_type(get_args(kind)[0]), key, keep_empty)
@@ -83,7 +83,7 @@ class Shaper:
 
     def _value(self, node: Node, kind: Any, key: Key) -> Any:
         if kind is JsonValue:
-            return self._free(node, key)
+            return self._untyped(node, key)
         if kind is ChannelSettings:
             return self._channel(node, key)
         if is_section(kind):
@@ -91,9 +91,9 @@ class Shaper:
         if get_origin(kind) is dict:
             return self._named(node, bare_type(get_args(kind)[1]), key)
         if isinstance(node, SequenceNode):
-            self._report.add(key, "expected one value, not a list")
+            self._report.reject(key, "expected one value, not a list")
         elif isinstance(node, MappingNode):
-            self._report.add(key, "expected one value; remove the space after its colon, or put it in quotes")
+            self._report.reject(key, "expected one value; remove the space after its colon, or put it in quotes")
         elif not is_null(node):
             text = self._text(node, key).strip()
             return self._path(text, key) if kind is Path and text else text
@@ -119,25 +119,25 @@ class Shaper:
             data[name] = self._value(value_node, kind, (*key, name))
         return data
 
-    def _free(self, node: Node, key: Key) -> Any:
-        """A value that the schema says nothing about, so YAML decides what is a number."""
+    def _untyped(self, node: Node, key: Key) -> Any:
+        """Read a value that the schema says nothing about, so YAML decides what is a number."""
         if isinstance(node, MappingNode):
             return self._named(node, JsonValue, key)
         if isinstance(node, SequenceNode):
-            return [self._free(item, (*key, index)) for index, item in enumerate(node.value)]
+            return [self._untyped(item, (*key, index)) for index, item in enumerate(node.value)]
         if str(node.tag).removeprefix(_YAML_TAG) in ("null", "bool", "int", "float"):
             try:
                 return YAML(typ="safe", pure=True).constructor.construct_object(node)
             except (ValueError, LookupError):
-                self._report.add(key, "this is not a valid number or boolean; put it in quotes if it is text")
+                self._report.reject(key, "this is not a valid number or boolean; put it in quotes if it is text")
         return self._text(node, key)
 
     def _text(self, node: Node, key: Key) -> str:
         if not str(node.tag).startswith(_YAML_TAG):
-            self._report.add(key, "YAML tags are not supported; put a value that starts with ! in quotes")
-        text, complaints = substitute(text_of(node), self._env)
-        for complaint in complaints:
-            self._report.add(key, complaint)
+            self._report.reject(key, "YAML tags are not supported; put a value that starts with ! in quotes")
+        text, messages = substitute(text_of(node), self._env)
+        for message in messages:
+            self._report.reject(key, message)
         return text
 
     def _path(self, text: str, key: Key) -> Path | None:
@@ -146,44 +146,44 @@ class Shaper:
             self.named_paths[key] = named
             return named.resolve()
         except (OSError, RuntimeError, ValueError):
-            self._report.add(key, "this is not a usable path")
+            self._report.reject(key, "this is not a usable path")
             return None
 
     def _entries(self, node: Node, key: Key, spellings: Mapping[str, str]) -> dict[str, tuple[Node, Node]]:
-        """A mapping's own entries, over those that `<<` merges in."""
+        """Return a mapping's entries. Its own override those that `<<` merges in."""
         if not isinstance(node, MappingNode):
             if node.value and not is_null(node):
-                self._report.add(key, f"expected 'name: value' settings here{_instead(node, spellings)}", line_of(node))
+                self._report.reject(
+                    key, f"expected 'name: value' settings here{_not_a_mapping(node, spellings)}", line_of(node)
+                )
             return {}
         own: dict[str, tuple[Node, Node]] = {}
         merged: dict[str, tuple[Node, Node]] = {}
         for name_node, value_node in node.value:
             if not isinstance(name_node, ScalarNode):
-                self._report.remark(key, "a setting's name must be plain text", line_of(name_node))
+                self._report.add(key, "a setting's name must be plain text", line_of(name_node))
             elif name_node.tag == f"{_YAML_TAG}merge":
                 for source in value_node.value if isinstance(value_node, SequenceNode) else [value_node]:
                     merged = self._entries(source, key, spellings) | merged
             elif (name := spellings.get(text_of(name_node), text_of(name_node))) in own:
-                complaint = f"duplicate {quoted(text_of(name_node))}; it is already on line {line_of(own[name][0])}"
-                self._report.remark(key, complaint, line_of(name_node))
+                message = f"duplicate {quoted(text_of(name_node))}; it is already on line {line_of(own[name][0])}"
+                self._report.add(key, message, line_of(name_node))
             else:
                 own[name] = name_node, value_node
         return merged | own
 
 
 def _is_for_another_platform(model: type[ChannelSettings], name: str) -> bool:
-    """Such a token may be there if it is empty. Of a plug-in that can't be imported, any setting may be its own."""
-    return model.model_config["extra"] == "ignore" or any(
-        name in each.settings.tokens() for each in platforms.built_in()
-    )
+    """Whether `name` is another platform's token, which is allowed if it is empty.
+
+    A plug-in that can't be imported may have any setting, so there every name counts.
+    """
+    is_broken = model.model_config["extra"] == "ignore"
+    return is_broken or any(name in each.settings.tokens() for each in platforms.built_in())
 
 
-def _instead(node: Node, spellings: Mapping[str, str]) -> str:
-    """What is wrong with a node that should be a mapping, without quoting it: it may be a token."""
+def _not_a_mapping(node: Node, spellings: Mapping[str, str]) -> str:
+    """Describe what is wrong with a node that should be a mapping. It is not quoted, as it may be a token."""
     if isinstance(node, SequenceNode):
         return ", not a list" + ("; put the list under 'list:'" if "list" in spellings else "")
     return "; put a space after the colon" if node.value.partition(":")[0] in spellings and ":" in node.value else ""
-
-
-def _forms(name: str) -> tuple[str, str]:
-    return name, to_camel(name)

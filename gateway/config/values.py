@@ -31,7 +31,7 @@ class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True)
 
     kept_when_empty: ClassVar[tuple[str, ...]] = ()
-    """An empty value means "not set", apart from these fields."""
+    """The fields in which an empty value is kept. Elsewhere it means "not set"."""
     never_blank: ClassVar[tuple[str, ...]] = ()
     """Fields whose name must be followed by something, if only by `null`."""
 

@@ -1,4 +1,4 @@
-"""Who is let in, and as what."""
+"""Decides who is let in, and in which role."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -12,7 +12,7 @@ from gateway.routing.routes import Route
 
 @dataclass(frozen=True)
 class Grants:
-    """What pairing, /allow and /block have added to the file."""
+    """The access that pairing, /allow and /block have added to the settings."""
 
     owners: frozenset[str] = frozenset()
     """Each is `<platform>:<user>`."""
@@ -28,12 +28,12 @@ class Grants:
 class Admission:
     verdict: Literal["allow", "pair", "refuse"]
     reason: str
-    """Names the setting that decided."""
+    """Why, naming the setting that decided."""
     group_not_listed: bool = False
     """Listing the group is all it would take to let this message in."""
     dms_are_off: bool = False
     group_is_blocked: bool = False
-    """By /block, and the sender is not blocked too."""
+    """The group is blocked by /block, and the sender is not."""
     sender_not_listed: bool = False
     """The group is let in, but `groupAllowFrom` leaves the sender out."""
 
@@ -76,7 +76,7 @@ def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Rou
 
 
 def stored_block(config: Config, grants: Grants, origin: Origin, role: Role) -> tuple[str, str] | None:
-    """The /block that shuts this message out. None holds against the owner, short of one on a whole group."""
+    """Return the /block that shuts this message out. Only a block on a whole group holds against the owner."""
     if not grants.blocked:
         return None
     sender = () if role == "owner" else origin.sender_ids

@@ -1,4 +1,4 @@
-"""Which binding a message falls under."""
+"""Finds the binding that applies to a message."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -59,7 +59,7 @@ def outcomes(config: Config, origin: Origin) -> list[Outcome]:
 
 
 def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
-    """The first field that does not hold, in words, or None if the message matches."""
+    """Describe the first field of the match that does not hold, or return None if the message matches."""
     fields, peer = platforms.get(platform_of(config, origin.channel)).match_fields, match.peer or Peer()
     if match.channel not in (None, origin.channel):
         return f"it needs channel {match.channel}"
@@ -79,7 +79,7 @@ def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
 
 
 def specificity(match: Match, origin: Origin) -> Specificity:
-    """Of a match that holds for `origin`."""
+    """Rank a match that holds for `origin`."""
     peer = match.peer or Peer()
     if match.thread:
         return Specificity.THREAD
@@ -106,7 +106,7 @@ def names_place(match: Match, platform: Platform) -> bool:
 
 
 def group_senders(config: Config, origin: Origin) -> tuple[str, tuple[str, ...]] | None:
-    """The `groupAllowFrom` that holds here, after the name of its setting.
+    """Return the name and the value of the `groupAllowFrom` setting that applies.
 
     It is that of the most specific binding that has one, so a rule for one topic does not lift its group's list.
     """

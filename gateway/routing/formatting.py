@@ -3,7 +3,7 @@ from gateway.routing import platform_of
 
 
 def format_command(config: Config, channel: str, name: str, arguments: str = "") -> str:
-    """A command as it is typed on that channel."""
+    """Write a command as it is typed on that channel."""
     prefix = platforms.get(platform_of(config, channel)).command_prefix
     return f"{prefix}{name} {arguments}".strip()
 

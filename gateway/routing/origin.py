@@ -26,7 +26,7 @@ class Origin:
 
     @property
     def chat_ids(self) -> tuple[str, ...]:
-        """Oldest first."""
+        """Every id that the chat has had, oldest first."""
         return (*self.former_chats, self.chat)
 
     @property
@@ -37,13 +37,13 @@ class Origin:
 
 
 def platform_of(config: Config, channel: str) -> str:
-    """A channel that the file does not list, such as the terminal, is a platform of its own."""
+    """Return the name of a channel's platform. An unlisted channel, such as the terminal, is its own platform."""
     settings = config.channels.get(channel)
     return settings.type if settings else channel
 
 
 def typed_origin(config: Config, channel: str, roles: Sequence[str], **typed: str | None) -> Origin:
-    """The origin of an imagined message, from a typed `user`, `group`, `thread`, and `guild` or `team`."""
+    """Build the origin of a hypothetical message from a typed `user`, `group`, `thread`, and `guild` or `team`."""
     on = [config.channels[channel].platform] if channel in config.channels else []
 
     def checked(name: str, id: str) -> str:
@@ -64,7 +64,7 @@ def typed_origin(config: Config, channel: str, roles: Sequence[str], **typed: st
 
 
 def place_ids(config: Config, origin: Origin) -> tuple[str, ...]:
-    """The ids that name this place by themselves. A thread's does only on some platforms."""
+    """Return the ids that identify the chat or thread on their own. A thread's id does only on some platforms."""
     if origin.thread and platforms.get(platform_of(config, origin.channel)).threads_have_own_ids:
         return (*origin.chat_ids, origin.thread)
     return origin.chat_ids

@@ -1,4 +1,4 @@
-"""The agent, session and audience of a message."""
+"""Chooses a message's agent, session and audience."""
 
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -68,5 +68,5 @@ def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, s
 
 
 def escaped(id: str) -> str:
-    """Ids are opaque, and one with a colon must not pass for several parts of a key."""
+    """Escape an id for a session key, so that a colon in it can't pass for a separator."""
     return id.replace("%", "%25").replace(":", "%3A")

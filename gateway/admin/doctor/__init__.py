@@ -1,1 +1,1 @@
-"""What `baton init`, `baton doctor` and `baton schema` do."""
+"""The checks of `baton doctor`. `baton init` uses some of them."""

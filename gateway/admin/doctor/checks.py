@@ -1,4 +1,4 @@
-"""Which checks a config calls for."""
+"""Chooses the checks that a config needs, and runs them."""
 
 import asyncio
 import logging
@@ -6,8 +6,8 @@ import os
 from pathlib import Path
 
 from channels.checks import Check, Finding
-from gateway.admin.doctor import machine, reach, risks, store
-from gateway.admin.doctor.running import run_checks
+from gateway.admin.doctor import connections, machine, risks, store
+from gateway.admin.doctor.runner import run_checks
 from gateway.config import Config, ConfigError, load_config
 from gateway.sessions.runs.pricing import unpriced_models
 from gateway.store import locks
@@ -18,7 +18,7 @@ from gateway.util.secrets import Redactor
 _EDIT = "Change that line."
 
 
-def examine(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
+def diagnose(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
     try:
         config = load_config(path)
     except ConfigError as error:
@@ -27,7 +27,7 @@ def examine(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
             for each in error.problems
         ]
     redact = Redactor(config.secrets)
-    start_logging(logging.NullHandler(), redact)  # The findings say the same.
+    start_logging(logging.NullHandler(), redact)  # The log would only repeat the findings.
     return asyncio.run(run_checks(_checks(config, seconds, probe), redact, seconds))
 
 
@@ -45,15 +45,15 @@ def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
         if "browser" in tools:
             checks["browser"] = machine.browser()
     for name in filter(None, [*config.named_models, config.tools.transcription.model]):
-        checks[f"model {name}"] = reach.model(config, name)
-    checks |= {f"MCP server {name}": reach.mcp_server(config, name) for name in config.mcp_servers}
+        checks[f"model {name}"] = connections.model(config, name)
+    checks |= {f"MCP server {name}": connections.mcp_server(config, name) for name in config.mcp_servers}
     checks |= {f"skills of {agent.id}": machine.skills_of(agent) for agent in agents if agent.skills}
     for name, channel in config.channels.items():
         if channel.enabled:
-            checks[f"channel {name}"] = reach.bot(name, channel, probe and not running)
+            checks[f"channel {name}"] = connections.bot(name, channel, probe and not running)
             if channel.platform.single_listener:
                 state = stored.channel_state.get(name, {})
-                checks[f"second poller on {name}"] = reach.competing_client(state, running, probe)
+                checks[f"second poller on {name}"] = connections.competing_client(state, running, probe)
     return checks | {"settings": risks.check(config, stored.grants)}
 
 

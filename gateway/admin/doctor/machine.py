@@ -18,10 +18,10 @@ from gateway.tools.browser import is_installed
 async def disk(config: Config) -> Check:
     workspaces = (agent.workspace for agent in config.agents.list if agent.sandbox.workspace_access == "rw")
     for folder in dict.fromkeys([config.state_dir, *filter(None, workspaces)]):
-        yield await asyncio.to_thread(_room, folder)
+        yield await asyncio.to_thread(_free_space, folder)
 
 
-def _room(folder: Path) -> Finding:
+def _free_space(folder: Path) -> Finding:
     nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     if not nearest.is_dir() or not os.access(nearest, os.W_OK | os.X_OK):
         return Finding(

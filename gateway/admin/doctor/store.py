@@ -1,4 +1,4 @@
-"""The store, opened read-only: a check must not create or migrate it."""
+"""Checks of the store. It is opened read-only, because a check must not create or migrate it."""
 
 import asyncio
 import math
@@ -31,12 +31,12 @@ _RESTORE = "Check its permissions. If it is damaged, stop Baton and use `baton r
 
 @dataclass
 class Stored:
-    """What the other checks need of it."""
+    """What the other checks need from the store."""
 
     grants: Grants = field(default_factory=Grants)
     channel_state: dict[str, dict[str, str]] = field(default_factory=dict)
     is_running: bool = False
-    """On any machine that shares a PostgreSQL store."""
+    """Whether a gateway runs on any machine that shares the PostgreSQL store."""
     folder: Finding | None = None
 
 
@@ -82,14 +82,14 @@ async def shared_folder(config: Config, stored: Stored) -> Check:
 
 async def check(config: Config, seconds: float) -> Check:
     if config.database:
-        findings = _examine_server(config.database, seconds)
+        findings = _check_postgres(config.database, seconds)
     else:
-        findings = _examine(config.state_dir / "baton.db", time.monotonic() + seconds)
+        findings = _check_sqlite(config.state_dir / "baton.db", time.monotonic() + seconds)
     for finding in await asyncio.to_thread(list, findings):
         yield finding
 
 
-def _examine_server(url: str, seconds: float) -> Iterator[Finding]:
+def _check_postgres(url: str, seconds: float) -> Iterator[Finding]:
     try:
         with postgres.reading(url) as connection:
             connection.exec_driver_sql(f"SET LOCAL statement_timeout = {math.ceil(seconds * 1000)}")
@@ -97,7 +97,7 @@ def _examine_server(url: str, seconds: float) -> Iterator[Finding]:
                 fix = "Use one made with: createdb --encoding=UTF8 --template=template0"
                 yield Finding("error", f"The database's encoding is {encoding}, and Baton needs UTF8.", fix)
             elif revision_of(connection):
-                yield from _contents(connection, "reachable")
+                yield from _check_contents(connection, "reachable")
             elif connection.exec_driver_sql("SELECT has_schema_privilege(current_schema(), 'CREATE')").scalar():
                 yield Finding("ok", f"{postgres.name_of(url)} is reachable. The first start makes the tables.")
             else:
@@ -109,7 +109,7 @@ def _examine_server(url: str, seconds: float) -> Iterator[Finding]:
         yield Finding("error", text, "Check `database`, and that the server is up and lets this machine in.")
 
 
-def _examine(path: Path, deadline: float) -> Iterator[Finding]:
+def _check_sqlite(path: Path, deadline: float) -> Iterator[Finding]:
     try:
         if not path.exists():
             yield Finding("ok", f"There is none yet. The first start makes {path}.")
@@ -121,12 +121,12 @@ def _examine(path: Path, deadline: float) -> Iterator[Finding]:
             if (verdict := connection.exec_driver_sql("PRAGMA integrity_check(1)").scalar()) != "ok":
                 yield Finding("error", f"{path} is damaged ({' '.join(str(verdict).split())}).", _RESTORE)
             else:
-                yield from _contents(connection, "intact")
+                yield from _check_contents(connection, "intact")
     except (DatabaseError, OSError) as error:
         yield Finding("error", f"{path} can't be read ({getattr(error, 'orig', error)}).", _RESTORE)
 
 
-def _contents(connection: Connection, state: str) -> Iterator[Finding]:
+def _check_contents(connection: Connection, state: str) -> Iterator[Finding]:
     known, revision = known_revisions(), revision_of(connection)
     if revision and revision not in known:
         yield Finding("error", f"A newer Baton wrote it (format {revision}).", "Upgrade Baton.")

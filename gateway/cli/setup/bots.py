@@ -26,10 +26,8 @@ def options() -> list[Parameter]:
         return Parameter(name, Parameter.POSITIONAL_OR_KEYWORD, default="", annotation=Annotated[str, info])
 
     tokens = [(parameter(name, field), variable) for name, each in TOKENS.items() for field, variable in each.items()]
+    api_url = typer.Option(help="The platform's API, if not its own.")
     return [
         *(option(name, typer.Option(envvar=variable)) for name, variable in tokens),
-        *(
-            option(parameter(name, "api_url"), typer.Option(help="The platform's API, if not its own."))
-            for name in TOKENS
-        ),
+        *(option(parameter(name, "api_url"), api_url) for name in TOKENS),
     ]

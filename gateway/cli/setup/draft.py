@@ -10,8 +10,8 @@ from pathlib import Path
 from pydantic.alias_generators import to_camel
 
 from channels.checks import Finding
-from gateway.admin.doctor import reach
-from gateway.admin.doctor.running import run_checks
+from gateway.admin.doctor import connections
+from gateway.admin.doctor.runner import run_checks
 from gateway.agent.models.endpoint import Endpoint, resolve
 from gateway.agent.models.facts import look_up
 from gateway.cli.setup.bots import TOKENS
@@ -21,7 +21,7 @@ from gateway.sessions.runs.pricing import load_priced_config
 from gateway.util.secrets import Redactor
 
 OWN_KEY = "MODEL_API_KEY"
-"""For a model with no variable of its own. A provider's key must not go to another server."""
+"""The key's variable for a model that has no provider's variable. A provider's key must not go to another server."""
 _ALIAS = "own"
 
 
@@ -51,7 +51,7 @@ class Draft:
         return look_up(self._endpoint()).price is not None
 
     def check(self, platform: str | None = None) -> list[Finding]:
-        """Try that platform's tokens, or else the model."""
+        """Try a platform's tokens, or with None the model."""
         variables = TOKENS[platform].values() if platform else [self.key_variable]
         for variable in variables:
             if re.search(r"[^!-~]|['\\]|\$\{", self.env.get(variable, "")):
@@ -61,13 +61,13 @@ class Draft:
         if platform:
             tokens = {name: self.env.get(variable, "") for name, variable in TOKENS[platform].items()}
             settings = channel_settings({"type": platform, "api_url": self.api_urls[platform], **tokens})
-            check = reach.bot(platform, settings)
+            check = connections.bot(platform, settings)
         else:
-            check = reach.model(config, self._name)
+            check = connections.model(config, self._name)
         return asyncio.run(run_checks({platform or self.model: check}, Redactor(config.secrets)))
 
     def write(self) -> Config:
-        """Both files, loaded to prove them, or neither."""
+        """Write both files and load them. If anything fails, neither is left."""
         made = []
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,17 +1,17 @@
-"""Pairing the owner. The real gateway runs meanwhile, so their first message is stored and answered like any other."""
+"""Pairs the owner. The real gateway runs meanwhile, so their first message is answered like any other."""
 
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import ExitStack, asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing
 
 import typer
 from anyio.from_thread import start_blocking_portal
 
-from gateway.cli.shared import fail, open_store, printable
+from gateway.cli.shared import exclusive, open_store, printable
 from gateway.config import Config
 from gateway.server.app import Gateway
-from gateway.store import access, inbox, locks, outbox
+from gateway.store import access, inbox, outbox
 from gateway.store.database import Store
 from gateway.util.logs import start_logging
 from gateway.util.secrets import Redactor
@@ -24,7 +24,7 @@ async def _running(config: Config, store: Store) -> AsyncIterator[Gateway]:
         yield gateway
 
 
-def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
     deadline = time.monotonic() + seconds
     while not (met := condition()) and time.monotonic() < deadline:
         time.sleep(0.1)
@@ -32,34 +32,32 @@ def _wait(condition: Callable[[], bool], seconds: float) -> bool:
 
 
 def pair_owner(config: Config, platforms: list[str]) -> bool:
-    """Only the code makes an owner. It is sent to the writer's own chat, and never shown here."""
-    troubles = logging.StreamHandler()
-    troubles.addFilter(logging.Filter("gateway.server.connections"))
-    start_logging(troubles, Redactor(config.secrets))
-    with ExitStack() as stack:
-        store = stack.enter_context(closing(open_store(config)))
-        for take in (locks.take_gateway_lock, locks.take_worker_lock):
-            if not (lock := take(config.state_dir, 1)):
-                fail(f"Baton is already running on {config.state_dir}. Write to the bot, and use `baton pair`.")
-            stack.callback(lock.release)
-        # In a thread of its own, so that the question and Ctrl-C stay with this one.
-        portal = stack.enter_context(start_blocking_portal())
-        channels = stack.enter_context(portal.wrap_async_context_manager(_running(config, store))).channels
+    """Ask for pairing codes, and return whether one was accepted. A code is only ever shown in its own chat."""
+    connection_log = logging.StreamHandler()
+    connection_log.addFilter(logging.Filter("gateway.server.connections"))
+    start_logging(connection_log, Redactor(config.secrets))
+    with (
+        closing(open_store(config)) as store,
+        exclusive(config.state_dir, "Baton is already running on {}. Write to the bot, and use `baton pair`."),
+        start_blocking_portal() as portal,  # The gateway gets its own thread, so the prompt and Ctrl-C stay here.
+        portal.wrap_async_context_manager(_running(config, store)) as gateway,
+    ):
+        channels = gateway.channels
 
         def connected() -> list[str]:
             return [name for name in platforms if name in channels and channels[name].health().ok]
 
         typer.echo("\nConnecting…")
-        _wait(lambda: connected() == platforms, 20)  # some platforms would miss a message written before this.
-        paired = _take_codes(store, connected())
+        _wait_until(lambda: connected() == platforms, 20)  # some platforms miss a message written earlier
+        paired = _ask_for_codes(store, connected())
         if paired:
             typer.echo("Answering your message…")
-            if not _wait(lambda: _is_idle(store), 60):
+            if not _wait_until(lambda: _is_idle(store), 60):
                 typer.echo("That takes a while. `baton run` will finish it.")
         return paired
 
 
-def _take_codes(store: Store, platforms: list[str]) -> bool:
+def _ask_for_codes(store: Store, platforms: list[str]) -> bool:
     waiting = list(platforms)
     while waiting:
         typer.echo(f"Send the bot a direct message on {' or '.join(waiting)}. It replies with a code.")

@@ -1,9 +1,23 @@
-"""Keeping the keys and the state out of the git repository that they lie in."""
+"""Keeps .env and the state folder out of the git repository that they are in."""
 
 import os
 import re
+import shlex
 import subprocess
 from pathlib import Path
+
+import typer
+
+
+def keep_out_of_git(env: Path, state_dir: Path) -> None:
+    for path in (env, state_dir):
+        try:
+            if changed := ignore(path, is_folder=path == state_dir):
+                typer.echo(f"Added {path.name} to {changed}.")
+        except OSError as error:
+            typer.echo(f"Can't make git ignore {path} ({error}). Add it to .gitignore before you commit.", err=True)
+        if _git(path.parent, "ls-files", "--", f":(literal){path.name}"):  # No rule hides a file in the index.
+            typer.echo(f"Git already tracks {path}. Run `git rm -r --cached {shlex.quote(str(path))}`.", err=True)
 
 
 def ignore(path: Path, *, is_folder: bool) -> Path | None:
@@ -27,22 +41,17 @@ def ignore(path: Path, *, is_folder: bool) -> Path | None:
     return file
 
 
-def is_tracked(path: Path) -> bool:
-    """No rule keeps git from a file that is in its index already."""
-    return bool(_git(path.parent, "ls-files", "--", f":(literal){path.name}"))
-
-
 def _is_ignored(root: Path, path: Path, is_folder: bool) -> bool:
-    """One user's global rules don't count: they don't hold for others who work in this folder."""
+    """Whether the repository ignores `path`. Global rules don't count, as they don't hold for other users."""
     own_rules = ("-c", f"core.excludesFile={os.devnull}")
     asked = f"./{path.relative_to(root)}{'/' if is_folder and not path.is_symlink() else ''}"
     # With a slash, a blank line that ends in CRLF counts as a match, so the rule itself is looked at.
-    said = _git(root, *own_rules, "check-ignore", "--no-index", "--verbose", "--", asked) or ""
-    return bool(re.search(r":\d+:[^!\s]", said))
+    output = _git(root, *own_rules, "check-ignore", "--no-index", "--verbose", "--", asked) or ""
+    return bool(re.search(r":\d+:[^!\s]", output))
 
 
 def _git(folder: Path, *arguments: str) -> str | None:
-    """What git prints, or None if it fails or is not installed."""
+    """Run git and return its output, or None if it fails or is not installed."""
     command = ["git", "-c", "core.fsmonitor=false", *arguments]
     try:
         done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20, check=True)

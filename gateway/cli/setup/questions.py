@@ -1,4 +1,4 @@
-"""The questions of `baton init`."""
+"""Fills in the draft of `baton init`, from questions or from options."""
 
 import math
 import os
@@ -9,19 +9,19 @@ import typer
 from pydantic import TypeAdapter, ValidationError
 
 from channels.checks import Finding
-from gateway.cli.setup.bots import TOKENS
+from gateway.cli.setup.bots import TOKENS, parameter
 from gateway.cli.setup.draft import OWN_KEY, Draft
-from gateway.cli.shared import printable
+from gateway.cli.shared import fail, printable
 from gateway.config import DEFAULT_MODELS, platforms
 from gateway.config.values import Url
 
 T = TypeVar("T")
 
-NO_PRICE = "A daily cap needs the model's price, which is not known. Add `price` under models, then budget.usdPerDay."
+_NO_PRICE = "A daily cap needs the model's price, which is not known. Add `price` under models, then budget.usdPerDay."
 
 
-def errors_of(draft: Draft, platform: str | None) -> list[Finding]:
-    """Check that platform, or else the model, and print all that is found."""
+def _errors_of(draft: Draft, platform: str | None) -> list[Finding]:
+    """Check a platform's tokens, or with None the model. Prints every finding, and returns the errors."""
     typer.echo(f"Checking {platform or draft.model}…")
     findings = draft.check(platform)
     for finding in findings:
@@ -47,7 +47,7 @@ def dollars(text: str) -> float | None:
 
 
 def ask_all(draft: Draft, key: str | None, check: bool) -> None:
-    """What flags and the environment gave is tried first."""
+    """Ask for the model, the bots and a daily cap. Keys from options and the environment are tried first."""
     given, draft.env = draft.env, {}
     while not _ask_model(draft, key, check):
         draft.env.clear()
@@ -66,7 +66,7 @@ def ask_all(draft: Draft, key: str | None, check: bool) -> None:
                 draft.env = {name: value for name, value in draft.env.items() if name not in TOKENS[platform].values()}
                 break
     if not draft.has_price():
-        typer.echo(f"\n{NO_PRICE}")
+        typer.echo(f"\n{_NO_PRICE}")
         draft.daily_cap = None
     elif draft.daily_cap is None:
         draft.daily_cap = _ask(
@@ -118,7 +118,7 @@ def _ask_model(draft: Draft, key: str | None, check: bool) -> bool:
 
 
 def _ask_secret(draft: Draft, variable: str, value: str, platform: str | None, check: bool) -> bool:
-    """False if the person wants to change their answers."""
+    """Ask for a key or token until it works or is kept. Returns False if the person wants to change an answer."""
     if value:
         typer.echo(f"Using the {variable} that was given.")
     while True:
@@ -126,7 +126,7 @@ def _ask_secret(draft: Draft, variable: str, value: str, platform: str | None, c
         value = draft.env[variable] = (value or typer.prompt(question, "", hide_input=True, show_default=False)).strip()
         if not check or not (value or variable == OWN_KEY):
             return True
-        while errors := errors_of(draft, platform):
+        while errors := _errors_of(draft, platform):
             if any(error.wrong_key for error in errors):
                 break
             choice = _choose("Check again, change it, or keep it as it is?", ["again", "change", "keep"], "again")
@@ -135,3 +135,17 @@ def _ask_secret(draft: Draft, variable: str, value: str, platform: str | None, c
         else:
             return True
         value = ""
+
+
+def check_flags(draft: Draft, key: str | None, check: bool) -> None:
+    """Complete and check a draft that was given as options, asking nothing."""
+    variable = draft.key_variable
+    draft.env[variable] = (key or os.environ.get(variable, "")).strip()
+    for name in draft.platforms:
+        if not all(map(draft.env.get, TOKENS[name].values())):
+            flags = ["--" + parameter(name, field).replace("_", "-") for field in TOKENS[name]]
+            fail(f"{platforms.get(name).title} needs {'both ' * (len(flags) == 2)}{' and '.join(flags)}.")
+    if draft.daily_cap is not None and not draft.has_price():
+        fail(f"Leave out --daily-cap. {_NO_PRICE}")
+    if check and [error for platform in (None, *draft.platforms) for error in _errors_of(draft, platform)]:
+        fail("Nothing was written. Mend that, or add --no-check.")

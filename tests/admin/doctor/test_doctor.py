@@ -9,8 +9,8 @@ import aiohttp
 import pytest
 
 from channels.types import Address
-from gateway.admin.doctor import machine, reach, risks
-from gateway.admin.doctor.running import run_checks
+from gateway.admin.doctor import connections, machine, risks
+from gateway.admin.doctor.runner import run_checks
 from gateway.config import load_config
 from gateway.routing import Grants
 from gateway.store import locks, outbox
@@ -89,7 +89,9 @@ async def test_a_check_that_hangs_holds_up_no_other(gateway, model):
     model.script = hang
     gateway.configure()
     config = load_config(gateway.folder / "agents.yaml")
-    found = await run_checks({"model": reach.model(config, "fake"), "risks": risks.check(config, Grants())}, str, 0.2)
+    found = await run_checks(
+        {"model": connections.model(config, "fake"), "risks": risks.check(config, Grants())}, str, 0.2
+    )
     assert [each.text for each in found] == ["No answer in 0.2 s.", "No risky setting was found."]
 
 

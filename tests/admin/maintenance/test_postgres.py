@@ -7,8 +7,8 @@ from contextlib import closing
 from alembic import command
 
 from channels.types import Address
-from gateway.admin.doctor import store as checkup
-from gateway.admin.doctor.running import run_checks
+from gateway.admin.doctor import store as store_checks
+from gateway.admin.doctor.runner import run_checks
 from gateway.agent.models.entries import UserMessage
 from gateway.config import load_config
 from gateway.server.web.api_exchange import Exchange
@@ -27,8 +27,8 @@ def rows_of(path):
 
 async def doctor(folder):
     config = load_config(folder / "agents.yaml")
-    stored = await asyncio.to_thread(checkup.read, config)
-    checks = {"store": checkup.check(config, 30), "folder": checkup.shared_folder(config, stored)}
+    stored = await asyncio.to_thread(store_checks.read, config)
+    checks = {"store": store_checks.check(config, 30), "folder": store_checks.shared_folder(config, stored)}
     return "\n".join(f"{each.level} {each.subject}: {each.text}" for each in await run_checks(checks, str))
 
 

@@ -11,8 +11,6 @@ from gateway.agent.models.protocol import ModelError, Request
 from gateway.config import ChannelSettings, Config
 from gateway.server.adapters import build_channel
 
-_COMPETITOR_SEEN_AT = "rival_seen_at"
-
 
 async def model(config: Config, name: str) -> Check:
     catalog, alias = Catalog(config), config.models.get(name)
@@ -35,7 +33,7 @@ async def model(config: Config, name: str) -> Check:
 
 
 def bot(name: str, settings: ChannelSettings, probe: bool = False) -> Check:
-    """Blocks while it imports the platform's SDK."""
+    """Return the check of a channel's bot. Blocks while it imports the platform's SDK."""
     check = settings.platform.check(name, settings, probe=probe, in_groups=settings.group_policy != "disabled")
     return check or _plug_in(name, settings)
 
@@ -46,8 +44,8 @@ async def _plug_in(name: str, settings: ChannelSettings) -> Check:
 
 
 async def competing_client(state: Mapping[str, str], running: bool, probe: bool) -> Check:
-    """Report another program on the bot. Only a listener is told of one, so this goes by what the gateway saved."""
-    age = time.time() - float(state.get(_COMPETITOR_SEEN_AT, 0))
+    """Report another program that uses the bot. Only a listener can notice one, so this reads the saved state."""
+    age = time.time() - float(state.get("rival_seen_at", 0))
     if age < 86_400:
         yield Finding(
             "error" if running and age < 120 else "warning",

@@ -1,4 +1,4 @@
-"""Finds the bindings that let in less than they seem to, and words the `groups` line that lets in the rest."""
+"""Warns of bindings that let in less than they seem to, and suggests the `groups` line that lets in the rest."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -7,11 +7,13 @@ from gateway.config.chats import ChannelSettings, Match
 from gateway.config.problems import Key
 
 
-def left_closed(channels: Mapping[str, ChannelSettings], matches: Sequence[Match]) -> Iterator[tuple[Key, str]]:
+def closed_binding_warnings(
+    channels: Mapping[str, ChannelSettings], matches: Sequence[Match]
+) -> Iterator[tuple[Key, str]]:
     for index, match in enumerate(matches):
-        if not (gap := _gap(match)):
+        if not (closed := _closed_place(match)):
             continue
-        place, what = gap
+        place, what = closed
         for name in _channels_of(channels, match, place):
             channel = channels[name]
             is_listed = not {place, match.guild_id, match.team_id}.isdisjoint(channel.groups)
@@ -21,8 +23,8 @@ def left_closed(channels: Mapping[str, ChannelSettings], matches: Sequence[Match
                 yield ("bindings", index, "match"), f"{what}, set this under channels.{name}: {line}"
 
 
-def _gap(match: Match) -> tuple[str, str] | None:
-    """The id of the place that the rule names but does not open, and the start of the advice."""
+def _closed_place(match: Match) -> tuple[str, str] | None:
+    """Return the id of a place that the match names but does not let in, and the start of the warning."""
     if match.peer and match.peer.kind == "direct":
         return None
     part = "that thread" if match.thread else "those roles" if match.roles else None

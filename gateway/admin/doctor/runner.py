@@ -1,4 +1,4 @@
-"""Running checks side by side."""
+"""Runs checks concurrently, each with a timeout."""
 
 import asyncio
 from collections.abc import Callable, Mapping
@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from channels.checks import Check, Finding
 
-SECONDS = 60.0
+TIMEOUT_SECONDS = 60.0
 
 
 async def run_checks(
-    checks: Mapping[str, Check], redact: Callable[[str], str], seconds: float = SECONDS
+    checks: Mapping[str, Check], redact: Callable[[str], str], seconds: float = TIMEOUT_SECONDS
 ) -> list[Finding]:
     async def run(subject: str, check: Check) -> list[Finding]:
         found = []
