@@ -189,11 +189,15 @@ async def test_nothing_is_left_in_commands_or_their_tmp(baton, model, telegram, 
     baton.configure(telegram, owner=owner, channel=OPEN, defaults={"tools": {"ownerOnly": ["browser"]}})
     keep = call("exec", command=f"echo {SECRET} | tee /tmp/kept", background=True)
     look = steps(call("exec", command="cat /tmp/kept"), call("process", action="list"), "ok")
+
+    def is_kept():
+        return any("kept" in files for _, _, files in os.walk(baton.folder / ".baton"))
+
     model.script = scripted({"keep": steps(keep, "ok"), "slow": hold_until(go_on, "ok"), "look": look})
     await baton.start(telegram)
     await ask(baton, telegram, group, ada, SECRET, mention=True)
     await ask(baton, telegram, group, owner, "keep", mention=True)
-    await eventually(lambda: list(baton.folder.glob(".baton/audiences/**/kept")))
+    await eventually(is_kept)
     if how == "erase":
         await baton.cli("erase", f"telegram:{ada.id}", "--yes")
     else:
@@ -204,7 +208,7 @@ async def test_nothing_is_left_in_commands_or_their_tmp(baton, model, telegram, 
         await telegram.command(group, owner, "forget", "confirm")
         await telegram.wait_for(group, "Forgotten")
         go_on.set()
-    await eventually(lambda: not list(baton.folder.glob(".baton/audiences/**/kept")))
+    await eventually(lambda: not is_kept())
     await ask(baton, telegram, group, owner, "look", mention=True)
     assert "QX4417" not in model.requests[-1].text and model.requests[-1].results[-1] == "No background commands."
 

@@ -92,7 +92,8 @@ class SessionSandbox:
         )
 
     def remove(self) -> None:
-        _remove(self._folder)
+        for _ in range(3):  # /forget may be rewriting a file in it just now
+            _remove(self._folder)
         with suppress(OSError):
             self._folder.parent.rmdir()
 
