@@ -14,8 +14,8 @@ from gateway.cli.main import app
 from gateway.config.agents import AgentDefaults, AgentSettings
 from gateway.config.checks import SHARED_WITH_DEFAULTS
 from gateway.config.json_schema import documented_fields
+from gateway.config.reader import bare_type, is_section
 from gateway.config.schema import Settings
-from gateway.config.shaping import bare_type, is_section
 from gateway.config.values import TOOL_GROUPS, Section
 from gateway.engine.commands import COMMANDS
 from gateway.tools.registry import TOOLS

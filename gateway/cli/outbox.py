@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
+from gateway.util.secrets import Redactor
 
 app = typer.Typer(help="See and retry messages that have not arrived.", no_args_is_help=True)
 
@@ -47,7 +48,6 @@ def list_outbox(
 def show(id: int, config_path: ConfigOption = None) -> None:
     """Print a message's whole text."""
     from gateway.store.tables import OutboxRow
-    from gateway.util.secrets import Redactor
 
     config = config_of(config_path)
     with transaction(config) as db:

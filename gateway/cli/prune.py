@@ -20,6 +20,8 @@ from gateway.cli.shared import (
     printable,
 )
 from gateway.config import Config, platforms
+from gateway.config.durations import ScheduleError, parse_duration
+from gateway.util.clock import now
 
 if TYPE_CHECKING:
     from gateway.admin.maintenance.removal import Removal
@@ -43,8 +45,6 @@ def prune(
 ) -> None:
     """Delete old conversations, records, attachments and scratch folders. Memory and workspaces stay."""
     from gateway.admin.maintenance import prune as pruning
-    from gateway.config.durations import ScheduleError, parse_duration
-    from gateway.util.clock import now
 
     config = config_of(config_path)
     try:

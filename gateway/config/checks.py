@@ -7,7 +7,7 @@ from gateway.config.chats import EVERYBODY, ChannelSettings, Match, channel_sett
 from gateway.config.closed_bindings import closed_binding_warnings
 from gateway.config.ids import checked_id
 from gateway.config.problems import Key, nearest, quoted, unknown
-from gateway.config.shaping import Data
+from gateway.config.reader import Data
 from gateway.config.values import API, TERMINAL
 
 Problems = Iterator[tuple[Key, str]]

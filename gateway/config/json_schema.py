@@ -12,8 +12,8 @@ from pydantic.fields import FieldInfo
 
 from gateway.config import platforms
 from gateway.config.chats import ChannelSettings
+from gateway.config.reader import bare_type, is_section
 from gateway.config.schema import Settings
-from gateway.config.shaping import bare_type, is_section
 
 Schema = dict[str, Any]
 

@@ -14,8 +14,8 @@ from gateway.config.credentials import secrets_in
 from gateway.config.document import parse, read_text
 from gateway.config.environment import default_model, read_environment
 from gateway.config.problems import ConfigError, Problem, Report
+from gateway.config.reader import Data, SettingsReader, bare_type
 from gateway.config.schema import Config, Settings
-from gateway.config.shaping import Data, Shaper, bare_type
 from gateway.util.secrets import Redactor
 
 _WORDING = {
@@ -36,9 +36,9 @@ def load_config(path: Path | None = None) -> Config:
         root = parse(path)
     except ConfigError as error:
         raise ConfigError(*env_problems, *error.problems) from None
-    shaper = Shaper(report, env)
-    data = shaper.section(root, Settings, ()) if root else {}
-    named_paths = {("state_dir",): path.parent / Settings().state_dir} | shaper.named_paths
+    reader = SettingsReader(report, env)
+    data = reader.section(root, Settings, ()) if root else {}
+    named_paths = {("state_dir",): path.parent / Settings().state_dir} | reader.named_paths
     _set_defaults(data, path.parent, env)
     _validate(data, report)
     _read_instructions(data, report)

@@ -23,8 +23,8 @@ from gateway.config import Config, ConfigError, load_config
 from gateway.config.document import parse
 from gateway.config.environment import read_environment
 from gateway.config.problems import Report
+from gateway.config.reader import SettingsReader
 from gateway.config.schema import Settings
-from gateway.config.shaping import Shaper
 from gateway.sessions.runs.jobs import editing
 from gateway.store.copying import snapshot
 from gateway.store.database import Store
@@ -50,7 +50,7 @@ def layout_of(settings: Path, place: Path) -> Layout:
     """Return the layout that `settings` would have if it stood at `place`. Its tokens need not be set yet."""
     root, (env, _) = parse(settings), read_environment(place.with_name(".env"))
     report = Report(place)
-    data = Shaper(report, env).section(root, Settings, ()) if root else {}
+    data = SettingsReader(report, env).section(root, Settings, ()) if root else {}
     if report.is_faulty(("state_dir",)) or report.is_faulty(("database",)):
         raise ConfigError(*report.problems)
     agents = data.get("agents", {})

@@ -12,7 +12,7 @@ import typer
 def keep_out_of_git(env: Path, state_dir: Path) -> None:
     for path in (env, state_dir):
         try:
-            if changed := ignore(path, is_folder=path == state_dir):
+            if changed := _ignore(path, is_folder=path == state_dir):
                 typer.echo(f"Added {path.name} to {changed}.")
         except OSError as error:
             typer.echo(f"Can't make git ignore {path} ({error}). Add it to .gitignore before you commit.", err=True)
@@ -20,7 +20,7 @@ def keep_out_of_git(env: Path, state_dir: Path) -> None:
             typer.echo(f"Git already tracks {path}. Run `git rm -r --cached {shlex.quote(str(path))}`.", err=True)
 
 
-def ignore(path: Path, *, is_folder: bool) -> Path | None:
+def _ignore(path: Path, *, is_folder: bool) -> Path | None:
     """Make git ignore `path`. Returns the file that was changed, or None if there is no repository or no need."""
     path = path.parent.resolve() / path.name
     root = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)

@@ -34,8 +34,8 @@ def is_section(kind: Any) -> bool:
     return get_origin(kind) is None and isinstance(kind, type) and issubclass(kind, BaseModel)
 
 
-class Shaper:
-    """Reads YAML nodes as settings. A value of the wrong shape is reported and left out, for later checks' sake."""
+class SettingsReader:
+    """Reads YAML nodes as settings. A value of the wrong shape is reported and left out, so checks never see it."""
 
     def __init__(self, report: Report, env: Mapping[str, str]) -> None:
         self._report = report
@@ -61,7 +61,7 @@ class Shaper:
 
     def _channel(self, node: Node, key: Key) -> Data:
         """Read a channel's section. Its type decides which settings it has, so a silent first pass finds that."""
-        written = Shaper(Report(self._report.path), self._env).section(node, ChannelSettings, key).get("type")
+        written = SettingsReader(Report(self._report.path), self._env).section(node, ChannelSettings, key).get("type")
         return self.section(node, settings_model(platforms.get(str(written or key[-1]).lower())), key)
 
     def _set(self, data: Data, model: type[BaseModel], name: str, node: Node, key: Key) -> None:
