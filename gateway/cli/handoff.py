@@ -27,7 +27,7 @@ def handoff(
 
 async def _write(config: Config, store: "Store", key: str, purpose: str) -> str:
     from channels.types import Address
-    from gateway.engine.commands import chosen_model
+    from gateway.engine.commands.command import chosen_model
     from gateway.engine.runner.runner import standalone
     from gateway.sessions.context.handoff import document
     from gateway.sessions.runs.budgets import BudgetReached

@@ -64,19 +64,13 @@ def audit(db: Db, limit: int) -> Sequence[AuditRow]:
     return db.exec(select(AuditRow).order_by(col(AuditRow.id).desc()).limit(limit)).all()
 
 
-def where(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
-    return db.exec(select(ApprovalRow).where(*conditions).order_by(col(ApprovalRow.expires_at))).all()
+_ALL = select(ApprovalRow).order_by(col(ApprovalRow.expires_at))
+_WAITING = _ALL.where(ApprovalRow.state == "asked")
+_OVERDUE = _WAITING.where(col(ApprovalRow.expires_at) <= bindparam("now"))
 
 
 def waiting(db: Db, *conditions: Any) -> Sequence[ApprovalRow]:
-    return where(db, ApprovalRow.state == "asked", *conditions)
-
-
-_OVERDUE = (
-    select(ApprovalRow)
-    .where(ApprovalRow.state == "asked", col(ApprovalRow.expires_at) <= bindparam("now"))
-    .order_by(col(ApprovalRow.expires_at))
-)
+    return db.exec(_WAITING.where(*conditions)).all()
 
 
 def overdue(db: Db) -> Sequence[ApprovalRow]:
@@ -84,20 +78,17 @@ def overdue(db: Db) -> Sequence[ApprovalRow]:
 
 
 def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
-    given = where(db, ApprovalRow.run_id == run_id, ApprovalRow.state == "approved", col(ApprovalRow.used).is_(False))
-    return next((each for each in given if each.call == call), None)
+    """The approval of this very call, if it has been given and not yet used."""
+    given = _ALL.filter_by(run_id=run_id, state="approved", used=False)
+    return next((each for each in db.exec(given).all() if each.call == call), None)
 
 
 def covers_session(db: Db, session: SessionRow, work: WorkRow, tool: str) -> bool:
     """An answer for a session holds for its children too, until /new. For a job, it holds for one firing."""
     lineage = inbox.ancestry(db, session.key)
     own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")
-    given = where(
-        db,
-        col(ApprovalRow.session_id).in_([each.session_id for each in lineage[: own + 1]]),
-        col(ApprovalRow.for_session),
-        ApprovalRow.sender == work.sender,
-    )
+    here = col(ApprovalRow.session_id).in_([each.session_id for each in lineage[: own + 1]])
+    given = db.exec(_ALL.where(here).filter_by(for_session=True, sender=work.sender)).all()
     same_work = (each for each in given if not (each.job_id or work.job_id) or each.trigger_id == work.trigger_id)
     return any(each.call.name == tool for each in same_work)
 

@@ -5,11 +5,11 @@ import secrets
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, ClauseElement, Connection, Engine, Update, create_engine, event
+from sqlalchemy import URL, ClauseElement, Engine, Update, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlmodel import Session, SQLModel
 from sqlmodel.sql.expression import Select, SelectOfScalar
@@ -48,17 +48,17 @@ class Db(Session):
 
     def rollback(self) -> None:
         super().rollback()
-        self.info.pop("hints", None)  # or others would be told of what has not happened
+        self.info.pop("notifications", None)  # or others would be told of what has not happened
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """If the block raises, its changes and its hints are undone, and the transaction goes on."""
-        hints = dict(self.info.get("hints", {}))
+        """If the block raises, its changes and its notifications are undone, and the transaction goes on."""
+        notifications = dict(self.info.get("notifications", {}))
         try:
             with self.begin_nested():
                 yield
         except BaseException:
-            self.info["hints"] = hints
+            self.info["notifications"] = notifications
             raise
 
     @overload
@@ -99,7 +99,7 @@ class Db(Session):
 
 def notify(db: Db, topic: Topic, subject: Hashable) -> None:
     """Say after the commit that there is work. A sweep finds it anyway, only later."""
-    db.info.setdefault("hints", {})[topic, subject] = None
+    db.info.setdefault("notifications", {})[topic, subject] = None
 
 
 def is_outage(error: BaseException) -> bool:
@@ -153,25 +153,24 @@ class Store:
         if self.url:
             await postgres.listen(self.url, self.name, self._tell)
 
-    def transaction(self, *, write: bool = True, patient: bool = True) -> AbstractContextManager[Db]:
-        """Blocks: for the command line. The gateway uses `read` and `write`."""
-        return self._transaction(self._engine, write=write, patient=patient)
-
     @contextmanager
-    def _transaction(self, source: Engine | Connection, *, write: bool, patient: bool) -> Iterator[Db]:
+    def transaction(self, *, write: bool = True, on_store_thread: bool = False) -> Iterator[Db]:
+        """Open a blocking transaction, as the command line does. The gateway uses `read` and `write`."""
+        source = self._own if on_store_thread and self._own else self._engine
         with Db(source, expire_on_commit=False) as db, db.begin():
             # Taking the write lock first lets another process wait its turn instead of failing halfway.
             if self.url is None:
                 begin = "BEGIN IMMEDIATE" if write else "BEGIN"
             elif write:
-                begin = f"{postgres.STUCK_WRITER.format(60 if patient else 5)}; {WRITE_LOCK}"
+                begin = f"{postgres.STUCK_WRITER.format(5 if on_store_thread else 60)}; {WRITE_LOCK}"
             else:
                 begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             execute(db.connection(), begin)
             yield db
             # A session is woken through the queue, by whoever has made the work.
-            if self.url and (hints := [each for each in db.info.get("hints", ()) if each[0] != "session"]):
-                postgres.announce(db.connection(), self.name, hints)
+            if self.url:
+                shared = [each for each in db.info.get("notifications", ()) if each[0] != "session"]
+                postgres.announce(db.connection(), self.name, shared)
 
     async def read(self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda db: query(db, *args, **kwargs), write=False)
@@ -180,12 +179,12 @@ class Store:
         return await self._submit(lambda db: change(db, *args, **kwargs), write=True)
 
     async def _submit(self, work: Callable[[Db], T], *, write: bool) -> T:
-        """A write that was asked for happens, and its hints are told, even if its caller is cancelled meanwhile."""
+        """Run `work` on the store's thread. It commits and notifies even if the caller is cancelled meanwhile."""
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[T] = loop.create_future()
 
-        def succeed(result: T, hints: Iterable[tuple[Topic, Any]]) -> None:
-            for topic, subject in hints:
+        def succeed(result: T, notifications: Iterable[tuple[Topic, Any]]) -> None:
+            for topic, subject in notifications:
                 loop.call_soon(self._tell, topic, subject)
             if not outcome.done():
                 outcome.set_result(result)
@@ -200,7 +199,7 @@ class Store:
                 # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
                 if write and self.watch.fault:
                     raise StoreDamaged(None, None, Exception(damage.told(self.watch.fault)))
-                with self._transaction(self._own or self._engine, write=write, patient=False) as db:
+                with self.transaction(write=write, on_store_thread=True) as db:
                     result = work(db)
             except BaseException as error:
                 if fault := damage.shown_by(error):
@@ -214,7 +213,7 @@ class Store:
                 return
             if write:
                 self.write_failure = None
-            loop.call_soon_threadsafe(succeed, result, db.info.get("hints", ()))
+            loop.call_soon_threadsafe(succeed, result, db.info.get("notifications", ()))
 
         self._thread.submit(transact)
         return await outcome

@@ -28,9 +28,8 @@ def folded(text: str) -> str:
 
 
 def confirmed(db: Db, audience: str) -> Sequence[ForgetRow]:
-    return db.exec(
-        select(ForgetRow).where(ForgetRow.audience == audience, col(ForgetRow.confirmed_at).is_not(None))
-    ).all()
+    query = select(ForgetRow).where(ForgetRow.audience == audience)
+    return db.exec(query.where(col(ForgetRow.confirmed_at).is_not(None))).all()
 
 
 def unconfirmed(db: Db, audience: str, sender: str) -> ForgetRow | None:

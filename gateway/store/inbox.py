@@ -9,7 +9,7 @@ from sqlmodel import col, func, or_, select
 
 from channels.types import Address, Attachment
 from gateway.agent.models.entries import ToolCall, UserMessage
-from gateway.routing import Origin
+from gateway.routing import Origin, Route
 from gateway.store.database import Db, notify
 from gateway.store.envelope import Envelope, HookCall, JobFiring, UserTurn
 from gateway.store.places import at
@@ -45,6 +45,10 @@ def open_session(db: Db, key: str, *, agent_id: str, kind: str, audience: str) -
     return session
 
 
+def open_routed(db: Db, to: Route) -> SessionRow:
+    return open_session(db, to.session_key, agent_id=to.agent_id, kind=to.session_kind, audience=to.audience)
+
+
 def all_sessions(db: Db, *, archived: bool = True, audience: str | None = None) -> Sequence[SessionRow]:
     query = select(SessionRow).order_by(col(SessionRow.updated_at).desc())
     if audience is not None:
@@ -62,11 +66,10 @@ def ancestry(db: Db, key: str | None) -> list[SessionRow]:
 
 def descendants(db: Db, key: str) -> list[str]:
     """The keys of the children below a session, at any depth, without archived ones."""
-    listed = or_(col(SessionRow.archive_at).is_(None), col(SessionRow.archive_at) > now())
-    children = db.exec(
-        select(SessionRow.key).where(SessionRow.parent_key == key, SessionRow.kind == "subagent", listed)
-    )
-    return [each for child in children.all() for each in (child, *descendants(db, child))]
+    children = select(SessionRow.key).where(SessionRow.parent_key == key, SessionRow.kind == "subagent")
+    return [
+        each for child in db.exec(children.where(_is_not_archived())).all() for each in (child, *descendants(db, child))
+    ]
 
 
 class _Extras(TypedDict, total=False):

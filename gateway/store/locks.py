@@ -29,7 +29,6 @@ def take_worker_lock(state_dir: Path, wait: float = 0) -> BaseFileLock | None:
 
 
 def gateway_is_running(state_dir: Path) -> bool:
-    lock = take_gateway_lock(state_dir)
-    if lock:
+    if lock := take_gateway_lock(state_dir):
         lock.release()
     return lock is None

@@ -22,7 +22,8 @@ _IN_CHAT = (
     OutboxRow.channel == bindparam("channel"),
     OutboxRow.chat == bindparam("chat"),
 )
-_NEXT_IN_CHAT = select(OutboxRow).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(1)
+_PENDING_IN_CHAT = select(OutboxRow).where(*_IN_CHAT)
+_NEXT_IN_CHAT = _PENDING_IN_CHAT.order_by(col(OutboxRow.id)).limit(1)
 _FIRST_ATTEMPTS = select(OutboxRow.attempts).where(*_IN_CHAT).order_by(col(OutboxRow.id)).limit(_BACKLOG)
 _DRAFTS = select(OutboxRow).where(OutboxRow.state == "draft", *_IN_CHAT[1:])
 _TEXTS_OF_RUN = (
@@ -108,7 +109,7 @@ def drop(db: Db, row: OutboxRow) -> None:
 
 
 def pending_in_chat(db: Db, channel: str, chat: str) -> Sequence[OutboxRow]:
-    return db.exec(select(OutboxRow).where(*_IN_CHAT), params={"channel": channel, "chat": chat}).all()
+    return db.all(_PENDING_IN_CHAT, channel=channel, chat=chat)
 
 
 def open_draft(db: Db, delivery_id: str, address: Address) -> OutboxRow | None:

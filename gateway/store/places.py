@@ -37,13 +37,9 @@ def save_state(db: Db, channel: str, changes: Mapping[str, str | None]) -> None:
 def overhear(db: Db, address: Address, sender: str, said: Quote) -> None:
     speakers.note(db, address, sender, said.name)
     db.add(GroupHistoryRow(**columns(address), sender=sender, name=said.name, text=said.text))
-    newest = (
-        select(GroupHistoryRow.id)
-        .where(at(GroupHistoryRow, address))
-        .order_by(col(GroupHistoryRow.id).desc())
-        .limit(MAX_GROUP_HISTORY)
-    )
-    db.exec(delete(GroupHistoryRow).where(at(GroupHistoryRow, address), col(GroupHistoryRow.id).not_in(newest)))
+    here = at(GroupHistoryRow, address)
+    newest = select(GroupHistoryRow.id).where(here).order_by(col(GroupHistoryRow.id).desc()).limit(MAX_GROUP_HISTORY)
+    db.exec(delete(GroupHistoryRow).where(here, col(GroupHistoryRow.id).not_in(newest)))
 
 
 def take_group_history(db: Db, address: Address) -> list[Quote]:
@@ -57,11 +53,7 @@ def take_group_history(db: Db, address: Address) -> list[Quote]:
 
 def move_chat(db: Db, channel: str, old: str, new: str) -> None:
     db.merge(ChatMoveRow(channel=channel, old=old, new=new))
-    db.exec(
-        update(GroupHistoryRow)
-        .where(col(GroupHistoryRow.channel) == channel, col(GroupHistoryRow.chat) == old)
-        .values(chat=new)
-    )
+    db.exec(update(GroupHistoryRow).filter_by(channel=channel, chat=old).values(chat=new))
     # A preview's id means nothing in the new chat, or worse, another message.
     unsent = and_(OutboxRow.state != "sent", OutboxRow.channel == channel, OutboxRow.chat == old)
     db.exec(update(OutboxRow).where(unsent).values(chat=new, preview_id=None))

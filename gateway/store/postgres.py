@@ -24,7 +24,7 @@ CONNECTION: dict[str, Any] = {
     "keepalives_interval": 2,
 }
 MAX_NOTIFICATION_BYTES = 7900
-_HINTS = "baton"
+_CHANNEL = "baton"
 
 
 def engine_for(url: str) -> Engine:
@@ -69,12 +69,12 @@ def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _c
     return statement, [cleaned(row) for row in values] if isinstance(values, list) else cleaned(values)
 
 
-def announce(connection: Connection, sender: str, hints: Iterable[tuple[str, Hashable]]) -> None:
+def announce(connection: Connection, sender: str, notifications: Iterable[tuple[str, Hashable]]) -> None:
     """The other processes hear of them when the transaction commits."""
-    payloads = [json.dumps([sender, *notify], ensure_ascii=False).encode() for notify in hints]
+    payloads = [json.dumps([sender, *each], ensure_ascii=False).encode() for each in notifications]
     if fitting := [payload.decode() for payload in payloads if len(payload) < MAX_NOTIFICATION_BYTES]:
         connection.exec_driver_sql(
-            f"SELECT pg_notify('{_HINTS}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting}
+            f"SELECT pg_notify('{_CHANNEL}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting}
         )
 
 
@@ -85,11 +85,11 @@ async def listen(url: str, own_name: str, heard: Callable[[Any, Any], None]) -> 
     while True:
         try:
             async with await psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION) as connection:
-                await connection.execute(f"LISTEN {_HINTS}")
+                await connection.execute(f"LISTEN {_CHANNEL}")
                 async for notice in connection.notifies():
                     sender, topic, subject = json.loads(notice.payload)
                     if sender != own_name:
                         heard(topic, tuple(subject) if isinstance(subject, list) else subject)
         except psycopg.Error as error:
-            log.debug("Not listening for hints: %s", error)
+            log.debug("Not listening for notifications: %s", error)
         await asyncio.sleep(1)

@@ -80,6 +80,8 @@ class TaskRow(Delegated, table=True):
 
 _IS_UNDELIVERED = (TaskRow.session_key == bindparam("key"), col(TaskRow.delivered) == false())
 _UNDELIVERED = select(TaskRow).where(*_IS_UNDELIVERED).order_by(col(TaskRow.number))
+_OPEN_BATCHES = select(BatchRow).where(col(BatchRow.delivered).is_(False)).order_by(col(BatchRow.created_at))
+_OPEN_SINCE = _OPEN_BATCHES.where(col(BatchRow.started_at) <= bindparam("since"))
 
 
 def where(db: Db, *conditions: Any) -> Sequence[TaskRow]:
@@ -107,15 +109,7 @@ def of_batch(db: Db, batch_id: str) -> Sequence[TaskRow]:
 
 
 def open_batches(db: Db, *conditions: Any) -> Sequence[BatchRow]:
-    query = select(BatchRow).where(col(BatchRow.delivered).is_(False), *conditions)
-    return db.exec(query.order_by(col(BatchRow.created_at))).all()
-
-
-_OPEN_SINCE = (
-    select(BatchRow)
-    .where(col(BatchRow.delivered).is_(False), col(BatchRow.started_at) <= bindparam("since"))
-    .order_by(col(BatchRow.created_at))
-)
+    return db.exec(_OPEN_BATCHES.where(*conditions)).all()
 
 
 def batches_open_since(db: Db, since: datetime) -> Sequence[BatchRow]:

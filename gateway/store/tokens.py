@@ -5,16 +5,13 @@ import secrets
 from collections.abc import Sequence
 from datetime import datetime
 
-from pydantic import TypeAdapter
-from sqlalchemy import Column
 from sqlmodel import Field, col, select
 
 from gateway.config import API
 from gateway.routing.routes import escaped
 from gateway.store import removals
-from gateway.store.columns import Json
 from gateway.store.database import Db
-from gateway.store.tables import Row
+from gateway.store.tables import Row, json_field
 from gateway.util.clock import now
 
 
@@ -29,7 +26,7 @@ class TokenRow(Row, table=True):
     name: str = ""
     callers_of: str
     """The token whose callers it serves: itself, one that it replaces, or empty for the web token."""
-    agents: tuple[str, ...] = Field(default=(), sa_column=Column(Json(TypeAdapter(tuple[str, ...])), nullable=False))
+    agents: tuple[str, ...] = json_field(tuple[str, ...], default=())
     """Empty for all that no binding reserves."""
     created_at: datetime = Field(default_factory=now)
     revoked_at: datetime | None = None
@@ -44,11 +41,10 @@ def create(db: Db, scope: str, name: str, agents: Sequence[str], callers_of: str
     """Store a new token, and return it with its secret."""
     token_id, secret = secrets.token_hex(6), f"baton_{secrets.token_urlsafe(32)}"
     callers_of = token_id if callers_of is None else callers_of
-    db.add(
-        row := TokenRow(
-            id=token_id, digest=_digest(secret), scope=scope, name=name, agents=tuple(agents), callers_of=callers_of
-        )
+    row = TokenRow(
+        id=token_id, digest=_digest(secret), scope=scope, name=name, agents=tuple(agents), callers_of=callers_of
     )
+    db.add(row)
     return row, secret
 
 

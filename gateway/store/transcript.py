@@ -31,8 +31,9 @@ class SessionLost(Exception):
 
 
 def hold(db: Db, key: str, epoch: int) -> SessionRow:
-    session = db.get_one(SessionRow, key)
-    if session.epoch != epoch:
+    """Return the session, or raise `SessionLost` if it has been taken over since this epoch."""
+    session = db.get(SessionRow, key)
+    if session is None or session.epoch != epoch:  # it is gone if its channel was renamed, and its key with it
         raise SessionLost(key)
     return session
 

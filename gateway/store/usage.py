@@ -22,28 +22,26 @@ class Spend:
     def cost_text(self) -> str:
         if self.unpriced_calls == self.calls > 0:
             return "price unknown"
-        return f"${self.cost:.4f}" + (
-            f" and {self.unpriced_calls} calls of unknown price" if self.unpriced_calls else ""
-        )
+        unpriced = f" and {self.unpriced_calls} calls of unknown price" if self.unpriced_calls else ""
+        return f"${self.cost:.4f}{unpriced}"
 
 
-def _totals() -> list[Any]:
-    return [
-        func.count(),
-        func.coalesce(func.sum(col(CallRow.input_tokens) + CallRow.output_tokens), 0),
-        func.coalesce(func.sum(CallRow.cached_tokens), 0),
-        func.coalesce(func.sum(CallRow.cost), 0.0),
-        func.count() - func.count(col(CallRow.cost)),
-    ]
+_TOTALS: list[Any] = [
+    func.count(),
+    func.coalesce(func.sum(col(CallRow.input_tokens) + CallRow.output_tokens), 0),
+    func.coalesce(func.sum(CallRow.cached_tokens), 0),
+    func.coalesce(func.sum(CallRow.cost), 0.0),
+    func.count() - func.count(col(CallRow.cost)),
+]
 
 
 def spend_by(db: Db, column: Any, *conditions: Any) -> dict[str, Spend]:
-    rows = db.exec(select(*[column, *_totals()]).where(*conditions).group_by(column))
+    rows = db.exec(select(*[column, *_TOTALS]).where(*conditions).group_by(column))
     return {row[0]: Spend(*row[1:]) for row in rows}
 
 
 def spend(db: Db, *conditions: Any) -> Spend:
-    return Spend(*db.exec(select(*_totals()).select_from(CallRow).where(*conditions)).one())
+    return Spend(*db.exec(select(*_TOTALS).select_from(CallRow).where(*conditions)).one())
 
 
 _TOKENS = func.sum(col(CallRow.input_tokens) + CallRow.output_tokens + CallRow.held_tokens)

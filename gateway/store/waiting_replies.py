@@ -4,12 +4,11 @@ from collections.abc import Iterator
 
 from sqlmodel import col, select
 
-from gateway.store import jobs, outbox
+from gateway.store import jobs, outbox, tasks
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import ArrivalRow, OutboxRow, RunRow
 from gateway.store.tasks import TaskRow
-from gateway.store.tasks import where as tasks_where
 
 _LONG = 2000
 
@@ -27,7 +26,7 @@ def _asked_by(db: Db, row: OutboxRow) -> str | None:
     if row.run_id or kind == "run":
         work = db.get(RunRow, row.run_id or subject)
     elif kind == "result":
-        work = next(iter(tasks_where(db, TaskRow.id == subject)), None)
+        work = next(iter(tasks.by_ids(db, [subject])), None)
     elif kind == "reply" and len(row.text) > _LONG and (command := db.get(ArrivalRow, subject)):
         return command.sender
     elif row.receipts and (fired := jobs.firing(db, FiringRow.id == row.delivery_id)):

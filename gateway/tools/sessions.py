@@ -68,7 +68,7 @@ def _check(db: Db, caller: RunContext, target: SessionRow) -> None:
         raise ToolError("That is this session.")
     if target.agent_id not in caller.config.agent_by_id:
         raise ToolError(f"Its agent {target.agent_id} is no longer set up.")
-    if caller.run.hops >= task_lifecycle.most_hops(caller.config):
+    if caller.run.hops >= task_lifecycle.max_hops(caller.config):
         raise ToolError("Refused: this talk has reached session.agentToAgent.maxPingPongTurns. Give your answer.")
     if tasks.unfinished(db, TaskRow.child_key == target.key, TaskRow.state != "running"):
         raise ToolError("That child has not started yet. Use session_manage steer to add to its task.")

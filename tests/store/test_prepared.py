@@ -94,9 +94,9 @@ async def test_a_full_file_is_an_outage_that_ends_when_there_is_room(tmp_path):
         assert [row.delivery_id for row in await store.read(outbox.listing, ["pending"])] == ["b"]
 
 
-async def test_a_write_whose_caller_is_cancelled_happens_and_is_hinted(store):
-    hints, gate = [], threading.Event()
-    store.subscribe("chat", hints.append)
+async def test_a_write_whose_caller_is_cancelled_happens_and_is_announced(store):
+    notifications, gate = [], threading.Event()
+    store.subscribe("chat", notifications.append)
     blocking = asyncio.create_task(store.read(lambda db: gate.wait()))
     writing = asyncio.create_task(store.write(outbox.post, "a", HERE, "kept"))
     await asyncio.sleep(0)
@@ -104,7 +104,7 @@ async def test_a_write_whose_caller_is_cancelled_happens_and_is_hinted(store):
     gate.set()
     await blocking
     assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
-    assert hints == [("telegram", "1")]
+    assert notifications == [("telegram", "1")]
 
 
 def test_a_change_writes_only_its_own_row_and_columns(store):

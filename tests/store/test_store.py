@@ -56,9 +56,9 @@ def test_a_newer_or_damaged_store_is_refused_with_the_cause(store, tmp_path):
         Store(tmp_path)
 
 
-async def test_a_failed_transaction_leaves_nothing_and_hints_nothing(store):
-    hints = []
-    store.subscribe("chat", hints.append)
+async def test_a_failed_transaction_leaves_nothing_and_notifies_nobody(store):
+    notifications = []
+    store.subscribe("chat", notifications.append)
 
     def post_then_fail(db):
         outbox.post(db, "a", HERE, "lost")
@@ -70,7 +70,7 @@ async def test_a_failed_transaction_leaves_nothing_and_hints_nothing(store):
     for text in ("kept", "a repeat"):
         await store.write(outbox.post, "b", HERE, text)
     assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
-    assert hints == [("telegram", "1")]
+    assert notifications == [("telegram", "1")]
 
 
 def test_a_worker_that_lost_the_session_cannot_write(store):

@@ -9,13 +9,10 @@ from gateway.agent.models.catalog import Catalog
 from gateway.config import LiveConfig
 from gateway.engine.commands import approve, block, context, control, cron, handoff, report, work
 from gateway.engine.commands.command import Answer, ChatCommand, CommandContext
-from gateway.engine.commands.control import chosen_model
 from gateway.store import inbox, outbox
 from gateway.store.database import Db, is_outage
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.util.secrets import Redactor
-
-__all__ = ["COMMANDS", "MENU", "Commands", "chosen_model"]
 
 log = logging.getLogger(__name__)
 

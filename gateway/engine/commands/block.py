@@ -38,8 +38,7 @@ def unblock(ctx: CommandContext) -> str:
         return f"Nobody was unblocked: {error}."
     db, config = ctx.db, ctx.config
     lifted = revoke.unblock(db, config, scope, subject)
-    left = revoke.still_blocked_by(db, config, scope, subject)
-    if left:
+    if left := revoke.still_blocked_by(db, config, scope, subject):
         return f"`{scope}:{subject}` is still blocked, by {' and '.join(left)}."
     if not lifted:
         return f"`{scope}:{subject}` is not blocked. {ctx.format_command('block')} lists who is."

@@ -10,8 +10,17 @@ from gateway.routing.formatting import format_command
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.envelope import CommandName, SessionCommand
+from gateway.store.pins import group_key
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.util.secrets import Redactor
+
+
+def chosen_model(db: Db, session: SessionRow) -> str | None:
+    """The model chosen with /model. A thread follows its group's choice until it makes its own."""
+    if session.model or session.kind != "group":
+        return session.model
+    group = db.get(SessionRow, group_key(session.key))
+    return group.model if group else None
 
 
 @dataclass(frozen=True)
@@ -27,6 +36,10 @@ class CommandContext:
     @property
     def agent(self) -> AgentSettings:
         return self.config.agent_by_id[self.session.agent_id]
+
+    @property
+    def model(self) -> str:
+        return chosen_model(self.db, self.session) or self.agent.model
 
     @property
     def audience_shown(self) -> str | None:

@@ -8,7 +8,6 @@ from gateway.agent.prompt import latest_header, messages_of
 from gateway.agent.sizes import MEMORY_TOKENS, Sizes, measure
 from gateway.backends.workspace import memory
 from gateway.engine.commands.command import Answer, CommandContext
-from gateway.engine.commands.control import chosen_model
 from gateway.routing.formatting import counted
 from gateway.sessions.context import forget as forgetting
 from gateway.sessions.context import history
@@ -27,15 +26,14 @@ def compact(ctx: CommandContext) -> None:
 
 
 def context(ctx: CommandContext) -> str:
-    session, entries = ctx.session, transcript.conversation(ctx.db, ctx.session)
-    window = ctx.catalog.get(chosen_model(ctx.db, session) or ctx.agent.model).facts.context_window
+    entries = transcript.conversation(ctx.db, ctx.session)
+    window = ctx.catalog.get(ctx.model).facts.context_window
     size, header, view = measure(entries), latest_header(entries), messages_of(entries)
     sizes, system = Sizes(ctx.agent.compaction, window, size.header), tokens.of_text(header.system) if header else 0
+    tools, schemas = (len(header.tools), tokens.of_header(header) - system) if header else (0, 0)
     parts = {
         "Instructions, pins and memory": system,
-        f"Schemas of {counted(len(header.tools) if header else 0, 'tool')}": tokens.of_header(header) - system
-        if header
-        else 0,
+        f"Schemas of {counted(tools, 'tool')}": schemas,
         "Summary": sum(tokens.of_message(message) for message in view if history.is_summary(message)),
         "Messages": sum(tokens.of_message(m) for m in view if m.kind != "result" and not history.is_summary(m)),
         "Tool output": sum(tokens.of_message(message) for message in view if message.kind == "result"),
@@ -85,9 +83,8 @@ def unpin(ctx: CommandContext) -> str:
     if wanted and not chosen and not wanted.isdigit():
         chosen = [rule for rule in rules if wanted in rule.text.casefold()]
     if not chosen or (len(chosen) > 1 and wanted != "all"):
-        return (
-            f"Say which, by its number or its words, or `all`.\n\n{list_pins(ctx)}" if rules else "Nothing is pinned."
-        )
+        advice = "Say which, by its number or its words, or `all`.\n\n" if rules else ""
+        return advice + list_pins(ctx)
     if ctx.row.role == "guest" and any(rule.sender != ctx.row.sender for rule in chosen):
         return "Only the owner can remove a pin of somebody else's."
     for rule in chosen:
@@ -118,11 +115,8 @@ def forget(ctx: CommandContext) -> str | Answer | None:
     db, me, text = ctx.db, ctx.row, " ".join(ctx.arguments.splitlines())
     request = forgotten.unconfirmed(db, me.audience, me.sender)
     if text.split()[:1] == ["confirm"] and len(text.split()) <= 2:
-        if (
-            request is None
-            or text not in ("confirm", f"confirm {request.id}")
-            or now() - request.asked_at > _CONFIRM_WITHIN
-        ):
+        is_meant = request and text in ("confirm", f"confirm {request.id}")
+        if not request or not is_meant or now() - request.asked_at > _CONFIRM_WITHIN:
             return f"Nothing of yours is waiting for that. Start with {ctx.format_command('forget', 'TEXT')}."
         forgetting.begin(db, ctx.config, ctx.session, me, request)
         return None

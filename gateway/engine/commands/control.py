@@ -8,9 +8,8 @@ from gateway.config.chats import EVERYBODY
 from gateway.engine.commands.command import Answer, CommandContext
 from gateway.routing.bindings import group_senders
 from gateway.store import access
-from gateway.store.database import Db, notify
-from gateway.store.pins import group_key
-from gateway.store.tables import GrantRow, SessionRow
+from gateway.store.database import notify
+from gateway.store.tables import GrantRow
 
 _MODEL_NAME = re.compile(r"[\w.-]+/[\w./:@-]+")
 
@@ -20,18 +19,10 @@ def new(ctx: CommandContext) -> str:
     return "Started a fresh conversation."
 
 
-def chosen_model(db: Db, session: SessionRow) -> str | None:
-    """A thread follows its group's choice until it makes its own."""
-    if session.model or session.kind != "group":
-        return session.model
-    group = db.get(SessionRow, group_key(session.key))
-    return group.model if group else None
-
-
 def model(ctx: CommandContext) -> str | Answer:
     name, known = ctx.arguments, ctx.config.named_models
     if not name:
-        current = chosen_model(ctx.db, ctx.session) or ctx.agent.model
+        current = ctx.model
         choices = [Button(other, f"/model {other}") for other in known if other != current]
         return Answer(
             f"This chat uses `{current}`. Change it with {ctx.format_command('model', 'NAME')}, "
@@ -42,7 +33,7 @@ def model(ctx: CommandContext) -> str | Answer:
         near = get_close_matches(name, known, 1) or known
         return f"I don't know that model. Use `{'`, `'.join(near)}`, or a name of the form `provider/model`."
     ctx.session.model = None if name == "default" and name not in known else name
-    return f"This chat now uses `{chosen_model(ctx.db, ctx.session) or ctx.agent.model}`."
+    return f"This chat now uses `{ctx.model}`."
 
 
 def allow(ctx: CommandContext) -> str:

@@ -5,8 +5,7 @@ import secrets
 from pathlib import PurePosixPath
 
 from channels.types import Button, File
-from gateway.engine.commands.command import Answer, CommandContext
-from gateway.engine.commands.control import chosen_model
+from gateway.engine.commands.command import Answer, CommandContext, chosen_model
 from gateway.store import handoffs, outbox
 from gateway.store.handoffs import HandoffRow
 from gateway.store.tables import SessionRow

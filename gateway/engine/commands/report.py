@@ -3,7 +3,6 @@
 from gateway.backends import skills
 from gateway.config import LiveConfig
 from gateway.engine.commands.command import CommandContext
-from gateway.engine.commands.control import chosen_model
 from gateway.sessions.runs import budgets, spending
 from gateway.sessions.runs.run_context import RunContext
 from gateway.store import inbox, usage
@@ -14,20 +13,15 @@ _USAGE_ROWS = 10
 
 
 def status(ctx: CommandContext) -> str:
-    db, session = ctx.db, ctx.session
-    model = chosen_model(db, session) or ctx.agent.model
+    db, session, model = ctx.db, ctx.session, ctx.model
     window = ctx.catalog.get(model).facts.context_window
     context = f"{session.context_tokens:,}" + (f" of {window:,}" if window else "") + " tokens"
     spend = usage.spend(db, CallRow.session_key == session.key, CallRow.session_id == session.session_id)
     run = inbox.live_run(db, session.key)
     waiting = sum(row.kind == "message" for row in inbox.in_state(db, session.key, "pending"))
-    state = (
-        "idle"
-        if run is None
-        else "waiting for other work"
-        if run.state == "parked"
-        else f"running step {run.steps + 1}"
-    )
+    state = "idle"
+    if run:
+        state = "waiting for other work" if run.state == "parked" else f"running step {run.steps + 1}"
     lines = [
         f"Agent: `{session.agent_id}`",
         f"Session: `{session.key}`",

@@ -62,10 +62,8 @@ def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
 def _reaches_threads(ctx: CommandContext) -> bool:
     """From outside a group's threads, a person's own work in them counts too: a bot may answer there."""
     db, row = ctx.db, ctx.row
-    is_idle = not inbox.is_busy(db, row.session_key) and not tasks.unfinished(
-        db, TaskRow.session_key == row.session_key
-    )
-    return row.in_group and row.thread is None and is_idle
+    is_busy = inbox.is_busy(db, row.session_key) or tasks.unfinished(db, TaskRow.session_key == row.session_key)
+    return row.in_group and row.thread is None and not is_busy
 
 
 def _group_sessions_at_work(ctx: CommandContext) -> list[str]:

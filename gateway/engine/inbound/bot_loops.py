@@ -34,7 +34,7 @@ class _Moment(NamedTuple):
         return max(later.written - self.written, later.stored - self.stored) >= timedelta(minutes=QUIET_MINUTES)
 
 
-def has_had_enough(db: Db, message: Incoming, sender: str) -> bool:
+def is_over_limit(db: Db, message: Incoming, sender: str) -> bool:
     """Whether answering this bot's message would be one answer too many.
 
     The whole chat is counted, because each answer may open a new thread. So is the thread by itself, or people

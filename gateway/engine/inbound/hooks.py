@@ -90,7 +90,7 @@ def take_in(
     inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
     about = f" The event is {plain_name(event)}." if event else ""
     preface = f"{stamp(now.astimezone(config.zone), f'hook {hook.id}', 'guest')} {_CALLED}{about}"
-    lineage = Lineage(new_id(), agent_id, place.session(db).key)
+    lineage = Lineage(new_id(), agent_id, inbox.open_routed(db, place.route).key)
     envelope = Envelope(name, place.address, Principal(name, "guest", name), lineage, HookCall(name))
     message = UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text)
     row = inbox.new_row(envelope, source_id, message, run_id=new_id())

@@ -6,7 +6,8 @@ from typing import Protocol
 
 from gateway.agent.result import RunResult
 from gateway.config import LiveConfig
-from gateway.engine.commands import Commands, chosen_model
+from gateway.engine.commands import Commands
+from gateway.engine.commands.command import chosen_model
 from gateway.engine.runner.runner import Runner
 from gateway.engine.runner.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
 from gateway.sessions.context import forget

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from channels.types import Author
 from gateway.agent.models import tokens
@@ -42,46 +42,39 @@ class _Unfetched(Exception):
     """Rolls the transaction back: a platform can't be asked from inside one."""
 
 
+@dataclass
 class PromptBuilder:
     """Appends what the next model call needs to the transcript: a changed header, world states and new messages."""
 
-    def __init__(
-        self,
-        caller: RunContext,
-        journal: StoredJournal,
-        toolset: Toolset,
-        window: int | None,
-        memory: recall.MemoryIndex,
-        attachments: AttachmentReader,
-        redact: Redactor,
-    ) -> None:
-        self._caller = caller
-        self._journal = journal
-        self._toolset = toolset
-        self._memory_index = memory
-        self._attachments = attachments
-        self._redact = redact
-        self._sizes = Sizes(caller.agent.compaction, window)
-        self._is_chat = caller.session.kind in CHAT_KINDS and not caller.session.is_side
+    caller: RunContext
+    journal: StoredJournal
+    toolset: Toolset
+    window: int | None
+    memory_index: recall.MemoryIndex
+    attachments: AttachmentReader
+    redact: Redactor
+
+    def __post_init__(self) -> None:
+        self._sizes = Sizes(self.caller.agent.compaction, self.window)
+        self._is_chat = self.caller.session.kind in CHAT_KINDS and not self.caller.session.is_side
         self._memory: str | None = None
         self._skills = ""
 
     async def bring_up_to_date(self) -> None:
-        caller, journal = self._caller, self._journal
+        caller, journal = self.caller, self.journal
         if has_just_woken := self._memory is None:  # once, since a change would cost the provider's cache
-            self._memory = (
-                await self._memory_index.refresh(caller) if self._is_chat or caller.session.kind == "cron" else ""
-            )
+            has_memory = self._is_chat or caller.session.kind == "cron"
+            self._memory = await self.memory_index.refresh(caller) if has_memory else ""
             if caller.agent.skills:
                 self._skills = skills.prompt_section(await asyncio.to_thread(skills.installed, caller.agent))
-        notes = [] if journal.run_entries else await named_files.notes(caller, journal.store, self._redact)
+        notes = [] if journal.run_entries else await named_files.notes(caller, journal.store, self.redact)
         while True:
             try:
                 await journal.commit(lambda db, session, run: self._news(db, session, run, notes, has_just_woken))
                 break
             except _Unfetched as unfetched:
                 for row_id in unfetched.args:
-                    await self._attachments.fetch(journal.store, row_id)
+                    await self.attachments.fetch(journal.store, row_id)
         is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
         if isinstance(caller.run.trigger, UserTurn) and not is_asked:
             raise NothingToAnswer
@@ -89,15 +82,15 @@ class PromptBuilder:
     def _news(
         self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage], has_just_woken: bool
     ) -> list[Entry]:
-        caller, view, rows = self._caller, messages_of(self._journal.entries), run_rows.take(db, run)
+        caller, view, rows = self.caller, messages_of(self.journal.entries), run_rows.take(db, run)
         if unfetched := [row.id for row in rows if row.attachments]:
             raise _Unfetched(*unfetched)
         caller.run.trigger_id = run.trigger_id
-        self._journal.to_forget = forget.waiting(db, session.key)
-        for needle in self._journal.to_forget:
+        self.journal.to_forget = forget.waiting(db, session.key)
+        for needle in self.journal.to_forget:
             self._memory = Phrase(needle).apply(self._memory or "")
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
-        tools = self._toolset.schemas(loaded[-MAX_OFFERED:])
+        tools = self.toolset.schemas(loaded[-MAX_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
         messages: list[UserMessage] = []
         for place, row in enumerate(rows, 1 - len(rows)):
@@ -106,33 +99,33 @@ class PromptBuilder:
             messages.append(self._message(db, session, row, known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
         states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or has_just_woken)
-        return [*([] if header == latest_header(self._journal.entries) else [header]), *states, *notes, *messages]
+        return [*([] if header == latest_header(self.journal.entries) else [header]), *states, *notes, *messages]
 
     def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str | None) -> UserMessage:
         if row.message.note:
             return row.message
-        message = row.message.model_copy(update={"tag": live_tag(self._caller.run.id)})
+        message = row.message.model_copy(update={"tag": live_tag(self.caller.run.id)})
         if self._is_chat and isinstance(row.trigger, UserTurn) and known is not None:
             most = self._sizes.extra(recall.MAX_TOKENS)
-            return recall.with_recalled(db, self._caller.config, session, message, known, most)
+            return recall.with_recalled(db, self.caller.config, session, message, known, most)
         return message
 
     def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
-        caller, names = self._caller, {tool.name for tool in tools}
+        caller, names = self.caller, {tool.name for tool in tools}
         parts = [(_CHILD if caller.session.kind == "subagent" else _CHAT).format(agent=caller.agent.id)]
         if names & {"sessions_spawn", "agent_spawn"} and (others := self._other_agents()):
             parts.append("\n".join(["Agents you can spawn:", *(f"- {a.id} {a.description}".rstrip() for a in others)]))
         parts += [self._skills if "skill" in names else "", caller.agent.instructions]
         if self._memory and self._memory.strip():
-            text = _newest(self._redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
+            text = _newest(self.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
             parts.append(as_data("memory/MEMORY.md", text))
         if rules := pins.in_force(db, caller.session, caller.run.chat_key):
             listed = (f"- {pin.text}" for pin in rules)
             parts.append("\n".join(["Standing rules that were pinned in this chat:", *listed]))
-        return self._redact("\n\n".join(filter(None, parts)))
+        return self.redact("\n\n".join(filter(None, parts)))
 
     def _other_agents(self) -> list[AgentSettings]:
-        caller, work = self._caller, self._caller.run
+        caller, work = self.caller, self.caller.run
         if work.in_group:  # its members share one prompt, so it lists what all of them can reach
             anybody = work.origin and replace(work.origin, author=Author("", ""))
             guest = replace(work.principal, role="guest", origin=anybody)
@@ -141,9 +134,9 @@ class PromptBuilder:
         return [agent for agent in allowed if agent.id != caller.agent.id]
 
 
-def _newest(memory: str, most_tokens: int) -> str:
+def _newest(memory: str, max_tokens: int) -> str:
     """Notes are added at the end, so it is the start that is left out."""
-    if tokens.of_text(memory) <= most_tokens:
+    if tokens.of_text(memory) <= max_tokens:
         return memory
-    end = tokens.head(memory[::-1], most_tokens - tokens.of_text(_OLDER_LEFT_OUT))[::-1]
+    end = tokens.head(memory[::-1], max_tokens - tokens.of_text(_OLDER_LEFT_OUT))[::-1]
     return _OLDER_LEFT_OUT + (end.partition("\n")[2] or end)

@@ -34,10 +34,6 @@ log = logging.getLogger(__name__)
 _GO_ON = " Say “continue” and I will go on."
 
 
-def _unseen(_text: str) -> None:
-    """Nobody watches this run."""
-
-
 class Runner:
     """Executes runs, within their time limit, and turns whatever goes wrong into an outcome."""
 
@@ -71,21 +67,18 @@ class Runner:
         run = journal.run
         current_run.set((run.id, run.session_key, run.session_id))
         target = ReplyTarget(outbox.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
+        is_watched = run.answers_chat or run.from_person
         try:
-            async with (
-                activity.showing(target) if run.answers_chat or run.from_person else nullcontext(_unseen) as on_text
-            ):
+            async with activity.showing(target) if is_watched else nullcontext(lambda _: None) as on_text:
                 if result := await self._reach_result(caller, journal, self.listeners.get(run.id, on_text)):
                     await journal.finish(result)
         except* SessionLost:
             log.info("%s: run %s was taken over", run.session_key, run.id)
 
     async def _reach_result(self, caller: RunContext, journal: StoredJournal, on_text: OnText) -> RunResult | None:
-        run = journal.run
-        if caller.session.agent_id not in caller.config.agent_by_id:
-            return RunResult(
-                "error", f"The agent `{caller.session.agent_id}` is no longer set up. Send your message again."
-            )
+        run, agent_id = journal.run, caller.session.agent_id
+        if agent_id not in caller.config.agent_by_id:
+            return RunResult("error", f"The agent `{agent_id}` is no longer set up. Send your message again.")
         allowed, setting = caller.agent.limits.run_timeout_seconds, "limits.runTimeoutSeconds"
         if run.timeout and run.timeout < allowed:
             allowed, setting = run.timeout, "runTimeoutSeconds"

@@ -64,10 +64,10 @@ def completed(db: Db, run: RunRow, result: RunResult) -> RunResult:
     unsent = texts[_count_sent(db, run) :] if texts else []
     if result.succeeded:
         last = without_repeats(result.text, texts)
-        return replace(result, outcome="ok", text=_joined(*unsent, last)) if texts else result
+        return replace(result, outcome="ok", text=paragraphs(*unsent, last)) if texts else result
     remark = "" if result.outcome == "error" and run.answers_chat else without_repeats(_last_remark(entries), texts)
-    before, partial = (unsent, remark) if run.answers_chat else ([], _joined(*unsent, remark))
-    return replace(result, text=_joined(*before, result.text, partial and f"Where I had got to:\n\n{partial}"))
+    before, partial = (unsent, remark) if run.answers_chat else ([], paragraphs(*unsent, remark))
+    return replace(result, text=paragraphs(*before, result.text, partial and f"Where I had got to:\n\n{partial}"))
 
 
 def _last_remark(entries: Sequence[Entry]) -> str:
@@ -77,5 +77,6 @@ def _last_remark(entries: Sequence[Entry]) -> str:
     return ""
 
 
-def _joined(*texts: str) -> str:
+def paragraphs(*texts: str) -> str:
+    """Join the texts that are not empty, with blank lines between them."""
     return "\n\n".join(filter(None, texts))

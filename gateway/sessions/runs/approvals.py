@@ -115,15 +115,16 @@ def settle(
             outbox.post(db, source_id, approval.address, f"The call to `{name}` was not approved, so it was not made.")
 
 
-def _expire(db: Db) -> None:
-    for approval in approvals.overdue(db):
-        settle(db, approval, "expired")
-
-
 @dataclass(frozen=True)
 class Expiry:
+    """Expires the requests for approval that nobody has answered in time."""
+
     store: Store
 
     async def sweep(self) -> None:
+        def expire(db: Db) -> None:
+            for approval in approvals.overdue(db):
+                settle(db, approval, "expired")
+
         if await self.store.read(approvals.overdue):
-            await self.store.write(_expire)
+            await self.store.write(expire)

@@ -80,9 +80,8 @@ def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: b
 
 def _agent_of(config: Config, call: CallRow) -> AgentSettings:
     """It may have been taken out of the file while its run went on."""
-    return config.agent_by_id.get(call.agent_id) or AgentSettings(
-        id=call.agent_id, limits=config.agents.defaults.limits
-    )
+    agent = config.agent_by_id.get(call.agent_id)
+    return agent or AgentSettings(id=call.agent_id, limits=config.agents.defaults.limits)
 
 
 def _budgets_of(config: Config, call: CallRow) -> list[Daily]:

@@ -37,8 +37,6 @@ class StoredJournal:
     _claimed_at: float = field(default_factory=time.monotonic)
 
     def _hold(self, db: Db) -> tuple[SessionRow, RunRow]:
-        if db.get(SessionRow, self.session.key) is None:  # its channel was renamed, and its key with it
-            raise transcript.SessionLost(self.session.key)
         session = transcript.hold(db, self.session.key, self.session.epoch)
         run = db.get_one(RunRow, self.run.id)
         run.seconds = self.run.seconds + time.monotonic() - self._claimed_at

@@ -58,7 +58,8 @@ class Meter:
     ) -> AssistantMessage:
         """Ask the run's model or these, each a fallback for the last. Raises `ModelError` or `BudgetReached`."""
         await self.catalog.prepare(names := models or self.caller.models)
-        return await retry.complete([_Metered(self.catalog.get(name), self) for name in names], request, on_text)
+        metered = [_Metered(model.name, model.facts, model, self) for model in map(self.catalog.get, names)]
+        return await retry.complete(metered, request, on_text)
 
     @asynccontextmanager
     async def billed(self, model: str, prompt: Usage, wanted: budgets.Output) -> AsyncIterator[Bill]:
@@ -103,16 +104,12 @@ def _record(db: Db, caller: RunContext, call: CallRow, used: Usage | None) -> No
 
 @dataclass(frozen=True)
 class _Metered:
+    """A `Model` whose every attempt is billed."""
+
+    name: str
+    facts: ModelFacts
     model: Model
     meter: Meter
-
-    @property
-    def name(self) -> str:
-        return self.model.name
-
-    @property
-    def facts(self) -> ModelFacts:
-        return self.model.facts
 
     async def complete(self, request: Request, on_text: OnText) -> AssistantMessage:
         facts, size = self.facts, request.known_tokens or tokens.of_request(request)

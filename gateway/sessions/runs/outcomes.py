@@ -1,7 +1,7 @@
 """Ending work. Its last entry, its inbox rows and whatever it tells anybody are one transaction."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from gateway.agent.prompt import gateway_note
@@ -83,7 +83,7 @@ def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult
             worlds.folded(db, config, work, result)
         case _:
             extras = [row.footer if result.succeeded else row.fallback for row in rows] if result.text else []
-            outbox.post(db, outbox.reply_id(run_id), work.address, "\n\n".join(filter(None, [result.text, *extras])))
+            outbox.post(db, outbox.reply_id(run_id), work.address, answers.paragraphs(result.text, *extras))
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:
@@ -95,9 +95,8 @@ def cancel_run(db: Db, config: Config, run: RunRow) -> None:
     notify(db, "session", session.key)
 
 
-def cancel_tasks(db: Db, config: Config, doomed: Iterable[TaskRow]) -> None:
+def cancel_tasks(db: Db, config: Config, doomed: Sequence[TaskRow]) -> None:
     """End tasks and all their descendants. Their parent is not told: it has asked for this, or is ended too."""
-    doomed = list(doomed)
     for task in doomed:
         task.delivered = True
         if task.state in ("held", "queued"):  # first, or ending one would start the next

@@ -1,6 +1,5 @@
 """A money budget can only hold for models whose price is known."""
 
-from collections.abc import Iterator
 from pathlib import Path
 
 from gateway.agent.models.endpoint import resolve
@@ -8,11 +7,12 @@ from gateway.agent.models.facts import look_up
 from gateway.config import AgentSettings, Config, ConfigError, Report, load_config
 
 
-def _money_settings(config: Config, index: int, agent: AgentSettings) -> Iterator[tuple[str | int, ...]]:
-    yield from (("budget", name) for name, usd in config.budget if usd is not None)
-    if agent.limits.usd_per_day is not None:
-        own = ("agents", "list", index, "limits", "usd_per_day")
-        yield own if own in config.lines else ("agents", "defaults", "limits", "usd_per_day")
+def _money_setting(config: Config, index: int, agent: AgentSettings) -> tuple[str | int, ...] | None:
+    """The path of the first money budget that applies to the agent."""
+    own = ("agents", "list", index, "limits", "usd_per_day")
+    limit = own if own in config.lines else ("agents", "defaults", "limits", "usd_per_day")
+    budgets = (("budget", name) for name, usd in config.budget if usd is not None)
+    return next(budgets, None if agent.limits.usd_per_day is None else limit)
 
 
 def unpriced_models(config: Config) -> Report:
@@ -20,7 +20,7 @@ def unpriced_models(config: Config) -> Report:
     report, has_price = Report(config.path), {name: True for name, model in config.models.items() if model.price}
     report.lines.update(config.lines)
     for index, agent in enumerate(config.agents.list):
-        setting = next(_money_settings(config, index, agent), None)
+        setting = _money_setting(config, index, agent)
         for name in agent.models if setting else ():
             if name not in has_price:
                 has_price[name] = look_up(resolve(name, config)).price is not None

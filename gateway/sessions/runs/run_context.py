@@ -53,9 +53,8 @@ class RunContext:
 
     @cached_property
     def _as_it_was(self) -> AgentSettings:
-        return self._config_at_start.agent_by_id[self.session.agent_id].model_copy(
-            update={"tools": ToolSettings(allow=())}
-        )
+        agent = self._config_at_start.agent_by_id[self.session.agent_id]
+        return agent.model_copy(update={"tools": ToolSettings(allow=())})
 
     @property
     def models(self) -> list[str]:

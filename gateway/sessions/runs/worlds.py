@@ -48,10 +48,10 @@ def updates_of(entries: Sequence[Entry]) -> list[str]:
     return [spoken_lines([(update.name or "", update.content)]) for update in updates]
 
 
-def state_text(entries: Sequence[Entry], most_tokens: int) -> str:
+def state_text(entries: Sequence[Entry], max_tokens: int) -> str:
     """Until a fold has caught up, the oldest updates are what is left out."""
-    snapshot, updates = tokens.clipped(snapshot_of(entries), most_tokens // 2), updates_of(entries)
-    room, shown = most_tokens - tokens.of_text(snapshot) - 20, 0
+    snapshot, updates = tokens.clipped(snapshot_of(entries), max_tokens // 2), updates_of(entries)
+    room, shown = max_tokens - tokens.of_text(snapshot) - 20, 0
     while shown < len(updates) and (room := room - tokens.of_text(updates[-1 - shown]) - 1) >= 0:
         shown += 1
     gap = [f"({len(updates) - shown} updates left out; sessions_history has them)"] if shown < len(updates) else []
@@ -59,7 +59,7 @@ def state_text(entries: Sequence[Entry], most_tokens: int) -> str:
 
 
 def notes(
-    db: Db, caller: RunContext, tags_in_view: Collection[str], most_tokens: int, *, refresh: bool
+    db: Db, caller: RunContext, tags_in_view: Collection[str], max_tokens: int, *, refresh: bool
 ) -> list[UserMessage]:
     """The state of each world that is not in view or, with `refresh`, has changed since it was shown."""
     said = []
@@ -69,9 +69,7 @@ def notes(
         session = db.get(SessionRow, world.key)
         rows = transcript.conversation_rows(db, session) if session else []
         if (tag := f"{world.key}@{rows[-1].id if rows else 0}") not in tags_in_view:
-            state = as_data(
-                "a world", state_text([row.entry for row in rows], min(world.max_state_tokens, most_tokens))
-            )
+            state = as_data("a world", state_text([row.entry for row in rows], min(world.max_state_tokens, max_tokens)))
             said.append(gateway_note(f"The shared state {world.key} now. Add to it with sessions_send.\n{state}", tag))
     return said
 

@@ -45,13 +45,9 @@ def pick(
     mode = caller.agent.subagents.selection
     ranked = rank(candidates, mode)
     loads = {each.agent_id: _load(db, caller.config, catalog, specialists[each.agent_id], busy) for each in ranked}
-    best = ranked[0]
-    if trouble := loads[best.agent_id][1]:
-        peer = min(ranked, key=lambda each: (bool(loads[each.agent_id][1]), loads[each.agent_id][0]))
-        if peer is not best:
-            return specialists[
-                peer.agent_id
-            ], f"{best.agent_id} ranks first, but {trouble}; this is the least busy peer"
+    best, peer = ranked[0], min(loads, key=lambda agent_id: (bool(loads[agent_id][1]), loads[agent_id][0]))
+    if (trouble := loads[best.agent_id][1]) and peer != best.agent_id:
+        return specialists[peer], f"{best.agent_id} ranks first, but {trouble}; this is the least busy peer"
     return specialists[best.agent_id], f"first of {len(ranked)} for {task_type} by {mode}: {best.why}"
 
 

@@ -103,8 +103,5 @@ def results(members: Sequence[TaskRow], status: str) -> str:
 def reply(task: TaskRow, status: str) -> str:
     if task.state != "ended":
         return _with_advice({"status": status})
-    return as_json(
-        {"status": "ok", "reply": _clipped(task)}
-        if task.succeeded
-        else {"status": task.outcome, "error": _clipped(task)}
-    )
+    status, field = ("ok", "reply") if task.succeeded else (str(task.outcome), "error")
+    return as_json({"status": status, field: _clipped(task)})

@@ -85,9 +85,7 @@ def _deliver_result(db: Db, config: Config, task: TaskRow) -> None:
         return
     if isinstance(way, RunRow):
         _join(db, way, source_id, reports.for_model(task))
-    elif (
-        task.kind == "send" and task.outcome == "ok" and task.hops + task.turns + 2 <= task_lifecycle.most_hops(config)
-    ):
+    elif task.kind == "send" and task.outcome == "ok" and task.hops + task.turns + 2 <= task_lifecycle.max_hops(config):
         return task_lifecycle.pass_on(db, config, task, task.result)
     else:
         shown = task.outcome != "cancelled" and (task.outcome != "silent" or task.result)

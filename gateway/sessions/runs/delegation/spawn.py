@@ -2,7 +2,6 @@
 
 import uuid
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any
 
 from gateway.agent.models.catalog import Catalog
@@ -36,12 +35,9 @@ def allowed_agents(config: Config, parent: AgentSettings, session: SessionRow, w
     allowed = [a for a in config.agents.list if "*" in names or a.id in names or (names and a.id == parent.id)]
     if work.role != "guest":
         return allowed
-    reserved, here = guests.reserved_for_others(config, work), (None, _named_workspace(config, parent, session))
+    reserved = guests.reserved_for_others(config, work)
+    here = (None, workspace_host(config, parent, session.workspace_of).workspace)
     return [a for a in allowed if a.id in (parent.id, *names) or (a.id not in reserved and a.workspace in here)]
-
-
-def _named_workspace(config: Config, agent: AgentSettings, session: SessionRow) -> Path | None:
-    return workspace_host(config, agent, session.workspace_of).workspace
 
 
 def ceiling_for(caller: RunContext, agent_id: str) -> tuple[ToolSettings, ...]:
@@ -97,7 +93,7 @@ def spawn(
     )
     granted = agent.id in caller.agent.subagents.grant
     child.narrowed_by = parent.narrowed_by if granted else (*parent.narrowed_by, parent.agent_id)
-    if agent.workspace in (None, _named_workspace(caller.config, caller.agent, parent)):
+    if agent.workspace in (None, workspace_host(caller.config, caller.agent, parent.workspace_of).workspace):
         child.workspace_access = parent.workspace_access if granted else caller.folders.workspace_access
     task = new_task(
         caller,

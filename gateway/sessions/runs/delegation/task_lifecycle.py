@@ -27,7 +27,7 @@ def holder(task: TaskRow) -> str:
     return task.session_key if task.turns and task.turns % 2 == 0 else task.child_key
 
 
-def most_hops(config: Config) -> int:
+def max_hops(config: Config) -> int:
     return 1 + 2 * config.session.agent_to_agent.max_ping_pong_turns
 
 

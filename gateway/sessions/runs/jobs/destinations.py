@@ -9,7 +9,7 @@ from gateway.routing.routes import escaped
 from gateway.sessions.runs.owner import owners_dm
 from gateway.store import access, inbox, places
 from gateway.store.database import Db
-from gateway.store.tables import SessionRow, WorkRow
+from gateway.store.tables import WorkRow
 
 OWNER = f"{TERMINAL}:owner"
 """The sender of work from the file and the command line."""
@@ -20,13 +20,7 @@ class Destination:
     address: Address
     route: Route
     role: Role = "owner"
-    """The sender's."""
-
-    def session(self, db: Db) -> SessionRow:
-        route = self.route
-        return inbox.open_session(
-            db, route.session_key, agent_id=route.agent_id, kind=route.session_kind, audience=route.audience
-        )
+    """The sender's role there."""
 
 
 def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
@@ -67,8 +61,6 @@ def of_maker(db: Db, config: Config, work: WorkRow) -> Destination | None:
     chosen = route(config, origin, role)
     let_in = admit(config, grants, origin, role, chosen).verdict == "allow" and chosen.audience == work.audience
     demoted = role == "guest" != work.role
-    return (
-        Destination(work.address, chosen, work.role if work.role == "guest" else role)
-        if let_in and not demoted
-        else None
-    )
+    if not let_in or demoted:
+        return None
+    return Destination(work.address, chosen, "guest" if work.role == "guest" else role)

@@ -17,6 +17,7 @@ from gateway.agent.result import RunResult
 from gateway.config import TERMINAL, Config
 from gateway.config.schedule import ScheduleError, duration_words, parse_duration
 from gateway.routing.formatting import counted, format_command
+from gateway.sessions.runs.answers import paragraphs
 from gateway.sessions.runs.jobs import destinations
 from gateway.sessions.runs.jobs.destinations import Destination
 from gateway.store import inbox, jobs, outbox, places
@@ -114,20 +115,19 @@ def move_to(job: JobRow, place: Destination) -> None:
     job.chat_key = place.route.session_key
 
 
-def fire(
-    db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now: datetime, missed: int = 0
-) -> FiringRow | None:
+def fire(db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now: datetime, missed: int = 0) -> None:
     place, settings = destination_of(db, config, job), job.settings
     if place is None:
         job.paused, job.paused_because = True, LOST_ACCESS if job.source == "chat" else "its channel is gone"
-        return _record(db, job, firing_id, due, outcome="stopped", detail=job.paused_because)
+        _record(db, job, firing_id, due, outcome="stopped", detail=job.paused_because)
+        return
     if is_running(db, job) and not (job.schedule.kind == "at" and job.next_due is None):
-        return _record(db, job, firing_id, due, outcome="skipped", detail="the firing before had not finished")
-    firing = _record(db, job, firing_id, due, trigger_id=(trigger_id := new_id()))
-    if firing is None:
-        return None
+        _record(db, job, firing_id, due, outcome="skipped", detail="the firing before had not finished")
+        return
+    if not (firing := _record(db, job, firing_id, due, trigger_id=(trigger_id := new_id()))):
+        return
     move_to(job, place)
-    session = place.session(db)
+    session = inbox.open_routed(db, place.route)
     if not settings.text or settings.gate:
         if settings.session == "isolated" or settings.text:
             agent_id = settings.agent_id or session.agent_id
@@ -148,7 +148,6 @@ def fire(
         inbox.add(db, row)
     else:
         conclude(db, config, row, firing, RunResult("ok", settings.text or ""), [row])
-    return firing
 
 
 def _message(config: Config, job: JobRow, now: datetime) -> UserMessage:
@@ -196,17 +195,13 @@ def conclude(
         for row in (row for row in rows if row.source_id == firing.id):
             shown = _plainly(firing, row.fallback or row.message.attached) if is_unanswered else ""
             row.fallback = ""
-    elif text := _joined(text, *(row.fallback for row in rows if is_unanswered)):
+    elif text := paragraphs(text, *(row.fallback for row in rows if is_unanswered)):
         footers = [_lateness(config, firing.due_at, clock.now())] if has_waited else [row.footer for row in rows]
-        text = _joined(text, *footers)
+        text = paragraphs(text, *footers)
     if text or shown:
-        outbox.post(db, firing.id, work.address, _joined(text, shown))
+        outbox.post(db, firing.id, work.address, paragraphs(text, shown))
         # A stranger's body is for people to read. It stays out of the chat's session, which may have the owner's tools.
-        _note(db, work, firing, _joined(text, shown and "(It could not answer a request, and showed its body.)"))
-
-
-def _joined(*paragraphs: str) -> str:
-    return "\n\n".join(filter(None, paragraphs))
+        _note(db, work, firing, paragraphs(text, shown and "(It could not answer a request, and showed its body.)"))
 
 
 def _note(db: Db, work: WorkRow, firing: FiringRow, text: str) -> None:
@@ -237,7 +232,7 @@ def report_delay(db: Db, firing: FiringRow, result: RunResult) -> None:
     job = db.get(JobRow, firing.job_id)
     if job and _is_first_failure(db, firing):
         notice = f"The {name_of(firing)} failed for now, and is tried again. {_ADVICE.sub('', result.text)}"
-        outbox.post(db, f"{firing.id}:waiting", job.address, _joined(notice, _purpose(job)))
+        outbox.post(db, f"{firing.id}:waiting", job.address, paragraphs(notice, _purpose(job)))
 
 
 def _purpose(job: JobRow) -> str:
@@ -255,7 +250,7 @@ def _failure_notice(
         return notice if _is_first_failure(db, firing) else ""
     if job.schedule.kind == "at":
         return notice
-    notice = _joined(notice, _purpose(job))
+    notice = paragraphs(notice, _purpose(job))
     if result.outage:
         was_told = result.outage == "chat" or (result.outage == "model" and firing.detail)
         return notice if _is_first_failure(db, firing) and not was_told else ""

@@ -50,7 +50,7 @@ def _is_ahead_of_chat(db: Db, config: Config, run: RunRow, address: Address) -> 
     """A burst of requests would otherwise all be paid for before the platform has refused the first answer."""
     bot = config.channels.get(address.channel)
     is_sending = isinstance(run.trigger, HookCall) and bot is not None and bot.enabled
-    return is_sending and outbox.is_backed_up(db, address) and waiting.may_wait(db, run)
+    return is_sending and outbox.is_backed_up(db, address) and waiting.firing_that_may_wait(db, run) is not None
 
 
 def check(db: Db, config: Config, run: RunRow) -> RunResult | None:

@@ -26,7 +26,7 @@ _PAID_FAILURES = 12
 """An answer that breaks off is billed, so such tries are counted."""
 
 
-def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
+def firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     """The firing that the run, or its parent, works for. None once it has waited long enough."""
     if not run.job_id or not isinstance(run.trigger, JobFiring | HookCall | ChildTask):
         return None
@@ -44,19 +44,15 @@ def _firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     return fired if now() - since < max(parse_duration(job.settings.catch_up), _SHORTEST) else None
 
 
-def may_wait(db: Db, run: RunRow) -> bool:
-    return _firing_that_may_wait(db, run) is not None
-
-
 def tries_once(db: Db, run: RunRow) -> bool:
     """Whether a failed model call is to park the run at once. A job's first try and anybody's last get the retries."""
-    fired = _firing_that_may_wait(db, run)
+    fired = firing_that_may_wait(db, run)
     return fired is not None and (bool(fired.detail) or isinstance(run.trigger, HookCall))
 
 
 def park(db: Db, run: RunRow, result: RunResult) -> bool:
     """Put off a run that has met an outage. False if it is to end instead."""
-    fired = _firing_that_may_wait(db, run) if result.outage in ("model", "chat") else None
+    fired = firing_that_may_wait(db, run) if result.outage in ("model", "chat") else None
     if fired is None or inbox.person_waits(db, run.session_key):
         return False
     if db.exec(select(func.count()).where(CallRow.run_id == run.id)).one() - run.steps >= _PAID_FAILURES:
