@@ -24,7 +24,7 @@ def grant_rows(db: Db, subjects: Collection[str] | None = None) -> Sequence[Gran
 
 
 def with_other_ids(db: Db, subject: str) -> set[str]:
-    """A group that has moved may have been allowed under either of its ids."""
+    """The id, with a moved group's old or new one. The group may have been allowed under either."""
     moves = db.exec(select(ChatMoveRow).where(or_(ChatMoveRow.old == subject, ChatMoveRow.new == subject)))
     return {subject, *(chat for move in moves for chat in (move.old, move.new))}
 
@@ -45,7 +45,7 @@ def grants_for(db: Db, origin: Origin) -> Grants:
 
 
 def owners(db: Db) -> list[str]:
-    """The accounts that were linked with --owner, the first one first."""
+    """The accounts that were linked with --owner, oldest first."""
     rows = db.exec(select(GrantRow).where(GrantRow.kind == "owner").order_by(col(GrantRow.created_at)))
     return [f"{row.scope}:{row.subject}" for row in rows]
 

@@ -1,4 +1,4 @@
-"""Calls that need the owner's word, and the record of what was allowed and refused."""
+"""Tool calls that need the owner's approval, and the audit log of what was allowed and refused."""
 
 import secrets
 from collections.abc import Iterable, Sequence
@@ -17,12 +17,12 @@ from gateway.store.tables import Addressed, SessionRow, WorkRow, json_field
 from gateway.util.clock import now
 
 LIFETIME = timedelta(hours=1)
-_ARGUMENTS_KEPT = 2000
+_MAX_ARGUMENTS = 2000  # characters of a call's arguments that the audit log keeps
 Event = Literal["asked", "approved", "denied", "expired", "withdrawn", "refused"]
 
 
 class ApprovalRow(WorkRow, table=True):
-    """The envelope is that of the run which made the call."""
+    """A request to approve a tool call. Its envelope is that of the run which made the call."""
 
     __tablename__ = "approval"
 
@@ -56,7 +56,7 @@ class AuditRow(Addressed, table=True):
 
 def record(db: Db, work: WorkRow, call: ToolCall, event: Event, detail: str, by: str | None = None) -> None:
     who = {"session_key": work.session_key, "audience": work.audience, "sender": work.sender, "decided_by": by}
-    what = {"event": event, "tool": call.name[:100], "arguments": call.arguments[:_ARGUMENTS_KEPT], "detail": detail}
+    what = {"event": event, "tool": call.name[:100], "arguments": call.arguments[:_MAX_ARGUMENTS], "detail": detail}
     db.add(AuditRow.model_validate(columns(work.address) | who | what))
 
 
@@ -84,7 +84,7 @@ def unused(db: Db, run_id: str, call: ToolCall) -> ApprovalRow | None:
 
 
 def covers_session(db: Db, session: SessionRow, work: WorkRow, tool: str) -> bool:
-    """An answer for a session holds for its children too, until /new. For a job, it holds for one firing."""
+    """Whether the tool is approved for the session. That covers its children until /new, or one firing of a job."""
     lineage = inbox.ancestry(db, session.key)
     own = next(place for place, each in enumerate(lineage) if each.kind != "subagent")
     here = col(ApprovalRow.session_id).in_([each.session_id for each in lineage[: own + 1]])

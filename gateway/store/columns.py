@@ -1,4 +1,4 @@
-"""Column types."""
+"""The column type for typed values that are stored as JSON."""
 
 import json
 from typing import Any

@@ -1,4 +1,4 @@
-"""Copying every table between SQLite and PostgreSQL, either way. It goes by what is there, so any format will do."""
+"""Copies every table between SQLite and PostgreSQL, either way. It reflects the tables, so any format will do."""
 
 import hashlib
 from collections import Counter
@@ -21,20 +21,20 @@ NUL_REPLACED = "texts in which a NUL became U+FFFD"
 
 
 def tables_of(connection: Connection, sqlite: Connection) -> list[Table]:
-    """SQLite names them, because a PostgreSQL database holds the queue's too, and maybe another program's."""
+    """Reflect Baton's tables. SQLite gives their names, as PostgreSQL also holds the queue's and maybe others."""
     names = [name for name in inspect(sqlite).get_table_names() if not name.startswith(_LEFT_OUT)]
     (metadata := MetaData()).reflect(connection, only=names)
     return [metadata.tables[name] for name in names]
 
 
 def contents(table: Table) -> Select[*tuple[Any, ...]]:
-    """Without the mark of the shared folder, which belongs to a set-up and not to its data."""
+    """Select a table's rows, except the mark of the shared folder, which belongs to a set-up and not its data."""
     rows = select(*sorted(table.c, key=lambda column: column.name))
     return rows.where((table.c.channel != "") | (table.c.key != "stateDir")) if table.name == "channel_state" else rows
 
 
 def copy_tables(source: Connection, target: Connection) -> Counter[str]:
-    """Into empty tables of the same format, in the caller's transactions. Every row is read back and compared."""
+    """Copy all rows into empty tables of the same format, and verify them. The caller holds both transactions."""
     to_postgres = target.dialect.name == "postgresql"
     sqlite = source if to_postgres else target
     counts: Counter[str] = Counter()
@@ -59,7 +59,7 @@ def copy_tables(source: Connection, target: Connection) -> Counter[str]:
 
 
 def snapshot(source: Connection, target: Path) -> None:
-    """PostgreSQL's store as a SQLite file. The caller's transaction keeps it still. Half a copy is not left behind."""
+    """Copy a PostgreSQL store to a SQLite file, within the caller's transaction. A partial copy is deleted."""
     if (revision := revision_of(source)) is None:
         raise StoreError("There is no store in that database yet, so there is nothing to back up.")
     if revision not in known_revisions():
@@ -82,19 +82,19 @@ def _batches(connection: Connection, table: Table) -> Iterator[list[dict[str, An
 
 
 def _in_utc(value: Any) -> Any:
-    """SQLite keeps UTC without saying so, and PostgreSQL answers in the server's zone."""
+    """Convert a datetime to UTC. SQLite stores UTC without a zone, and PostgreSQL answers in the server's."""
     if not isinstance(value, datetime):
         return value
     return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)
 
 
 def _replace_nul(row: dict[str, Any]) -> int:
-    """As the gateway does when it writes to PostgreSQL."""
+    """Replace NULs, as the gateway does when it writes to PostgreSQL, and return how many texts had one."""
     names = [name for name, value in row.items() if isinstance(value, str) and "\0" in value]
     row.update({name: row[name].replace("\0", "\ufffd") for name in names})
     return len(names)
 
 
 def _checksum(rows: list[dict[str, Any]]) -> int:
-    """A sum, because the two stores sort text differently."""
+    """A checksum that ignores the rows' order, because the two stores sort text differently."""
     return sum(int.from_bytes(hashlib.sha256(repr([*row.values()]).encode()).digest()) for row in rows)

@@ -1,4 +1,4 @@
-"""Opening the store and running transactions off the event loop."""
+"""Opens the store, and runs transactions off the event loop."""
 
 import asyncio
 import secrets
@@ -16,7 +16,7 @@ from sqlmodel.sql.expression import Select, SelectOfScalar
 
 from gateway.store import damage, postgres, rows
 from gateway.store.prepared import Prepared, execute, prepared
-from gateway.store.schema import WRITE_LOCK, StoreError, bring_up_to_date
+from gateway.store.schema import WRITE_LOCK, StoreError, migrate
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,7 +25,7 @@ Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "ac
 
 
 class Db(Session):
-    """`all`, `first` and `run` take statements that are built once, with `bindparam`. Others use `exec`."""
+    """One transaction. `all`, `first` and `run` take statements built once, with `bindparam`; others use `exec`."""
 
     def get(self, entity: type[T], ident: Any, **options: Any) -> T | None:  # type: ignore[override]
         if options:
@@ -52,7 +52,7 @@ class Db(Session):
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """If the block raises, its changes and its notifications are undone, and the transaction goes on."""
+        """Open a savepoint. If the block raises, its changes and notifications are undone, and nothing else."""
         notifications = dict(self.info.get("notifications", {}))
         try:
             with self.begin_nested():
@@ -74,13 +74,13 @@ class Db(Session):
         return next(iter(self.all(query, **values)), None)
 
     def insert(self, row: SQLModel) -> None:
-        """Unlike `add`, it writes at once, and later changes to the object are not saved. It fills in a numbered id."""
+        """Write a row at once, and fill in its numbered id. Unlike with `add`, later changes to it are not saved."""
         if self.new or self.deleted or any(type(each) is type(row) for each in self.dirty):
             self.flush()
         rows.add(self.connection(), row)
 
     def run(self, statement: Update, /, **values: Any) -> None:
-        """Rows that are loaded don't see its changes."""
+        """Execute a prepared UPDATE. Rows that are already loaded don't see its changes."""
         self._ready(statement, values).run(self.connection(), values)
 
     def flush(self, objects: Sequence[Any] | None = None) -> None:
@@ -90,7 +90,7 @@ class Db(Session):
         super().flush(objects)
 
     def _ready(self, statement: ClauseElement, names: Iterable[str]) -> Prepared:
-        """Changes to other tables wait, so that a row which changes several times is written once."""
+        """Prepare a statement, flushing only if it could see a change. A row that changes often is written once."""
         ready = prepared(statement, self.get_bind().dialect, tuple(names))
         if self.new or self.deleted or any(row.__tablename__ in ready.tables for row in self.dirty):
             self.flush()
@@ -98,12 +98,12 @@ class Db(Session):
 
 
 def notify(db: Db, topic: Topic, subject: Hashable) -> None:
-    """Say after the commit that there is work. A sweep finds it anyway, only later."""
+    """Tell the topic's subscribers after the commit. If that is lost, a sweep finds the work anyway, only later."""
     db.info.setdefault("notifications", {})[topic, subject] = None
 
 
 def is_outage(error: BaseException) -> bool:
-    """The store is full, locked, damaged or out of reach. What failed is to be tried again, not given up."""
+    """Whether the store is full, locked, damaged or out of reach. What failed is then to be tried again."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_outage, error.exceptions))
     if isinstance(error, DBAPIError) and (error.connection_invalidated or damage.shown_by(error)):
@@ -112,26 +112,26 @@ def is_outage(error: BaseException) -> bool:
 
 
 class StoreDamaged(OperationalError, StoreError):
-    """To the gateway's parts it is an outage, and a command that it reaches prints it."""
+    """The store is damaged. The gateway treats this as an outage, and a CLI command prints it."""
 
     def __str__(self) -> str:
         return str(self.orig)
 
 
 class Store:
-    """One thread does all of a process's database work: on SQLite that is faster than many, and keeps order."""
+    """The database. One thread does all of a process's work on it, which keeps order and is fastest on SQLite."""
 
     def __init__(self, state_dir: Path, url: str | None = None) -> None:
-        """`url` is a PostgreSQL server's. Without it, the store is a file in `state_dir`."""
+        """Open and migrate the store: PostgreSQL at `url`, or else a SQLite file in `state_dir`."""
         path, self.url, self.name = state_dir / "baton.db", url, secrets.token_hex(8)
         try:
             make_private_folder(state_dir)
             if url is None:
                 path.touch(mode=0o600)
             self._engine = postgres.engine_for(url) if url else _sqlite_engine(path)
-            bring_up_to_date(self._engine, state_dir)
+            migrate(self._engine, state_dir)
             # The thread keeps a file's connection. One to a server is checked by the pool each time.
-            self._own = None if url else self._engine.connect()
+            self._connection = None if url else self._engine.connect()
         except (OSError, DatabaseError) as error:
             if fault := damage.shown_by(error):
                 raise StoreError(damage.told(fault)) from error
@@ -145,18 +145,18 @@ class Store:
     def subscribe(self, topic: Topic, listener: Callable[[Any], None]) -> None:
         self._listeners[topic].append(listener)
 
-    def _tell(self, topic: Topic, subject: Any) -> None:
+    def _publish(self, topic: Topic, subject: Any) -> None:
         for listener in self._listeners[topic]:
             listener(subject)
 
     async def hear_other_processes(self) -> None:
         if self.url:
-            await postgres.listen(self.url, self.name, self._tell)
+            await postgres.listen(self.url, self.name, self._publish)
 
     @contextmanager
     def transaction(self, *, write: bool = True, on_store_thread: bool = False) -> Iterator[Db]:
         """Open a blocking transaction, as the command line does. The gateway uses `read` and `write`."""
-        source = self._own if on_store_thread and self._own else self._engine
+        source = self._connection if on_store_thread and self._connection else self._engine
         with Db(source, expire_on_commit=False) as db, db.begin():
             # Taking the write lock first lets another process wait its turn instead of failing halfway.
             if self.url is None:
@@ -168,8 +168,7 @@ class Store:
             execute(db.connection(), begin)
             yield db
             # A session is woken through the queue, by whoever has made the work.
-            if self.url:
-                shared = [each for each in db.info.get("notifications", ()) if each[0] != "session"]
+            if self.url and (shared := [each for each in db.info.get("notifications", ()) if each[0] != "session"]):
                 postgres.announce(db.connection(), self.name, shared)
 
     async def read(self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
@@ -185,7 +184,7 @@ class Store:
 
         def succeed(result: T, notifications: Iterable[tuple[Topic, Any]]) -> None:
             for topic, subject in notifications:
-                loop.call_soon(self._tell, topic, subject)
+                loop.call_soon(self._publish, topic, subject)
             if not outcome.done():
                 outcome.set_result(result)
 
@@ -208,8 +207,8 @@ class Store:
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
                 loop.call_soon_threadsafe(fail, error)
-                if self._own:
-                    self._own.connection.rollback()  # a failed commit may have left its transaction open
+                if self._connection:
+                    self._connection.connection.rollback()  # a failed commit may have left its transaction open
                 return
             if write:
                 self.write_failure = None
@@ -221,8 +220,8 @@ class Store:
     def close(self) -> None:
         self._thread.shutdown()
         self.watch.close()
-        if self._own:
-            self._own.close()
+        if self._connection:
+            self._connection.close()
         self._engine.dispose()
 
 

@@ -89,7 +89,7 @@ class Principal:
     """Who asked, and on what terms."""
 
     sender: str
-    """`<platform>:<user id>`"""
+    """The person, as `<platform>:<user id>`."""
     role: Role
     audience: str
     origin: Origin | None = None
@@ -104,18 +104,18 @@ class Lineage:
 
     trigger_id: str
     trigger_agent: str | None = None
-    """The agent that it went to, whose `tokensPerTrigger` holds."""
+    """The agent that it first went to, whose `tokensPerTrigger` applies."""
     chat_key: str | None = None
     """The session of the chat at the work's address."""
     job_id: str | None = None
     """The job, or `hook:<id>`, whose firing has led to this work."""
     hops: int = 0
-    """The messages between sessions that have led to it."""
+    """How many messages between sessions have led to this work."""
 
 
 @dataclass(frozen=True)
 class Envelope:
-    """Fixed when work arrives, and passed on to its run and to whatever that starts."""
+    """Everything that places a piece of work. It is fixed on arrival, and passed to the run and all it starts."""
 
     session_key: str
     address: Address

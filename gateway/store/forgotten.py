@@ -23,7 +23,7 @@ class ForgetRow(Row, table=True):
 
 
 def folded(text: str) -> str:
-    """The form in which texts are compared: without differences of case, spacing or Unicode composition."""
+    """Normalise text for comparing: case, spacing and Unicode composition make no difference."""
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 

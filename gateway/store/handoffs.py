@@ -20,15 +20,15 @@ class HandoffRow(Row, table=True):
     person: str = Field(index=True)
     text: str = Field(sa_type=Text)
     path: str = Field(sa_type=Text)
-    """On the host or, with `in_workspace`, as the session's tools take it."""
+    """The document's path on the host or, with `in_workspace`, as the session's tools take it."""
     in_workspace: bool = False
     files: dict[str, str] = json_field(dict[str, str], default_factory=dict)
-    """Copies of what another computer could not get at."""
+    """Copies of the files that it refers to and that another computer could not reach, by name."""
     created_at: datetime = Field(default_factory=now)
 
 
 class SideRow(Row, table=True):
-    """One person's messages at one address go to a side session."""
+    """Sends one person's messages at one address to a side session."""
 
     __tablename__ = "side"
 
@@ -37,7 +37,7 @@ class SideRow(Row, table=True):
 
 
 def person_of(work: WorkRow) -> str:
-    """The owner is one person on every platform."""
+    """The name under which a sender's handoffs are kept. The owner has one name on every platform."""
     return "owner" if work.role == "owner" else work.sender
 
 

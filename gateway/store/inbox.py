@@ -66,10 +66,8 @@ def ancestry(db: Db, key: str | None) -> list[SessionRow]:
 
 def descendants(db: Db, key: str) -> list[str]:
     """The keys of the children below a session, at any depth, without archived ones."""
-    children = select(SessionRow.key).where(SessionRow.parent_key == key, SessionRow.kind == "subagent")
-    return [
-        each for child in db.exec(children.where(_is_not_archived())).all() for each in (child, *descendants(db, child))
-    ]
+    children = db.exec(select(SessionRow).filter_by(parent_key=key, kind="subagent")).all()
+    return [each for child in children if not child.is_archived for each in (child.key, *descendants(db, child.key))]
 
 
 class _Extras(TypedDict, total=False):
@@ -175,7 +173,7 @@ def trigger_is_busy(db: Db, trigger_id: str) -> bool:
 
 
 def last_origin(db: Db, address: Address) -> Origin | None:
-    """What the platform last said about this place, or else about the chat that it is in."""
+    """The origin of the last message at this address, or else in its chat."""
     asked = select(col(InboxRow.origin)).where(_IS_USER_TURN).order_by(col(InboxRow.id).desc()).limit(1)
     if origin := db.exec(asked.where(at(InboxRow, address))).first():
         return origin

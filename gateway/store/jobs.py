@@ -1,4 +1,4 @@
-"""Jobs, and the history of their firings and of hooks'."""
+"""Jobs, and the history of the firings of jobs and hooks."""
 
 from collections.abc import Sequence
 from datetime import datetime
@@ -17,7 +17,7 @@ from gateway.util.clock import now
 
 
 class JobRow(WorkRow, table=True):
-    """The envelope is its maker's or, for a job from the file or the command line, that of the chat it delivers to."""
+    """A scheduled job. Its envelope is its maker's or, if it wasn't made in a chat, that of its destination."""
 
     __tablename__ = "job"
     __table_args__ = (Index("ix_job_due", "paused", "next_due"), Index("ix_job_audience", "audience"))
@@ -29,14 +29,14 @@ class JobRow(WorkRow, table=True):
     schedule: Schedule = json_field(Schedule)
     anchor: datetime
     next_due: datetime | None
-    """None once a one-off has fired."""
+    """When it fires next. None once a one-off has fired."""
     workspace_of: str | None = None
     workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
     paused: bool = False
     paused_because: str = Field(default="", sa_type=Text)
-    """On a job that is not paused: why its firings are held back for now."""
+    """Why it was paused or, if it is not paused, why its firings are held back for now."""
     failures: int = 0
-    """In a row, outages aside."""
+    """How many firings in a row have failed, not counting outages."""
     last_output: str = Field(default="", sa_type=Text)
 
     @property
@@ -92,7 +92,7 @@ def due(db: Db, at: datetime, limit: int, channel: str | None = None) -> Sequenc
 
 
 def firings(db: Db, limit: int, *conditions: Any) -> Sequence[FiringRow]:
-    """The newest first."""
+    """List the firings that match, newest first."""
     return db.exec(select(FiringRow).where(*conditions).order_by(col(FiringRow.number).desc()).limit(limit)).all()
 
 
@@ -111,7 +111,7 @@ def run_before(db: Db, fired: FiringRow) -> FiringRow | None:
 
 
 def count_dealt_with(db: Db, job_id: str, first: datetime, last: datetime) -> int:
-    """Its due times from `first` to `last` that have a firing of their own."""
+    """Count a job's due times from `first` to `last` that have a firing of their own."""
     own = (FiringRow.job_id == job_id, func.coalesce(FiringRow.outcome, "") != "missed")
     return db.exec(select(func.count()).where(*own, col(FiringRow.due_at).between(first, last))).one()
 
@@ -123,7 +123,7 @@ def latest_change(db: Db) -> datetime | None:
     return max(filter(None, [made, last.created_at if last else None]), default=None)
 
 
-def fired_between(db: Db, job_id: str, since: datetime, until: datetime, most: int) -> int:
+def fired_between(db: Db, job_id: str, since: datetime, until: datetime, limit: int) -> int:
     latest = select(FiringRow.created_at).where(FiringRow.job_id == job_id).order_by(col(FiringRow.number).desc())
-    recent = latest.limit(most).subquery()
+    recent = latest.limit(limit).subquery()
     return db.exec(select(func.count()).select_from(recent).where(recent.c.created_at.between(since, until))).one()

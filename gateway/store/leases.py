@@ -1,4 +1,4 @@
-"""Which process leads. A lease runs out by the server's clock, so a paused process loses it too."""
+"""The lease that makes one process the leader. It expires by the server's clock, so a paused process loses it too."""
 
 from datetime import datetime, timedelta
 
@@ -35,7 +35,7 @@ def is_free(db: Db) -> bool:
 
 
 def take(db: Db, holder: str, lasting: timedelta) -> bool:
-    """Or renew it."""
+    """Take or renew the lease. False if another process holds it."""
     lease = db.get(LeaseRow, LEADER)
     if lease is not None and lease.holder != holder and not is_free(db):
         return False

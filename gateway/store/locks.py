@@ -1,4 +1,4 @@
-"""Which process works on a state folder. The system drops a dead process's locks, so none goes stale.
+"""File locks on a state folder. The system drops a dead process's locks, so none goes stale.
 
 `baton run` holds both locks. A `baton chat` that finds no gateway holds the worker's, until one starts.
 """

@@ -1,4 +1,4 @@
-"""What people are to be told."""
+"""The outbox: messages that wait to be sent to chats, and those that have been."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from gateway.util.clock import now
 
 OF_RUN = "run:"
 MAX_FILES = 10
-"""That the runs of one request may send."""
+"""The most files that the runs of one request may send."""
 _BACKLOG = 3
 _BY_DELIVERY_ID = select(OutboxRow).where(OutboxRow.delivery_id == bindparam("id"))
 _IN_CHAT = (
@@ -43,7 +43,6 @@ _CHANGE = update(OutboxRow).where(col(OutboxRow.id) == bindparam("row_id"))
 
 
 def reply_id(run_id: str) -> str:
-    """The delivery id of a run's reply."""
     return OF_RUN + run_id
 
 
@@ -69,7 +68,7 @@ def post(
 
 
 def _remove_previews(db: Db, address: Address) -> None:
-    """A message is about to land below them. A reply that took one's place would then stand above what came first."""
+    """Queue the removal of previews above a new message. A reply that replaced one would be out of order."""
     for draft in db.all(_DRAFTS, channel=address.channel, chat=address.chat):
         if draft.thread == address.thread and draft.delivery_id.startswith(OF_RUN):
             draft.state, draft.delivery_id = "pending", f"preview:{draft.key}"
@@ -77,13 +76,13 @@ def _remove_previews(db: Db, address: Address) -> None:
 
 
 def post_early(db: Db, run: RunRow, number: int, text: str) -> None:
-    """Queue a text of a run that goes on. It takes the place of the run's preview, and the next one starts below."""
+    """Queue text from a run that is still going. It replaces the run's preview, and the next one starts below."""
     post(db, reply_id(run.id), run.address, text)
     _mark_early(db, reply_id(run.id), run, f"{reply_id(run.id)}:{number}")
 
 
 def post_file(db: Db, run: RunRow, caption: str, file: File) -> bool:
-    """False, and nothing is queued, if the run's request has had all the files that it may."""
+    """Queue a file. Returns False instead if the run's request has already sent `MAX_FILES`."""
     of_request = col(OutboxRow.run_id).in_(select(RunRow.id).where(RunRow.trigger_id == run.trigger_id))
     if db.exec(select(func.count()).where(of_request, col(OutboxRow.file_name).is_not(None))).one() >= MAX_FILES:
         return False
@@ -99,7 +98,7 @@ def _mark_early(db: Db, posted_as: str, run: RunRow, delivery_id: str) -> None:
 
 
 def texts_of_run(db: Db, run_id: str) -> list[OutboxRow]:
-    """Those that `post_early` has queued, oldest first."""
+    """The texts that `post_early` has queued for a run, oldest first."""
     return db.all(_TEXTS_OF_RUN, run=run_id)
 
 
@@ -143,7 +142,7 @@ def head_of_chat(db: Db, channel: str, chat: str) -> tuple[OutboxRow | None, boo
 
 
 def is_backed_up(db: Db, address: Address) -> bool:
-    """Replies are queuing for the platform's rate limit, and not because of an outage."""
+    """Whether replies are queuing for the platform's rate limit, and not because of an outage."""
     attempts = db.all(_FIRST_ATTEMPTS, channel=address.channel, chat=address.chat)
     return len(attempts) == _BACKLOG and not any(attempts)
 

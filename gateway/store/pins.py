@@ -1,4 +1,4 @@
-"""Standing rules."""
+"""Rules pinned with /pin, which go into every request."""
 
 import re
 from collections.abc import Sequence
@@ -38,7 +38,7 @@ def group_key(session_key: str) -> str:
 
 
 def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequence[PinRow]:
-    """Its own, its ancestors', its group's and, for a job, its chat's."""
+    """The pins that apply to a session: its own, its ancestors', its group's and, for a job, its chat's."""
     keys = [session.key, chat_key or "", *(each.key for each in inbox.ancestry(db, session.parent_key))]
     # A private thread's readers can all read its group.
     readable = (session.audience, group_key(session.audience))
@@ -46,7 +46,7 @@ def in_force(db: Db, session: SessionRow, chat_key: str | None = None) -> Sequen
 
 
 def add(db: Db, session: SessionRow, asker: WorkRow, text: str) -> str | None:
-    """Returns why it can't be pinned, if so."""
+    """Pin a rule. Returns the reason if it can't be pinned."""
     pinned = [pin.text for pin in in_force(db, session, asker.chat_key)]
     if text in pinned:
         return None

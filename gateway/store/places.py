@@ -61,6 +61,6 @@ def move_chat(db: Db, channel: str, old: str, new: str) -> None:
 
 
 def former_ids(db: Db, channel: str, chat: str) -> tuple[str, ...]:
-    """A group becomes a supergroup once, so there is one at most."""
+    """The ids that a group had before it moved. A group moves once, so there is one at most."""
     move = db.get(ChatMoveRow, (channel, chat))
     return (move.old,) if move else ()

@@ -1,4 +1,4 @@
-"""What is peculiar to PostgreSQL.
+"""PostgreSQL's connection settings, and its notifications between processes.
 
 Writes take turns under one lock, as they do on SQLite, so that no query has to think about another transaction.
 """
@@ -45,7 +45,7 @@ def engine_for(url: str) -> Engine:
 
 
 def is_up(url: str) -> bool:
-    """Whether it takes connections, though perhaps not ours. An address that can't be tried at all counts too."""
+    """Whether the server takes connections, though perhaps not ours. An address that can't be tried counts as up."""
     from psycopg import conninfo, pq
 
     status = pq.PGconn.ping(conninfo.make_conninfo(url, **CONNECTION).encode())
@@ -53,13 +53,13 @@ def is_up(url: str) -> bool:
 
 
 def _without_jit(connection: Any, _record: Any) -> None:
-    """The planner overrates a search for many words, and would spend up to seconds on compiling it."""
+    """Turn JIT off. The planner overrates a search for many words, and would spend seconds compiling it."""
     connection.execute("SET jit = off")
     connection.commit()
 
 
 def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:
-    """Its text can't hold one. Messages are stored as JSON, which spells it out, so they lose nothing."""
+    """Replace NULs, which PostgreSQL's text can't hold. Messages lose nothing, as their JSON escapes them."""
 
     def cleaned(row: Any) -> Any:
         if not isinstance(row, dict):
@@ -70,7 +70,7 @@ def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _c
 
 
 def announce(connection: Connection, sender: str, notifications: Iterable[tuple[str, Hashable]]) -> None:
-    """The other processes hear of them when the transaction commits."""
+    """Send notifications to the other processes, which get them when the transaction commits."""
     payloads = [json.dumps([sender, *each], ensure_ascii=False).encode() for each in notifications]
     if fitting := [payload.decode() for payload in payloads if len(payload) < MAX_NOTIFICATION_BYTES]:
         connection.exec_driver_sql(
@@ -79,7 +79,7 @@ def announce(connection: Connection, sender: str, notifications: Iterable[tuple[
 
 
 async def listen(url: str, own_name: str, heard: Callable[[Any, Any], None]) -> None:
-    """Until cancelled. What is missed while the server is away, a sweep finds."""
+    """Pass other processes' notifications to `heard`, until cancelled. A sweep finds the work of any it misses."""
     import psycopg
 
     while True:

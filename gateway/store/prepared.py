@@ -14,22 +14,22 @@ from sqlalchemy.sql.visitors import iterate
 Conversion = Callable[[Any], Any] | None
 
 
-class Answer(NamedTuple):
+class DriverResult(NamedTuple):
     rows: Sequence[Sequence[Any]]
     description: Sequence[Sequence[Any]] = ()
     last_id: int | None = None
     changed: int = 0
 
 
-def execute(connection: Connection, text: str, values: tuple[Any, ...] | dict[str, Any] = ()) -> Answer:
-    """The driver's own SQL. It fails as SQLAlchemy's statements do, and its errors hold none of the values."""
+def execute(connection: Connection, text: str, values: tuple[Any, ...] | dict[str, Any] = ()) -> DriverResult:
+    """Run SQL on the driver directly. It raises SQLAlchemy's errors, without the values in them."""
     if connection.dialect.name != "sqlite":
         result = connection.exec_driver_sql(text, values)
         description = result.cursor.description if result.returns_rows else ()
-        return Answer(result.all() if description else (), description, None, result.rowcount)
+        return DriverResult(result.all() if description else (), description, None, result.rowcount)
     try:
         cursor = cast(sqlite3.Connection, connection.connection.dbapi_connection).execute(text, values)
-        return Answer(cursor.fetchall(), cursor.description, cursor.lastrowid, cursor.rowcount)
+        return DriverResult(cursor.fetchall(), cursor.description, cursor.lastrowid, cursor.rowcount)
     except sqlite3.Error as error:
         raise DBAPIError.instance(text, None, error, sqlite3.Error, hide_parameters=True) from error
 
@@ -47,7 +47,7 @@ class Prepared:
         self._mapper = whole if isinstance(whole, Mapper) else None
         self.tables = {each.name for each in iterate(statement) if isinstance(each, Table)}
 
-    def run(self, connection: Connection, values: Mapping[str, Any]) -> Answer:
+    def run(self, connection: Connection, values: Mapping[str, Any]) -> DriverResult:
         compiled = self._compiled
         if compiled.post_compile_params:  # a list for IN, whose length shapes the text
             expanded = compiled.construct_expanded_state(values)
@@ -58,7 +58,7 @@ class Prepared:
         return execute(connection, text, tuple(map(given.get, order or ())) if compiled.positional else given)
 
     def fetch(self, db: Session, values: Mapping[str, Any]) -> list[Any]:
-        """As `Session.exec` would: a table's rows as its objects, one column as its values, several as tuples."""
+        """Return results as `Session.exec` would: rows as objects, one column as values, several as tuples."""
         answer = self.run(db.connection(), values)
         if self._readers is None:
             self._readers = [
@@ -76,7 +76,7 @@ class Prepared:
 
 
 def _attached(db: Session, mapper: Mapper[Any], cells: dict[str, Any]) -> Any:
-    """A transaction has one object for each row, and saves the changes to it."""
+    """Return the transaction's one object for a row, making it if need be, so that changes to it are saved."""
     key = mapper.identity_key_from_primary_key(tuple(cells[column.name] for column in mapper.primary_key))
     if (row := db.identity_map.get(key)) is None:
         row = mapper.class_manager.new_instance()
@@ -90,5 +90,5 @@ def _attached(db: Session, mapper: Mapper[Any], cells: dict[str, Any]) -> Any:
 
 @lru_cache(256)
 def prepared(statement: ClauseElement, dialect: Dialect, names: tuple[str, ...]) -> Prepared:
-    """Statements are told apart by identity. `names` are the values given, and so the columns that a write sets."""
+    """Compile a statement once, by its identity. `names` are the values given, and so the columns a write sets."""
     return Prepared(statement, dialect, names)

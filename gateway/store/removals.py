@@ -19,7 +19,7 @@ class RemovalRow(Row, table=True):
 
     number: int | None = Field(default=None, primary_key=True)
     id: str = Field(default_factory=new_id, unique=True)
-    """Tells whether another store has this row, whatever the clock said."""
+    """Identifies the row in another store too, whatever the clock said."""
     kind: Kind = Field(sa_type=String)
     scope: str
     """The channel or platform that was named, or empty."""

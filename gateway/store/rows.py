@@ -1,4 +1,4 @@
-"""Writing one row with a prepared statement, which takes a fraction of the time of the ORM's flush."""
+"""Writes one row with a prepared statement, which takes a fraction of the time of the ORM's flush."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -10,7 +10,7 @@ from sqlalchemy.orm.attributes import flag_modified, get_history, instance_state
 from sqlmodel import select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.store.prepared import Answer, prepared
+from gateway.store.prepared import DriverResult, prepared
 
 
 def key_values(key: Iterable[Any]) -> dict[str, Any]:
@@ -23,34 +23,34 @@ def _has_key(table: Any) -> list[ColumnElement[bool]]:
 
 @cache
 def by_key(table: Any) -> SelectOfScalar[Any]:
-    """It takes `key_values`."""
+    """The statement that selects a row by its primary key, given as `key_values`."""
     return select(table).where(*_has_key(table))
 
 
 @cache
-def _change_of(table: Any) -> Update:
+def _update_of(table: Any) -> Update:
     return update(table).where(*_has_key(table))
 
 
 @cache
-def _move_of(table: Any) -> Update:
-    return _change_of(table).where(table.state == bindparam("old_state"))
+def _guarded_update_of(table: Any) -> Update:
+    return _update_of(table).where(table.state == bindparam("old_state"))
 
 
 @cache
-def _addition_to(table: Any) -> tuple[Insert, list[str], str | None]:
-    """The statement, the columns that it is given, and the one that the database numbers."""
+def _insert_of(table: Any) -> tuple[Insert, list[str], str | None]:
+    """A table's INSERT, the columns that it is given, and the one that the database numbers."""
     numbered = table.__table__.autoincrement_column
     given = [column.name for column in table.__table__.columns if column is not numbered]
     return insert(table), given, None if numbered is None else numbered.name
 
 
-def _run(connection: Connection, statement: Insert | Update, values: dict[str, Any]) -> Answer:
+def _run(connection: Connection, statement: Insert | Update, values: dict[str, Any]) -> DriverResult:
     return prepared(statement, connection.dialect, tuple(values)).run(connection, values)
 
 
 def add(connection: Connection, row: Any) -> None:
-    statement, given, numbered = _addition_to(row.__class__)
+    statement, given, numbered = _insert_of(row.__class__)
     answer = _run(connection, statement, {name: getattr(row, name) for name in given})
     if numbered:
         setattr(row, numbered, answer.last_id or answer.rows[0][0])
@@ -60,7 +60,7 @@ def save_changes(db: Session, row: Any) -> None:
     if instance_state(row).expired_attributes:  # left to the ORM, since even its key may have to be read again
         return
     if changes := _changes(row):
-        _run(db.connection(), _change_of(row.__class__), changes | _key_of(row))
+        _run(db.connection(), _update_of(row.__class__), changes | _key_of(row))
     _mark_saved(db, row)
 
 
@@ -69,7 +69,7 @@ def save_state(db: Session, row: Any, state: str) -> bool:
     if instance_state(row).pending:
         db.flush()
     values = _changes(row) | {"state": state, "old_state": row.state} | _key_of(row)
-    if not _run(db.connection(), _move_of(row.__class__), values).changed:
+    if not _run(db.connection(), _guarded_update_of(row.__class__), values).changed:
         return False
     set_committed_value(row, "state", state)
     if db.in_nested_transaction():

@@ -1,4 +1,4 @@
-"""Creating and migrating the tables."""
+"""Creates and migrates the tables."""
 
 import sqlite3
 from contextlib import closing
@@ -26,7 +26,7 @@ class StoreError(Exception):
 
 
 def known_revisions() -> list[str]:
-    """A migration's file name starts with its revision, so a store that is current opens without importing Alembic."""
+    """List the migrations' revisions from their file names, so that a current store opens without Alembic."""
     return sorted(path.name.partition("_")[0] for path in (MIGRATIONS / "versions").glob("[0-9]*.py"))
 
 
@@ -38,7 +38,7 @@ def alembic_config(connection: Connection) -> "Config":
     return config
 
 
-def bring_up_to_date(engine: Engine, state_dir: Path) -> None:
+def migrate(engine: Engine, state_dir: Path) -> None:
     known = known_revisions()
     with engine.begin() as connection:
         revision = revision_of(connection)
@@ -70,7 +70,7 @@ def backup_path(state_dir: Path, name: str, suffix: str = "") -> Path:
 
 
 def copy_database(source: Path, target: Path) -> None:
-    """A consistent copy in one file, while others go on writing. Half a copy is not left behind."""
+    """Make a consistent copy of a SQLite store while others go on writing. A partial copy is deleted."""
     target.touch(mode=0o600, exist_ok=False)
     try:
         with closing(sqlite3.connect(source, timeout=30)) as live, closing(sqlite3.connect(target)) as copy:

@@ -135,16 +135,16 @@ class WorkRow(Addressed):
 
     @property
     def is_guest_among_others(self) -> bool:
-        """A guest in an audience that others share. A direct topic lies in a group, but is one person's own."""
+        """Whether a guest asked, in an audience that others share. A direct topic is in a group, but is private."""
         return self.role == "guest" and self.in_group and f":thread:{DIRECT_TOPIC}" not in self.audience
 
     @property
     def among_others(self) -> bool:
-        """Other people's words are in the context: it is a group's, or somebody else's direct chat."""
+        """Whether other people's words are in the context: it is a group's, or somebody else's direct chat."""
         return self.in_group or (self.role == "owner" and self.audience != "owner")
 
     def may_change(self, work: "WorkRow") -> bool:
-        """A guest stops, changes or removes only what they started."""
+        """Whether this sender may stop, change or remove that work. A guest may only if they started it."""
         return self.role != "guest" or self.sender == work.sender
 
 
@@ -159,13 +159,13 @@ class SessionRow(Row, table=True):
     epoch: int = 0
     """Raised whenever the session changes hands; a write with an older one is refused."""
     model: str | None = None
-    """Chosen with /model, or by the spawn."""
+    """The model chosen with /model or by the spawn, if any."""
     context_tokens: int = 0
     compactions: int = 0
     view_from: int = 0
     """The id of the first entry that is still in view."""
     returns_to: str | None = None
-    """For a side session: where /handback leaves its note."""
+    """The session in which a side session's /handback leaves its note."""
     channel: str | None = None
     """Where its latest run came from. Only for lists: nothing is ever sent to it."""
     parent_key: str | None = Field(default=None, index=True)
@@ -211,15 +211,15 @@ class InboxRow(WorkRow, table=True):
     """A claimed row belongs to a run, and a taken one is in its transcript."""
     message: UserMessage = json_field(UserMessage)
     run_id: str | None = None
-    """While it is pending: the run that it is to start or to join, if that is known."""
+    """Its run. While the row is pending, this is the run that it is to start or join, if that is known."""
     attachments: tuple[Attachment, ...] = json_field(tuple[Attachment, ...], default=())
-    """Until they have been fetched and put into the message."""
+    """The files that have yet to be fetched and put into the message."""
     call: ToolCall | None = json_field(ToolCall, default=None)
     """A call that was approved after its run had ended."""
     footer: str = Field(default="", sa_type=Text)
-    """Goes under the reply."""
+    """Text to put under the reply."""
     fallback: str = Field(default="", sa_type=Text)
-    """Is posted if the run fails."""
+    """Text to post if the run fails."""
     created_at: datetime = Field(default_factory=now)
 
     @property
@@ -245,7 +245,7 @@ class RunRow(WorkRow, table=True):
     seconds: float = 0
     """Time worked up to the last entry. Time that the gateway was off is not in it."""
     resumes: int = 0
-    """Since the last entry."""
+    """How often it has been resumed after a restart since its last entry."""
     started_at: datetime = Field(default_factory=now)
     ended_at: datetime | None = None
 
@@ -257,7 +257,7 @@ class WaitRow(Row, table=True):
 
     run_id: str = Field(primary_key=True)
     call_id: str = Field(primary_key=True)
-    """Empty where the run has given its answer and waits for its children."""
+    """The tool call that waits. Empty if the run has answered and waits for its children, or for an outage to end."""
     tool: str = ""
     kind: str
     ids: tuple[str, ...] = json_field(tuple[str, ...], default=())
@@ -292,7 +292,7 @@ class OutboxRow(Addressed, table=True):
     delivery_id: str = Field(unique=True)
     """Names what the message is about, so that the same thing is never queued twice."""
     key: str = Field(default_factory=new_id)
-    """What platforms recognise a repeat by. Random, because row ids start again in a new store."""
+    """The idempotency key for platforms. It is random, because row ids start again in a new store."""
     state: Literal["draft", "pending", "sent", "failed"] = Field(default="pending", sa_type=String)
     """A draft is a reply that is still being written, and of which a preview may be showing."""
     text: str = Field(default="", sa_type=Text)
@@ -308,7 +308,7 @@ class OutboxRow(Addressed, table=True):
     error: str | None = Field(default=None, sa_type=Text)
     created_at: datetime = Field(default_factory=now)
     failing_since: datetime | None = None
-    """It is moved up by the time in which nothing was tried, as while the machine slept."""
+    """When its attempts began to fail, moved up by any time without attempts, as while the machine slept."""
     tried_at: datetime | None = None
     """When the last attempt failed. The row waits from then until `due_at`, and not if the clock is set to before."""
     due_at: datetime = Field(default_factory=now)
@@ -316,9 +316,9 @@ class OutboxRow(Addressed, table=True):
     run_id: str | None = Field(default=None, index=True)
     """The run that sent this text or file before its end."""
     refused: bool = False
-    """The platform will never take its text: the chat is gone, or the bot is blocked."""
+    """Whether the platform will never take its text: the chat is gone, or the bot is blocked."""
     dropped: bool = False
-    """By /stop. All that is left to do is to remove its preview."""
+    """Whether /stop has dropped it. All that is left to do is to remove its preview."""
 
     @property
     def has_to_wait(self) -> bool:
@@ -348,9 +348,9 @@ class CallRow(Row, table=True):
     estimated: bool = False
     held_tokens: int = 0
     held_cost: float = 0
-    """Set aside for the answer while it is awaited."""
+    """The money that is reserved for the answer while the call is under way."""
     day: str = Field(index=True)
-    """In the configured time zone."""
+    """The call's date in the configured time zone."""
     created_at: datetime = Field(default_factory=now)
 
 
@@ -371,14 +371,14 @@ class ArrivalRow(Addressed, table=True):
 
 
 class GroupHistoryRow(Addressed, table=True):
-    """Group talk that waits to go with the next request from that place."""
+    """A group message that was not for the bot, kept as context for the next request from that place."""
 
     __tablename__ = "chatter"
     __table_args__ = (Index("ix_chatter_address", "channel", "chat", "thread"),)
 
     id: int | None = Field(default=None, primary_key=True)
     sender: str | None = None
-    """None in rows from format 0002."""
+    """Who wrote it. None in rows from format 0002."""
     name: str = Field(sa_type=Text)
     text: str = Field(sa_type=Text)
 

@@ -22,7 +22,7 @@ class Delegated(WorkRow):
 
     parent_run_id: str = Field(index=True)
     delivered: bool = False
-    """The parent has the result, or is not to get it."""
+    """Whether the parent has the result, or is not to get it."""
     created_at: datetime = Field(default_factory=now)
     started_at: datetime | None = None
     ended_at: datetime | None = None
@@ -49,7 +49,7 @@ class TaskRow(Delegated, table=True):
 
     number: int | None = Field(default=None, primary_key=True)
     id: str = Field(unique=True)
-    """Also the id of its first run."""
+    """The task's id, which is also that of its first run."""
     run_id: str
     """The run that has it now. A talk between two sessions goes through several."""
     kind: Literal["spawn", "send"] = Field(sa_type=String)
@@ -64,13 +64,13 @@ class TaskRow(Delegated, table=True):
     child_timeout: float | None = None
     files: tuple[str, ...] = json_field(tuple[str, ...], default=())
     turns: int = 0
-    """The messages that it has put into sessions."""
+    """How many messages it has put into sessions."""
     outcome: Outcome | None = Field(default=None, sa_type=String)
     result: str = Field(default="", sa_type=Text)
     tokens: int = 0
     cost: float | None = 0
     files_written: tuple[str, ...] = json_field(tuple[str, ...], default=())
-    """These three take in its descendants'."""
+    """`tokens`, `cost` and `files_written` include those of its descendants."""
     rating: int | None = None
 
     @property

@@ -16,7 +16,7 @@ from gateway.util.clock import now
 
 
 class TokenRow(Row, table=True):
-    """A revoked token keeps its row, by which `erase` finds its callers."""
+    """An API or metrics token. A revoked one keeps its row, by which `erase` finds its callers."""
 
     __tablename__ = "token"
 
@@ -27,13 +27,13 @@ class TokenRow(Row, table=True):
     callers_of: str
     """The token whose callers it serves: itself, one that it replaces, or empty for the web token."""
     agents: tuple[str, ...] = json_field(tuple[str, ...], default=())
-    """Empty for all that no binding reserves."""
+    """The agents that it may call. Empty means all that no binding reserves."""
     created_at: datetime = Field(default_factory=now)
     revoked_at: datetime | None = None
 
 
 def _digest(secret: str) -> str:
-    """A fast hash is enough for 256 random bits."""
+    """Hash a secret. A fast hash is enough for 256 random bits."""
     return hashlib.sha256(secret.encode()).hexdigest()
 
 
@@ -63,7 +63,7 @@ def is_valid(db: Db, token_id: str) -> bool:
 
 
 def revoke(db: Db, token_id: str, *, record: bool = True) -> bool:
-    """Whether there was such a valid token. A restore, which copies the record of removals, adds no new one."""
+    """Revoke a token, and return whether it was valid. A restore passes `record=False`: it copies that record."""
     if not is_valid(db, token_id):
         return False
     db.get_one(TokenRow, token_id).revoked_at = now()
@@ -73,7 +73,7 @@ def revoke(db: Db, token_id: str, *, record: bool = True) -> bool:
 
 
 def suffix(callers_of: str) -> str:
-    """What ends the names of a token's callers. A `user` can't imitate it, since its colons are escaped."""
+    """The ending of the names of a token's callers. A `user` can't imitate it, since its colons are escaped."""
     return f":token:{callers_of}" if callers_of else ""
 
 

@@ -27,11 +27,11 @@ _read_header = lru_cache(32)(ENTRY.validate_json)
 
 
 class SessionLost(Exception):
-    """Somebody else holds the session now."""
+    """Another worker has taken the session over, or its run was cancelled."""
 
 
 def hold(db: Db, key: str, epoch: int) -> SessionRow:
-    """Return the session, or raise `SessionLost` if it has been taken over since this epoch."""
+    """Return the session, or raise `SessionLost` if its epoch has changed."""
     session = db.get(SessionRow, key)
     if session is None or session.epoch != epoch:  # it is gone if its channel was renamed, and its key with it
         raise SessionLost(key)
@@ -39,7 +39,7 @@ def hold(db: Db, key: str, epoch: int) -> SessionRow:
 
 
 def append(db: Db, session: SessionRow, run_id: str | None, entry: Entry) -> None:
-    """The caller holds the session: it has passed `hold`, or raised the epoch itself."""
+    """Append an entry. The caller must hold the session: it has passed `hold`, or raised the epoch itself."""
     append_rows(db, session, [new_row(session, run_id, entry)])
 
 
@@ -66,7 +66,7 @@ def append_rows(db: Db, session: SessionRow, rows: Sequence[EntryRow]) -> None:
 
 
 def _first_kept(db: Db, row: EntryRow, compaction: Compaction) -> int:
-    """All that is kept, short of the summary and perhaps the live request, is the end of what came before."""
+    """The id of the first entry that a compaction keeps: a tail, but for the summary and maybe the live request."""
     spoken = sum(message.kind != "result" for message in compaction.kept[1:])
     before = select(EntryRow.id).where(EntryRow.session_id == row.session_id, col(EntryRow.id) < row.id)
     before = before.where((col(EntryRow.kind) + "").in_(("user", "assistant"))).order_by(col(EntryRow.id).desc())
@@ -84,7 +84,7 @@ def conversation_rows(db: Db, session: SessionRow) -> Sequence[EntryRow]:
 
 
 def latest(db: Db, session: SessionRow, kinds: Sequence[str], limit: int) -> list[EntryRow]:
-    """Oldest first, compacted ones included."""
+    """The session's last entries of these kinds, oldest first, compacted ones included."""
     # `+ ""` keeps the planner on the index that is already in order.
     query = select(EntryRow).where(EntryRow.session_id == session.session_id, (col(EntryRow.kind) + "").in_(kinds))
     return list(db.exec(query.order_by(col(EntryRow.id).desc()).limit(limit)))[::-1]

@@ -52,7 +52,7 @@ _CHANGE = update(CallRow).where(col(CallRow.id) == bindparam("call_id"))
 
 
 def tokens_committed(db: Db, trigger_id: str, agent_id: str | None = None) -> int:
-    """Spent or set aside."""
+    """The tokens that a trigger's calls have used or reserved."""
     return db.first(_OF_AGENT if agent_id else _OF_TRIGGER, trigger=trigger_id, agent=agent_id) or 0
 
 
@@ -77,6 +77,6 @@ def advance(db: Db, call_id: int | None, tokens: int, cost: float) -> None:
 
 
 def release(db: Db, run_id: str | None = None) -> None:
-    """Free what a run, or every live one, has set aside. A call that was cut off counts with what it has used."""
+    """Free what a run, or every running one, has reserved. A call that was cut off counts with what it has used."""
     cut_off = (col(CallRow.run_id).in_([run_id] if run_id else _RUNNING), col(CallRow.held_tokens) > 0)
     db.exec(update(CallRow).where(*cut_off).values(held_tokens=0, held_cost=0))

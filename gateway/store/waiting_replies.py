@@ -14,7 +14,7 @@ _LONG = 2000
 
 
 def in_chat(db: Db, channel: str, chat: str) -> Iterator[tuple[OutboxRow, str]]:
-    """With the sender. A job's or a hook's counts once it has begun; a request for approval or a notice never does."""
+    """Yield each waiting reply and who asked for it. A job's or a hook's counts once begun; a notice never does."""
     for row in outbox.pending_in_chat(db, channel, chat):
         if not row.dropped and (row.text or row.file_name) and (sender := _asked_by(db, row)):
             yield row, sender

@@ -1,4 +1,4 @@
-"""Chat commands. They cost no model call, and are answered in the transaction that stores them."""
+"""The table of chat commands, and their dispatch. Each is answered in the transaction that stores it."""
 
 import logging
 from dataclasses import dataclass
@@ -67,8 +67,6 @@ MENU = tuple(
 
 @dataclass(frozen=True)
 class Commands:
-    """Answers chat commands."""
-
     live_config: LiveConfig
     catalog: Catalog
     redact: Redactor
@@ -94,15 +92,15 @@ class Commands:
         if session.agent_id not in config.agent_by_id:
             reply: str | Answer | None = f"The agent `{session.agent_id}` is no longer set up. Send the command again."
         elif command.permits(row):
-            reply = _tried(command, ctx)
+            reply = _run_handler(command, ctx)
         else:
             reply = f"Only the owner can use {ctx.format_command(command.name)} here."
         if reply := Answer(reply) if isinstance(reply, str) else reply:
             outbox.post(db, f"reply:{row.source_id}", row.address, reply.text, reply.buttons)
 
 
-def _tried(command: ChatCommand, ctx: CommandContext) -> str | Answer | None:
-    """A command that raised would be offered again for ever, and hold up its channel."""
+def _run_handler(command: ChatCommand, ctx: CommandContext) -> str | Answer | None:
+    """Run a command's handler, and answer even if it fails. Otherwise it would be redelivered for ever."""
     try:
         with ctx.db.attempt():
             return command.handler(ctx)

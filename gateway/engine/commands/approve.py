@@ -1,4 +1,4 @@
-"""/approve and /deny"""
+"""/approve and /deny: the owner's answers to requests for approval."""
 
 from gateway.engine.commands.command import CommandContext
 from gateway.sessions.runs.approvals import settle

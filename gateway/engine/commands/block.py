@@ -1,4 +1,4 @@
-"""/block and /unblock"""
+"""/block and /unblock: shutting a person or a chat out, and letting them back in."""
 
 from gateway.config import platforms
 from gateway.config.ids import checked_id
@@ -52,7 +52,7 @@ def _listing(ctx: CommandContext) -> str:
 
 
 def _target(ctx: CommandContext, command: str) -> tuple[str, str]:
-    """The channel or platform, and the id. An id by itself is one of this chat's platform."""
+    """Parse the argument into a channel or platform, and an id. A bare id belongs to this chat's platform."""
     config, typed = ctx.config, ctx.arguments.strip("`")
     example = ctx.format_command(command, f"{platforms.example()}:12345")
     if len(typed.split()) != 1:

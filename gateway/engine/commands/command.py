@@ -43,7 +43,7 @@ class CommandContext:
 
     @property
     def audience_shown(self) -> str | None:
-        """Whose work and spend a command shows. In the owner's DM it is everybody's."""
+        """The audience whose work and spending a command shows. None, in the owner's DM, means everybody's."""
         return None if self.session.audience == "owner" else self.session.audience
 
     def start_run(self, name: CommandName, argument: str, session_key: str | None = None) -> None:

@@ -1,4 +1,4 @@
-"""Commands about what the agent has in view, and what it remembers."""
+"""Commands about the model's context, pinned rules and memory."""
 
 from datetime import timedelta
 
@@ -17,7 +17,7 @@ from gateway.store.forgotten import ForgetRow
 from gateway.util.clock import now
 from gateway.util.text import well_formed
 
-_MEMORY_CHARS = 3000
+_MAX_MEMORY_CHARS = 3000
 _CONFIRM_WITHIN = timedelta(minutes=10)
 
 
@@ -97,10 +97,10 @@ def show_memory(ctx: CommandContext) -> str:
     names = sorted(memory.stamps(folder), key=lambda name: (name == memory.MAIN_FILE, name), reverse=True)
     if ctx.arguments:
         names = [name for name in names if ctx.arguments in (name, name.removesuffix(".md"))]
-    parts, room = [], _MEMORY_CHARS * (4 if ctx.arguments else 1)
+    parts, room = [], _MAX_MEMORY_CHARS * (4 if ctx.arguments else 1)
     while names and room > 0:
         text = ctx.redact(memory.read(folder, name := names.pop(0))).strip()
-        share = min(room, _MEMORY_CHARS // 2) if names else room
+        share = min(room, _MAX_MEMORY_CHARS // 2) if names else room
         parts.append(f"**{name}**\n\n{text[:share]}{' […]' if len(text) > share else ''}")
         room -= min(len(text), share) + 50
     if names:

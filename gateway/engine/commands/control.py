@@ -1,4 +1,4 @@
-"""Commands that change something."""
+"""/new, /model and /allow."""
 
 import re
 from difflib import get_close_matches

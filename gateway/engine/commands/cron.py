@@ -1,4 +1,4 @@
-"""/cron"""
+"""/cron: listing a chat's jobs, and acting on one."""
 
 from datetime import datetime
 
@@ -11,9 +11,9 @@ from gateway.store.jobs import JobRow
 from gateway.util.clock import now
 
 _ACTIONS = ("pause", "resume", "run", "remove")
-_LISTED = 30
-_WITH_BUTTONS = 5
-_HISTORY = 10
+_MAX_LISTED = 30
+_MAX_WITH_BUTTONS = 5
+_MAX_HISTORY = 10
 
 
 def cron(ctx: CommandContext) -> str | Answer:
@@ -33,15 +33,15 @@ def cron(ctx: CommandContext) -> str | Answer:
 def _listing(ctx: CommandContext) -> str | Answer:
     found = editing.visible_to(ctx.db, ctx.audience_shown)
     lines, buttons = [], []
-    for job in found[:_LISTED]:
+    for job in found[:_MAX_LISTED]:
         about = editing.described(job)
         state = f"next {_local(ctx, job.next_due)}" if about["state"] == "active" else about["state"]
         state += job.paused_because and f", as {job.paused_because}"
         lines.append(f"- `{job.id}`: {label_of(about.get('text') or about['message'])}\n  {about['schedule']}; {state}")
-    for job in [job for job in found if ctx.row.may_change(job)][:_WITH_BUTTONS]:
+    for job in [job for job in found if ctx.row.may_change(job)][:_MAX_WITH_BUTTONS]:
         actions = ["resume" if job.paused else "pause", "run", *([] if job.source == "file" else ["remove"])]
         buttons += [Button(f"{action.title()} {job.id}", f"/cron {action} {job.id}") for action in actions]
-    if len(found) > _WITH_BUTTONS:
+    if len(found) > _MAX_WITH_BUTTONS:
         lines.append(
             f"\nThere are {len(found)}. For any of them: {ctx.format_command('cron', 'pause|resume|run|remove ID')}"
         )
@@ -58,6 +58,6 @@ def _history(ctx: CommandContext, job: JobRow) -> str:
         f"- {_local(ctx, row['dueAt'])}: {row['outcome']}{f' ×{count}' if (count := row['count']) > 1 else ''}"
         + (f", ${row['cost']:.4f}" if row["cost"] else "")
         + (", delivered" if row["delivered"] else ", not delivered" if row["delivery"] else "")
-        for row in editing.history(ctx.db, job.id, _HISTORY)
+        for row in editing.history(ctx.db, job.id, _MAX_HISTORY)
     ]
     return "\n".join(lines) or f"{job.id} has not fired yet."

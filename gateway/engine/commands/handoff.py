@@ -14,7 +14,7 @@ _NONE = "You have no such handoff."
 
 
 def _find(ctx: CommandContext, handoff_id: str) -> HandoffRow | None:
-    """One's own, or one that was made for this audience."""
+    """Find a handoff that the sender made or that was made for this audience. Without an id, their latest."""
     person = handoffs.person_of(ctx.row)
     row = ctx.db.get(HandoffRow, handoff_id.strip("`").lower()) if handoff_id else handoffs.latest_of(ctx.db, person)
     return row if row and (row.person == person or row.audience == ctx.row.audience) else None

@@ -1,4 +1,4 @@
-"""Commands that only look."""
+"""Read-only commands: /status, /whoami, /tools, /skills and /usage."""
 
 from gateway.backends import skills
 from gateway.config import LiveConfig
@@ -9,7 +9,7 @@ from gateway.store import inbox, usage
 from gateway.store.tables import CallRow, RunRow
 from gateway.tools.toolset import own_tools
 
-_USAGE_ROWS = 10
+_MAX_USAGE_ROWS = 10
 
 
 def status(ctx: CommandContext) -> str:
@@ -71,8 +71,8 @@ def spent(ctx: CommandContext) -> str:
             lines.append("none.")
             break
         lines += ["", f"**By {name}**", ""]
-        lines += [f"- `{key}`: {spend.cost_text}, {spend.tokens:,} tokens" for key, spend in rows[:_USAGE_ROWS]]
-        lines += [f"- and {len(rows) - _USAGE_ROWS} more"] if len(rows) > _USAGE_ROWS else []
+        lines += [f"- `{key}`: {spend.cost_text}, {spend.tokens:,} tokens" for key, spend in rows[:_MAX_USAGE_ROWS]]
+        lines += [f"- and {len(rows) - _MAX_USAGE_ROWS} more"] if len(rows) > _MAX_USAGE_ROWS else []
     if ctx.audience_shown is None:
         for budget in budgets.daily_budgets(ctx.config, ctx.agent, row.sender, is_guest=False):
             lines += ["", f"Today, {budget.whose}: ${usage.spend(db, *budget.calls).cost:.4f} of ${budget.usd:g}"]

@@ -49,7 +49,7 @@ def stop(ctx: CommandContext) -> str:
 
 
 def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
-    """Drop what waits to be sent, and count it. In a group, a guest drops only what they asked for."""
+    """Drop the chat's unsent replies, and return how many. In a group, a guest drops only their own."""
     me, count = ctx.row, 0
     for row, sender in waiting_replies.in_chat(ctx.db, me.channel, me.chat):
         is_here = row.thread == me.thread or not me.in_group
@@ -60,7 +60,7 @@ def _drop_replies(ctx: CommandContext, *, in_threads: bool) -> int:
 
 
 def _reaches_threads(ctx: CommandContext) -> bool:
-    """From outside a group's threads, a person's own work in them counts too: a bot may answer there."""
+    """Whether /stop, sent outside a group's threads, also stops the sender's work in them. A bot may answer there."""
     db, row = ctx.db, ctx.row
     is_busy = inbox.is_busy(db, row.session_key) or tasks.unfinished(db, TaskRow.session_key == row.session_key)
     return row.in_group and row.thread is None and not is_busy

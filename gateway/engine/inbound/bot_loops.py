@@ -15,7 +15,7 @@ from gateway.util.clock import now
 
 MAX_ANSWERS = 10
 QUIET_MINUTES = 9
-"""A bot's pause this long starts its count again. Alerts that come ten minutes apart never add up."""
+"""A pause of this length resets a bot's count, so alerts that come ten minutes apart never add up."""
 REASON = f"bots have had {MAX_ANSWERS} answers in a row here"
 _MAX_READ = 1000
 
@@ -57,7 +57,7 @@ def is_over_limit(db: Db, message: Incoming, sender: str) -> bool:
 
 
 def _is_too_many(db: Db, coming: Hashable, present: _Moment, newest_first: Iterable[InboxRow]) -> bool:
-    """An answer is a run, or the messages that wait together from one sender in one thread."""
+    """Whether `coming` exceeds `MAX_ANSWERS`. A run is one answer, as are a sender's waiting messages in a thread."""
     answers, oldest = {coming}, present
     oldest_of: dict[str, _Moment] = {}  # by bot, so that two bots' hourly alerts don't add up either
     for row in newest_first:
@@ -74,6 +74,6 @@ def _is_too_many(db: Db, coming: Hashable, present: _Moment, newest_first: Itera
 
 
 def _said_nothing(db: Db, row: InboxRow) -> bool:
-    """A silent run that called a tool may still have written to the chat, with a file or through a child."""
+    """Whether the row's run was silent and called no tool. A tool may post a file, or start a child that writes."""
     run = db.get(RunRow, row.run_id) if row.run_id else None
     return run is not None and run.outcome == "silent" and run.steps <= 1

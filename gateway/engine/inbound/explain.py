@@ -1,4 +1,4 @@
-"""What would become of a message, for `baton route` and the dashboard."""
+"""Explains how a message would be routed and admitted, for `baton route` and the dashboard."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""A webhook's request, from its bytes to an inbox row."""
+"""Authenticates and parses a webhook's request, and queues it as an inbox row."""
 
 import hashlib
 import hmac
@@ -30,7 +30,7 @@ _CALLED = (
 
 
 def is_authentic(hook: Hook, headers: Mapping[str, str], body: bytes) -> bool:
-    """Header values are as a server gives them: each byte one character."""
+    """Whether the request has the hook's bearer token or a valid signature. Headers come decoded as Latin-1."""
     secret = hook.secret.encode()
     scheme, _, token = headers.get("authorization", "").encode("latin-1").partition(b" ")
     signature = b"sha256=" + hmac.new(secret, body, hashlib.sha256).hexdigest().encode()
@@ -41,7 +41,7 @@ def is_authentic(hook: Hook, headers: Mapping[str, str], body: bytes) -> bool:
 
 
 def read_body(content_type: str, body: bytes) -> Any:
-    """JSON's value, a form's fields, or else text. This blocks."""
+    """Parse a request's body as JSON, as a form, or else as text. This blocks."""
     message = message_from_bytes(f"Content-Type: {content_type}\n\n".encode("latin-1") + body, policy=policy.HTTP)
     if message.is_multipart():
         parts = {str(part.get_param("name", "", "content-disposition")): _part(part) for part in message.iter_parts()}
@@ -71,7 +71,7 @@ def event_of(headers: Mapping[str, str], payload: Any) -> str:
 
 
 def is_wanted(hook: Hook, event: str) -> bool:
-    """GitHub's ping only tests the address."""
+    """Whether the hook takes this event. By default it takes all but GitHub's ping, which only tests the address."""
     wanted = {name.lower() for name in hook.events}
     return not wanted.isdisjoint((event.lower(), event.lower().partition(".")[0])) if wanted else event != "ping"
 

@@ -1,4 +1,4 @@
-"""Deciding what becomes of each message. The decision and its effects are one transaction."""
+"""Decides what becomes of each incoming message. The decision and its effects are one transaction."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -33,7 +33,7 @@ def source_id(message: Incoming) -> str:
 
 
 class _NeedsHistory(Exception):
-    """Rolls the transaction back: a platform can't be asked from inside one."""
+    """The thread's history must be fetched first. Raising this rolls back, as a transaction can't call a platform."""
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from gateway.store.database import Db
 
 
 def named_people(db: Db, config: Config, channel: str) -> list[str]:
-    """The ids that the settings or a pairing name and that are not shut out, the owner's first."""
+    """List the user ids that the settings or a pairing name and that are not refused, the owner's first."""
     if (settings := config.channels.get(channel)) is None:
         return []
     grants = access.grants(db)

@@ -1,4 +1,4 @@
-"""What happens to a stranger's direct messages."""
+"""Holds a stranger's direct messages until the owner accepts their pairing code."""
 
 import logging
 import os

@@ -1,4 +1,4 @@
-"""Waking up when a job is due. APScheduler holds one alarm, for the earliest due time in the store.
+"""Fires jobs when they are due. APScheduler holds one alarm, for the earliest due time in the store.
 
 So the store is the only record of jobs, and ten thousand of them cost no more at the start than one.
 """
@@ -33,7 +33,7 @@ class Scheduler:
         store.subscribe("job", self._passes.wake)
 
     async def sweep(self) -> None:
-        """An alarm counts the time awake, so after a laptop's sleep it is this that notices."""
+        """Look for due jobs. An alarm doesn't count the time that a laptop sleeps, so it can't be relied on alone."""
         self._passes.wake(None)
 
     async def close(self, grace: float) -> None:
@@ -62,7 +62,7 @@ class Scheduler:
         firing.fire_due(db, config, at, self._only_channel)
 
     async def _read_clock(self) -> datetime:
-        """The time. If the clock was set back, also while the gateway was off, what waits is planned anew first."""
+        """Return the time, after replanning jobs and waits if the clock was set back, even while Baton was off."""
         store, at = self._store, now()
         if self._last_pass is None or at < self._last_pass - _CLOCK_SET_BACK:
             if self._last_pass or (await store.read(jobs.latest_change) or at) > at + _CLOCK_SET_BACK:

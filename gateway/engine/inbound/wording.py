@@ -1,4 +1,4 @@
-"""Turning a platform's message into the entry that the model reads."""
+"""Turns a platform's message into the transcript entry that the model reads."""
 
 from collections.abc import Sequence
 
@@ -23,7 +23,7 @@ def user_message(
     def data(source: str, quotes: Sequence[Quote], limit: int) -> str:
         # Redacted before it is cut, or half a secret could stay. The first may be a thread's root, its subject.
         limits = [MAX_QUOTE_CHARS, *[limit] * len(quotes)]
-        said = ((quote.name, shortened(redact(quote.text), most)) for quote, most in zip(quotes, limits, strict=False))
+        said = ((quote.name, shortened(redact(quote.text), size)) for quote, size in zip(quotes, limits, strict=False))
         return as_data(source, spoken_lines(said))
 
     author = message.author

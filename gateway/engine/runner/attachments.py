@@ -1,4 +1,4 @@
-"""A message's attachments, saved where the tools can read them and turned into what a model takes in."""
+"""Saves a message's attachments where tools can read them, and converts them to text or images for the model."""
 
 import asyncio
 import logging
@@ -38,7 +38,7 @@ T = TypeVar("T")
 MAX_DOWNLOAD_BYTES = 20_000_000
 MAX_FILES = 10
 MAX_TEXT_TOKENS = 8000
-"""For all of one message's files together."""
+"""The most text that all of one message's files may add to the prompt."""
 FOLDER = f"scratch/{ATTACHMENTS}"
 
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
@@ -70,7 +70,7 @@ class AttachmentReader:
         await store.write(keep)
 
     async def unpack(self, attachments: Sequence[Attachment]) -> "Unpacked":
-        """Harmless to repeat. Raises only `BudgetReached`."""
+        """Download, save and read the attachments. It is safe to repeat, and raises only `BudgetReached`."""
         model = self.meter.caller.models[0]
         await self.meter.catalog.prepare([model])
         taken = attachments[:MAX_FILES]
@@ -83,7 +83,7 @@ class AttachmentReader:
         return found
 
     async def text_of(self, attachment: Attachment) -> str:
-        """All of a text file or a PDF, redacted. Raises ValueError with a sentence for the chat."""
+        """Return the whole redacted text of a text file or a PDF. Raises ValueError with a sentence for the chat."""
         try:
             text = await _in_thread(_text, await self.download(attachment), self.workspace.redact)
             if text is None:
@@ -145,7 +145,7 @@ class Unpacked:
             self.lines.append(f"[Attached: {where}. It could not be read, and the sender was told: {reason}]")
 
     async def _read(self, attachment: Attachment, name: str, path: str, content: bytes) -> str:
-        """What follows the file's heading. Its bytes count for more than the type that it claims."""
+        """Return what the model is told of a file's content. Its bytes decide its type, before what it claims."""
         if not content.startswith(_IMAGE_STARTS):
             text = await _in_thread(_text, content, self._redact)
             if text is not None:

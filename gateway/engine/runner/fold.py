@@ -1,4 +1,4 @@
-"""Folding a world's updates into a snapshot."""
+"""Has the model fold a world's updates into a new snapshot."""
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, UserMessage

@@ -1,4 +1,4 @@
-"""What comes before the model in a firing: a look at its chat, a job's gate, and putting a long body aside."""
+"""The steps before a job's or a hook's first model call: checking its chat, running its gate, marking its data."""
 
 import asyncio
 import os
@@ -22,13 +22,13 @@ from gateway.util.secrets import Redactor
 from gateway.util.text import decode
 
 GATE_SECONDS = 60
-DATA_TOKENS = 6000
+MAX_DATA_TOKENS = 6000
 _MAX_BYTES = 1_000_000
 _COULD_NOT_RUN = (126, 127)
 
 
 async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> RunResult | None:
-    """None if the agent is to run."""
+    """Run those steps. Returns the run's result if they end it, or None if the agent is to run."""
     if result := await store.write(refusals.check, caller.config, caller.run):
         return result
     [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
@@ -60,7 +60,7 @@ async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> Run
 
 
 async def _marked(workspace: Workspace, path: str, source: str, data: str) -> str:
-    if (head := tokens.head(data, DATA_TOKENS)) == data:
+    if (head := tokens.head(data, MAX_DATA_TOKENS)) == data:
         return as_data(source, data)
     await workspace.save(path, data.encode())
     return f"{as_data(source, head)}\n[Cut. All {len(data):,} characters are in {path}]"

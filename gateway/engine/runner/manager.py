@@ -32,7 +32,7 @@ class Dispatcher(Protocol):
     def wake(self, key: str) -> None: ...
 
     async def wake_idle(self, keys: Iterable[str]) -> None:
-        """Those that nobody is working on."""
+        """Wake those of the sessions that nobody is working on."""
 
     async def close(self, grace: float) -> None: ...
 
@@ -50,7 +50,7 @@ class SessionManager:
         self._running: dict[str, asyncio.Task[None]] = {}
 
     async def start(self, queue: Dispatcher | None = None) -> None:
-        """With several processes, `queue` hands the sessions out among them."""
+        """Start listening for work. With several processes, `queue` hands the sessions out among them."""
         store = self._store
         if queue:
             self._sessions = queue
@@ -71,7 +71,7 @@ class SessionManager:
                 self._interrupt(run_id)
 
     async def close(self, grace: float) -> None:
-        """Runs that don't finish in time stay in the store, and go on after the next start."""
+        """Stop working. Runs that don't finish within `grace` stay in the store, and resume after the next start."""
         await self._sessions.close(grace)
 
     def _interrupt(self, run_id: str) -> None:
@@ -113,7 +113,7 @@ class SessionManager:
                 del self._running[caller.run.id]
 
     def _claim(self, db: Db, key: str) -> tuple[RunContext, StoredJournal] | InboxRow | None:
-        """A row is returned if it needs file work, which is done outside the transaction."""
+        """Start or resume the session's run. A /forget row is returned instead: its file work can't be done here."""
         if not inbox.is_busy(db, key):
             return None
         session = db.get_one(SessionRow, key)

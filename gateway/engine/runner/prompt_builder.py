@@ -1,4 +1,4 @@
-"""What a run is told before a model call: the header, the worlds it is in, and new messages."""
+"""Builds what a run's model is told: the system prompt and tools, the state of its worlds, and new messages."""
 
 import asyncio
 from collections.abc import Sequence
@@ -30,16 +30,16 @@ from gateway.util.secrets import Redactor
 
 _CHAT, _CHILD = (prompt_beside(__file__, name) for name in ("chat", "child"))
 _OLDER_LEFT_OUT = "[Older lines are left out; memory_search finds them.]\n"
-_RECALLED_FOR = 3
-"""Of messages that come together, the last ones."""
+_MAX_RECALLS = 3
+"""Memory is searched for only this many of the messages that arrive together: the last ones."""
 
 
 class NothingToAnswer(Exception):
     """All that came was a file that can't be read, and the chat has been told so."""
 
 
-class _Unfetched(Exception):
-    """Rolls the transaction back: a platform can't be asked from inside one."""
+class _NeedsAttachments(Exception):
+    """Attachments must be downloaded first. Raising this rolls back, as a transaction can't call a platform."""
 
 
 @dataclass
@@ -62,7 +62,7 @@ class PromptBuilder:
 
     async def bring_up_to_date(self) -> None:
         caller, journal = self.caller, self.journal
-        if has_just_woken := self._memory is None:  # once, since a change would cost the provider's cache
+        if is_first := self._memory is None:  # once, since a change would cost the provider's cache
             has_memory = self._is_chat or caller.session.kind == "cron"
             self._memory = await self.memory_index.refresh(caller) if has_memory else ""
             if caller.agent.skills:
@@ -70,21 +70,21 @@ class PromptBuilder:
         notes = [] if journal.run_entries else await named_files.notes(caller, journal.store, self.redact)
         while True:
             try:
-                await journal.commit(lambda db, session, run: self._news(db, session, run, notes, has_just_woken))
+                await journal.commit(lambda db, session, run: self._new_entries(db, session, run, notes, is_first))
                 break
-            except _Unfetched as unfetched:
+            except _NeedsAttachments as unfetched:
                 for row_id in unfetched.args:
                     await self.attachments.fetch(journal.store, row_id)
         is_asked = any(isinstance(entry, UserMessage) and not entry.note for entry in journal.run_entries)
         if isinstance(caller.run.trigger, UserTurn) and not is_asked:
             raise NothingToAnswer
 
-    def _news(
-        self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage], has_just_woken: bool
+    def _new_entries(
+        self, db: Db, session: SessionRow, run: RunRow, notes: Sequence[UserMessage], is_first: bool
     ) -> list[Entry]:
         caller, view, rows = self.caller, messages_of(self.journal.entries), run_rows.take(db, run)
         if unfetched := [row.id for row in rows if row.attachments]:
-            raise _Unfetched(*unfetched)
+            raise _NeedsAttachments(*unfetched)
         caller.run.trigger_id = run.trigger_id
         self.journal.to_forget = forget.waiting(db, session.key)
         for needle in self.journal.to_forget:
@@ -94,11 +94,11 @@ class PromptBuilder:
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
         messages: list[UserMessage] = []
         for place, row in enumerate(rows, 1 - len(rows)):
-            is_recent = place > -_RECALLED_FOR
+            is_recent = place > -_MAX_RECALLS
             known = recall.recalled_before(header.system, [*view, *messages]) if is_recent else None
             messages.append(self._message(db, session, row, known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
-        states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or has_just_woken)
+        states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or is_first)
         return [*([] if header == latest_header(self.journal.entries) else [header]), *states, *notes, *messages]
 
     def _message(self, db: Db, session: SessionRow, row: InboxRow, known: str | None) -> UserMessage:
@@ -106,8 +106,8 @@ class PromptBuilder:
             return row.message
         message = row.message.model_copy(update={"tag": live_tag(self.caller.run.id)})
         if self._is_chat and isinstance(row.trigger, UserTurn) and known is not None:
-            most = self._sizes.extra(recall.MAX_TOKENS)
-            return recall.with_recalled(db, self.caller.config, session, message, known, most)
+            max_tokens = self._sizes.extra(recall.MAX_TOKENS)
+            return recall.with_recalled(db, self.caller.config, session, message, known, max_tokens)
         return message
 
     def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
@@ -135,7 +135,7 @@ class PromptBuilder:
 
 
 def _newest(memory: str, max_tokens: int) -> str:
-    """Notes are added at the end, so it is the start that is left out."""
+    """Cut memory to `max_tokens` by dropping its start, since notes are added at the end."""
     if tokens.of_text(memory) <= max_tokens:
         return memory
     end = tokens.head(memory[::-1], max_tokens - tokens.of_text(_OLDER_LEFT_OUT))[::-1]

@@ -1,4 +1,4 @@
-"""One run's parts, put together."""
+"""Assembles a run's parts, and chooses what it does."""
 
 from gateway.agent.loop import run_loop
 from gateway.agent.models.entries import AssistantMessage
@@ -40,7 +40,7 @@ class Run:
         return SessionCommands(self.caller, self.journal, meter, workspace, self.compactor, handoffs, self._attachments)
 
     async def work(self, on_text: OnText) -> RunResult | None:
-        """None means that the run waits for something."""
+        """Do the run's work and return its result, or None if it is waiting for something."""
         context, journal = self.context, self.journal
         match journal.run.trigger:
             case Fold():

@@ -49,7 +49,7 @@ class Runner:
         self._find_channel = find_channel
         self._memory = MemoryIndex(store, redact)
         self.listeners: dict[str, OnText] = {}
-        """Whoever wants a run's text as it is written, by the run's id."""
+        """Callbacks that get a run's text as it is written, by the run's id."""
 
     def tool_context(self, caller: RunContext) -> ToolContext:
         workspace, meter = Workspace(caller.folders, self._redact), Meter(caller, self._store, self._catalog)
@@ -116,7 +116,7 @@ class Runner:
 
 @asynccontextmanager
 async def standalone(config: Config, store: Store) -> AsyncIterator[Runner]:
-    """A runner for a command that works without the gateway, and so without channels."""
+    """Make a runner for a CLI command, which works without the gateway and so without channels."""
     catalog, resources = Catalog(config), Resources(config, store)
     try:
         yield Runner(store, catalog, Redactor(config.secrets), resources)

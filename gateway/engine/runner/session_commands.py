@@ -1,4 +1,4 @@
-"""What /compact, /handoff, /pickup and /handback do once it is their turn."""
+"""The runs of /compact, /handoff, /pickup and /handback."""
 
 import asyncio
 from contextlib import suppress
@@ -31,7 +31,7 @@ _DOCUMENT_TAG = "handoff"
 
 @dataclass(frozen=True)
 class SessionCommands:
-    """Each is a run that skips the agent's loop."""
+    """Carries out a chat command that needs the model or the disk, as a run without the agent loop."""
 
     caller: RunContext
     journal: StoredJournal
@@ -112,7 +112,7 @@ class SessionCommands:
 
 
 def _text_of(caller: RunContext, handoff: HandoffRow, origin: SessionRow) -> tuple[str, str]:
-    """The file as it is on disk, or else the stored copy."""
+    """Return a handoff's text and a note on its source: the file on disk, or else the stored copy."""
     with suppress(OSError):
         # In somebody else's workspace, the same name is another file.
         is_ours = not handoff.in_workspace or handoff.person == handoffs.person_of(caller.run)

@@ -1,4 +1,4 @@
-"""Sharing `maxConcurrentRuns` out, so that no guest, group or hook takes it all and the owner always has a slot."""
+"""Shares out `maxConcurrentRuns`, so that no guest, group or hook takes it all and the owner always has a slot."""
 
 import asyncio
 from collections import Counter
@@ -17,7 +17,7 @@ _URGENT = "urgent"
 
 @dataclass(frozen=True)
 class Claimant:
-    """Whose share a run counts against."""
+    """The guest and group whose shares of the slots a run counts against."""
 
     guest: str | None = None
     group: str | None = None
@@ -32,7 +32,7 @@ class Claimant:
 
 
 def claimant_of(db: Db, session_key: str) -> Claimant:
-    """The oldest work's, unless the owner's message waits behind it."""
+    """The claimant of a session's oldest work, or an urgent one if the owner's message waits behind it."""
     waiting = [Claimant.of(row) for row in inbox.in_state(db, session_key, "pending", "claimed", "taken")]
     return max(waiting, key=lambda each: each.is_urgent, default=Claimant())
 
@@ -48,8 +48,9 @@ class Slot:
 
 
 class Slots:
-    """A guest may take a slot while they hold fewer than are free, and a group while it holds fewer than twice that.
+    """The slots for concurrent runs, and the sessions that wait for one.
 
+    A guest may take a slot while they hold fewer than are free, and a group while it holds fewer than twice that.
     So one guest gets at most half, the next half of the rest, and somebody who holds none needs only one to be free.
     """
 
@@ -57,15 +58,15 @@ class Slots:
         self._size = size
         self._held: set[Slot] = set()
         self.waiting: dict[str, tuple[Claimant, asyncio.Future[Slot]]] = {}
-        """By session, in the order of asking."""
+        """The sessions that wait for a slot, by key, in the order of asking."""
 
     @property
     def is_roomy(self) -> bool:
-        """Anybody would get a slot, so there is no need to find out who asks."""
+        """Whether anybody would get a slot, so that there is no need to look up the claimant."""
         return 2 * len(self._held) < self._size and not self.waiting
 
     def resize(self, size: int) -> None:
-        """When it shrinks, those who hold a slot keep it until they are done."""
+        """Change the number of slots. When it shrinks, those who hold a slot keep it until they are done."""
         self._size = size
         self._hand_out()
 
@@ -102,7 +103,7 @@ class Slots:
         return slot
 
     def _hand_out(self) -> None:
-        """In the order of asking, passing over those who have their share."""
+        """Give free slots to waiting sessions in order, skipping those that already have their share."""
         shares = self._shares() if self.waiting else Counter()
         for key, (claimant, turn) in list(self.waiting.items()):
             if not turn.done() and self._fits(claimant, shares):
@@ -111,7 +112,7 @@ class Slots:
                 shares = self._shares()
 
     def _shares(self) -> Counter[str | None]:
-        """The slots of each guest and group. The owner's and admins' are under None."""
+        """Count the slots held by each guest and group. The owner's and admins' are under None."""
         held = [slot.claimant for slot in self._held]
         shares = Counter([*(each.guest for each in held), *(each.group for each in held if each.group)])
         shares[_URGENT] = sum(each.is_urgent for each in held)

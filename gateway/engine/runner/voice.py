@@ -1,4 +1,4 @@
-"""A voice note as words."""
+"""Transcribes voice notes."""
 
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.models.speech import Recording, usage_of
@@ -8,7 +8,7 @@ from gateway.sessions.runs.meter import Meter
 
 
 async def transcribe(meter: Meter, recording: Recording) -> str:
-    """Raises ValueError with a plain reason, or `BudgetReached`."""
+    """Return the words in a recording. Raises ValueError with a reason for the chat, or `BudgetReached`."""
     name, catalog = meter.caller.config.tools.transcription.model, meter.catalog
     if not name:
         raise ValueError("no transcription model is set (`tools.transcription.model`)")

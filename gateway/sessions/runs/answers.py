@@ -1,7 +1,7 @@
-"""Text that a model writes beside a tool call, and that belongs to its answer.
+"""Delivers text that a model writes beside a tool call and that belongs to its answer.
 
-A chat is sent it at once, in the transaction that stores it. Whatever has not been sent goes in front of the run's
-last words: so a child, a job or a hook still has one result.
+A chat gets it at once, from the transaction that stores it. What has not been sent by the end is put before the
+run's final reply, so that a child, a job or a hook still has one result.
 """
 
 import re
@@ -16,10 +16,10 @@ from gateway.store import outbox, transcript
 from gateway.store.database import Db
 from gateway.store.tables import RunRow
 
-_SENT_AT_ONCE = 4
-"""Messages, of the ten that a reply may become. Later texts wait for its end."""
-_CHARACTERS_IN_A_MESSAGE = 1800  # on the platform that takes the fewest
-_SHORTEST_PASSAGE = 40
+_MAX_EARLY_MESSAGES = 4
+"""How many of a reply's ten messages may be sent before the run ends. Later texts wait for its end."""
+_CHARS_PER_MESSAGE = 1800  # on the platform that takes the fewest
+_MIN_PASSAGE_CHARS = 40
 
 
 def without_repeats(text: str, earlier: Sequence[str]) -> str:
@@ -27,7 +27,7 @@ def without_repeats(text: str, earlier: Sequence[str]) -> str:
     for said in earlier:
         if text.split() == said.split():
             return ""
-        if len(said) >= _SHORTEST_PASSAGE and text.startswith(said):
+        if len(said) >= _MIN_PASSAGE_CHARS and text.startswith(said):
             text = re.sub(rf"\A{re.escape(said)} *\n\s*\n", "", text)
     return text
 
@@ -41,7 +41,7 @@ def _texts(entries: Sequence[Entry]) -> list[str]:
 
 
 def _count_sent(db: Db, run: RunRow) -> int:
-    """Each row's delivery id ends in the number of texts that have been sent with it and before it."""
+    """Count the run's texts that have been sent early. Each delivery id ends in the running total."""
     return max((int(row.delivery_id.rpartition(":")[2]) for row in outbox.texts_of_run(db, run.id)), default=0)
 
 
@@ -50,13 +50,13 @@ def send_early(db: Db, config: Config, run: RunRow, entries: Sequence[Entry], *,
     if not run.answers_chat or not (texts := _texts(entries)):
         return
     sent = _count_sent(db, run)
-    used = sum(len(text) // _CHARACTERS_IN_A_MESSAGE + 1 for text in texts[:sent])
-    if texts[sent:] and (urgent or used < _SENT_AT_ONCE or run.channel not in config.channels):
+    used = sum(len(text) // _CHARS_PER_MESSAGE + 1 for text in texts[:sent])
+    if texts[sent:] and (urgent or used < _MAX_EARLY_MESSAGES or run.channel not in config.channels):
         outbox.post_early(db, run, len(texts), "\n\n".join(texts[sent:]))
 
 
 def completed(db: Db, run: RunRow, result: RunResult) -> RunResult:
-    """The ending of a closed run, with all that it has written and nobody has been sent."""
+    """Return an ended run's result, with the text that it wrote earlier and that has not been sent."""
     if result.outcome == "cancelled" or run.steps <= bool(result.reply):
         return result
     entries = transcript.of_run(db, run.id)

@@ -1,4 +1,4 @@
-"""Asking the owner about a call, and what their answer sets off."""
+"""Asks the owner to approve a tool call, and acts on the answer."""
 
 import json
 import re
@@ -26,13 +26,13 @@ NOT_RUN = {
 
 @dataclass(frozen=True)
 class Approvals:
-    """One run's way to the owner."""
+    """Requests and checks the owner's approval for one run's tool calls."""
 
     caller: RunContext
     store: Store
 
     async def is_given(self, call: ToolCall) -> bool:
-        """A yes for one call is used up here, before the call runs, so that a crash can't make it two."""
+        """Whether the call is approved. A single approval is used up here, so that a crash can't run it twice."""
         caller = self.caller
 
         def use(db: Db) -> bool:
@@ -80,7 +80,7 @@ class Approvals:
 
 
 def shown_exactly(arguments: dict[str, Any]) -> str:
-    """In a code block that nothing inside can close, with characters that would hide or reorder text spelled out."""
+    """Format arguments as a code block that they can't close, escaping characters that hide or reorder text."""
     lines = []
     for name, value in arguments.items():
         text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)

@@ -1,4 +1,4 @@
-"""Limits on tokens and money. A call first sets aside the most that it can cost, so parallel runs can't pass one."""
+"""Limits on tokens and money. A call first reserves the most that it can cost, so parallel runs can't exceed one."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,12 +16,12 @@ WARN_AT = 0.8
 
 
 class BudgetReached(Exception):
-    """Its text says which budget, and when it resets."""
+    """A budget does not allow a model call. The message says which, and when it resets."""
 
     def __init__(self, text: str, *, is_daily: bool = False) -> None:
         super().__init__(text)
         self.is_daily = is_daily
-        """The day's money is short, so the same call may succeed tomorrow."""
+        """Whether it is a daily budget, so that the same call may succeed tomorrow."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Daily:
     whose: str
     usd: float
     calls: tuple[Any, ...]
-    """The conditions that pick the calls which count."""
+    """The SQL conditions that select the model calls which count against it."""
 
     @property
     def is_for_guests(self) -> bool:
@@ -39,13 +39,13 @@ class Daily:
 
 @dataclass(frozen=True)
 class Output:
-    """The answer that a call wants room for, in tokens."""
+    """The room that a model call wants for its answer, in tokens."""
 
-    least: int = 0
-    most: int = 0
+    min_tokens: int = 0
+    max_tokens: int = 0
     usd_per_token: float = 0
     prompt_margin: float = 0
-    """In USD: what the prompt may cost beyond its estimate."""
+    """What the prompt may cost beyond its estimate, in USD."""
     enough: int = 4096
     """The call waits for others to end rather than start with less room than this."""
 
@@ -54,7 +54,7 @@ class Output:
 class Grant:
     tokens: int
     is_capped: bool
-    """A money budget holds, so the answer must not be longer."""
+    """Whether a money budget applies, so that the answer must not exceed `tokens`."""
 
 
 def today(config: Config) -> date:
@@ -79,7 +79,7 @@ def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: b
 
 
 def _agent_of(config: Config, call: CallRow) -> AgentSettings:
-    """It may have been taken out of the file while its run went on."""
+    """The call's agent, or one with the default limits if it has been removed from the config since."""
     agent = config.agent_by_id.get(call.agent_id)
     return agent or AgentSettings(id=call.agent_id, limits=config.agents.defaults.limits)
 
@@ -89,10 +89,10 @@ def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
 
 
 def reserve(db: Db, config: Config, work: WorkRow, call: CallRow, wanted: Output) -> Grant | BudgetReached | None:
-    """Store the call and say how much it may write, or why it must not be made. None: it has to wait for others."""
+    """Store the call and return how much it may write, or a refusal, or None if it must wait for other calls."""
     if refusal := _over_tokens(db, config, work, call):
         return BudgetReached(refusal)
-    tokens, daily = wanted.most, _budgets_of(config, call)
+    tokens, daily = wanted.max_tokens, _budgets_of(config, call)
     for budget in daily:
         if not isinstance(affordable := _affordable(db, config, budget, call, wanted), int):
             return affordable
@@ -125,19 +125,19 @@ def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Ou
         )
     prompt, price = call.cost + wanted.prompt_margin, wanted.usd_per_token
     if not (prompt or price):
-        return wanted.most
+        return wanted.max_tokens
     spent, held = usage.money(db, *budget.calls)
     left = budget.usd - spent - prompt
-    if left < wanted.least * price:
-        return BudgetReached(_refusal(db, config, budget, spent, prompt + wanted.least * price), is_daily=True)
+    if left < wanted.min_tokens * price:
+        return BudgetReached(_refusal(db, config, budget, spent, prompt + wanted.min_tokens * price), is_daily=True)
     if call.role == "guest" and not budget.is_for_guests:  # leave room for a call of the owner's beside it
-        kept = min(left / 2, max(left / 4 if held else 0, prompt + wanted.least * price))
-        left = max(left - kept, wanted.least * price)
-    free, enough = left - held, min(left, min(wanted.most, max(wanted.least, wanted.enough)) * price)
+        kept = min(left / 2, max(left / 4 if held else 0, prompt + wanted.min_tokens * price))
+        left = max(left - kept, wanted.min_tokens * price)
+    free, enough = left - held, min(left, min(wanted.max_tokens, max(wanted.min_tokens, wanted.enough)) * price)
     if free < enough:
         return None
     # Half, so that other calls can go on beside this one.
-    return int(max(enough, free / 2) / price + 1e-6) if price else wanted.most
+    return int(max(enough, free / 2) / price + 1e-6) if price else wanted.max_tokens
 
 
 def _refusal(db: Db, config: Config, budget: Daily, spent: float, needed: float) -> str:

@@ -1,4 +1,4 @@
-"""Cancelling work, for everything that does: /stop, the dashboard, the API, removals of people and jobs, a restore."""
+"""Cancels work for all who do: /stop, the dashboard, the API, the removal of a person or a job, and a restore."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -33,7 +33,7 @@ class Cancelled:
     tasks: Sequence[TaskRow]
     runs: Sequence[RunRow]
     rows: Sequence[InboxRow]
-    """Those that waited before, so not what the cancelling itself has added."""
+    """The inbox rows that were waiting, without any that the cancelling itself has added."""
     approvals: Sequence[ApprovalRow]
 
     def __bool__(self) -> bool:
@@ -49,11 +49,11 @@ def cancel(db: Db, config: Config | None, which: Selection) -> Cancelled:
     waiting = _waiting_rows(db, which)
     here = [TaskRow.session_key == which.session_key] if which.session_key else []
     found = tasks.where(db, ~col(TaskRow.delivered), *here) if which.with_results else tasks.unfinished(db, *here)
-    doomed = list(filter(which.matches, found))
+    to_cancel = list(filter(which.matches, found))
     if config:
-        outcomes.cancel_tasks(db, config, doomed)
+        outcomes.cancel_tasks(db, config, to_cancel)
     else:
-        for task in doomed:
+        for task in to_cancel:
             states.end_task(db, task, "cancelled", task.result)
     runs = []
     for key in _sessions(db, which):
@@ -70,7 +70,7 @@ def cancel(db: Db, config: Config | None, which: Selection) -> Cancelled:
     asked = [each for each in approvals.waiting(db) if which.session_key in (None, each.session_key)]
     asked = list(filter(which.matches, asked))
     approvals.withdraw(db, asked, "its work was stopped" if config else "a backup was restored")
-    return Cancelled(doomed, runs, waiting, asked)
+    return Cancelled(to_cancel, runs, waiting, asked)
 
 
 def cancel_one(db: Db, config: Config, run_id: str) -> bool:

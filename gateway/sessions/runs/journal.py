@@ -1,4 +1,4 @@
-"""A run's hold on its session's transcript."""
+"""Writes a run's entries to its session's transcript."""
 
 import time
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ from gateway.store.database import Db, Store
 from gateway.store.tables import RunRow, SessionRow
 
 Deferred = Callable[[Db], ToolResult | Wait]
-"""A call whose effect is still to be made, in the transaction that stores its result."""
+"""A tool call's change to the store, which is made in the transaction that stores its result."""
 Step = Callable[[Db, SessionRow, RunRow], Sequence[Entry]]
 
 

@@ -1,4 +1,4 @@
-"""Every model call, of a run or on the side, goes through here: it is reserved, made, and then recorded."""
+"""Meters every model call, a run's or a side call: its cost is reserved, it is made, and its usage is recorded."""
 
 import asyncio
 import time
@@ -21,14 +21,14 @@ from gateway.store.tables import CallRow
 
 EXPECTED_OUTPUT_TOKENS = 1000
 """What a call under way counts for against `tokensPerTrigger`."""
-_LEAST_OUTPUT_TOKENS = 100
+_MIN_OUTPUT_TOKENS = 100
 _USUAL_OUTPUT_TOKENS = 32_768
 """The most that a model whose own limit is not known may write under a money budget."""
 _PROMPT_MARGIN = 1.2
-"""A prompt's size is an estimate."""
-_LOOK_SECONDS = 0.25
+"""A prompt may be this many times its estimated size."""
+_POLL_SECONDS = 0.25
 _OWNER_WAITS_SECONDS = 5
-"""After that, the owner's call starts with the room that other calls have left."""
+"""How long the owner's call waits for budget, before it starts with what other calls have left."""
 _RECORDED_EVERY_TOKENS = 200
 
 
@@ -72,16 +72,16 @@ class Meter:
             agent_id=caller.agent.id,
             model=model,
             day=budgets.today(caller.config).isoformat(),
-            held_tokens=max(1, min(wanted.most, EXPECTED_OUTPUT_TOKENS)),
+            held_tokens=max(1, min(wanted.max_tokens, EXPECTED_OUTPUT_TOKENS)),
             **prompt.model_dump(exclude={"estimated"}),
             estimated=True,
         )
         began = time.monotonic()
         while (grant := await store.write(budgets.reserve, caller.config, run, call, wanted)) is None:
-            await asyncio.sleep(_LOOK_SECONDS)  # the calls that it waits for may be in another process
+            await asyncio.sleep(_POLL_SECONDS)  # the calls that it waits for may be in another process
             call.day = budgets.today(caller.config).isoformat()
             if run.role != "guest" and time.monotonic() - began > _OWNER_WAITS_SECONDS:
-                wanted = replace(wanted, enough=wanted.least)
+                wanted = replace(wanted, enough=wanted.min_tokens)
         if isinstance(grant, budgets.BudgetReached):
             raise grant
         bill = Bill(call.id, grant)
@@ -146,12 +146,13 @@ class _Metered:
 
 
 def _wanted(request: Request, facts: ModelFacts, prompt_tokens: int) -> budgets.Output:
-    at_worst, least = round(prompt_tokens * _PROMPT_MARGIN), facts.min_output + _LEAST_OUTPUT_TOKENS
-    most = facts.max_output or max(least, _USUAL_OUTPUT_TOKENS)
+    at_worst, min_tokens = round(prompt_tokens * _PROMPT_MARGIN), facts.min_output + _MIN_OUTPUT_TOKENS
+    max_tokens = facts.max_output or max(min_tokens, _USUAL_OUTPUT_TOKENS)
     if facts.context_window and not facts.max_output:  # some servers refuse a limit that the window can't hold
-        most = min(most, max(least, facts.context_window - at_worst, (facts.context_window - prompt_tokens) // 2))
-    most = min(most, request.max_output_tokens or most)
+        room = max(min_tokens, facts.context_window - at_worst, (facts.context_window - prompt_tokens) // 2)
+        max_tokens = min(max_tokens, room)
+    max_tokens = min(max_tokens, request.max_output_tokens or max_tokens)
     if (price := facts.price) is None:
-        return budgets.Output(min(least, most), most)
+        return budgets.Output(min(min_tokens, max_tokens), max_tokens)
     margin = at_worst * max(price.input, price.cache_write) - prompt_tokens * price.input
-    return budgets.Output(min(least, most), most, price.output / 1e6, margin / 1e6)
+    return budgets.Output(min(min_tokens, max_tokens), max_tokens, price.output / 1e6, margin / 1e6)

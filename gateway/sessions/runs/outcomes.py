@@ -1,4 +1,4 @@
-"""Ending work. Its last entry, its inbox rows and whatever it tells anybody are one transaction."""
+"""Ends runs and tasks. The last entry, the inbox rows and all messages about the ending are one transaction."""
 
 import logging
 from collections.abc import Sequence
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 
 def finish(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunResult) -> None:
-    """End the run, unless somebody waits for its one result and more is still to come in.
+    """End the run, unless its result is awaited and its children's results are still to come.
 
     A job's or a hook's run that has met an outage is parked instead.
     """
@@ -44,7 +44,7 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunRes
         unwanted = [each for each in asked if result.outcome == "cancelled" or not each.left_behind]
         approvals.withdraw(db, unwanted, "its work was stopped")
     if result.outcome in ("error", "limit", "timeout"):
-        result = replace(result, text="\n\n".join([result.text, *map(reports.announcement, _taken_in(db, run))]))
+        result = replace(result, text="\n\n".join([result.text, *map(reports.announcement, _results_at_risk(db, run))]))
     # A group's session is shared, and a guest ends only what they started.
     if result.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
         notify(db, "release", session.key)
@@ -65,8 +65,8 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunRes
     log.info("%s: run %s ended %s", session.key, run.id, result.outcome, extra=ids)
 
 
-def _taken_in(db: Db, run: RunRow) -> list[TaskRow]:
-    """The results that would be lost with a run that fails. A chat is still to be told of its undelivered ones."""
+def _results_at_risk(db: Db, run: RunRow) -> list[TaskRow]:
+    """The children's results that would be lost if this run fails. A chat gets its undelivered ones anyway."""
     ended = tasks.where(db, TaskRow.parent_run_id == run.id, TaskRow.state == "ended", TaskRow.outcome != "cancelled")
     return [task for task in ended if task.delivered or not run.answers_chat]
 
@@ -95,17 +95,17 @@ def cancel_run(db: Db, config: Config, run: RunRow) -> None:
     notify(db, "session", session.key)
 
 
-def cancel_tasks(db: Db, config: Config, doomed: Sequence[TaskRow]) -> None:
+def cancel_tasks(db: Db, config: Config, to_cancel: Sequence[TaskRow]) -> None:
     """End tasks and all their descendants. Their parent is not told: it has asked for this, or is ended too."""
-    for task in doomed:
+    for task in to_cancel:
         task.delivered = True
         if task.state in ("held", "queued"):  # first, or ending one would start the next
             task_lifecycle.end(db, config, task, "cancelled", "")
-    touched = (db.get_one(BatchRow, batch_id) for batch_id in {task.batch_id for task in doomed if task.batch_id})
+    touched = (db.get_one(BatchRow, batch_id) for batch_id in {task.batch_id for task in to_cancel if task.batch_id})
     closing = [batch for batch in touched if all(task.delivered for task in tasks.of_batch(db, batch.id))]
     for batch in closing:
         batch.delivered = True
-    for task in doomed:
+    for task in to_cancel:
         if task.state == "running" and (run := db.get(RunRow, task.run_id)):
             cancel_run(db, config, run)
         elif task.state == "running":
@@ -113,5 +113,5 @@ def cancel_tasks(db: Db, config: Config, doomed: Sequence[TaskRow]) -> None:
             task_lifecycle.end(db, config, task, "cancelled", "")
     for batch in closing:
         settle.close_batch(db, batch)
-    for key in {task.session_key for task in doomed}:
+    for key in {task.session_key for task in to_cancel}:
         settle.settle(db, config, key)

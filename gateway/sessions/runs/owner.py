@@ -1,4 +1,4 @@
-"""Reaching the owner when they have not written."""
+"""Finds where to send the owner a message that is not a reply."""
 
 from channels.types import Address
 from gateway.config import TERMINAL, Config
@@ -7,7 +7,7 @@ from gateway.store.database import Db
 
 
 def owners_dm(db: Db, config: Config) -> Address:
-    """On the first of their platforms that has a bot, or else in the terminal."""
+    """The owner's direct chat on the first of their platforms that has a bot, or else the terminal."""
     for owner in (*config.owner, *access.owners(db)):
         platform, _, user = owner.partition(":")
         for name, channel in config.channels.items():

@@ -1,4 +1,4 @@
-"""A money budget can only hold for models whose price is known."""
+"""Checks that every model under a money budget has a known price, without which the budget can't hold."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ def _money_setting(config: Config, index: int, agent: AgentSettings) -> tuple[st
 
 
 def unpriced_models(config: Config) -> Report:
-    """Blocks while it reads the price table, which it does only if there is such a budget."""
+    """Report models that have a money budget and no price. With such a budget, it blocks to read the price table."""
     report, has_price = Report(config.path), {name: True for name, model in config.models.items() if model.price}
     report.lines.update(config.lines)
     for index, agent in enumerate(config.agents.list):

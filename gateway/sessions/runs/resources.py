@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 class Resource(Protocol):
     @staticmethod
     def settings(config: Config) -> object:
-        """The part of the config that it was made from."""
+        """The part of the config that a resource of this kind is made from."""
 
     def session_keys(self) -> Collection[str]:
         """The sessions that hold something of this kind."""
@@ -49,7 +49,7 @@ class Resources:
         return cast(R, self._made[kind])
 
     async def follow(self, config: Config) -> None:
-        """End what was made from settings that have changed, so that it is made anew when it is next used."""
+        """Apply a new config: close the resources whose settings have changed, to be made anew at their next use."""
         old, self.config = self.config, config
         stale = [kind for kind, made in self._made.items() if made.settings(old) != made.settings(config)]
         await asyncio.gather(*[self._made.pop(kind).close() for kind in stale])

@@ -1,4 +1,4 @@
-"""Taking access away: `baton unpair`, /block and /unblock."""
+"""Takes access away, for `baton unpair`, /block and /unblock."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -135,7 +135,7 @@ def _kinds(db: Db, channel: str, platform: str, subject: str, revoked: Sequence[
 
 
 def _origins(db: Db, channel: str, platform: str, subject: str, kinds: Sequence[ChatKind]) -> Iterator[Origin]:
-    """A message from that id, with the server or workspace that the platform last gave for it."""
+    """Make up an origin of each kind for an id, with the server or workspace that the platform last gave for it."""
     if "direct" in kinds:
         theirs = select(col(InboxRow.origin)).where(InboxRow.sender == f"{platform}:{subject}")
         last = db.exec(theirs.order_by(col(InboxRow.id).desc()).limit(1)).first()

@@ -36,7 +36,7 @@ class RunContext:
     session: SessionRow
     run: RunRow
     chosen_model: str | None = None
-    """By /model, or by the spawn."""
+    """The model chosen with /model or by the spawn, if any."""
     _config_at_start: Config = field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -48,7 +48,7 @@ class RunContext:
 
     @property
     def agent(self) -> AgentSettings:
-        """As it is set up now. If it has been taken out of the file meanwhile, the run finishes without tools."""
+        """The agent's current settings. If it has been removed from the config, the run finishes without tools."""
         return self.config.agent_by_id.get(self.session.agent_id) or self._as_it_was
 
     @cached_property
@@ -78,5 +78,5 @@ class RunContext:
         return format_command(self.config, self.run.channel, command, arguments)
 
     def may_use(self, tool: Tool) -> bool:
-        """For a tool that does another's work on the side, which must not be a way round the gate."""
+        """Whether the policy allows a tool without approval. A tool that does another's work checks this first."""
         return decide(tool, self.layers, self.run.role, self.run.among_others).action == "allow"

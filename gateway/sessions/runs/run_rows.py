@@ -1,4 +1,4 @@
-"""A run's own rows in the store. Each function is part of one transaction."""
+"""Starts and closes a run in the store, with its inbox rows and entries. The caller holds the transaction."""
 
 from collections.abc import Sequence
 from itertools import takewhile

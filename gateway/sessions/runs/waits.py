@@ -1,4 +1,4 @@
-"""Parked runs. One holds no slot, and its clock stands still."""
+"""Parks and resumes runs that wait. A parked run holds no slot, and its time limit is paused."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -54,7 +54,7 @@ def review(db: Db, config: Config, session: SessionRow, run: RunRow) -> None:
 
 
 def follow_clock_back(db: Db, by: timedelta) -> None:
-    """Bring parked runs' deadlines back with the clock, so that none waits longer than it asked to.
+    """Move parked runs' deadlines back with the clock, so that none waits longer than it asked to.
 
     `by` is what this process has seen. What happened while it was off shows in a session's last change.
     """
@@ -70,7 +70,7 @@ def follow_clock_back(db: Db, by: timedelta) -> None:
 
 
 def _review_approval(db: Db, session: SessionRow, run: RunRow, wait: WaitRow, person_waits: bool) -> None:
-    """An approved call is left unanswered, for the loop to make."""
+    """End a wait for approval if it is over. An approved call is left unanswered, for the agent loop to make."""
     approval = db.get_one(ApprovalRow, wait.ids[0])
     if approval.state == "asked" and not person_waits:
         return

@@ -49,7 +49,7 @@ def updates_of(entries: Sequence[Entry]) -> list[str]:
 
 
 def state_text(entries: Sequence[Entry], max_tokens: int) -> str:
-    """Until a fold has caught up, the oldest updates are what is left out."""
+    """Render a world's snapshot and updates within `max_tokens`, leaving out the oldest updates if need be."""
     snapshot, updates = tokens.clipped(snapshot_of(entries), max_tokens // 2), updates_of(entries)
     room, shown = max_tokens - tokens.of_text(snapshot) - 20, 0
     while shown < len(updates) and (room := room - tokens.of_text(updates[-1 - shown]) - 1) >= 0:
@@ -90,7 +90,7 @@ def is_due(world: World, entries: Sequence[Entry]) -> bool:
 
 
 def _fold_if_due(db: Db, world: World, session: SessionRow, work: WorkRow) -> None:
-    """The fold is paid for by the trigger of the update that made it due."""
+    """Queue a fold if one is due. It is billed to the trigger of the update that made it due."""
     if not inbox.is_busy(db, session.key) and is_due(world, transcript.conversation(db, session)):
         principal = replace(work.principal, audience=session.audience)
         envelope = Envelope(session.key, work.address, principal, work.lineage, Fold())

@@ -1,1 +1,1 @@
-"""Children, batches and talk between sessions. All of it is rows in the store, moved on by `settle`."""
+"""Child tasks, batches and messages between sessions. All are rows in the store, which `settle` advances."""

@@ -1,4 +1,4 @@
-"""`agentId: "auto"`, and the record that it goes by."""
+"""Picks the agent for `agentId: "auto"`, and reports each agent's track record."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -52,7 +52,7 @@ def pick(
 
 
 def _load(db: Db, config: Config, catalog: Catalog, agent: AgentSettings, busy: Sequence[TaskRow]) -> tuple[float, str]:
-    """The share of its children that are busy, and why it should yield, if it should."""
+    """Return the share of an agent's children that are busy, and any reason to prefer another agent."""
     main_key = f"agent:{agent.id}:{config.session.main_key}"
     children = max(sum(t.agent_id == agent.id for t in busy), sum(t.session_key == main_key for t in busy))
     share = children / agent.subagents.max_children
@@ -64,7 +64,7 @@ def _load(db: Db, config: Config, catalog: Catalog, agent: AgentSettings, busy: 
 
 
 def metrics(db: Db, config: Config, audience: str | None) -> list[dict[str, Any]]:
-    """A row per agent and task type, from one audience's tasks or, with None, from all."""
+    """Return a row of figures for each agent and task type, from one audience's tasks or, with None, from all."""
     by_agent: dict[str, dict[str, list[TaskRow]]] = defaultdict(lambda: defaultdict(list))
     for task in tasks.latest_finished(db, RESULTS_REPORTED, *([TaskRow.audience == audience] if audience else [])):
         by_agent[task.agent_id][task.task_type].append(task)

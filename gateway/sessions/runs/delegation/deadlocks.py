@@ -1,4 +1,4 @@
-"""Finding a wait that could never end."""
+"""Detects sessions that would wait for each other for ever."""
 
 from collections.abc import Iterable
 
@@ -9,7 +9,7 @@ from gateway.store.database import Db
 
 
 def refuse_circle(db: Db, waiter: str, awaited: Iterable[str]) -> None:
-    """The arguments are session keys."""
+    """Raise `ToolError` if any awaited session is waiting, however indirectly, for the session `waiter`."""
     seen, ahead = set(), list(awaited)
     while ahead:
         if (key := ahead.pop()) == waiter:

@@ -1,4 +1,4 @@
-"""One message for each long batch, edited in place."""
+"""Shows a long batch's progress in one chat message, which is edited in place."""
 
 from datetime import timedelta
 
@@ -15,7 +15,7 @@ SHOWN_AFTER = timedelta(seconds=10)
 
 
 def _long_batches(db: Db) -> dict[str, tuple[Address, str]]:
-    """A job or a child delivers once, so only a chat's batches show."""
+    """The address and progress text of each long batch, by delivery id. Jobs and children show no progress."""
     batches = tasks.batches_open_since(db, now() - SHOWN_AFTER)
     return {
         settle.progress_id(batch): (batch.address, reports.progress(batch, tasks.of_batch(db, batch.id)))
@@ -25,7 +25,7 @@ def _long_batches(db: Db) -> dict[str, tuple[Address, str]]:
 
 
 def _open_draft(db: Db, delivery_id: str) -> bool:
-    """In one transaction with the check, so that a batch which ends finds every draft there is."""
+    """Open a draft if the batch is still running. Both are one transaction, so an ending batch finds its draft."""
     batch = _long_batches(db).get(delivery_id)
     return bool(batch and outbox.open_draft(db, delivery_id, batch[0]))
 

@@ -1,4 +1,4 @@
-"""Which agent should take a task: the mode's formula, with the benefit of the doubt where evidence is thin."""
+"""Ranks agents for a task by their results, giving the benefit of the doubt to those with few."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -15,7 +15,7 @@ HALF_LIFE = 150  # tasks of the type, after which a result counts half
 SUCCESS_DOUBT = 1.0  # standard errors added to a success rate
 TOKEN_DOUBT = 0.7  # taken off the logarithm of mean tokens after one task; shrinks with the root of the count
 CHANGE_EVIDENCE = 7.0  # log likelihood ratio from which an agent counts as changed
-SHORTEST_CHANGE = 3  # results
+MIN_CHANGE = 3  # results
 MAX_BACKOFF_TASKS = 160  # tasks between two retries of an agent that only fails
 FREE_SHARE = 0.1  # a fee of 0 counts as this share of the lowest other fee, so that success still matters
 
@@ -36,7 +36,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Candidate:
-    """Without a `reputation` the ratings give one, and without a `fee` the measured tokens do."""
+    """An agent to rank. A missing `reputation` comes from its ratings, and a missing `fee` from its tokens."""
 
     agent_id: str
     results: Sequence[Result]
@@ -64,7 +64,7 @@ def reputation_from(ratings: Iterable[int]) -> float:
 
 
 def rank(candidates: Sequence[Candidate], mode: Mode) -> list[Ranked]:
-    """Best first. Ties keep the order given."""
+    """Rank the candidates, best first. Ties keep the order given."""
     if mode not in ("efficiency", "market"):
         raise ValueError(f"Unknown selection mode {mode!r}. Use efficiency or market.")
     records = [_Record(candidate, mode) for candidate in candidates]
@@ -77,7 +77,7 @@ def rank(candidates: Sequence[Candidate], mode: Mode) -> list[Ranked]:
     def place(record: _Record) -> tuple[_Tier, float, float]:
         at_best = record.reputation / prices[record]
         if record.success_rate:
-            return _Tier.PROVEN, 0, -at_best * record.hope()
+            return _Tier.PROVEN, 0, -at_best * record.optimistic_rate()
         # A trial teaches nothing when the stated fee loses even with a perfect record.
         outpriced = comparable and record.fee is not None and record.best_reputation / prices[record] < to_beat
         if record.trial_is_due(best_success_rate) and not outpriced:
@@ -117,15 +117,15 @@ class _Record:
             success_tokens = fmean([r.tokens * r.good for r in self.results], weights) / self.success_rate
             self.charged_tokens = max(self.tokens, success_tokens / 2, 1)
 
-    def hope(self) -> float:
-        """The success rate at its plausible best, raised further where the price too is only measured."""
+    def optimistic_rate(self) -> float:
+        """An optimistic estimate of the success rate, raised further if the price too is only measured."""
         count, rate = self.weight + self.running, self.success_rate
         margin = SUCCESS_DOUBT**2 / count
         wilson_bound = (rate + margin / 2 + math.sqrt(margin * rate * (1 - rate) + margin**2 / 4)) / (1 + margin)
         return wilson_bound * (math.exp(TOKEN_DOUBT / math.sqrt(count)) if self.fee is None else 1)
 
     def trial_is_due(self, best_success_rate: float) -> bool:
-        """For an agent with no success to show: one task at a time, and a longer wait after each failure."""
+        """Whether to try an agent with no successes: one task at a time, with a longer wait after each failure."""
         if self.running or not self.results:
             return not self.running
         # Where even the best agent often fails, a failure says less.
@@ -164,9 +164,9 @@ def _prices(records: Sequence[_Record], rate: float | None) -> dict[_Record, flo
 
 
 def _since_last_change(results: list[Result]) -> list[Result]:
-    """Of results, newest first, drop those from before a clear change in success or cost. Fading alone is too slow."""
+    """Drop the results, given newest first, from before a clear change in success or cost. Decay alone is too slow."""
     never_started = list(takewhile(lambda result: not result.good and not result.tokens, results))
-    if len(never_started) >= SHORTEST_CHANGE:
+    if len(never_started) >= MIN_CHANGE:
         return never_started
     while True:
         evidence, kept = max([*_success_changes(results), *_token_changes(results)], default=(0.0, 0))
@@ -185,19 +185,19 @@ def _success_changes(results: Sequence[Result]) -> Iterable[tuple[float, int]]:
     count = len(results)
     good = [0, *accumulate(int(result.good) for result in results)]
     as_one = fit(good[-1], count)
-    for split in range(SHORTEST_CHANGE, count - SHORTEST_CHANGE + 1):
+    for split in range(MIN_CHANGE, count - MIN_CHANGE + 1):
         yield fit(good[split], split) + fit(good[-1] - good[split], count - split) - as_one, split
 
 
 def _token_changes(results: Sequence[Result]) -> Iterable[tuple[float, int]]:
-    """The same for the logarithm of the tokens that a success takes."""
+    """For each split, how much better two means explain the logarithm of a success's tokens than one."""
     places = [place for place, result in enumerate(results) if result.good and result.tokens > 0]
     logs = [math.log(results[place].tokens) for place in places]
     count = len(logs)
-    if count < 2 * SHORTEST_CHANGE:
+    if count < 2 * MIN_CHANGE:
         return
     mean = fmean(logs)
     variance = max(fmean([(log - mean) ** 2 for log in logs]), 0.05)  # small steps in steady figures are no change
     excess = [0.0, *accumulate(log - mean for log in logs)]
-    for split in range(SHORTEST_CHANGE, count - SHORTEST_CHANGE + 1):
+    for split in range(MIN_CHANGE, count - MIN_CHANGE + 1):
         yield excess[split] ** 2 * count / (split * (count - split)) / (2 * variance), places[split]

@@ -8,9 +8,9 @@ from gateway.agent.prompt import as_data
 from gateway.agent.tool import as_json
 from gateway.store.tasks import BatchRow, TaskRow
 
-RESULT_TOKENS = 4000
+MAX_RESULT_TOKENS = 4000
 """The most of one result that a model is given. A chat gets all of it."""
-_FILES_NAMED = 10
+_MAX_FILES_NAMED = 10
 _OUTCOMES = {
     "ok": "finished",
     "silent": "finished",
@@ -37,8 +37,8 @@ def total_cost(members: Sequence[TaskRow]) -> float | None:
 
 def statistics(members: Sequence[TaskRow], seconds: float) -> str:
     cost, files = total_cost(members), sorted({name for task in members for name in task.files_written})
-    named = ", ".join(f"`{name.replace('`', '')}`" for name in files[:_FILES_NAMED])
-    more = f" and {len(files) - _FILES_NAMED} more" if len(files) > _FILES_NAMED else ""
+    named = ", ".join(f"`{name.replace('`', '')}`" for name in files[:_MAX_FILES_NAMED])
+    more = f" and {len(files) - _MAX_FILES_NAMED} more" if len(files) > _MAX_FILES_NAMED else ""
     parts = [
         duration(seconds),
         f"{sum(task.tokens for task in members):,} tokens",
@@ -60,12 +60,12 @@ def announcement(task: TaskRow) -> str:
 
 
 def _clipped(task: TaskRow) -> str:
-    text = tokens.head(task.result, RESULT_TOKENS)
+    text = tokens.head(task.result, MAX_RESULT_TOKENS)
     return text if text == task.result else f"{text}\n[Cut. sessions_history of {task.child_key} has the rest.]"
 
 
 def for_model(task: TaskRow) -> str:
-    """Inside a message, where another agent's words have to be marked."""
+    """Describe a task's result for the parent's model, with the child's words marked as data."""
     about = f"{title(task)}, {statistics([task], task.seconds)}, session {task.child_key}"
     return f"{about}\n{as_data(f'agent {task.agent_id}', _clipped(task))}" if task.result else about
 

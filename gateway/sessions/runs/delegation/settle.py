@@ -1,4 +1,4 @@
-"""Moving a parent's tasks on: starting those that may start, and bringing results home.
+"""Advances a parent's tasks: starts those that may start, and delivers the results of those that have ended.
 
 `settle` looks only at the store and may be called at any time, so no order of events needs code of its own.
 """
@@ -65,7 +65,7 @@ def _step_before(db: Db, task: TaskRow) -> TaskRow | None:
 
 
 def _recipient(db: Db, work: Delegated) -> RunRow | bool:
-    """The run that the result is to join, True if it goes to the chat, or False while it has to be held.
+    """Where a result goes: the run that it is to join, True for the chat, or False while it has to be held.
 
     It is held while the run that asked is at work, since that may still wait for it or collect it.
     """

@@ -1,4 +1,4 @@
-"""Making a child."""
+"""Creates a child session and its task."""
 
 import uuid
 from difflib import get_close_matches
@@ -30,7 +30,7 @@ class SpawnRequest(Arguments):
 
 
 def allowed_agents(config: Config, parent: AgentSettings, session: SessionRow, work: WorkRow) -> list[AgentSettings]:
-    """Those that the sender may have spawned. For a guest, `*` leaves out other people's agents and workspaces."""
+    """The agents that this work may spawn. For a guest, `*` leaves out other people's agents and workspaces."""
     names = parent.subagents.allow_agents
     allowed = [a for a in config.agents.list if "*" in names or a.id in names or (names and a.id == parent.id)]
     if work.role != "guest":

@@ -1,4 +1,4 @@
-"""One task's life: its message goes into a session, the run there ends, and in a talk the answer goes back."""
+"""Starts and ends a task, and passes the turns of a conversation between two sessions back and forth."""
 
 from dataclasses import replace
 from datetime import timedelta
@@ -23,7 +23,7 @@ _TO_REQUESTER = (
 
 
 def holder(task: TaskRow) -> str:
-    """The session whose turn it is."""
+    """The key of the session that is working on the task now."""
     return task.session_key if task.turns and task.turns % 2 == 0 else task.child_key
 
 
@@ -51,7 +51,7 @@ def row_for(db: Db, task: TaskRow, source_id: str, entry: UserMessage) -> InboxR
 
 
 def pass_on(db: Db, config: Config, task: TaskRow, text: str) -> None:
-    """Give the next session its turn."""
+    """Queue `text` for the session whose turn is next, and mark the task as running."""
     speaker = db.get_one(SessionRow, holder(task) if task.turns else task.session_key).agent_id
     task.run_id = new_id() if task.turns else task.id
     task.turns += 1

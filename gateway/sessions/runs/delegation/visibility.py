@@ -41,7 +41,7 @@ def listed(db: Db, caller: RunContext) -> list[SessionRow]:
 
 
 def find(db: Db, caller: RunContext, key: str) -> SessionRow:
-    """The row may not be stored yet."""
+    """Find a session that the run may see, or raise `ToolError`. Its row may not be stored yet."""
     session = db.get(SessionRow, key) or next((each for each in _not_yet_used(caller) if each.key == key), None)
     if session is None or not _is_visible(db, caller, session):
         raise ToolError("There is no such session. sessions_list shows those there are.")

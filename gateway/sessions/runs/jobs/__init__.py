@@ -1,1 +1,1 @@
-"""Work that starts by itself, on a schedule."""
+"""Scheduled jobs, and the firings of jobs and webhooks."""

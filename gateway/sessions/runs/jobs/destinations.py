@@ -1,4 +1,4 @@
-"""Where a job or a hook delivers, and which session lives there."""
+"""Finds the chat that a job or a hook delivers to, and that chat's session."""
 
 from dataclasses import dataclass, replace
 
@@ -19,8 +19,7 @@ OWNER = f"{TERMINAL}:owner"
 class Destination:
     address: Address
     route: Route
-    role: Role = "owner"
-    """The sender's role there."""
+    sender_role: Role = "owner"
 
 
 def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
@@ -38,7 +37,7 @@ def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
 
 
 def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
-    """By the id's shape or, where that leaves it open, by whether it is known as a person's."""
+    """Whether an id is a person's and not a group's: by its shape, or else by whether it is known as one."""
     platform = platforms.get(platform_of(config, channel))
     if not platform.ids.fits(name, "user") or not platform.ids.fits(name, "group"):
         return platform.ids.fits(name, "user")
@@ -52,7 +51,7 @@ def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
 
 
 def of_maker(db: Db, config: Config, work: WorkRow) -> Destination | None:
-    """The chat that the work was made in, or None if its maker would no longer be let in there as before."""
+    """The chat that the work was made in, or None if its maker no longer has the same access there."""
     origin = work.origin
     if origin is None:
         return None

@@ -1,4 +1,4 @@
-"""Making and changing jobs, for the file, the tool, the chat command and the command line alike."""
+"""Creates, changes and lists jobs, for agents.yaml, the tool, the chat command and the command line alike."""
 
 import re
 import secrets
@@ -20,14 +20,14 @@ from gateway.store.envelope import Envelope, Lineage, Principal, UserTurn
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.store.tables import CallRow, SessionRow, WorkRow, new_id
 
-GUEST_JOBS = 10
-GUEST_GAP = timedelta(minutes=5)
+MAX_GUEST_JOBS = 10
+MIN_GUEST_GAP = timedelta(minutes=5)
 MAX_MESSAGE_CHARS = 10_000
 _TIMES = ("schedule", "every", "at", "timezone")
 
 
 class JobError(Exception):
-    """Its text names the cause."""
+    """A job can't be made or changed. The message says why, for whoever asked."""
 
 
 def checked(fields: dict[str, Any]) -> CronJob:
@@ -97,14 +97,14 @@ def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -
 
 
 def _is_taken(db: Db, config: Config, job_id: str) -> bool:
-    """A name that was ever used stays used, since its session and its history belong to that job's audience."""
+    """Whether a job id is or ever was in use. Its session and history stay with the old job's audience."""
     in_file = any(job.id == job_id for job in config.cron)
     used = db.get(JobRow, job_id) or db.get(SessionRow, f"cron:{job_id}") or jobs.firing(db, FiringRow.job_id == job_id)
     return in_file or bool(used)
 
 
 def _free_id(db: Db, config: Config, wish: str) -> str:
-    """At most 40 bytes, so that it fits in a button."""
+    """Make an unused job id like `wish`. It has at most 40 bytes, so that it fits in a button."""
     stem = job_id = re.sub(r"[^A-Za-z0-9_]+", "-", wish).strip("-_")[:32]
     while not job_id or _is_taken(db, config, job_id):
         job_id = f"{stem or 'job'}-{secrets.token_hex(2)}"
@@ -112,7 +112,7 @@ def _free_id(db: Db, config: Config, wish: str) -> str:
 
 
 def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelope | None = None) -> JobRow:
-    """Without a maker, it is the owner's, from the command line. Its id may differ from the one asked for."""
+    """Store a new job, whose id may differ from the one asked for. With no `maker`, it is the command line's."""
     same = db.get(JobRow, settings.id)
     if same and same.next_due and (maker is None or same.audience == maker.principal.audience):
         raise JobError(f"There is a job {settings.id} already. Change it, or choose another id.")
@@ -134,15 +134,15 @@ def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelop
 def _check_guest(db: Db, job: JobRow, now: datetime) -> None:
     if job.role != "guest":
         return
-    if (job.schedule.shortest_gap(now) or GUEST_GAP) < GUEST_GAP:
+    if (job.schedule.shortest_gap(now) or MIN_GUEST_GAP) < MIN_GUEST_GAP:
         raise JobError("A guest's job may fire at most every 5 minutes.")
-    if len(jobs.still_to_fire(db, JobRow.sender == job.sender, JobRow.id != job.id)) >= GUEST_JOBS:
-        raise JobError(f"A guest may have {GUEST_JOBS} jobs. Remove one first.")
+    if len(jobs.still_to_fire(db, JobRow.sender == job.sender, JobRow.id != job.id)) >= MAX_GUEST_JOBS:
+        raise JobError(f"A guest may have {MAX_GUEST_JOBS} jobs. Remove one first.")
 
 
 def _check_pace(db: Db, job: JobRow, due: datetime) -> None:
     last = jobs.last_run(db, job.id)
-    if job.role == "guest" and last and abs(due - last.created_at) < GUEST_GAP:
+    if job.role == "guest" and last and abs(due - last.created_at) < MIN_GUEST_GAP:
         raise JobError("A guest's job may fire at most every 5 minutes, and this one has just fired.")
 
 
@@ -164,7 +164,7 @@ def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: da
 
 
 def visible_to(db: Db, audience: str | None) -> Sequence[JobRow]:
-    """None sees every audience's."""
+    """The audience's jobs that have yet to fire or, with None, everybody's."""
     return jobs.still_to_fire(db, *([JobRow.audience == audience] if audience else []))
 
 
@@ -180,7 +180,7 @@ def find(db: Db, job_id: str, action: str, asker: WorkRow | None = None, audienc
 
 
 def act(db: Db, config: Config, job: JobRow, action: str, now: datetime) -> str:
-    """Pause, resume, run or remove it, and say what happened."""
+    """Pause, resume, run or remove a job, and return a sentence that says what happened."""
     notify(db, "job", None)
     if action == "remove":
         remove(db, config, job)
@@ -203,7 +203,7 @@ def act(db: Db, config: Config, job: JobRow, action: str, now: datetime) -> str:
 
 
 def remove(db: Db, config: Config, job: JobRow, spare_trigger: str | None = None) -> None:
-    """A firing that is under way is cancelled, unless it is the one that asks."""
+    """Delete a job and cancel its running firing, unless that is `spare_trigger`, which asked for the removal."""
     last = jobs.last_run(db, job.id)
     db.exec(delete(JobRow).where(col(JobRow.id) == job.id))
     if last and last.run_id and last.outcome is None and last.trigger_id != spare_trigger:
@@ -228,7 +228,7 @@ def described(job: JobRow) -> dict[str, Any]:
 
 
 def history(db: Db, job_id: str | None, limit: int) -> list[dict[str, Any]]:
-    """The newest first. Delivered means that the platform has given a receipt."""
+    """List firings, newest first. `delivered` means that the platform has given a receipt."""
     rows = []
     for each in jobs.firings(db, limit, *([FiringRow.job_id == job_id] if job_id else [])):
         sent, spent = outbox.by_delivery_id(db, each.id), usage.spend(db, CallRow.trigger_id == each.trigger_id)

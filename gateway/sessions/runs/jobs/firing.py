@@ -1,4 +1,4 @@
-"""A job's firing, from its due time to its delivery. The time is an argument, and each function one transaction."""
+"""Fires jobs and delivers the results. The time is passed in, and each function runs within one transaction."""
 
 import logging
 import re
@@ -29,17 +29,17 @@ from gateway.util import clock
 
 log = logging.getLogger(__name__)
 
-AT_ONCE = 50
+MAX_FIRED_AT_ONCE = 50
 PAUSE_AFTER_FAILURES = 5
 LOST_ACCESS = "its maker has lost access"
 GATED = "gated"
-"""The text of the silent ending of a firing whose gate was shut."""
+"""The result text of a firing that ends silently because its gate said no."""
 UNDELIVERABLE = "undeliverable"
-"""The same, of one whose chat refuses messages."""
+"""The result text of a firing that ends silently because its chat refuses messages."""
 CHAT_REFUSES = "its chat refuses messages"
 _WITHOUT_MODEL = (GATED, UNDELIVERABLE)
 _ADVICE = re.compile(r" Try again in [^.]*\.")
-"""Is for a person who has asked. A firing needs nobody to try again."""
+"""Matches the advice in a model's error, which is cut from notices: nobody has to retry a firing."""
 _TICK = timedelta(microseconds=1)
 _ON_TIME = timedelta(seconds=5)
 _FEW = 3
@@ -53,8 +53,8 @@ _FIRED = (
 
 
 def fire_due(db: Db, config: Config, now: datetime, channel: str | None = None) -> None:
-    """Some at a time, so that chats get their turn in the store."""
-    for job in jobs.due(db, now, AT_ONCE, channel):
+    """Fire the jobs that are due, only so many at a time, so that chats get their turn in the store."""
+    for job in jobs.due(db, now, MAX_FIRED_AT_ONCE, channel):
         try:
             with db.attempt():
                 _catch_up(db, config, job, now)
@@ -64,12 +64,12 @@ def fire_due(db: Db, config: Config, now: datetime, channel: str | None = None) 
 
 
 def is_never_too_late(job: JobRow) -> bool:
-    """A one-off, or a reminder from a chat. The others have their `catchUp`."""
+    """Whether a job fires however late: a one-off, or a reminder from a chat. Others are limited by `catchUp`."""
     return job.schedule.kind == "at" or job.source == "chat"
 
 
 def _catch_up(db: Db, config: Config, job: JobRow, now: datetime) -> None:
-    """However many due times have passed, only the last can run."""
+    """Fire a job for its latest due time, and record the earlier ones as missed."""
     first, schedule = job.next_due or now, job.schedule
     latest = schedule.latest_until(now, job.anchor) or first
     too_old = not is_never_too_late(job) and now - latest > max(parse_duration(job.settings.catch_up), _ON_TIME)
@@ -84,7 +84,7 @@ def _catch_up(db: Db, config: Config, job: JobRow, now: datetime) -> None:
 
 
 def _record(db: Db, job: JobRow, firing_id: str, due: datetime, **more: Any) -> FiringRow | None:
-    """None if this due time has been dealt with, as after the clock was set back."""
+    """Store a firing. Returns None if it exists already, as after the clock was set back."""
     if jobs.firing(db, FiringRow.id == firing_id):
         return None
     db.add(firing := FiringRow(id=firing_id, job_id=job.id, due_at=due, **more))
@@ -92,7 +92,7 @@ def _record(db: Db, job: JobRow, firing_id: str, due: datetime, **more: Any) -> 
 
 
 def is_running(db: Db, job: JobRow) -> bool:
-    """A text counts until it has arrived, so that an outage piles none up."""
+    """Whether the job's last firing is unfinished. A fixed text is until it arrives, so an outage piles none up."""
     last = jobs.last_run(db, job.id)
     if last is None or last.outcome is None:
         return last is not None
@@ -111,8 +111,8 @@ def destination_of(db: Db, config: Config, job: JobRow) -> Destination | None:
 def move_to(job: JobRow, place: Destination) -> None:
     if job.audience != place.route.audience:
         job.last_output = ""
-    job.sqlmodel_update({**places.columns(place.address), "audience": place.route.audience, "role": place.role})
-    job.chat_key = place.route.session_key
+    job.sqlmodel_update(places.columns(place.address))
+    job.audience, job.role, job.chat_key = place.route.audience, place.sender_role, place.route.session_key
 
 
 def fire(db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now: datetime, missed: int = 0) -> None:
@@ -177,7 +177,7 @@ def name_of(firing: FiringRow) -> str:
 def conclude(
     db: Db, config: Config, work: WorkRow, firing: FiringRow, result: RunResult, rows: Sequence[InboxRow]
 ) -> None:
-    """Deliver what a job's or a hook's firing has come to."""
+    """Record and deliver the result of a job's or a hook's firing."""
     job, has_waited, text = db.get(JobRow, firing.job_id), bool(firing.detail), ""
     firing.outcome = result.text if result.outcome == "silent" and result.text in _WITHOUT_MODEL else result.outcome
     is_unanswered = firing.outcome in (*_FAILURES, UNDELIVERABLE)
@@ -193,7 +193,7 @@ def conclude(
     shown = ""
     if isinstance(work.trigger, HookCall):
         for row in (row for row in rows if row.source_id == firing.id):
-            shown = _plainly(firing, row.fallback or row.message.attached) if is_unanswered else ""
+            shown = _quoted_body(firing, row.fallback or row.message.attached) if is_unanswered else ""
             row.fallback = ""
     elif text := paragraphs(text, *(row.fallback for row in rows if is_unanswered)):
         footers = [_lateness(config, firing.due_at, clock.now())] if has_waited else [row.footer for row in rows]
@@ -212,8 +212,8 @@ def _note(db: Db, work: WorkRow, firing: FiringRow, text: str) -> None:
         inbox.add_note(db, work, work.chat_key, f"{firing.id}:note" if firing.run_id else firing.id, note)
 
 
-def _plainly(firing: FiringRow, body: str) -> str:
-    """A hook's body as a code block, in which nothing is markup or a mention."""
+def _quoted_body(firing: FiringRow, body: str) -> str:
+    """Format a hook's body as a code block, in which nothing is markup or a mention."""
     if not body.strip():
         return f"The {name_of(firing)} was called, with no body."
     fences = (mark * max(3, 1 + max(map(len, re.findall(f"{mark}+", body)), default=0)) for mark in "`~")
@@ -264,7 +264,7 @@ def _failure_notice(
 
 
 def replan(db: Db, now: datetime) -> None:
-    """After the clock was set back, due times may lie further off than they should."""
+    """Bring due times forward after the clock was set back, which leaves them too far off."""
     for job in jobs.still_to_fire(db):
         if job.anchor > now:
             _reanchor(job, now)
@@ -272,7 +272,7 @@ def replan(db: Db, now: datetime) -> None:
 
 
 def _reanchor(job: JobRow, now: datetime) -> None:
-    """For a job that was made at what is now the future, and would do nothing until then."""
+    """Reschedule a job that was made at what is now the future, and would do nothing until then."""
     schedule, ahead = job.schedule, job.anchor - now
     if schedule.kind == "at":
         with suppress(ScheduleError):  # "in 20 minutes" is never further off than that; a date stays as it is

@@ -1,4 +1,4 @@
-"""Keeping a job or a hook from paying for answers that its chat refuses.
+"""Keeps a job or a hook from paying for answers that its chat refuses.
 
 After a refusal, each firing first sends a short notice, the probe. The agent runs only once one has arrived.
 """
@@ -31,7 +31,7 @@ def _probe_id(fired: FiringRow) -> str:
 
 
 def _address_in_use(db: Db, run: RunRow) -> Address:
-    """Where its last message went. Only a send finds out the id of a direct chat, or of a group that has moved."""
+    """The address that the job's last message went to. Only a send reveals a DM's id, or a moved group's."""
     earlier = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, col(FiringRow.outcome).in_(_MAY_HAVE_SENT))
     ids = [each for fired in earlier for each in (fired.id, _probe_id(fired))]
     quiet = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, FiringRow.outcome == "silent")
@@ -40,21 +40,21 @@ def _address_in_use(db: Db, run: RunRow) -> Address:
 
 
 def _was_refused(db: Db, address: Address) -> bool:
-    """Whether the last message that the platform has ruled on there was refused."""
+    """Whether the platform refused the last message to this address that it has answered for."""
     arrived = and_(OutboxRow.state == "sent", col(OutboxRow.sent_at).is_not(None))
     last = db.exec(_NEWEST.where(places.at(OutboxRow, address), or_(arrived, OutboxRow.refused))).first()
     return last is not None and last.refused
 
 
 def _is_ahead_of_chat(db: Db, config: Config, run: RunRow, address: Address) -> bool:
-    """A burst of requests would otherwise all be paid for before the platform has refused the first answer."""
+    """Whether a hook must wait for its chat's backlog. A burst would else be paid for before the first refusal."""
     bot = config.channels.get(address.channel)
     is_sending = isinstance(run.trigger, HookCall) and bot is not None and bot.enabled
     return is_sending and outbox.is_backed_up(db, address) and waiting.firing_that_may_wait(db, run) is not None
 
 
 def check(db: Db, config: Config, run: RunRow) -> RunResult | None:
-    """None if the agent is to run."""
+    """Check that the chat takes messages. Returns the run's result if not, or None if the agent is to run."""
     job, fired = db.get(JobRow, run.job_id), jobs.firing(db, FiringRow.run_id == run.id)
     if fired is None or (job and job.settings.text):
         return None

@@ -1,4 +1,4 @@
-"""How a firing waits out an outage: its run is parked in the store, and tries again every few seconds."""
+"""Lets a firing wait out an outage: its run is parked in the store, and retries every few seconds."""
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
@@ -16,14 +16,14 @@ from gateway.store.tables import CallRow, InboxRow, RunRow, WaitRow
 from gateway.util.clock import now
 
 OUTAGE = "outage"
-"""The kind of the wait."""
+"""The `WaitRow.kind` of a run that waits out an outage."""
 MAX_WAIT = timedelta(days=1)
-_SHORTEST = timedelta(minutes=1)
+_MIN_WAIT = timedelta(minutes=1)
 _SHORT_OUTAGE = timedelta(minutes=10)
-_TRIES_A_SECOND = 5
-"""Of all waiting runs together."""
-_PAID_FAILURES = 12
-"""An answer that breaks off is billed, so such tries are counted."""
+_MAX_TRIES_A_SECOND = 5
+"""The limit on the retries of all waiting runs together."""
+_MAX_PAID_FAILURES = 12
+"""How many billed failures a run may have. An answer that breaks off is still paid for."""
 
 
 def firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
@@ -41,7 +41,7 @@ def firing_that_may_wait(db: Db, run: RunRow) -> FiringRow | None:
     # It also stands for the times that were skipped because of it.
     latest = jobs.firing(db, FiringRow.job_id == job.id) or fired
     since = latest.created_at if latest.outcome == "skipped" else fired.created_at
-    return fired if now() - since < max(parse_duration(job.settings.catch_up), _SHORTEST) else None
+    return fired if now() - since < max(parse_duration(job.settings.catch_up), _MIN_WAIT) else None
 
 
 def tries_once(db: Db, run: RunRow) -> bool:
@@ -55,13 +55,13 @@ def park(db: Db, run: RunRow, result: RunResult) -> bool:
     fired = firing_that_may_wait(db, run) if result.outage in ("model", "chat") else None
     if fired is None or inbox.person_waits(db, run.session_key):
         return False
-    if db.exec(select(func.count()).where(CallRow.run_id == run.id)).one() - run.steps >= _PAID_FAILURES:
+    if db.exec(select(func.count()).where(CallRow.run_id == run.id)).one() - run.steps >= _MAX_PAID_FAILURES:
         return False
     if result.outage == "model" and not fired.detail:
         firing.report_delay(db, fired, result)
     others = db.exec(select(func.count()).where(WaitRow.kind == OUTAGE)).one()
     pause = 10 if now() - fired.created_at > _SHORT_OUTAGE else 3 if result.outage == "model" else 0.5
-    pause = max(pause, min(result.retry_after or 0, 60), others / _TRIES_A_SECOND)
+    pause = max(pause, min(result.retry_after or 0, 60), others / _MAX_TRIES_A_SECOND)
     run.seconds, run.resumes = 0, 0  # failed tries use up neither its time nor its restarts
     states.park_run(db, run, now() + timedelta(seconds=pause))
     db.add(WaitRow(run_id=run.id, call_id="", kind=OUTAGE, deadline=run.wake_at))
@@ -77,6 +77,6 @@ def overtaken(db: Db, at: datetime) -> Sequence[RunRow]:
 
 
 def overdue_behind(db: Db, run: RunRow) -> list[InboxRow]:
-    """A hook's later requests that have waited long enough too."""
+    """A hook's requests that are queued behind this run and have also waited `MAX_WAIT`."""
     pending = inbox.in_state(db, run.session_key, "pending") if isinstance(run.trigger, HookCall) else ()
     return [row for row in pending if row.kind == "message" and now() - row.created_at >= MAX_WAIT]
