@@ -46,9 +46,9 @@ def route(
         )
     except ValueError as error:
         fail(f"--{error}")
-    from gateway.engine.inbound.explain import explained
+    from gateway.engine.inbound.explain import explain_route
 
-    facts = explained(config, *_with_stored(config, origin))
+    facts = explain_route(config, *_with_stored(config, origin))
     typer.echo(to_json(facts) if as_json else printable(_format(config, facts)))
 
 

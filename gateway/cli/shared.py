@@ -107,8 +107,8 @@ def plain_errors() -> Iterator[None]:
     except (MaintenanceError, ConfigError, StoreError, OSError) as error:
         fail(printable(str(error)))
     except DBAPIError as error:
-        fault = damage.shown_by(error)
-        fail(printable(damage.told(fault) if fault else f"The store could not be used: {error.orig}"))
+        fault = damage.fault_of(error)
+        fail(printable(damage.message(fault) if fault else f"The store could not be used: {error.orig}"))
 
 
 def print_counts(counts: Mapping[str, int]) -> None:

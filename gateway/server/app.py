@@ -68,7 +68,7 @@ class Gateway:
             stack.push_async_callback(self.catalog.close)
             stack.push_async_callback(lambda: asyncio.gather(tasks.stop(within=2 * grace + 1), self.resources.close()))
             if self.store.url:
-                await tasks.start("notifications", self.store.hear_other_processes())
+                await tasks.start("notifications", self.store.listen())
                 if problem := await self.store.write(folder.problem, self.live_config.current.state_dir, claim=True):
                     log.error("%s Give every process the same shared stateDir.", problem)
             await self._find_channels()

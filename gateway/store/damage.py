@@ -11,7 +11,7 @@ log = logging.getLogger(__name__)
 
 _SQLITE_CODES = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
 _POSTGRES_CODES = ("XX001", "XX002")
-_QUICK_BYTES = 20_000_000
+_SMALL_BYTES = 20_000_000
 """Up to this size, a check is short enough to wait for."""
 _PAUSE_FACTOR = 100
 """The pause after a check, as a multiple of the processor time that it took."""
@@ -20,14 +20,14 @@ _MIN_PAUSE, _MAX_PAUSE = 2, 3600
 _ZEROED = "SELECT id FROM entry WHERE instr(CAST(entry AS BLOB), x'00') LIMIT 1"
 
 
-def told(fault: str | None) -> str:
+def message(fault: str | None) -> str:
     return (
         f"The store is damaged ({fault}). No message is taken in until that is mended. "
         "Stop Baton, and run `baton restore FILE` with your latest backup."
     )
 
 
-def shown_by(error: BaseException) -> str | None:
+def fault_of(error: BaseException) -> str | None:
     """The database driver's message if the error means damage, or else None."""
     cause = getattr(error, "orig", None) or error
     code = (getattr(cause, "sqlite_errorcode", None) or 0) & 0xFF
@@ -43,13 +43,13 @@ def first_fault(connection: sqlite3.Connection) -> str | None:
             return verdict.removeprefix("*** in database main *** ")
         zeroed = connection.execute(_ZEROED).fetchone()
     except sqlite3.Error as error:
-        if fault := shown_by(error):
+        if fault := fault_of(error):
             return fault
         raise
     return f"part of transcript entry {zeroed[0]} is lost" if zeroed else None
 
 
-def in_copy(path: Path) -> str | None:
+def check_file(path: Path) -> str | None:
     """Describe the first fault in a SQLite file that nobody else has open, such as a backup."""
     with closing(sqlite3.connect(f"{path.absolute().as_uri()}?immutable=1", uri=True)) as connection:
         return first_fault(connection)
@@ -70,18 +70,18 @@ class Watch:
     def note(self, fault: str | None) -> None:
         if fault and not self.fault:
             self.fault = fault
-            log.error("%s", told(fault), extra={"store_damage": True})
+            log.error("%s", message(fault), extra={"store_damage": True})
 
     def start(self) -> None:
         """Start checking, once: a small file before this returns, and a large one in the background."""
         if self._path and self._thread is None:
             self._thread = threading.Thread(target=self._keep_checking, name="store check", daemon=True)
-            self.look_if_quick()
+            self.check_if_small()
             self._thread.start()
 
-    def look_if_quick(self) -> None:
+    def check_if_small(self) -> None:
         with suppress(OSError):
-            if self._path and self._path.stat().st_size <= _QUICK_BYTES:
+            if self._path and self._path.stat().st_size <= _SMALL_BYTES:
                 self._check(self._path)
 
     def _keep_checking(self) -> None:

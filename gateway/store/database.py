@@ -106,7 +106,7 @@ def is_outage(error: BaseException) -> bool:
     """Whether the store is full, locked, damaged or out of reach. What failed is then to be tried again."""
     if isinstance(error, BaseExceptionGroup):
         return any(map(is_outage, error.exceptions))
-    if isinstance(error, DBAPIError) and (error.connection_invalidated or damage.shown_by(error)):
+    if isinstance(error, DBAPIError) and (error.connection_invalidated or damage.fault_of(error)):
         return True
     return isinstance(error, OperationalError)
 
@@ -133,8 +133,8 @@ class Store:
             # The thread keeps a file's connection. One to a server is checked by the pool each time.
             self._connection = None if url else self._engine.connect()
         except (OSError, DatabaseError) as error:
-            if fault := damage.shown_by(error):
-                raise StoreError(damage.told(fault)) from error
+            if fault := damage.fault_of(error):
+                raise StoreError(damage.message(fault)) from error
             where = "in PostgreSQL" if url else path
             raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
@@ -149,7 +149,7 @@ class Store:
         for listener in self._listeners[topic]:
             listener(subject)
 
-    async def hear_other_processes(self) -> None:
+    async def listen(self) -> None:
         if self.url:
             await postgres.listen(self.url, self.name, self._publish)
 
@@ -197,13 +197,13 @@ class Store:
                 self.watch.start()  # here, so that only a gateway has it, and no command
                 # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
                 if write and self.watch.fault:
-                    raise StoreDamaged(None, None, Exception(damage.told(self.watch.fault)))
+                    raise StoreDamaged(None, None, Exception(damage.message(self.watch.fault)))
                 with self.transaction(write=write, on_store_thread=True) as db:
                     result = work(db)
             except BaseException as error:
-                if fault := damage.shown_by(error):
+                if fault := damage.fault_of(error):
                     self.watch.note(fault)
-                    error = StoreDamaged(None, None, Exception(damage.told(fault)))
+                    error = StoreDamaged(None, None, Exception(damage.message(fault)))
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
                 loop.call_soon_threadsafe(fail, error)

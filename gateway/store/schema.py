@@ -77,8 +77,8 @@ def copy_database(source: Path, target: Path) -> None:
             live.backup(copy)
     except sqlite3.Error as error:
         target.unlink()
-        if fault := damage.shown_by(error):
-            raise StoreError(damage.told(fault)) from error
+        if fault := damage.fault_of(error):
+            raise StoreError(damage.message(fault)) from error
         raise StoreError(f"Can't copy the store {source} to {target}: {error}") from error
 
 

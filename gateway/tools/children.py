@@ -110,10 +110,10 @@ async def session_manage(
             if action == "wait" and unfinished and timeout_seconds > 0:
                 if any(task.state == "held" for task in unfinished):
                     raise ToolError("That batch has not been started. Use action start first.")
-                deadlocks.refuse_circle(db, caller.session.key, map(task_lifecycle.holder, unfinished))
+                deadlocks.refuse_cycle(db, caller.session.key, map(task_lifecycle.holder, unfinished))
                 return Wait("tasks", tuple(task.id for task in chosen), timeout_seconds)
             answer = reports.results(chosen, "running" if unfinished else "ok")
-            settle.hand_over(db, chosen)
+            settle.mark_collected(db, chosen)
             return answer
         if action == "start":
             _start(db, caller, chosen)

@@ -46,7 +46,7 @@ async def sessions_send(
             return as_json({"status": "ok"})
         _check(db, caller, target)
         if timeout_seconds > 0 or not caller.run.answers_chat:
-            deadlocks.refuse_circle(db, caller.session.key, [target.key])
+            deadlocks.refuse_cycle(db, caller.session.key, [target.key])
         task = spawn.new_task(
             caller,
             target,
@@ -57,7 +57,7 @@ async def sessions_send(
             child_timeout=caller.agent.subagents.run_timeout_seconds if target.kind == "subagent" else None,
         )
         db.add(task)
-        task_lifecycle.pass_on(db, caller.config, task, message)
+        task_lifecycle.next_turn(db, caller.config, task, message)
         return Wait("reply", (task.id,), timeout_seconds) if timeout_seconds > 0 else as_json({"status": "accepted"})
 
     return effect

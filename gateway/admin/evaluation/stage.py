@@ -83,7 +83,7 @@ class Chat:
         return cls(context)
 
     async def update_prompt(self) -> None:
-        await self.run.prompt_builder(own_tools(self.caller)).bring_up_to_date()
+        await self.run.prompt_builder(own_tools(self.caller)).update()
 
     async def end_command(self) -> None:
         """Take the command's inbox row, so that its argument is not shown to the model as a message."""

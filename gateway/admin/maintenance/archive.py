@@ -72,7 +72,7 @@ def write(config: Config, target: Path) -> list[str]:
             closing(_Gzip(file)) as stream,
             tarfile.open(fileobj=cast(BinaryIO, stream), mode="w") as tar,
         ):
-            checking = checker.submit(damage.in_copy, work / DATABASE)
+            checking = checker.submit(damage.check_file, work / DATABASE)
             for name in (MANIFEST, DATABASE, SETTINGS):
                 tar.add(work / name, name)
             private = (config.state_dir / AUDIENCES).resolve()
@@ -84,7 +84,7 @@ def write(config: Config, target: Path) -> list[str]:
                 if each.resolve() == each:
                     unread += _add_tree(tar, each, f"{AUDIENCES}/{each.relative_to(private)}", lambda _: False)
         if fault := checking.result():
-            raise MaintenanceError(f"No backup was written, since it could not be restored. {damage.told(fault)}")
+            raise MaintenanceError(f"No backup was written, since it could not be restored. {damage.message(fault)}")
         with open(work / "archive", "rb") as whole:
             os.fsync(whole.fileno())
         (work / "archive").rename(target)

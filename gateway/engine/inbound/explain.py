@@ -10,7 +10,7 @@ from gateway.tools.registry import permitted_names
 from gateway.tools.toolset import not_set_up
 
 
-def explained(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
+def explain_route(config: Config, origin: Origin, grants: Grants) -> dict[str, Any]:
     role = routing.role_of(config, grants, origin)
     chosen = routing.route(config, origin, role)
     admission = routing.admit(config, grants, origin, role, chosen)

@@ -22,7 +22,7 @@ from gateway.store.jobs import FiringRow
 from gateway.store.tables import new_id
 from gateway.util.text import decode, decode_unless_binary, well_formed
 
-A_MINUTE = 60
+MAX_REQUESTS_A_MINUTE = 60
 MAX_WAITING = 1000
 _CALLED = (
     "Another program has called this hook. Your reply goes to the chat, or reply NO_REPLY if there is nothing to say."
@@ -84,7 +84,8 @@ def take_in(
     if jobs.firing(db, FiringRow.id == source_id):
         return "duplicate"
     # Requests from long after now were taken before the clock was set back.
-    if jobs.fired_between(db, name, now - timedelta(minutes=1), now + timedelta(seconds=10), A_MINUTE) >= A_MINUTE:
+    since, until = now - timedelta(minutes=1), now + timedelta(seconds=10)
+    if jobs.fired_between(db, name, since, until, MAX_REQUESTS_A_MINUTE) >= MAX_REQUESTS_A_MINUTE:
         return "limited"
     place, agent_id = destinations.named(db, config, hook.deliver), hook.agent_id or config.default_agent.id
     inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id

@@ -47,6 +47,17 @@ _THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="media")
 
 
 @dataclass(frozen=True)
+class Unpacked:
+    text: str
+    """The text to put with the message. It also tells the model of each file that could not be read."""
+    images: tuple[Image, ...]
+    notices: list[str]
+    """What to tell the chat about files that could not be read."""
+    readable: bool
+    """Whether the model was given some content, or a file of a type that is left to its tools."""
+
+
+@dataclass(frozen=True)
 class AttachmentReader:
     """Downloads a run's attachments, saves them in its scratch folder and reads them for the model."""
 
@@ -69,18 +80,18 @@ class AttachmentReader:
 
         await store.write(keep)
 
-    async def unpack(self, attachments: Sequence[Attachment]) -> "Unpacked":
+    async def unpack(self, attachments: Sequence[Attachment]) -> Unpacked:
         """Download, save and read the attachments. It is safe to repeat, and raises only `BudgetReached`."""
         model = self.meter.caller.models[0]
         await self.meter.catalog.prepare([model])
         taken = attachments[:MAX_FILES]
-        found = Unpacked(self, self.meter.catalog.get(model).facts, len(taken))
+        unpacking = _Unpacking(self, self.meter.catalog.get(model).facts, len(taken))
         for attachment in taken:
-            await found.add(attachment)
+            await unpacking.add(attachment)
         if len(attachments) > MAX_FILES:
-            found.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
-            found.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
-        return found
+            unpacking.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
+            unpacking.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
+        return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
 
     async def text_of(self, attachment: Attachment) -> str:
         """Return the whole redacted text of a text file or a PDF. Raises ValueError with a sentence for the chat."""
@@ -109,23 +120,17 @@ class AttachmentReader:
         return safe_name(self.workspace.redact(attachment.name))
 
 
-class Unpacked:
-    """What one message's files give the model and the chat. It is filled a file at a time."""
-
+class _Unpacking:
     def __init__(self, reader: AttachmentReader, facts: ModelFacts, count: int) -> None:
-        self.lines: list[str] = []  # for the model, which also learns of each file that could not be read
-        self.images: tuple[Image, ...] = ()
-        self.notices: list[str] = []  # for the chat
-        self.readable = False  # the model was given some content, or a file that is left to its tools
+        self.lines: list[str] = []
+        self.images: list[Image] = []
+        self.notices: list[str] = []
+        self.readable = False
         self._reader, self._facts = reader, facts
         self._platform = platforms.get(channel.platform if (channel := reader.channel()) else "")
         self._model, self._redact = reader.meter.caller.models[0], reader.workspace.redact
         text_tokens = min(MAX_TEXT_TOKENS, facts.context_window // 4) if facts.context_window else MAX_TEXT_TOKENS
         self._tokens_each = text_tokens // max(count, 1)
-
-    @property
-    def text(self) -> str:
-        return "\n".join(self.lines)
 
     async def add(self, attachment: Attachment) -> None:
         name = where = self._reader.name_of(attachment)
@@ -167,7 +172,7 @@ class Unpacked:
         size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))
         if self.images and window and size > window // 2:
             raise ValueError(f"the model {self._model} has no room for more images in one message")
-        self.images += (image,)
+        self.images.append(image)
 
     async def _quoted(self, source: str, text: str, path: str, content: bytes) -> str:
         start = tokens.head(text, self._tokens_each)

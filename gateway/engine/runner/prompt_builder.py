@@ -60,7 +60,7 @@ class PromptBuilder:
         self._memory: str | None = None
         self._skills = ""
 
-    async def bring_up_to_date(self) -> None:
+    async def update(self) -> None:
         caller, journal = self.caller, self.journal
         if is_first := self._memory is None:  # once, since a change would cost the provider's cache
             has_memory = self._is_chat or caller.session.kind == "cron"

@@ -60,7 +60,7 @@ class Run:
         prompt_builder = self.prompt_builder(toolset)
 
         async def ask() -> AssistantMessage:
-            await prompt_builder.bring_up_to_date()
+            await prompt_builder.update()
             return await self.compactor.ask(on_text)
 
         tools = ToolExecutor(toolset, context, Approvals(caller, context.store))

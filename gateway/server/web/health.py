@@ -33,8 +33,8 @@ def router(deps: WebDeps) -> APIRouter:
 
 async def _store_health(store: Store) -> Health:
     health, watch = await _probe_store(store), store.watch
-    await asyncio.to_thread(watch.look_if_quick)
-    return Health(False, damage.told(watch.fault)) if watch.fault else health
+    await asyncio.to_thread(watch.check_if_small)
+    return Health(False, damage.message(watch.fault)) if watch.fault else health
 
 
 async def _probe_store(store: Store) -> Health:

@@ -61,7 +61,7 @@ def router(live_config: LiveConfig, store: Store, redact: Redactor) -> APIRouter
             log.error("The hook %s could not be stored: %s", hook.id, error.orig)
             return _error(503, "It could not be stored. Send it again.", Retry_After="60")
         if status == "limited":
-            return _error(429, f"A hook takes {hooks.A_MINUTE} requests a minute.", Retry_After="60")
+            return _error(429, f"A hook takes {hooks.MAX_REQUESTS_A_MINUTE} requests a minute.", Retry_After="60")
         return JSONResponse({"status": status}, 202)
 
     return routes

@@ -25,7 +25,7 @@ class BudgetReached(Exception):
 
 
 @dataclass(frozen=True)
-class Daily:
+class DailyBudget:
     setting: str
     whose: str
     usd: float
@@ -61,12 +61,14 @@ def today(config: Config) -> date:
     return now().astimezone(config.zone).date()
 
 
-def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: bool) -> Iterator[Daily]:
+def daily_budgets(config: Config, agent: AgentSettings, sender: str, is_guest: bool) -> Iterator[DailyBudget]:
     budget = config.budget
 
-    def daily(setting: str, whose: str, usd: float, **columns: str) -> Daily:
+    def daily(setting: str, whose: str, usd: float, **columns: str) -> DailyBudget:
         wanted = {"day": today(config).isoformat(), **columns}
-        return Daily(setting, whose, usd, tuple(getattr(CallRow, name) == value for name, value in wanted.items()))
+        return DailyBudget(
+            setting, whose, usd, tuple(getattr(CallRow, name) == value for name, value in wanted.items())
+        )
 
     if budget.usd_per_day is not None:
         yield daily("budget.usdPerDay", "the gateway", budget.usd_per_day)
@@ -84,7 +86,7 @@ def _agent_of(config: Config, call: CallRow) -> AgentSettings:
     return agent or AgentSettings(id=call.agent_id, limits=config.agents.defaults.limits)
 
 
-def _budgets_of(config: Config, call: CallRow) -> list[Daily]:
+def _budgets_of(config: Config, call: CallRow) -> list[DailyBudget]:
     return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
@@ -116,7 +118,9 @@ def _over_tokens(db: Db, config: Config, work: WorkRow, call: CallRow) -> str | 
     return None
 
 
-def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Output) -> int | BudgetReached | None:
+def _affordable(
+    db: Db, config: Config, budget: DailyBudget, call: CallRow, wanted: Output
+) -> int | BudgetReached | None:
     """The tokens of answer that this budget allows, a refusal, or None while other calls hold what it needs."""
     if call.cost is None:
         return BudgetReached(
@@ -140,7 +144,7 @@ def _affordable(db: Db, config: Config, budget: Daily, call: CallRow, wanted: Ou
     return int(max(enough, free / 2) / price + 1e-6) if price else wanted.max_tokens
 
 
-def _refusal(db: Db, config: Config, budget: Daily, spent: float, needed: float) -> str:
+def _refusal(db: Db, config: Config, budget: DailyBudget, spent: float, needed: float) -> str:
     reset = f"It resets at midnight ({config.zone}), on {today(config) + timedelta(days=1)}."
     name = f"today's budget for {budget.whose}"
     if not budget.usd:
@@ -161,7 +165,7 @@ def warn_if_near(db: Db, config: Config, call: CallRow) -> None:
             _warn(db, config, budget, "near", f"has used {spent / budget.usd:.0%} of today's ${budget.usd:g}")
 
 
-def _warn(db: Db, config: Config, budget: Daily, level: str, news: str) -> None:
+def _warn(db: Db, config: Config, budget: DailyBudget, level: str, news: str) -> None:
     about = f"budget:{today(config)}:{budget.setting}:{budget.whose}:{budget.usd}:{level}"
     if outbox.by_delivery_id(db, about) is None:
         text = f"Budget: spending for {budget.whose} {news} (`{budget.setting}`). It resets at midnight."

@@ -93,5 +93,5 @@ def _answer(db: Db, wait: WaitRow, has_message: bool) -> str | None:
     else:
         return None
     answer = reports.reply(awaited[0], status) if wait.kind == "reply" else reports.results(awaited, status)
-    settle.hand_over(db, awaited)
+    settle.mark_collected(db, awaited)
     return answer

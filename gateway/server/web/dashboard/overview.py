@@ -39,7 +39,7 @@ def page(db: Db, request: PageRequest) -> Values:
     }
 
 
-def _budgets(db: Db, config: Config, today: Any) -> list[budgets.Daily]:
+def _budgets(db: Db, config: Config, today: Any) -> list[budgets.DailyBudget]:
     """List the daily budgets. The one for each guest is shown for the guest who has spent most."""
     guests = usage.spend_by(db, CallRow.sender, today, CallRow.role == "guest")
     guest = max(guests, key=lambda sender: guests[sender].cost, default="each guest")

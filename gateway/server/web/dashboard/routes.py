@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from gateway.config import TERMINAL, platforms
 from gateway.config.problems import unknown
-from gateway.engine.inbound.explain import explained
+from gateway.engine.inbound.explain import explain_route
 from gateway.routing import Origin, platform_of
 from gateway.routing.origin import typed_origin
 from gateway.server.web.dashboard.page_request import PageError, PageRequest, Values
@@ -20,7 +20,7 @@ def page(db: Db, request: PageRequest) -> Values:
     if channel not in values["channels"]:
         return values | {"mistake": unknown("channel", channel, values["channels"])}
     try:
-        return values | {"facts": explained(request.config, _origin(db, request, channel), access.grants(db))}
+        return values | {"facts": explain_route(request.config, _origin(db, request, channel), access.grants(db))}
     except PageError as problem:
         return values | {"mistake": str(problem)}
 

@@ -8,7 +8,7 @@ from gateway.store import inbox, tasks
 from gateway.store.database import Db
 
 
-def refuse_circle(db: Db, waiter: str, awaited: Iterable[str]) -> None:
+def refuse_cycle(db: Db, waiter: str, awaited: Iterable[str]) -> None:
     """Raise `ToolError` if any awaited session is waiting, however indirectly, for the session `waiter`."""
     seen, ahead = set(), list(awaited)
     while ahead:

@@ -54,7 +54,7 @@ def _start_ready(db: Db, config: Config, parent_key: str, open_tasks: Sequence[T
         elif room > 0 and (before is None or before.state == "ended"):
             room -= 1
             previous = as_data(f"agent {before.agent_id}", before.result) if before else "{previous}"
-            task_lifecycle.pass_on(db, config, task, task.text.replace("{previous}", previous))
+            task_lifecycle.next_turn(db, config, task, task.text.replace("{previous}", previous))
 
 
 def _step_before(db: Db, task: TaskRow) -> TaskRow | None:
@@ -86,7 +86,7 @@ def _deliver_result(db: Db, config: Config, task: TaskRow) -> None:
     if isinstance(way, RunRow):
         _join(db, way, source_id, reports.for_model(task))
     elif task.kind == "send" and task.outcome == "ok" and task.hops + task.turns + 2 <= task_lifecycle.max_hops(config):
-        return task_lifecycle.pass_on(db, config, task, task.result)
+        return task_lifecycle.next_turn(db, config, task, task.result)
     else:
         shown = task.outcome != "cancelled" and (task.outcome != "silent" or task.result)
         if shown:
@@ -123,7 +123,7 @@ def close_batch(db: Db, batch: BatchRow) -> None:
         outbox.post(db, draft.delivery_id, batch.address, reports.progress(batch, members) if showing else "")
 
 
-def hand_over(db: Db, given: Sequence[TaskRow]) -> None:
+def mark_collected(db: Db, given: Sequence[TaskRow]) -> None:
     """Mark results that the parent has collected, so that they are not delivered again."""
     for task in given:
         if task.state == "ended":

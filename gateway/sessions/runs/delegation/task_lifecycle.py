@@ -50,7 +50,7 @@ def row_for(db: Db, task: TaskRow, source_id: str, entry: UserMessage) -> InboxR
     return inbox.new_row(envelope, source_id, entry, run_id=task.run_id)
 
 
-def pass_on(db: Db, config: Config, task: TaskRow, text: str) -> None:
+def next_turn(db: Db, config: Config, task: TaskRow, text: str) -> None:
     """Queue `text` for the session whose turn is next, and mark the task as running."""
     speaker = db.get_one(SessionRow, holder(task) if task.turns else task.session_key).agent_id
     task.run_id = new_id() if task.turns else task.id
@@ -65,7 +65,7 @@ def answered(db: Db, config: Config, task: TaskRow, result: RunResult) -> None:
         text = "\n\n".join(filter(None, [result.text, task.result if result.outcome != "ok" else ""]))
         end(db, config, task, result.outcome, text)
     elif result.outcome == "ok" and not task.delivered:
-        pass_on(db, config, task, result.text)
+        next_turn(db, config, task, result.text)
     else:
         end(db, config, task, "cancelled" if result.outcome == "cancelled" else "silent", task.result)
 
