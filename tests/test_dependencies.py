@@ -16,7 +16,7 @@ REQUIRED = PYPROJECT["project"]["dependencies"]
 OPTIONAL = [line for extra in PYPROJECT["project"]["optional-dependencies"].values() for line in extra]
 DEVELOPMENT = [line for group in PYPROJECT["dependency-groups"].values() for line in group]
 NEVER_IMPORTED = {"tzdata"}  # zoneinfo reads it where the system has no time zones
-OURS = {"benchmarks", "channels", "docs", "gateway", "tests"}
+OURS = {"benchmarks", "channels", "docs", "gateway", "tests", "lattice_chat"}  # the last is a plug-in among the tests
 
 distributions = cache(packages_distributions)
 
