@@ -2,7 +2,6 @@
 
 import asyncio
 import sys
-from contextlib import closing
 from typing import Annotated
 
 import typer
@@ -22,7 +21,7 @@ def chat(
     config = config_of(config_path)
     if message is not None and not message.strip():
         fail("The message is empty.")
-    with plain_errors(), closing(open_store(config)) as store:
+    with plain_errors(), open_store(config) as store:
         log_to_file(config, Redactor(config.secrets))
         if message is None and sys.stdin.isatty():
             from gateway.cli.chat_screen import converse

@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import tempfile
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -80,7 +79,7 @@ async def _run(config: Config, facts: int, seed: int) -> "Result":
     from gateway.sessions.runs.budgets import BudgetReached
     from gateway.store import usage
 
-    with closing(open_store(config)) as store:
+    with open_store(config) as store:
         try:
             async with standalone(config, store) as runner:
                 return await Trial(config, store, runner, facts, seed, lambda news: typer.echo(news, err=True)).run()

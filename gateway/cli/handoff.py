@@ -1,7 +1,6 @@
 """baton handoff"""
 
 import asyncio
-from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -21,7 +20,7 @@ def handoff(
 ) -> None:
     """Print a handoff document for a session. It costs two or three model calls."""
     config = config_of(config_path)
-    with closing(open_store(config)) as store:
+    with open_store(config) as store:
         typer.echo(printable(asyncio.run(_write(config, store, key, " ".join(purpose or ())))), nl=False)
 
 

@@ -3,7 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -94,7 +94,7 @@ def erase(
 def _open_with_folder(config: Config) -> Iterator["Store"]:
     from gateway.server.cluster import folder
 
-    with plain_errors(), closing(open_store(config)) as store:
+    with plain_errors(), open_store(config) as store:
         with store.transaction(write=False) as db:
             if store.url and (problem := folder.problem(db, config.state_dir)):
                 fail(f"{problem} Run this where that folder is, or its files would be left.")

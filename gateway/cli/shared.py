@@ -53,19 +53,19 @@ def config_of(path: Path | None) -> Config:
         fail(str(error))
 
 
-def open_store(config: Config) -> "Store":
+def open_store(config: Config) -> "closing[Store]":
     from gateway.store.database import Store
     from gateway.store.schema import StoreError
 
     try:
-        return Store(config.state_dir, config.database)
+        return closing(Store(config.state_dir, config.database))
     except StoreError as error:
         fail(Redactor(config.secrets)(str(error)))
 
 
 @contextmanager
 def transaction(config: Config, *, write: bool = False) -> Iterator["Db"]:
-    with closing(open_store(config)) as store, store.transaction(write=write) as db:
+    with open_store(config) as store, store.transaction(write=write) as db:
         yield db
 
 

@@ -3,7 +3,7 @@
 import logging
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 import typer
 from anyio.from_thread import start_blocking_portal
@@ -37,7 +37,7 @@ def pair_owner(config: Config, platforms: list[str]) -> bool:
     connection_log.addFilter(logging.Filter("gateway.server.connections"))
     start_logging(connection_log, Redactor(config.secrets))
     with (
-        closing(open_store(config)) as store,
+        open_store(config) as store,
         exclusive(config.state_dir, "Baton is already running on {}. Write to the bot, and use `baton pair`."),
         start_blocking_portal() as portal,  # The gateway gets its own thread, so the prompt and Ctrl-C stay here.
         portal.wrap_async_context_manager(_running(config, store)) as gateway,
