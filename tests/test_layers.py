@@ -26,6 +26,12 @@ def test_importing_the_loop_loads_no_sql_and_no_platform():
     assert [name for name in loaded if name.startswith(heavy)] == []
 
 
+def test_a_start_loads_nothing_that_only_some_users_need():
+    code = "import sys, gateway.cli.main, gateway.server.app; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert {"sqlalchemy.dialects.postgresql", "dateutil", "chardet", "slack_bolt", "litellm"} & set(loaded) == set()
+
+
 def test_modules_that_are_imported_by_name_exist():
     texts = (path.read_text() for path in SOURCE.rglob("*.py"))
     names = {name for text in texts for name in re.findall(r'import_module[(,] ?"(gateway[\w.]+)"', text)}

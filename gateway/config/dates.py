@@ -8,13 +8,7 @@ from zoneinfo import ZoneInfo
 
 from dateutil import parser
 
-from gateway.config.durations import ScheduleError, shown
-
-WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
+from gateway.config.durations import MONTHS, WEEKDAYS, ScheduleError, shown
 
 _MAX_CHARS = 100
 _FIX = "Give a date and time, like 2027-01-05 09:00 or 5 Jan 2027 9am, or a delay like 20m."

@@ -1,4 +1,4 @@
-"""Parses and formats durations, such as 1h30m."""
+"""Parses and formats durations, such as 1h30m, and holds what the parsers of times share."""
 
 import re
 from datetime import timedelta
@@ -8,6 +8,11 @@ class ScheduleError(ValueError):
     """A time, duration or schedule that can't be used. The text names the cause and the fix."""
 
 
+WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
 MAX_DURATION = timedelta(days=36525)
 _SECONDS = {
     name: seconds

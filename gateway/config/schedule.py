@@ -20,8 +20,7 @@ from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
 
 from cronsim import CronSim, CronSimError
 
-from gateway.config.dates import MONTHS, WEEKDAYS, read_moment
-from gateway.config.durations import ScheduleError, duration_words, parse_duration, shown
+from gateway.config.durations import MONTHS, WEEKDAYS, ScheduleError, duration_words, parse_duration, shown
 
 __all__ = ["Schedule", "ScheduleError", "duration_words", "parse", "parse_duration", "parse_zone"]
 
@@ -193,6 +192,8 @@ def _written_time(text: str, zone: str, now: datetime) -> datetime:
         except ValueError as error:
             if "isoformat" not in str(error):
                 raise ScheduleError(f"{shown(text)} is not a valid time: {error}. Check each part.") from None
+    from gateway.config.dates import read_moment  # a start needs no dateutil
+
     return read_moment(text, now.astimezone(ZoneInfo(zone)), parse_zone)
 
 

@@ -24,7 +24,6 @@ def new_id() -> str:
 
 T = TypeVar("T")
 CHAT_KINDS = ("main", "direct", "group")
-_IS_LIVE = text("state != 'ended'")
 
 
 def json_field(shape: Any, **options: Any) -> Any:
@@ -232,7 +231,8 @@ class RunRow(WorkRow, table=True):
     __tablename__ = "run"
     __table_args__ = (
         Index("ix_run_state", "state", "session_key"),
-        Index("ix_run_one_live", "session_key", unique=True, sqlite_where=_IS_LIVE, postgresql_where=_IS_LIVE),
+        # The migration gives PostgreSQL the same condition. Naming it here would import that dialect at every start.
+        Index("ix_run_one_live", "session_key", unique=True, sqlite_where=text("state != 'ended'")),
     )
 
     id: str = Field(default_factory=new_id, primary_key=True)
