@@ -245,3 +245,23 @@ async def test_accepted_webhooks_outlast_a_restore(baton, model, telegram, owner
     await baton.start(telegram)
     await baton.settled()
     assert telegram.texts(group) == ["Seen build-1", "Seen build-2"]
+
+
+async def test_a_reply_to_a_person_outlasts_a_damaged_store_of_the_last_release(baton, slack):
+    sam = slack.person("Sam")
+    job = {"id": "hello", "every": "1d", "text": "hello Sam", "deliver": {"channel": "slack", "chat": sam.id}}
+    baton.configure(slack, channel={"allowFrom": [sam.id]}, cron=[job])
+    await baton.start(slack)
+    await ask(baton, slack, slack.dm(sam), sam, "hi")
+    await baton.stop()
+    await baton.cli("backup", "b.tar.gz")
+    await baton.cli("cron", "run", "hello")
+    backup_as_format_0002(baton.folder / "b.tar.gz")
+    with closing(sqlite3.connect(store := baton.folder / ".baton/baton.db")) as db, db:
+        assert db.execute("update outbox set chat = '@' || chat where to_person").rowcount == 1
+    baton.disconnect()
+    as_format_0002(store)
+    zero(baton, "handoff")
+    assert "replies that were still to be sent" in await baton.cli("restore", "b.tar.gz", "--yes")
+    await baton.start(slack)
+    await slack.wait_for(slack.dm(sam), "hello Sam")

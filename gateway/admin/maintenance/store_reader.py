@@ -6,7 +6,7 @@ from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, NullPool, create_engine, inspect, select
+from sqlalchemy import Connection, NullPool, Table, create_engine, inspect, select
 from sqlalchemy.exc import DBAPIError, NoSuchTableError
 from sqlmodel import SQLModel
 
@@ -37,7 +37,7 @@ class StoreReader:
                     names = {column["name"] for column in inspect(connection).get_columns(table.name)}
                     wanted = (c for c in table.c if c.name in names and (not only or c.name in only or c.primary_key))
                     for row in connection.execute(select(*wanted).where(*conditions).order_by(*order)).mappings():
-                        found[tuple(row[column.name] for column in key)] = model(**row)
+                        found[tuple(row[column.name] for column in key)] = model(**_in_todays_format(table, dict(row)))
                 break
             except NoSuchTableError:
                 break
@@ -52,6 +52,14 @@ class StoreReader:
         with suppress(sqlite3.Error):
             return isinstance(driver, sqlite3.Connection) and damage.first_fault(driver) is not None
         return False
+
+
+def _in_todays_format(table: Table, row: dict[str, Any]) -> dict[str, Any]:
+    """A damaged store can't be migrated, and format 0002 marks an address as a person's with a leading @."""
+    is_marked = "to_person" not in row and not row.get("origin") and (row.get("chat") or "").startswith("@")
+    return (
+        row | {"chat": row["chat"][1:], "to_person": True} if is_marked and table.name in ("inbox", "outbox") else row
+    )
 
 
 @contextmanager
