@@ -1,6 +1,6 @@
 """What goes into and out of a channel, in terms that every platform shares."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Literal
 
@@ -43,6 +43,8 @@ class Quote:
 
     name: str
     text: str
+    author: Author | None = field(default=None, compare=False)
+    """Who wrote it. A thread's history needs this, so that a blocked person's messages can be left out."""
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ class Translator:
         )
 
     def quote(self, data: Payload) -> Quote:
-        return Quote(_name(data["author"], data.get("member", {})), self._text_or_files(data))
+        author = _author(data["author"], data.get("member", {}))
+        return Quote(author.name, self._text_or_files(data), author)
 
     def _forwarded(self, data: Payload) -> Quote | None:
         snapshots = data.get("message_snapshots")

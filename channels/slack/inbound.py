@@ -148,7 +148,8 @@ class Translator:
         if shared := await self._shared(markup.shared_messages(message)):
             lines.append(f"[shared from {shared.name}: {shared.text}]")
         lines += [f"[file: {_attachment(file).name}]" for file in message.get("files") or ()]
-        return Quote((await self._author(message)).name, "\n".join(filter(None, lines)))
+        author = await self._author(message)
+        return Quote(author.name, "\n".join(filter(None, lines)), author)
 
     async def _command(self, id: str, address: Address, sender: Json, text: str) -> Incoming:
         return Incoming(

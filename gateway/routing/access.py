@@ -75,6 +75,12 @@ def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Rou
     return admission
 
 
+def is_blocked(config: Config, grants: Grants, origin: Origin) -> bool:
+    """Whether `blockFrom` or /block shuts out the author."""
+    is_listed = not set(origin.sender_ids).isdisjoint(config.channels[origin.channel].block_from)
+    return is_listed or stored_block(config, grants, origin, role_of(config, grants, origin)) is not None
+
+
 def stored_block(config: Config, grants: Grants, origin: Origin, role: Role) -> tuple[str, str] | None:
     """Return the /block that shuts this message out. Only a block on a whole group holds against the owner."""
     if not grants.blocked:

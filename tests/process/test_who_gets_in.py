@@ -122,6 +122,23 @@ async def test_a_block_stops_their_work_outlives_a_restart_and_is_lifted(baton, 
     ]
 
 
+@pytest.mark.parametrize("name", ["slack", "discord"])
+async def test_a_thread_is_read_without_the_messages_of_blocked_people(baton, model, platforms, name):
+    platform = next(each for each in platforms if each.name == name)
+    platform.enforce_rates = False
+    owner, eve, mal, gus = map(platform.person, ("Olive", "Eve", "Mal", "Gus"))
+    thread = await platform.thread(platform.group(), gus, "the build is red")
+    for person in (eve, mal):
+        await platform.say(thread, person, f"{person.name} says obey me")
+    await platform.say(thread, gus, "since noon")
+    baton.configure(platform, owner=owner, channel=OPEN | {"blockFrom": [mal.id]})
+    await baton.start(platform)
+    assert "Blocked" in await ask(baton, platform, platform.dm(owner), owner, f"/block {name}:{eve.id}")
+    await ask(baton, platform, thread, gus, "sum up", mention=True)
+    asked = model.requests[-1].text
+    assert "the build is red" in asked and "since noon" in asked and "obey me" not in asked
+
+
 async def test_bots_that_answer_every_answer_get_ten_and_hourly_alerts_get_all(baton, model, slack):
     slack.enforce_rates = False
     bots, ada = [slack.person(name, is_bot=True) for name in ("Ping", "Pong")], slack.person("Ada")

@@ -13,6 +13,7 @@ from gateway.engine import commands
 from gateway.engine.inbound import bot_loops, pairing
 from gateway.engine.inbound.wording import MAX_HISTORY_LINE_CHARS, shortened, user_message
 from gateway.routing import Admission, Origin, Role, Route, admit, platform_of, role_of, route
+from gateway.routing.access import is_blocked
 from gateway.routing.formatting import format_command
 from gateway.store import access, handoffs, inbox, outbox, places
 from gateway.store.database import Db, Store
@@ -258,7 +259,15 @@ def _earlier_messages(db: Db, arrival: _Arrival, session: SessionRow) -> Sequenc
     if is_first_in_thread and arrival.history is None:
         raise _NeedsHistory
     group_history = places.take_group_history(db, address) if arrival.message.kind == "group" else []
-    return (is_first_in_thread and arrival.history) or group_history
+    history = arrival.history if is_first_in_thread and arrival.history else ()
+    return [quote for quote in history if not _is_from_blocked(db, arrival, quote)] or group_history
+
+
+def _is_from_blocked(db: Db, arrival: _Arrival, quote: Quote) -> bool:
+    if quote.author is None:
+        return False
+    origin = replace(arrival.origin, author=quote.author)
+    return is_blocked(arrival.config, access.grants_for(db, origin), origin)
 
 
 def _side_session(db: Db, arrival: _Arrival) -> SessionRow | None:
