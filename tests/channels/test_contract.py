@@ -40,8 +40,8 @@ class Bot:
             yield self
 
     async def place(self, kind):
-        if kind == "thread":
-            needs(self.platform, "threads")
+        if kind == "thread" and not self.platform.capabilities.threads:
+            pytest.skip(f"{self.platform.name} has no threads")
         return await self.platform.thread(self.group, self.ada, "the root") if kind == "thread" else getattr(self, kind)
 
     def address(self, place):
@@ -65,9 +65,16 @@ class Bot:
         return [message.text for message in self.host.messages if message.address == self.address(place)]
 
 
-@pytest.fixture(params=["telegram", "slack", "discord", "lattice"])
+PLATFORMS = ["telegram", "slack", "discord", "lattice"]
+
+
+def stand_in(name):
+    return getattr(importlib.import_module(f"tests.loopback.{name}"), name.title())
+
+
+@pytest.fixture(params=PLATFORMS)
 def platform_class(request):
-    return getattr(importlib.import_module(f"tests.loopback.{request.param}"), request.param.title())
+    return stand_in(request.param)
 
 
 @pytest.fixture
@@ -90,9 +97,10 @@ async def bot(stopped):
 everywhere = pytest.mark.parametrize("kind", ["dm", "group", "thread"])
 
 
-def needs(platform, capability):
-    if not getattr(platform.capabilities, capability):
-        pytest.skip(f"{platform.name} has said that it has no {capability}")
+def needs(capability):
+    """Runs a test only on the platforms that have the capability."""
+    able = [name for name in PLATFORMS if getattr(stand_in(name).capabilities, capability)]
+    return pytest.mark.parametrize("platform_class", able, indirect=True)
 
 
 # Receiving
@@ -332,8 +340,8 @@ async def test_working_neither_fails_nor_hides_a_failure(bot, platform):
 
 
 @everywhere
+@needs("edit")
 async def test_a_preview_grows_into_the_reply_and_can_be_deleted(bot, platform, kind):
-    needs(platform, "edit")
     place = await bot.place(kind)
     message_id = await bot.send(place, "One")
     final = bot.outgoing(place, "One two three", buttons=(Button("More", "/more"),))
@@ -359,8 +367,8 @@ async def test_a_file_arrives_whole(bot, platform, kind):
 
 
 @everywhere
+@needs("buttons")
 async def test_a_press_is_a_command_from_whoever_pressed(bot, platform, kind):
-    needs(platform, "buttons")
     place = await bot.place(kind)
     presser = bot.ada if place.direct else platform.person("Grace")
     await bot.send(place, "Let them in?", buttons=(Button("Allow", "/allow K7M2QX9P"), Button("Stop", "/stop")))
@@ -522,8 +530,8 @@ async def test_after_a_lost_receipt_the_reply_shows_once_or_is_marked(bot, platf
     assert platform.messages(place)[-1].id == message_id
 
 
+@needs("edit")
 async def test_a_preview_without_a_receipt_still_ends_as_the_whole_reply(bot, platform):
-    needs(platform, "edit")
     preview, since = bot.outgoing(bot.dm, "The start"), datetime.now(UTC)
     await bot.channel.send(preview)
     await bot.channel.send(replace(bot.outgoing(bot.dm, "The start and the end"), key=preview.key, unsure_since=since))
