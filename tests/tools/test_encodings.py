@@ -78,3 +78,9 @@ async def test_an_edit_keeps_the_other_spelling_of_a_character(session, put):
 def test_utf_8_needs_no_detector():
     check = "import sys, gateway.util.text as text; text.decode('é'.encode()); sys.exit('chardet' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
+
+
+async def test_a_coloured_log_that_is_not_utf_8_is_text(session, put):
+    text = "ok\n" * 500 + "\x1b[31mFAILED\x1b[0m: Grüße aus Köln\n"
+    put("build.log", text.encode("cp1252"))
+    assert await session.ok("read", path="build.log") == text
