@@ -62,7 +62,13 @@ def settings_model(platform: Platform) -> type[ChannelSettings]:
 
 
 def channel_settings(data: Any) -> Any:
-    return settings_model(platforms.get(data["type"].lower())).model_validate(data) if isinstance(data, dict) else data
+    if not isinstance(data, dict):
+        return data
+    platform = platforms.get(data["type"].lower())
+    # `ChannelSettings` declares `api_url` too, which hides the platform's default.
+    if data.get("api_url") is None and isinstance(default := platform.settings.model_fields["api_url"].default, str):
+        data = data | {"api_url": default}
+    return settings_model(platform).model_validate(data)
 
 
 class Peer(Section):

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, get_args, get_origin
 
 from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
@@ -14,7 +15,7 @@ from gateway.config.credentials import secrets_in
 from gateway.config.document import parse, read_text
 from gateway.config.environment import default_model, read_environment
 from gateway.config.problems import ConfigError, Problem, Report
-from gateway.config.reader import Data, SettingsReader, bare_type
+from gateway.config.reader import Data, SettingsReader, bare_type, is_section
 from gateway.config.schema import Config, Settings
 from gateway.util.secrets import Redactor
 
@@ -93,9 +94,24 @@ def _set_defaults(data: Data, folder: Path, env: Mapping[str, str]) -> None:
 def _channel_secrets(data: Data) -> Iterator[object]:
     for channel in data.get("channels", {}).values():
         model = platforms.get(channel["type"].lower()).settings
-        for name, field in model.model_fields.items():
-            if name in model.tokens() or bare_type(field.annotation) is SecretStr:
-                yield channel.get(name)
+        yield from map(channel.get, model.tokens())
+        yield from _secret_strings(model, channel)
+
+
+def _secret_strings(annotation: Any, value: Any) -> Iterator[object]:
+    """Find each value that is declared as a `SecretStr`, through lists, mappings and sections."""
+    kind = bare_type(annotation)
+    if kind is SecretStr:
+        yield value
+    elif is_section(kind) and isinstance(value, dict):
+        for name, field in kind.model_fields.items():
+            yield from _secret_strings(field.annotation, value.get(name))
+    elif get_origin(kind) is dict and isinstance(value, dict):
+        for item in value.values():
+            yield from _secret_strings(get_args(kind)[1], item)
+    elif get_origin(kind) in (list, tuple) and isinstance(value, list):
+        for item in value:
+            yield from _secret_strings(get_args(kind)[0], item)
 
 
 def _validate(data: Data, report: Report) -> None:
