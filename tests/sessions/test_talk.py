@@ -7,7 +7,7 @@ import pytest
 
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
-from tests.process.scripts import OPEN, agent_of, ask, by_words, call, hold_until, last_result, steps
+from tests.process.scripts import OPEN, agent_of, ask, by_words, call, hold_until, last_result, never, steps
 
 TWO = [{"id": "main"}, {"id": "expert"}]
 SEES_ALL = {"sessionToolsVisibility": "all"}
@@ -93,6 +93,26 @@ async def test_a_hidden_session_answers_like_a_missing_one(gateway, model, teleg
         ["snoop", "done"],
     )
     assert row["totalTokens"] > row["contextTokens"] > 0 and row["sessionId"]
+
+
+@pytest.mark.parametrize("turn", ["theirs", "ours"])
+async def test_a_session_goes_on_when_the_person_that_it_talks_to_is_erased(gateway, model, telegram, turn):
+    gateway.configure(telegram, channel=OPEN, sandbox=SEES_ALL)
+    model.script = by_words({"hello": "hi"})
+    await gateway.start(telegram)
+    guest = telegram.person("Gus")
+    await ask(gateway, telegram, telegram.dm(guest), guest, "hello")
+    [(key, sender)] = gateway.query("select session_key, sender from inbox")
+    answer, seconds, requests = (never, 600, 3) if turn == "theirs" else ("the answer", 0, 5)
+    model.script = by_words({"answers your": never, "question": answer, "": sending(key, timeoutSeconds=seconds)})
+    await gateway.say("ask")
+    await eventually(lambda: len(model.requests) == requests)
+    await gateway.kill()
+    await gateway.cli("erase", sender, "--yes")
+    model.script = by_words({"hello": "hi", "": "Nobody answered."})
+    await gateway.start(telegram)
+    await gateway.settled()
+    assert await gateway.ask("hello") == "hi"
 
 
 async def test_by_default_even_the_owner_sees_only_what_the_session_spawned(gateway, model):

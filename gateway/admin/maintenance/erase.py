@@ -110,6 +110,9 @@ def stop(removal: Removal, config: Config, person: Person) -> None:
         removal.counts["jobs"] += 1
         removal.delete("job firings", FiringRow, FiringRow.job_id == job.id)
     cancel(db, config, Selection(person.started, with_results=True))
+    # Somebody else's talk with the person's session is deleted too, and it may be the other side's turn.
+    keys = set(db.exec(select(SessionRow.key).where(person.owns(SessionRow))))
+    cancel(db, config, Selection(lambda work: isinstance(work, TaskRow) and work.child_key in keys, with_results=True))
     db.exec(update(SessionRow).where(person.owns(SessionRow)).values(archive_at=now()))
 
 

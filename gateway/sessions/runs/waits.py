@@ -84,6 +84,8 @@ def _review_approval(db: Db, session: SessionRow, run: RunRow, wait: WaitRow, pe
 
 def _answer(db: Db, wait: WaitRow, has_message: bool) -> str | None:
     awaited = tasks.by_ids(db, wait.ids)
+    if not awaited:  # `baton erase` has deleted them
+        return as_json({"status": "cancelled"})
     if all(task.state == "ended" for task in awaited):
         status = "ok"
     elif has_message:
