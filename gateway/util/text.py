@@ -43,9 +43,11 @@ def encoding_of(data: bytes) -> str | None:
     if not encoding:
         import chardet
 
-        # Many lines of plain ASCII would outweigh the few that show the encoding.
-        lines = sample if has_nul else b"\n".join(filter(_TELLING_LINE.search, sample.splitlines()))
-        lines = lines if has_nul else lines.replace(b"\x1b[", b"")  # chardet takes colour codes for binary
+        lines = sample
+        if not has_nul:
+            # Many lines of plain ASCII would outweigh the few that show the encoding.
+            lines = b"\n".join(filter(_TELLING_LINE.search, sample.splitlines()))
+            lines = lines.replace(b"\x1b[", b"")  # chardet takes colour codes for binary
         era = chardet.EncodingEra.MODERN_WEB
         encoding = chardet.detect(lines, encoding_era=era, prefer_superset=True, compat_names=False)["encoding"]
     return encoding if encoding and "\0" not in sample[:_BINARY_SAMPLE_BYTES].decode(encoding, "replace") else None
