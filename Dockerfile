@@ -2,7 +2,7 @@
 FROM python:3.12-slim
 
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends bubblewrap git tini \
+    && apt-get install --yes --no-install-recommends bubblewrap git ripgrep tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --create-home --uid 1000 baton \
     && install --directory --owner baton /data

@@ -13,6 +13,10 @@ agents:
   # With no `model`, an agent follows the provider key that is in .env.
   list:
     - id: main
+      # To have it change a repository, on a branch for each conversation (docs/repository.md):
+      # workspace: ~/src/app
+      # checkout: worktree
+      # testCommand: make test
       instructions: >-
         Do small things yourself. For a change to a codebase or another large job, start an agent_spawn chain
         of scout, planner and worker, passing {previous} along, and say that it is under way.
@@ -34,4 +38,4 @@ agents:
       description: Carries out a plan.
       specializesIn: [coding]
       instructions: Carry out the task, check your work, and report what you changed and what is left.
-      tools: {allow: [group:fs]}
+      tools: {allow: [group:fs, exec, process]}

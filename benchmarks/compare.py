@@ -8,19 +8,32 @@ import time
 from contextlib import AsyncExitStack
 from dataclasses import dataclass
 from statistics import mean, median
+from typing import NamedTuple
 
 from benchmarks import isolation, nanobot
 from benchmarks.report import Table, positive, progress
 from benchmarks.rig import CHAT_GAP, Baton, Rig, answer, idle_cpu, rigged
 
-PRODUCTS = {"direct": "Baton direct", "litellm": "Baton through litellm", "nanobot": f"nanobot {nanobot.VERSION}"}
+PRODUCTS = {"baton": "Baton", "nanobot": f"nanobot {nanobot.VERSION}"}
+PROTOCOLS = {"openai": "OpenAI", "anthropic": "Anthropic"}
+MODELS = {"openai": "fake", "anthropic": "claude-sonnet-5-5"}
 SENDS_A_SECOND = 30
 MODEL_SECONDS = 1
-NEAR_FLOOR = 0.5
+MAX_FLOOR_RATIO = 1.1
 MAX_IDLE_CPU = 1
+MAX_TOKENS = 3000
+MAX_CLAUDE_RATIO = 1.2
 TURN_CHATS = 10
 TURN_GAP = 0.1
 SETTLE_SECONDS = 3
+
+
+class Setup(NamedTuple):
+    product: str
+    protocol: str
+
+    def __str__(self):
+        return f"{PRODUCTS[self.product]}, {PROTOCOLS[self.protocol]}"
 
 
 @dataclass(frozen=True)
@@ -31,30 +44,30 @@ class Row:
 
 
 ROWS = {
-    "turn": Row("One turn with an instant model, median", "{:.0f} ms", 0.2),
-    "cpu": Row("CPU per turn", "{:.0f} ms", 0.3),
-    "chats": Row("{chats} chats at once, 1 s model", "{:.2f} s", 0.6),
-    "tokens": Row('Tokens in the request for "hi"', "{:,.0f}", 0.45),
-    "restart": Row("Restart to first reply, median", "{:.2f} s", 0.8),
-    "memory": Row("Idle memory", "{:.0f} MB", 0.9),
+    "turn": Row("One turn with an instant model, median", "{:.0f} ms", 0.08),
+    "cpu": Row("CPU per turn", "{:.0f} ms", 0.2),
+    "chats": Row("{chats} chats at once, 1 s model", "{:.2f} s", None),
+    "tokens": Row('Tokens in the request for "hi"', "{:,.0f}", None),
+    "restart": Row("Restart to first reply, median", "{:.2f} s", 0.45),
+    "memory": Row("Idle memory", "{:.0f} MB", 0.6),
     "idle": Row("Idle CPU", "{:.2f}%", None),
 }
 
 
-async def measure(products, options):
-    """Every figure that was asked for, by product and row. They take turns, so that a busy spell slows all alike."""
-    wanted, rigs, figures = set(options.rows), {}, {product: {} for product in products}
+async def measure(setups, options):
+    """Every figure that was asked for, by setup and row. They take turns, so that a busy spell slows all alike."""
+    wanted, rigs, figures = set(options.rows), {}, {setup: {} for setup in setups}
     async with AsyncExitStack() as stack:
-        for product in products:
-            progress(f"Starting {PRODUCTS[product]}")
-            kind = nanobot.Nanobot if product == "nanobot" else Baton
-            rigs[product] = await stack.enter_async_context(rigged(TURN_CHATS + options.chats, kind))
-            figures[product]["tokens"] = await greet(rigs[product], product)
+        for setup in setups:
+            progress(f"Starting {setup}")
+            kind = nanobot.Nanobot if setup.product == "nanobot" else Baton
+            rigs[setup] = await stack.enter_async_context(rigged(TURN_CHATS + options.chats, kind))
+            figures[setup]["tokens"] = await greet(rigs[setup], setup)
         await asyncio.sleep(SETTLE_SECONDS)
 
         def note(row, values):
-            for product, value in zip(products, values, strict=True):
-                figures[product][row] = value
+            for setup, value in zip(setups, values, strict=True):
+                figures[setup][row] = value
 
         progress("Measuring")
         if "idle" in wanted:
@@ -73,16 +86,16 @@ async def measure(products, options):
 
 
 async def in_rounds(rigs, count, take):
-    """Each product's results."""
+    """Each setup's results."""
     return list(zip(*[[await take(rig) for rig in rigs.values()] for _ in range(count)], strict=True))
 
 
-async def greet(rig, product):
+async def greet(rig, setup):
     """Start it, and return the tokens of its first request."""
-    if product == "nanobot":
-        rig.gateway.configure(rig.telegram)
+    if setup.product == "nanobot":
+        rig.gateway.configure(rig.telegram, setup.protocol, MODELS[setup.protocol])
     else:
-        rig.configure_baton("anthropic" if product == "litellm" else "openai")
+        rig.configure_baton(setup.protocol, MODELS[setup.protocol])
     await rig.start()
     await rig.exchange(rig.owner, "hi", "Hello")
     return len(json.dumps(rig.model.requests[0].body, ensure_ascii=False, separators=(",", ":"))) / 4
@@ -114,26 +127,48 @@ def rate_floor(chats):
     return MODEL_SECONDS + (chats - 1) // SENDS_A_SECOND
 
 
-def judged(name, figures, floor):
-    """The ratio, the target, and whether it is met, which is None where there is nothing to go by."""
-    ours, theirs = (figures.get(product, {}).get(name) for product in ("direct", "nanobot"))
-    ratio, most = ours / theirs if ours and theirs else None, ROWS[name].most_ratio
+def judged(name, ours, ratio, floor):
+    """The target, and whether it is met, which is None where there is nothing to go by."""
     if name == "idle":
-        return ratio, f"under {MAX_IDLE_CPU}% of a core", None if ours is None else ours < MAX_IDLE_CPU
-    met = None if ratio is None else ratio <= most
+        return f"under {MAX_IDLE_CPU}% of a core", None if ours is None else ours < MAX_IDLE_CPU
     if name == "chats":
-        near_floor = ours is not None and ours <= floor + NEAR_FLOOR
-        return ratio, f"≤ {most}, or ≤ {floor + NEAR_FLOOR} s", near_floor or met
-    return ratio, f"≤ {most}", met
+        return f"≤ {MAX_FLOOR_RATIO * floor:.1f} s", ours and ours <= MAX_FLOOR_RATIO * floor
+    if name == "tokens":
+        return f"under {MAX_TOKENS:,}", ours and ours < MAX_TOKENS
+    return f"≤ {ROWS[name].most_ratio}", ratio and ratio <= ROWS[name].most_ratio
+
+
+def beside_nanobot(figures, protocol, options):
+    table = Table(f"{PROTOCOLS[protocol]} protocol", *PRODUCTS.values(), "Baton ÷ nanobot", "Target", "")
+    for name in options.rows:
+        ours, theirs = (figures.get(Setup(product, protocol), {}).get(name) for product in PRODUCTS)
+        row, ratio = ROWS[name], ours / theirs if ours and theirs else None
+        target, met = judged(name, ours, ratio, rate_floor(options.chats))
+        table.add(
+            row.title.format(chats=options.chats),
+            *("–" if value is None else row.form.format(value) for value in (ours, theirs)),
+            f"{ratio:.3f}" if ratio else "–",
+            target,
+            "not judged" if met is None else table.verdict(met),
+        )
+    return table
+
+
+def between_protocols(openai, anthropic, options):
+    table = Table("Baton", "Anthropic ÷ OpenAI", "Target", "")
+    for name in options.rows:
+        if name not in ("idle", "tokens"):
+            title, ratio = ROWS[name].title.format(chats=options.chats), anthropic[name] / openai[name]
+            table.add(title, f"{ratio:.2f}", f"≤ {MAX_CLAUDE_RATIO}", table.verdict(ratio <= MAX_CLAUDE_RATIO))
+    return table
 
 
 def report(figures, options):
-    table, floor = Table("", *PRODUCTS.values(), "Direct ÷ nanobot", "Target", ""), rate_floor(options.chats)
-    for name in options.rows:
-        row, (ratio, target, met) = ROWS[name], judged(name, figures, floor)
-        cells = [row.form.format(figures[product][name]) if product in figures else "–" for product in PRODUCTS]
-        verdict = "not judged" if met is None else table.verdict(met)
-        table.add(row.title.format(chats=options.chats), *cells, f"{ratio:.2f}" if ratio else "–", target, verdict)
+    """Print the tables, and return whether a target was missed."""
+    tables = [beside_nanobot(figures, protocol, options) for protocol in options.protocols]
+    if all(ours := [figures.get(Setup("baton", protocol)) for protocol in PROTOCOLS]):
+        tables.append(between_protocols(*ours, options))
+    floor = rate_floor(options.chats)
     notes = {
         "turn": f"{options.turns} turns go round {TURN_CHATS} chats, so Telegram's limit for a chat holds none up. "
         "A turn ends when the whole answer first shows. nanobot's time includes its wait for further messages.",
@@ -143,12 +178,14 @@ def report(figures, options):
         "restart": "A restart is timed from the start of the process. The message is sent as soon as it polls.",
         "memory": "Memory is the resident size of the whole process tree, after one turn.",
     }
-    refusals = ", ".join(f"{PRODUCTS[product]} {each['refusals']}" for product, each in figures.items())
-    table.show(
+    refusals = "; ".join(f"{setup}: {each['refusals']}" for setup, each in figures.items())
+    for table in tables[:-1]:
+        table.show()
+    tables[-1].show(
         *(note for name, note in notes.items() if name in options.rows),
-        f"Requests that Telegram refused as too fast or malformed: {refusals}.",
+        f"Requests that Telegram refused as too fast or malformed. {refusals}.",
     )
-    return table.missed
+    return any(table.missed for table in tables)
 
 
 def runnable(products):
@@ -171,12 +208,14 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", nargs="+", choices=ROWS, default=list(ROWS))
     parser.add_argument("--products", nargs="+", choices=PRODUCTS, default=list(PRODUCTS))
+    parser.add_argument("--protocols", nargs="+", choices=PROTOCOLS, default=list(PROTOCOLS))
     parser.add_argument("--turns", type=positive, default=100, help=f"rounded up to a multiple of {TURN_CHATS}")
     parser.add_argument("--chats", type=positive, default=100)
     parser.add_argument("--restarts", type=positive, default=5)
     parser.add_argument("--idle-seconds", type=positive, default=10)
     options = parser.parse_args()
-    figures = asyncio.run(measure(runnable(options.products), options))
+    setups = [Setup(product, protocol) for product in runnable(options.products) for protocol in options.protocols]
+    figures = asyncio.run(measure(setups, options))
     sys.exit(report(figures, options) if figures else "Nothing was measured.")
 
 

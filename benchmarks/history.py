@@ -57,6 +57,14 @@ class History:
             transcript.append_rows(self._db, session, rows)
         self._insert_rows()
 
+    def add_records(self, count):
+        """The rows that so many turns leave, without their entries."""
+        for number in range(count):
+            if number % 1000 == 0:
+                talk = _talk(now() - PAST * (1 - number / count))
+            self._turn(self._session, str(_FIRST_CHAT + number % 1000), talk)
+        self._insert_rows()
+
     def add_entries(self, count, *, full_view=False):
         """It is compacted whenever it reaches the default threshold, and ends with a compaction.
 

@@ -10,9 +10,9 @@ import sys
 from pathlib import Path
 
 from benchmarks.report import progress
-from tests.loopback.process import Baton
+from tests.loopback.process import Baton, free_port
 
-VERSION = "0.3.5"
+VERSION = "0.5.0"
 # Without the last two it tries to install them as it starts.
 _PACKAGES = [f"nanobot-ai=={VERSION}", "python-telegram-bot[socks,webhooks]", "python-socks[asyncio]<3"]
 _VENV = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "baton-benchmarks", f"nanobot-{VERSION}")
@@ -34,11 +34,16 @@ def install() -> bool:
 class Nanobot(Baton):
     """Started, stopped and logged as Baton is, with its folder as HOME."""
 
-    def configure(self, telegram):
+    def configure(self, telegram, protocol, name):
+        provider, model = "custom" if protocol == "openai" else protocol, self.model.settings(protocol, name)
         settings = {
-            "agents": {"defaults": {"provider": "custom", "model": "fake"}},
-            "providers": {"custom": {"apiKey": self.model.key, "apiBase": f"{self.model.url}/v1"}},
-            "channels": {"telegram": {"enabled": True, "token": telegram.token, "allowFrom": ["*"]}},
+            "agents": {"defaults": {"provider": provider, "model": name}},
+            "providers": {provider: {"apiKey": model["apiKey"], "apiBase": model["apiBase"]}},
+            "channels": {
+                "telegram": {"enabled": True, "token": telegram.token, "allowFrom": ["*"]},
+                "websocket": {"port": free_port()},  # two run side by side
+            },
+            "gateway": {"port": free_port()},
         }
         (self.folder / ".nanobot").mkdir()
         (self.folder / ".nanobot" / "config.json").write_text(json.dumps(settings))

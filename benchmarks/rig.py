@@ -66,13 +66,13 @@ class Rig:
         self.owner = telegram.person("Owner")
         self.people = [telegram.person(f"Person {number}") for number in range(people)]
 
-    def configure_baton(self, protocol="openai", **settings):
+    def configure_baton(self, protocol="openai", name="fake", **settings):
+        settings["web"] = {"port": free_port()} | settings.get("web", {})
         self.gateway.configure(
             self.telegram,
             owner=self.owner,
             admins=[f"telegram:{person.id}" for person in self.people],
-            models={"fake": self.model.settings(protocol)},
-            web={"port": free_port()},
+            models={"fake": self.model.settings(protocol, name)},
             **settings,
         )
 
@@ -103,19 +103,19 @@ class Rig:
     async def rest(self, person):
         await asyncio.sleep(self.telegram.written_at[person.id] + CHAT_GAP - time.monotonic())
 
-    async def exchange(self, person, text, word):
+    async def exchange(self, person, text, word, attach=None):
         """Seconds from a message to the moment that this word shows in its chat."""
         shown, started = self.telegram.when_shown(person.id, word), time.monotonic()
-        await self.telegram.say(self.telegram.dm(person), person, text)
+        await self.telegram.say(self.telegram.dm(person), person, text, attach=attach)
         try:
             return await asyncio.wait_for(shown, PATIENCE) - started
         except TimeoutError:
             raise TimeoutError(f"no answer to {text!r} in {PATIENCE} s; model: {self.model.refusals[-3:]}") from None
 
-    async def turn(self, person, text="hi"):
+    async def turn(self, person, text="hi", attach=None):
         await self.rest(person)
         number = next(_numbers)
-        return await self.exchange(person, f"{text} ping{number}", f"pong{number}")
+        return await self.exchange(person, f"{text} ping{number}", f"pong{number}", attach)
 
     async def restart(self):
         """Seconds from starting the process to its first reply. The message is sent as soon as it polls."""

@@ -4,7 +4,8 @@ import re
 
 from channels.types import Command
 
-_COMMAND = re.compile(r"([A-Za-z][\w-]{0,31})(?:\s+(.*))?", re.DOTALL)
+# The second form names a prompt of an MCP server, whose name may be long and hold dots.
+_COMMAND = re.compile(r"([A-Za-z][\w-]{0,31}|[A-Za-z0-9][\w.-]{0,99}__[\w.-]{0,100})(?:\s+(.*))?", re.DOTALL)
 
 
 def parse_command(text: str, prefixes: str = "/") -> Command | None:

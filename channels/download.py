@@ -39,8 +39,8 @@ class FileHosts:
     domains: tuple[str, ...] = ()
     """Trusted over HTTPS, with their subdomains, besides the API's own server."""
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
-    use_proxy: bool = False
-    """Obey the environment's proxy settings."""
+    proxy: str | None = field(default=None, repr=False)
+    """The channel's own proxy."""
 
     def include(self, address: str) -> bool:
         url, api = httpx.URL(address), httpx.URL(self.api_url)
@@ -51,7 +51,7 @@ class FileHosts:
 
     async def fetch(self, url: str, limit: int) -> Download:
         """Download a file, or raise `Refused` or `TryAgain`. Their texts omit the URL, which can hold a token."""
-        client = await asyncio.to_thread(download_client, self.headers, use_proxy=self.use_proxy)
+        client = await asyncio.to_thread(download_client, self.headers, self.proxy)
         try:
             async with client, asyncio.timeout(TIME_LIMIT_SECONDS):
                 for _ in range(1 + _MAX_REDIRECTS):

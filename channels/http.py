@@ -3,13 +3,13 @@
 The SDKs bring three HTTP libraries. Each is imported on first use, because a start needs only some of them.
 """
 
-import os
 import ssl
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any
-from urllib.parse import urlsplit
-from urllib.request import proxy_bypass
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, cast
+
+from channels.proxy_httpx import BlockingProxyTransport, ProxyTransport
 
 if TYPE_CHECKING:
     import aiohttp
@@ -17,27 +17,35 @@ if TYPE_CHECKING:
     import httpx2
 
 
-@cache
-def tls_context() -> ssl.SSLContext:
-    """The context that all httpx clients share, because loading the certificates is slow."""
+def new_tls_context() -> ssl.SSLContext:
     import httpx
 
     return httpx.create_ssl_context()
 
 
-def proxy_for(url: str) -> str | None:
-    """The environment's proxy for a URL, for an SDK that ignores NO_PROXY. Loopback never uses one."""
-    variables = ("HTTPS_PROXY", "https_proxy", "HTTP_PROXY", "http_proxy")
-    proxy, host = next(filter(None, map(os.getenv, variables)), "").strip(), urlsplit(url).hostname or ""
-    return None if not proxy or host in ("localhost", "127.0.0.1", "::1") or proxy_bypass(host) else proxy
+@cache
+def tls_context() -> ssl.SSLContext:
+    """The context that all httpx clients share, because loading the certificates is slow."""
+    return new_tls_context()
 
 
-def download_client(headers: Mapping[str, str], *, use_proxy: bool) -> "httpx.AsyncClient":
-    """A client for attachments, which asks for them uncompressed. Call it in a thread: it may load certificates."""
+def transport(proxy: str | None = None, **options: Any) -> "httpx.AsyncBaseTransport":
+    """An httpx transport that follows the proxy policy. `proxy` is a channel's own. Call it in a thread."""
     import httpx
 
-    headers = {"Accept-Encoding": "identity", **headers}
-    return httpx.AsyncClient(headers=headers, verify=tls_context(), trust_env=use_proxy, timeout=20)
+    return cast(httpx.AsyncBaseTransport, ProxyTransport(httpx, proxy, **{"verify": tls_context(), **options}))
+
+
+def download_client(headers: Mapping[str, str], proxy: str | None) -> "httpx.AsyncClient":
+    """A client for attachments, which asks for them uncompressed. Call it in a thread: it may load certificates."""
+    return api_client({"Accept-Encoding": "identity", **headers}, proxy, timeout=20)
+
+
+def api_client(headers: Mapping[str, str], proxy: str | None = None, **options: Any) -> "httpx.AsyncClient":
+    """A client for a service's API. Call it in a thread: it may load certificates."""
+    import httpx
+
+    return httpx.AsyncClient(headers=headers, transport=transport(proxy), **options)
 
 
 def model_client() -> "httpx2.AsyncClient":
@@ -45,15 +53,30 @@ def model_client() -> "httpx2.AsyncClient":
     import httpx2
 
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-    return httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=10), limits=limits, follow_redirects=True)
+    pools: Any = ProxyTransport(httpx2, limits=limits)
+    return httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=10), transport=pools, follow_redirects=True)
 
 
-def mcp_client(headers: Mapping[str, str], on_response: Callable[[Any], Awaitable[None]]) -> "httpx2.AsyncClient":
+def mcp_client(**options: Any) -> "httpx2.AsyncClient":
     """A client for an MCP server, whose event stream may stay silent. Call it in a thread."""
     import httpx2
 
-    timeout = httpx2.Timeout(30, read=None)
-    return httpx2.AsyncClient(headers=headers, timeout=timeout, event_hooks={"response": [on_response]})
+    timeout, pools = httpx2.Timeout(30, read=None), cast(Any, ProxyTransport(httpx2))
+    return httpx2.AsyncClient(timeout=timeout, transport=pools, **options)
+
+
+def blocking_client(library: ModuleType) -> Any:
+    """A client of httpx or httpx2, for an SDK that downloads in a thread and sets its own time limits."""
+    return library.Client(transport=BlockingProxyTransport(library), follow_redirects=True, timeout=None)
+
+
+def session(proxy: str | None = None, **options: Any) -> "aiohttp.ClientSession":
+    """An aiohttp session that follows the proxy policy. `proxy` is a channel's own."""
+    import aiohttp
+
+    from channels.proxy_aiohttp import ProxyConnector
+
+    return aiohttp.ClientSession(connector=ProxyConnector(proxy), **options)
 
 
 def direct_session(

@@ -1,20 +1,14 @@
 """What the channels without a chat platform share: the terminal, the dashboard's chat and the API."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
 
 from channels.errors import Refused
-from channels.types import Address, Attachment, Incoming, Outgoing, Part, Quote, Rate
+from channels.protocol import Channel
+from channels.types import Address, Attachment, Outgoing, Part, PreviewStyle, Question, Rate
 
 
-class LocalChannel(ABC):
+class LocalChannel(Channel):
     """Takes Markdown of any length at any rate, and has no threads or attachments. A message's id is its key."""
-
-    name: str
-
-    @abstractmethod
-    async def edit(self, message_id: str, message: Outgoing) -> None: ...
 
     async def send(self, message: Outgoing) -> str:
         await self.edit(message.key, message)
@@ -26,14 +20,8 @@ class LocalChannel(ABC):
     def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
         return ()
 
-    def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
-        return nullcontext()
-
-    async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
-        return None
-
-    async def direct_address(self, user_id: str) -> Address:
-        return Address(self.name, user_id)
+    def preview_style(self, address: Address, question: Question | None) -> PreviewStyle:
+        return PreviewStyle("stream")  # the answer takes its preview's place
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         raise Refused("files can't be attached here")

@@ -4,7 +4,7 @@ import asyncio
 
 from channels.local import LocalChannel
 from channels.protocol import Host
-from channels.types import Address, Health, Outgoing
+from channels.types import MORE_MARK, Address, Health, Outgoing
 
 
 class Mailbox(LocalChannel):
@@ -23,7 +23,7 @@ class Mailbox(LocalChannel):
 
     async def edit(self, message_id: str, message: Outgoing) -> None:
         if message.preview and message.part:
-            self.previews[message.address] = message.part.text
+            self.previews[message.address] = message.part.text + MORE_MARK * (message.preview_kind == "stream")
         else:
             self.previews.pop(message.address, None)
 

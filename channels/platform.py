@@ -4,12 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, ClassVar, Literal
+from importlib.util import find_spec
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from channels.checks import Check
 from channels.protocol import Channel
+from channels.proxy import proxy_url
 from channels.types import Address, ChatKind
 
 
@@ -21,6 +23,13 @@ class Token:
     """The variable in .env that `baton init` writes it to. Without one, init does not offer the platform."""
     hint: str = ""
     """Tells a person where to get the token."""
+
+
+@dataclass(frozen=True)
+class Asked:
+    """Marks a setting, in `Annotated`, that is no secret and that `baton init` asks for before the tokens."""
+
+    question: str
 
 
 class PlatformSettings(BaseModel):
@@ -35,12 +44,25 @@ class PlatformSettings(BaseModel):
         fields = cls.model_fields.items()
         return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Token)}
 
+    @classmethod
+    def asked(cls) -> dict[str, Asked]:
+        fields = cls.model_fields.items()
+        return {name: mark for name, field in fields for mark in field.metadata if isinstance(mark, Asked)}
+
     @property
     def enabled(self) -> bool:
         return all(getattr(self, name) for name in self.tokens())
 
     def __repr_args__(self) -> tuple[()]:
         return ()  # a repr ends up in logs
+
+
+class ProxySettings(PlatformSettings):
+    """The settings of a platform whose channel can name its own proxy."""
+
+    proxy: Annotated[str, AfterValidator(proxy_url)] | None = Field(
+        default=None, description="An HTTP or SOCKS5 proxy for this channel, in place of the environment's."
+    )
 
 
 @dataclass(frozen=True)
@@ -52,6 +74,13 @@ class Ids:
     thread: str = r"\S+"
     other_direct: str = "(?!)"
     """The shape of senders and direct chats that `direct_address` can't be asked for, such as bots."""
+    lower_case: bool = False
+    """The channel gives ids in lower case, and one that is typed in another case means the same."""
+    hint: str = ""
+    """Says what an id looks like. If it is set, one of another shape is refused with it."""
+
+    def canonical(self, id: str) -> str:
+        return id.lower() if self.lower_case else id
 
     def fits(self, id: str, *shapes: Literal["user", "group", "thread", "other_direct"]) -> bool:
         return any(re.fullmatch(getattr(self, shape), id, re.ASCII) for shape in shapes)
@@ -86,6 +115,10 @@ class Platform:
     order = 100
     """The platform's place in lists. The first platform is init's default, and the example in messages."""
     settings: ClassVar[type[PlatformSettings]] = PlatformSettings
+    defaults: ClassVar[Mapping[str, object]] = {}
+    """Its own defaults for the settings that every channel has, such as `dm_policy`."""
+    extra_modules: tuple[str, ...] = ()
+    """The modules that come with Baton's optional extra of the platform's name."""
     capabilities = Capabilities()
     ids = Ids()
     match_fields: ClassVar[tuple[Literal["guild_id", "team_id", "roles"], ...]] = ()
@@ -96,8 +129,14 @@ class Platform:
     """The word for a thread in session keys."""
     threads_have_own_ids = False
     """A thread's id names it without its chat's."""
+    direct_threads_are_apart = True
+    """A thread in a direct chat is a conversation of its own, and not a reply within the chat's."""
     follows_threads = True
     """A thread is one conversation, so `followThreads` holds there."""
+    splits_text_at: int | None = None
+    """The length at which the platform's apps cut a long text into several messages, which the gateway joins again."""
+    speech_format = "opus"
+    """The format of spoken answers, as OpenAI names it: one that all of the platform's apps play."""
     command_prefix = "/"
     preview_seconds = 1.0
     single_listener = False
@@ -111,6 +150,12 @@ class Platform:
 
     def __init__(self, name: str) -> None:
         self.name, self.title = name, self.title or name
+
+    def missing_extra(self) -> str | None:
+        """Say what to install, if the platform can't run without it."""
+        if all(map(find_spec, self.extra_modules)):
+            return None
+        return f"{self.title} needs Baton's {self.name} extra. Run pip install '/path/to/the/clone[{self.name}]'."
 
     def connect(self, name: str, settings: Any) -> Channel:
         """Make the channel, with no connection yet. It is called in a thread."""

@@ -1,10 +1,27 @@
 """The interfaces between the gateway and a platform's adapter."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
-from typing import Protocol
+from contextlib import AbstractAsyncContextManager, nullcontext
+from typing import Protocol, runtime_checkable
 
-from channels.types import Address, Attachment, Health, Incoming, MenuItem, Outgoing, Part, Quote, Rate
+from channels.types import (
+    Address,
+    Attachment,
+    Author,
+    ChatKind,
+    Health,
+    Incoming,
+    MenuItem,
+    Outgoing,
+    Part,
+    PreviewStyle,
+    Question,
+    Quote,
+    Rate,
+)
+
+PERSONAL_STATE = "person:"
+"""A saved key that starts with this, a user's id and a colon is deleted when that person is erased."""
 
 
 class Host(Protocol):
@@ -20,10 +37,20 @@ class Host(Protocol):
         Offer one chat's messages one at a time, oldest first. It may call back `thread_history`.
         """
 
-    async def chat_moved(self, old: str, new: str) -> None: ...
+    async def chat_moved(self, old: str, new: str) -> None:
+        """Record that a group has a new id. Its access, bindings, sessions and jobs follow. A repeat is harmless."""
 
     async def people(self) -> Sequence[str]:
         """The ids of those whose direct messages are expected, the owner's first."""
+
+    async def quoted(self, address: Address, message_id: str) -> Quote | None:
+        """A message of this chat, if the store has it, for platforms whose replies carry only its id.
+
+        `message_id` is what `send` returned, or an `Incoming.id`.
+        """
+
+    async def welcomes(self, address: Address, kind: ChatKind, inviter: Author) -> bool:
+        """Whether the access settings let the bot accept an invitation to this chat."""
 
     async def load_state(self) -> dict[str, str]:
         """Everything that this channel has saved: cursors, tracked threads, the time of its first start."""
@@ -75,12 +102,34 @@ class Channel(Protocol):
 
     def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
         """Show typing, or a reaction on the message, while the block runs. Never raises, and enters at once."""
+        return nullcontext()
 
     async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
         """The root of the message's thread and the last `limit` messages before it, oldest first.
 
         None where the platform keeps no history or cannot give it now.
         """
+        return None
 
     async def direct_address(self, user_id: str) -> Address:
         """The address of the direct chat with a person."""
+        return Address(self.name, user_id)
+
+
+@runtime_checkable
+class StylesPreviews(Protocol):
+    """An optional part of a `Channel`. Without it, a preview is a message that counts against `rates`."""
+
+    def preview_style(self, address: Address, question: Question | None) -> PreviewStyle | None:
+        """The best way to show a reply that is being written here, or None for no preview.
+
+        It is asked again after `send` has raised `Unsupported`, and should then name the next best.
+        """
+
+
+@runtime_checkable
+class LimitsWorking(Protocol):
+    """An optional part of a `Channel` whose status or reaction has a rate limit."""
+
+    def working_rates(self, address: Address) -> Sequence[Rate]:
+        """The limits that one `working` block counts against. It is skipped while they are short."""

@@ -18,11 +18,15 @@ class TaskSet:
         task.add_done_callback(self._on_done)
         return task
 
+    def stop(self) -> None:
+        """Cancel the tasks that are running now, without waiting for them."""
+        for task in self._tasks:
+            task.cancel()
+
     async def cancel(self) -> None:
         """Cancel every task, also those that start meanwhile, and wait for them to end."""
         while self._tasks:
-            for task in self._tasks:
-                task.cancel()
+            self.stop()
             await asyncio.wait(self._tasks)
 
     def _on_done(self, task: asyncio.Task[None]) -> None:

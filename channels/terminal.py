@@ -15,11 +15,12 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+from channels.charsets import decode, encoding_of
 from channels.commands import parse_command
 from channels.errors import TryAgain
 from channels.local import LocalChannel
 from channels.protocol import Host
-from channels.types import REPEAT_MARK, Address, Author, Health, Incoming, Outgoing
+from channels.types import MORE_MARK, REPEAT_MARK, Address, Author, Health, Incoming, Outgoing
 
 NAME = "terminal"
 MAX_LINE_BYTES = 64 * 2**20
@@ -113,10 +114,11 @@ class TerminalChannel(LocalChannel):
     async def edit(self, message_id: str, message: Outgoing) -> None:
         text = message.part.text if message.part else ""
         if message.file:
-            content = message.file.content
-            shown = "(not text, so it can't be shown here)" if b"\0" in content else content.decode(errors="replace")
+            encoding = await asyncio.to_thread(encoding_of, content := message.file.content)
+            shown = decode(content, encoding) if encoding else "(not text, so it can't be shown here)"
             text = f"{message.file.name}:\n\n{shown}"
         text += "".join(f"\n- `{button.command}`" for button in message.buttons)
+        text += MORE_MARK if message.preview and message.preview_kind == "stream" else ""
         mark = REPEAT_MARK if message.unsure_since else ""
         await self._show(message.address, message_id, mark + text, preview=message.preview)
 

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Callable, Iterable, Iterator
-from enum import EnumType
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -10,6 +9,7 @@ import typer
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
+from gateway.agent.models.entries import ToolSchema
 from gateway.cli.main import app
 from gateway.config.agents import AgentDefaults, AgentSettings
 from gateway.config.checks import SHARED_WITH_DEFAULTS
@@ -101,9 +101,9 @@ def spelling(parameter: Any) -> str:
 
 def meaning(parameter: Any) -> str:
     sentences = [parameter.help]
-    if isinstance(kind := bare_type(parameter.type_descriptor.annotation), EnumType):
-        sentences.append(one_of(choice.value for choice in kind))
-    if default := getattr(parameter.default, "value", parameter.default):
+    if get_origin(kind := bare_type(parameter.type_descriptor.annotation)) is Literal:
+        sentences.append(one_of(get_args(kind)))
+    if default := parameter.default:
         sentences.append("On by default." if default is True else f"Default: `{default}`.")
     if parameter.envvar:
         sentences.append(f"Also read from `{parameter.envvar}`.")
@@ -127,11 +127,17 @@ def tools() -> Iterator[str]:
     for group in dict.fromkeys(tool.group for tool in built_in):
         yield f"## `group:{group}`" if f"group:{group}" in TOOL_GROUPS else "## In no group"
         rows = (
-            (f"`{tool.name}({signature(tool.schema.parameters)})`", tool.schema.description, "Yes" * tool.repeatable)
+            (f"`{tool.name}({signature(tool.schema.parameters)})`", told(tool.schema), "Yes" * tool.repeatable)
             for tool in built_in
             if tool.group == group
         )
         yield table(("Tool", "What the model is told", "Repeatable"), rows)
+
+
+def told(schema: ToolSchema) -> str:
+    arguments = schema.parameters["properties"].items()
+    described = (f"`{name}`: {value['description']}." for name, value in arguments if "description" in value)
+    return " ".join([schema.description, *described])
 
 
 def signature(schema: dict[str, Any]) -> str:

@@ -24,6 +24,16 @@ def test_a_notice_answers_only_what_was_sent_before_it_was_written(replaced_late
     assert len(list(checks.answered(checks.Evidence([first, second], posts, script, None)))) == unanswered
 
 
+@pytest.mark.parametrize(("is_open", "left", "repeats"), [(True, 1, 0), (False, 0, 1)])
+def test_a_stream_is_a_preview_until_it_is_finished(is_open, left, repeats):
+    speaker, posts = Speaker(SimpleNamespace(name="slack"), Place("C1"), None, "owner"), []
+    shown = checks.Watched("slack", posts, lambda moment: None, {("C1", "1")} if is_open else ())
+    for id in "12":
+        shown.append(Shown(id, "C1", None, "answer0"))
+    evidence = checks.Evidence([Message(0, speaker, "slow", 0)], posts, SimpleNamespace(run_of={}), None)
+    assert [len(list(check(evidence))) for check in (checks.previews_gone, checks.repeats_marked)] == [left, repeats]
+
+
 @pytest.mark.parametrize("name", GUARDS)
 def test_each_guard_can_still_be_taken_out(name):
     assert (Path(__file__).parents[1] / GUARDS[name].path).read_text().count(GUARDS[name].old) == 1

@@ -36,7 +36,11 @@ def imported(*folders):
             elif isinstance(node, ast.ImportFrom) and not node.level:
                 modules.add(node.module)
     foreign = {module.partition(".")[0] for module in modules} - sys.stdlib_module_names - OURS
-    return names(name for module in foreign for name in distributions().get(module, [module]))
+    declared, found = names(REQUIRED + OPTIONAL), set()
+    for module in foreign:  # many distributions may share one namespace
+        providers = names(distributions().get(module, [module]))
+        found |= providers & declared or providers
+    return found
 
 
 @pytest.mark.long

@@ -27,9 +27,21 @@ def test_importing_the_loop_loads_no_sql_and_no_platform():
 
 
 def test_a_start_loads_nothing_that_only_some_users_need():
-    code = "import sys, gateway.cli.main, gateway.server.app; print(*sys.modules)"
+    code = "import sys, gateway.cli.main, gateway.server.app, gateway.server.web.server; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert {"sqlalchemy.dialects.postgresql", "dateutil", "chardet", "slack_bolt", "litellm"} & set(loaded) == set()
+    optional = {"sqlalchemy.dialects.postgresql", "dateutil", "chardet", "slack_bolt", "litellm", "numpy"}
+    assert (optional | {"uvicorn", "starlette", "fastapi", "prometheus_client"}) & set(loaded) == set()
+
+
+def test_telegram_loads_no_cryptography_and_leaves_it_to_others():
+    code = """if True:
+        import sys
+        from channels.telegram import Telegram, TelegramSettings
+        Telegram("telegram").connect("telegram", TelegramSettings(token="1:a"))
+        assert "telegram" in sys.modules and "cryptography" not in sys.modules
+        import cryptography
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_modules_that_are_imported_by_name_exist():

@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -27,6 +28,7 @@ class Post:
     platform: str
     shown: Shown
     at: float
+    open_streams: Container = ()
 
     @property
     def room(self):
@@ -34,7 +36,7 @@ class Post:
 
     @property
     def written_at(self):
-        """A preview can become the notice for messages that were sent after it first showed."""
+        """A stream can be finished for messages that were sent after it first showed."""
         return self.shown.versions.edited_at or self.at
 
     @property
@@ -43,7 +45,7 @@ class Post:
 
     @property
     def is_preview(self):
-        return self.shown.text.endswith("…")
+        return self.shown.text.endswith("…") or (self.shown.chat, self.shown.id) in self.open_streams
 
     def __str__(self):
         return f"post {self.shown.id} in {self.room}: {self.shown.text[:100]!r}"
@@ -52,13 +54,13 @@ class Post:
 class Watched(list):
     """Takes the place of a platform's `shown`, to learn of each post before the gateway gets its receipt."""
 
-    def __init__(self, platform, posts, reached):
-        self._platform, self._posts, self._reached = platform, posts, reached
+    def __init__(self, platform, posts, reached, open_streams=()):
+        self._platform, self._posts, self._reached, self._open_streams = platform, posts, reached, open_streams
 
     def append(self, shown):
         super().append(shown)
         shown.versions = Versions(shown.versions)
-        self._posts.append(Post(self._platform, shown, time.monotonic()))
+        self._posts.append(Post(self._platform, shown, time.monotonic(), self._open_streams))
         self._reached("before a receipt")
 
 
@@ -150,9 +152,17 @@ def private_chats(evidence):
 
 def repeats_marked(evidence):
     """Every duplicate is marked as one"""
-    for first, *repeats in [*evidence.answers.values(), *evidence.follow_ups.values()]:
-        yield from (f"{post} repeats {first}" for post in repeats if not post.is_marked)
+    for posts in [*evidence.answers.values(), *evidence.follow_ups.values()]:
+        whole = [post for post in posts if not post.is_preview]
+        yield from (f"{post} repeats {whole[0]}" for post in whole[1:] if not post.is_marked)
     yield from (f"{post} is a notice too many" for post in evidence.spare_notices if not post.is_marked)
 
 
-CHECKS = (answered, in_order, right_chat, tools_once, private_requests, private_chats, repeats_marked)
+def previews_gone(evidence):
+    """No preview was left on Slack or Discord"""
+    # Telegram has no way to find a message whose receipt was lost.
+    findable = (post for post in evidence.posts if post.platform != "telegram")
+    yield from (f"{post} was left" for post in findable if post.is_preview and not post.shown.deleted)
+
+
+CHECKS = (answered, in_order, right_chat, tools_once, private_requests, private_chats, repeats_marked, previews_gone)

@@ -46,7 +46,7 @@ GUARDS = {
     "session-keys": Guard(
         (checks.private_requests, checks.private_chats),
         "gateway/routing/routes.py",
-        'return "direct", f"{origin.channel}:direct:{user}", f"direct:{origin.channel}:{user}"',
+        'return "direct", place, f"direct:{origin.channel}:{user}"',
         'return "direct", "direct", "direct"',
     ),
     "repeat-mark": Guard(
@@ -54,6 +54,12 @@ GUARDS = {
         "gateway/sessions/delivery/sender.py",
         "buttons=buttons, unsure_since=_unsure_since(row)",
         "buttons=buttons, unsure_since=None",
+    ),
+    "preview-removal": Guard(
+        (checks.previews_gone,),
+        "gateway/sessions/delivery/cleaner.py",
+        "await channel.delete(row.address, row.preview_id)",
+        "pass",
     ),
 }
 

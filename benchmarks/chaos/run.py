@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import deque
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import islice
 from random import Random
 
@@ -13,10 +13,14 @@ from benchmarks.chaos.model import TOOLS, Script
 from benchmarks.chaos.traffic import Traffic
 from benchmarks.report import progress
 from tests.loopback.discord import Discord
+from tests.loopback.email import Email
+from tests.loopback.matrix import Matrix
 from tests.loopback.model import ScriptedModel
+from tests.loopback.platform import eventually
 from tests.loopback.process import Baton
 from tests.loopback.slack import Slack
 from tests.loopback.telegram import Telegram
+from tests.loopback.whatsapp import WhatsApp
 
 _MESSAGES_A_SECOND = 6
 _MAX_GROUPS = 6
@@ -26,6 +30,7 @@ _CONTEXT_TOKENS = 2000
 """So small that chats are compacted even in a short run."""
 _START_SECONDS = 120
 _LAST_WORD_SECONDS = 3
+_CLEAN_UP_SECONDS = 70
 
 
 class Run:
@@ -60,6 +65,8 @@ class Run:
                 if is_proven(self.evidence()):
                     return
             await self._until_owed(0, is_proven)
+            with suppress(AssertionError):  # the check reports those that stay
+                await eventually(lambda: not any(checks.previews_gone(self.evidence())), _CLEAN_UP_SECONDS)
             await asyncio.sleep(_LAST_WORD_SECONDS)  # for duplicates
             self.faults.check_alive()
 
@@ -70,14 +77,16 @@ class Run:
     @asynccontextmanager
     async def _stage(self):
         async with AsyncExitStack() as stack:
-            self.platforms = [await stack.enter_async_context(kind()) for kind in (Telegram, Slack, Discord)]
+            kinds = (Telegram, Slack, Discord, WhatsApp, Matrix, Email)
+            self.platforms = [await stack.enter_async_context(kind()) for kind in kinds]
             self.model = await stack.enter_async_context(ScriptedModel())
             self.baton = Baton(self.folder, self.model)
             self.faults = Faults(self.baton, self.platforms, self.postgres, self._random("faults"))
             self.script = Script(self.traffic.messages, self.workspace, self._random("model"), self.faults.reached)
             self.model.script, self.model.requests, self.model.keys = self.script, deque(maxlen=0), deque(maxlen=0)
             for platform in self.platforms:
-                platform.shown = checks.Watched(platform.name, self.posts, self.faults.reached)
+                streams = platform.api.streams if isinstance(platform, Slack) else ()
+                platform.shown = checks.Watched(platform.name, self.posts, self.faults.reached, streams)
                 await self.traffic.populate(platform, min(1 + self.options.messages // 100, _MAX_GROUPS))
             self._configure()
             stack.push_async_callback(self.faults.close)
@@ -90,7 +99,7 @@ class Run:
         self.baton.configure(
             *self.platforms,
             owner=self.traffic.owner,
-            channel={"dmPolicy": "open", "groupPolicy": "open"},
+            channel={"dmPolicy": "open", "groupPolicy": "open", "streaming": True},
             defaults={"workspace": self.workspace.name, "tools": {"allow": TOOLS}},
             bindings=[{"agentId": "main"}],  # so that the guests work in that workspace too
             compaction={"smartZoneTokens": _CONTEXT_TOKENS},
@@ -122,7 +131,7 @@ class Run:
 
     def _forget(self):
         """What the servers would otherwise keep for ever: a log of calls, and every event for each dead session."""
-        _, slack, discord = self.platforms
+        _, slack, discord, *_ = self.platforms
         slack.api.calls.clear()
         for key, session in list(discord.gateway.sessions.items())[:-2]:
             if not session.attached:

@@ -57,12 +57,12 @@ class Traffic:
 
     async def populate(self, platform, size):
         """`size` groups with a thread each, and twice as many direct chats, one of them the owner's."""
-        for index in range(2 * size):
+        for index in range(1 if "other people" in platform.lacks else 2 * size):
             person = platform.person(f"Person{len(self.speakers)}")
             audience = f"{platform.name}:{person.id}"
             self.speakers.append(Speaker(platform, platform.dm(person), person, audience if index else "owner"))
             self.owner += [] if index else [audience]
-        for _ in range(size):
+        for _ in range(0 if "groups" in platform.lacks else size):
             group = platform.group()
             people = [platform.person(f"Person{len(self.speakers) + index}") for index in range(3)]
             thread = await platform.thread(group, people[1], "A thread")

@@ -11,7 +11,7 @@ from typing import Annotated
 from pydantic import Field
 
 from channels.checks import Check
-from channels.platform import Ids, Platform, PlatformSettings, Token
+from channels.platform import Ids, Platform, ProxySettings, Token
 from channels.protocol import Channel
 from channels.types import Address
 
@@ -23,7 +23,7 @@ _TOKEN = Token(
 )
 
 
-class DiscordSettings(PlatformSettings):
+class DiscordSettings(ProxySettings):
     token: Annotated[str, _TOKEN] = Field(default="", description="The bot's token.")
 
 
@@ -39,7 +39,7 @@ class Discord(Platform):
     def connect(self, name: str, settings: DiscordSettings) -> Channel:
         from channels.discord.channel import DiscordChannel
 
-        return DiscordChannel(name, settings.token, settings.api_url)
+        return DiscordChannel(name, settings.token, settings.api_url, settings.proxy)
 
     def check(self, name: str, settings: DiscordSettings, *, probe: bool, in_groups: bool) -> Check:
         from channels.discord.checks import check
@@ -61,4 +61,4 @@ class Discord(Platform):
         self, settings: DiscordSettings, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
     ) -> bool:
         recognise = await asyncio.to_thread(import_module, "channels.discord.recognise")
-        return bool(await recognise.is_ours(settings.token, settings.api_url, direct_chats, sent))
+        return bool(await recognise.is_ours(settings, direct_chats, sent))

@@ -1,14 +1,16 @@
 """The `Channel` for one Discord bot."""
 
-import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager, suppress
 
 import discord
 
+from channels.discord.access import Access
+from channels.discord.commands import Interactions
 from channels.discord.connection import Connection
 from channels.discord.cursors import Cursors
+from channels.discord.events import Events
 from channels.discord.files import download
 from channels.discord.identifies import IdentifyBudget
 from channels.discord.inbound import Translator, is_written
@@ -16,26 +18,27 @@ from channels.discord.reader import Reader
 from channels.discord.render import split
 from channels.discord.rest import FAILURES, PAGE, Api, Payload, Rest, describe, is_bad_token, is_final
 from channels.discord.rooms import room_id
-from channels.discord.sender import Sender, edit
+from channels.discord.sender import Sender
+from channels.discord.working import Working
 from channels.errors import ChannelDown, MessageGone
 from channels.protocol import Host
 from channels.tasks import in_background
 from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
-
-_TYPING_EVERY = 8  # Discord shows it for ten seconds.
 
 
 class DiscordChannel:
     platform = "discord"
     largest_file = 10 * 2**20
 
-    def __init__(self, name: str, token: str, api_url: str | None = None) -> None:
+    def __init__(self, name: str, token: str, api_url: str | None = None, proxy: str | None = None) -> None:
         # At DEBUG the SDK prints payloads, with the tokens of interactions.
         logging.getLogger("discord").setLevel(logging.WARNING)
         self.name = name
-        self._rest = Rest(token, api_url)
+        self._rest = Rest(token, api_url, proxy)
         self._proxied = bool(api_url)
-        self._sender = Sender()
+        self._interactions = Interactions()
+        self._sender = Sender(self._interactions)
+        self._working = Working(self._rest)
         self._connection: Connection | None = None
         self._down_because = "not connected yet"
 
@@ -47,22 +50,23 @@ class DiscordChannel:
             async with self._rest.open() as api:
                 gateway = await api.get("/gateway/bot")
                 budget.check(gateway["session_start_limit"])
-                await self._listen(host, api, cursors, budget, gateway["url"])
+                async with Connection(api, budget) as connection:
+                    reader = Reader(self.name, host, api, connection, cursors, Access(host, state))
+                    await self._listen(connection, Events(reader, self._interactions), gateway["url"])
         except ChannelDown as down:
             self._down_because = str(down)
             raise
         except FAILURES as error:
+            after = error.retry_after if isinstance(error, discord.RateLimited) else None
             self._down_because = describe(error)
-            raise ChannelDown(self._down_because, needs_owner=is_bad_token(error)) from None
+            raise ChannelDown(self._down_because, needs_owner=is_bad_token(error), after=after) from None
 
-    async def _listen(self, host: Host, api: Api, cursors: Cursors, budget: IdentifyBudget, url: str) -> None:
-        async with Connection(api, budget) as connection:
-            self._connection, self._down_because = connection, "not connected"
-            reader = Reader(self.name, host, api, connection, cursors)
-            try:
-                await connection.listen(url, stay_at_url=self._proxied)
-            finally:
-                await reader.stop()
+    async def _listen(self, connection: Connection, events: Events, url: str) -> None:
+        self._connection, self._down_because = connection, "not connected"
+        try:
+            await connection.listen(url, stay_at_url=self._proxied)
+        finally:
+            await events.stop()
 
     def health(self) -> Health:
         # The SDK ends a socket that has been silent for 60 s, heartbeat answers included.
@@ -84,40 +88,33 @@ class DiscordChannel:
 
     async def edit(self, message_id: str, message: Outgoing) -> None:
         async with self._rest.sending() as api:
-            await edit(api, message_id, message)
+            await self._sender.edit(api, message_id, message)
 
     async def delete(self, address: Address, message_id: str) -> None:
         with suppress(MessageGone):
             async with self._rest.sending() as api:
-                with suppress(discord.NotFound):
-                    await api.delete_message(room_id(address), message_id)
+                await self._sender.delete(api, room_id(address), message_id)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
         return await download(self._rest, attachment, limit)
 
     def working(self, address: Address, message_id: str | None) -> AbstractAsyncContextManager[None]:
-        return in_background(self._keep_typing, room_id(address))
-
-    async def _keep_typing(self, room: str) -> None:
-        while True:
-            with suppress(*FAILURES):
-                async with self._rest.open() as api:
-                    await api.send_typing(room)
-            await asyncio.sleep(_TYPING_EVERY)
+        return in_background(self._working.show, room_id(address), message_id)
 
     async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
         chat, thread = message.address.chat, message.address.thread
         if thread is None:
             return None
+        asked = message.message_id or message.id
         try:
             async with self._rest.open() as api:
                 # A full page, since service messages take up places in it.
-                page = await api.history(thread, PAGE, before=message.id)
+                page = await api.history(thread, PAGE, before=asked)
                 root = await _starter(api, chat, thread)
         except FAILURES:
             return None
         replies = [earlier for earlier in page if is_written(earlier) and earlier["id"] != thread]
-        roots = [root] if root and root["id"] != message.id else []
+        roots = [root] if root and root["id"] != asked else []
         guild = self._connection.get_guild(int(message.space)) if self._connection and message.space else None
         translator = Translator(self.name, api.user_id, guild)
         return [translator.quote(earlier) for earlier in roots + replies[max(len(replies) - limit, 0) :]]

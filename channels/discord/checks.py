@@ -11,7 +11,7 @@ _FEW_SESSIONS = 200
 
 async def check(settings: DiscordSettings) -> Check:
     try:
-        async with Rest(settings.token, settings.api_url).open() as api:
+        async with Rest(settings.token, settings.api_url, settings.proxy).open() as api:
             app = await api.get("/oauth2/applications/@me")
             yield Finding("ok", f"The token is that of {app['name']}.")
             if not app.get("flags", 0) & _MESSAGE_CONTENT:
@@ -20,7 +20,7 @@ async def check(settings: DiscordSettings) -> Check:
                 text = "Slash commands and button presses go to the app's Interactions Endpoint URL."
                 yield Finding("warning", text, "Empty that field on the app's General Information page.")
             if not await api.get("/users/@me/guilds", {"limit": 1}):
-                query = f"client_id={app['id']}&scope=bot+applications.commands&permissions=274878008320"
+                query = f"client_id={app['id']}&scope=bot+applications.commands&permissions=70643622186048"
                 link = f"https://discord.com/oauth2/authorize?{query}"
                 yield Finding("warning", "The bot is in no server, so nobody can write to it.", f"Open {link}")
             if (left := (await api.get("/gateway/bot"))["session_start_limit"]["remaining"]) < _FEW_SESSIONS:

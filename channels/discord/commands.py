@@ -1,6 +1,9 @@
 """Application commands: publishing the menu, and answering Discord when one is used."""
 
+import asyncio
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import discord
 from discord.http import Route
@@ -17,6 +20,35 @@ _ARGUMENTS = {
     "description": "What follows the command",
 }
 _FILE = {"type": discord.AppCommandOptionType.attachment.value, "name": "file", "description": "A file for the command"}
+_TOKEN_SECONDS = 15 * 60
+
+
+@dataclass
+class Interaction:
+    """A command or a press, through which the bot can answer for a while even where it may not post."""
+
+    application_id: str
+    token: str = field(repr=False)
+    expires: float = field(default_factory=lambda: time.monotonic() + _TOKEN_SECONDS)
+    acknowledged: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def route(self, method: str, message_id: str | None = None) -> Route:
+        path = "/webhooks/{webhook_id}/{webhook_token}" + ("/messages/{message_id}" if message_id else "")
+        return Route(method, path, webhook_id=self.application_id, webhook_token=self.token, message_id=message_id)
+
+
+class Interactions:
+    """The usable interactions, by their id and by those of the messages sent through them. Tokens are never stored."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, Interaction] = {}
+
+    def add(self, id_: str, interaction: Interaction) -> None:
+        self._by_id = {key: kept for key, kept in self._by_id.items() if self.get(key)} | {id_: interaction}
+
+    def get(self, id_: str) -> Interaction | None:
+        found = self._by_id.get(id_)
+        return found if found and found.expires > time.monotonic() else None
 
 
 async def publish_menu(api: Api, application_id: str, menu: Sequence[MenuItem]) -> None:

@@ -22,7 +22,12 @@ _ADVICE = {
     4004: BAD_TOKEN,
     4011: "The bot is in more servers than one connection may serve (2,500), and Baton does not shard.",
     4014: NO_INTENT,
+    **dict.fromkeys(
+        (4010, 4012, 4013), "Discord refused the way that Baton connects. Upgrade Baton, and check apiUrl."
+    ),
 }
+_SESSION_OVER = (4003, 4007, 4009)
+_TOO_FAST, _SLOW_DOWN = 4008, 5
 _RESUME_PAUSES = (0, 1, 2, 4)
 
 
@@ -61,9 +66,13 @@ class Connection(discord.Client):
                 try:
                     await self.ws.poll_event()
                 except ReconnectWebSocket as request:
-                    if not (request.resume and self.live):
+                    code = self.ws.socket.close_code
+                    if not request.resume and not self.user:  # Discord allows one new session in five seconds.
+                        raise ChannelDown("Discord refused a new session.", after=_SLOW_DOWN) from None
+                    if not (request.resume and self.live) or code in _SESSION_OVER:
                         raise
                     self.live = False
+                    await asyncio.sleep(_SLOW_DOWN if code == _TOO_FAST else 0)
                     await self._resume(URL(url) if stay_at_url else self.ws.gateway)
         except ReconnectWebSocket:
             raise ChannelDown("Discord ended the session.") from None
@@ -87,12 +96,16 @@ class Connection(discord.Client):
         """Resume the session, with retries, because only a resume replays a first DM or a button press."""
         for pause in _RESUME_PAUSES:
             await asyncio.sleep(pause)
-            with suppress(aiohttp.ClientError, OSError):
+            try:
                 async with asyncio.timeout(10):
                     self.ws = await DiscordWebSocket.from_client(
                         self, gateway=url, resume=True, session=self.ws.session_id, sequence=self.ws.sequence
                     )
                 return
+            except discord.RateLimited as error:
+                await asyncio.sleep(error.retry_after)
+            except (aiohttp.ClientError, OSError, discord.DiscordServerError, ReconnectWebSocket):
+                continue
         raise ChannelDown("The connection to Discord was lost.")
 
     def _went_live(self, _data: Payload) -> None:

@@ -1,19 +1,22 @@
 """Discord's payloads in the shared message types."""
 
 import re
-from dataclasses import dataclass
-from datetime import datetime
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 
 import discord
 
 from channels.commands import parse_command
+from channels.discord.contents import attachments_of, file_of, snapshots_of, text_of
 from channels.discord.rest import Payload
 from channels.discord.rooms import Room
-from channels.types import Attachment, Author, Incoming, Quote, kind_of
+from channels.types import Author, Edit, Incoming, Quote
 
 _WRITTEN = (0, 19, 20, 23)  # a message, a reply, and another app's two kinds of answer to a command
 _FILE_OPTION = discord.AppCommandOptionType.attachment.value
 _MARKUP = re.compile(r"<(@!?|@&|#|a?:\w+:)(\d+)>( ?)")
+_TIME = re.compile(r"<t:(-?\d{1,10})(?::\w)?>")
+_COMMAND_LINK = re.compile(r"<(/[\w -]{1,98}):\d+>")
 
 
 def is_written(message: Payload) -> bool:
@@ -44,9 +47,12 @@ class Translator:
             command=parse_command(text) if data["content"] else None,
             mentions_bot=bool(mentioned & ours or (replied_to and replied_to["author"]["id"] == self.bot_id)),
             mentions_others=bool(mentioned - ours),
-            quote=self.quote(replied_to) if replied_to else self._forwarded(data),
-            attachments=_attachments(data),
+            quote=self.quote(replied_to) if replied_to else None,
+            attachments=attachments_of(data),
             private_thread=room.private,
+            forwarded=self._forwarded(data),
+            chat_title=self._chat_title(room),
+            thread_title=room.name if room.parent else None,
         )
 
     def interaction(self, data: Payload, room: Room) -> Incoming:
@@ -66,51 +72,60 @@ class Translator:
             space=str(room.guild) if room.guild else None,
             command=parse_command(text),
             mentions_bot=True,
-            attachments=tuple(_file(file, None) for file in files.values()),
+            attachments=tuple(file_of(file, None) for file in files.values()),
             private_thread=room.private,
+            chat_title=self._chat_title(room),
+            thread_title=room.name if room.parent else None,
         )
 
     def quote(self, data: Payload) -> Quote:
         author = _author(data["author"], data.get("member", {}))
-        return Quote(author.name, self._text_or_files(data), author)
+        forwards = self._forwarded(data)
+        texts = [self._text(data, leave_out=set()), *(forward.text for forward in forwards)]
+        files = attachments_of(data) + tuple(file for forward in forwards for file in forward.attachments)
+        return Quote(author.name, "\n".join(filter(None, texts)), author, files)
 
-    def _forwarded(self, data: Payload) -> Quote | None:
-        snapshots = data.get("message_snapshots")
-        return Quote("a forwarded message", self._text_or_files(snapshots[0]["message"])) if snapshots else None
+    def _forwarded(self, data: Payload) -> tuple[Quote, ...]:
+        """The messages that this one forwards, named after their channel. Discord never tells who wrote one."""
+        origin = self._channel_name(int((data.get("message_reference") or {}).get("channel_id") or 0))
+        name = f"#{origin}" if origin else "another chat"
+        return tuple(Quote(name, self._text(each, set()), None, attachments_of(each)) for each in snapshots_of(data))
+
+    def _chat_title(self, room: Room) -> str | None:
+        return self._channel_name(room.parent) if room.parent else room.name
+
+    def _channel_name(self, id_: int) -> str | None:
+        channel = self.guild.get_channel_or_thread(id_) if self.guild else None
+        return channel.name if channel else None
 
     def _own_ids(self) -> set[str]:
         # Typing @ offers the bot's managed role next to the bot, under the same name.
         role = self.guild.self_role if self.guild else None
         return {self.bot_id, str(role.id)} if role else {self.bot_id}
 
-    def _text_or_files(self, data: Payload) -> str:
-        return self._text(data, leave_out=set()) or " ".join(f"[{file.name}]" for file in _attachments(data))
-
     def _text(self, data: Payload, leave_out: set[str]) -> str:
-        # Other kinds of embed are Discord's previews of links, which the author did not write.
-        embeds = [embed for embed in data.get("embeds", ()) if embed.get("type", "rich") == "rich"]
-        lines = [
-            data.get("content"),
-            *(line for embed in embeds for line in _embed_lines(embed)),
-            *_component_lines(data.get("components", [])),
-        ]
         names = {user["id"]: _name(user, user.get("member", {})) for user in data.get("mentions", ())}
-        return self._readable("\n".join(filter(None, lines)), names, leave_out)
+        return self._readable(text_of(data), names, leave_out)
 
     def _readable(self, text: str, names: dict[str, str], leave_out: set[str]) -> str:
-        def replace(match: re.Match[str]) -> str:
+        def readable(match: re.Match[str]) -> str:
             kind, id_, space = match.groups()
             if kind.endswith(":"):
                 return kind.removeprefix("a") + space
             if kind == "#":
-                channel = self.guild.get_channel_or_thread(int(id_)) if self.guild else None
-                return f"#{channel.name if channel else id_}{space}"
+                return f"#{self._channel_name(int(id_)) or id_}{space}"
             if id_ in leave_out:
                 return ""
             role = self.guild.get_role(int(id_)) if self.guild and kind == "@&" else None
             return f"@{role.name if role else names.get(id_, id_)}{space}"
 
-        return _MARKUP.sub(replace, text).strip()
+        text = _TIME.sub(lambda match: f"{datetime.fromtimestamp(int(match[1]), UTC):%Y-%m-%d %H:%M} UTC", text)
+        return _MARKUP.sub(readable, _COMMAND_LINK.sub(r"\1", text)).strip()
+
+
+def as_edit(message: Incoming, edited_at: datetime) -> Incoming:
+    edit = Edit(message.id, message.sent_at)
+    return replace(message, id=f"{message.id}:edit:{edited_at.timestamp()}", sent_at=edited_at, edit=edit)
 
 
 def _name(user: Payload, member: Payload) -> str:
@@ -119,45 +134,3 @@ def _name(user: Payload, member: Payload) -> str:
 
 def _author(user: Payload, member: Payload) -> Author:
     return Author(user["id"], _name(user, member), user.get("bot", False), tuple(member.get("roles", ())))
-
-
-def _embed_lines(embed: Payload) -> list[str | None]:
-    return [
-        embed.get("author", {}).get("name"),
-        embed.get("title"),
-        embed.get("url"),
-        embed.get("description"),
-        *(f"{field['name']}: {field['value']}" for field in embed.get("fields", ())),
-        embed.get("footer", {}).get("text"),
-    ]
-
-
-def _component_lines(components: list[Payload]) -> list[str | None]:
-    return [
-        line
-        for component in components
-        for line in (component.get("content"), *_component_lines(component.get("components", [])))
-    ]
-
-
-def _file(file: Payload, message: tuple[str, str] | None) -> Attachment:
-    return Attachment(
-        file["filename"],
-        kind_of(file.get("content_type")),
-        media_type=file.get("content_type"),
-        size=file.get("size"),
-        seconds=file.get("duration_secs"),
-        file_id=file["id"],
-        url=file.get("url"),
-        message=message,
-    )
-
-
-def _attachments(data: Payload) -> tuple[Attachment, ...]:
-    # A forwarded message has no channel or id.
-    message = (data["channel_id"], data["id"]) if "channel_id" in data else None
-    found = [_file(file, message) for file in data.get("attachments", ())]
-    found += [Attachment(f"sticker {sticker['name']}", "other") for sticker in data.get("sticker_items", ())]
-    if data.get("poll"):
-        found.append(Attachment("poll", "other"))
-    return tuple(found)

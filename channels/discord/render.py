@@ -12,13 +12,20 @@ from channels.types import Part
 
 LIMIT = 2000
 
-_INLINE = escaper(
-    r"[\\`*]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<![ (])~|~(?=~|$)|\|(?=\|)|(?<=\|)\||\]\(",
+_MARKUP = escaper(
+    r"[\\`*]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|(?<![ (])~|~(?=~|$)|\|(?=\|)|(?<=\|)\||\]\("
+    r"|(?<=[0-9a-f:]):(?=(?:a|b|ab|abc|abcd|cd|100|1234):)"  # emoji names that occur in MAC and IPv6 addresses
+)
+# Discord takes an address up to the next space, so a backslash before a star in it would show.
+_INLINE = re.compile(
+    rf"(?P<glob>https?://[\w.:-]{{1,260}}/[\w./?=&%-]{{0,300}}\*[\w./?=&%*-]*)|{_MARKUP.pattern}", re.MULTILINE
 )
 _LINE = re.compile(r"^ *(?:#(?=#* )|>|-(?=#? )|[0-9]+\.(?= ))", re.MULTILINE)
 
 
 class _Discord(Dialect):
+    minds_neighbours = False
+
     def escape(self, text: str) -> str:
         return backslashed(_INLINE, text)
 

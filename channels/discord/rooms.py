@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 
 import discord
@@ -23,9 +23,13 @@ class Room:
     parent: int | None = None
     private: bool = False
     archived: bool = False
+    name: str | None = None
+    joined: datetime | None = None
+    """When the bot was added to it, if it is a thread."""
 
     @classmethod
     def from_payload(cls, data: Payload, guild: int | None) -> "Room":
+        joined = (data.get("member") or {}).get("join_timestamp")
         return cls(
             int(data["id"]),
             guild,
@@ -34,14 +38,18 @@ class Room:
             parent=int(data["parent_id"]) if data["type"] in _THREADS else None,
             private=data["type"] == _PRIVATE_THREAD,
             archived=data.get("thread_metadata", {}).get("archived", False),
+            name=data.get("name"),
+            joined=datetime.fromisoformat(joined) if joined else None,
         )
 
     @classmethod
     def from_cache(cls, channel: discord.abc.GuildChannel | discord.Thread) -> "Room":
         newest = getattr(channel, "last_message_id", None) or 0
+        room = cls(channel.id, channel.guild.id, newest, name=channel.name)
         if isinstance(channel, discord.Thread):
-            return cls(channel.id, channel.guild.id, newest, channel.parent_id, channel.is_private())
-        return cls(channel.id, channel.guild.id, newest)
+            joined = channel.me.joined_at if channel.me else None
+            return replace(room, parent=channel.parent_id, private=channel.is_private(), joined=joined)
+        return room
 
     @property
     def kind(self) -> ChatKind:
@@ -81,3 +89,7 @@ async def archived_private_threads(api: Api, parent: discord.abc.GuildChannel) -
                 yield Room.from_payload(thread, parent.guild.id)
             if not page["has_more"]:
                 return
+
+
+def guild_of(event: Payload) -> int | None:
+    return int(event["guild_id"]) if event.get("guild_id") else None

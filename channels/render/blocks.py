@@ -32,6 +32,18 @@ class Run(NamedTuple):
     """Outermost first, each name at most once. Code is always last."""
 
 
+Cell = tuple[Run, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of a table, for the platforms that have tables of their own. A row may have fewer cells than `head`."""
+
+    head: Sequence[Cell]
+    alignments: Sequence[str]
+    rows: Sequence[Sequence[Cell]] = ()
+
+
 @dataclass(frozen=True)
 class Block:
     runs: tuple[Run, ...]
@@ -47,6 +59,8 @@ class Block:
     language: str = ""
     header: str = ""
     """A table's first lines, which go before every piece of it."""
+    table: Table | None = None
+    """The rows that it shows: one for each line if it is code, and otherwise one at most."""
 
     @cached_property
     def text(self) -> str:
@@ -61,6 +75,7 @@ class Block:
         text = self.text[start:end]
         if not is_visible(text):
             return None
+        table = self._rows_between(start, end)
         end = start + len(text.rstrip())
         blank = len(text) - len(text.lstrip())
         marker = "" if start else self.marker
@@ -70,7 +85,25 @@ class Block:
             Run(run.text[max(start - at, 0) : end - at], run.styles)
             for run, at in zip(self.runs[first:last], self._starts[first:last], strict=True)
         )
-        return replace(self, runs=runs, marker=marker)
+        return replace(self, runs=runs, marker=marker, table=table)
+
+    def _rows_between(self, start: int, end: int) -> Table | None:
+        """The rows in `text[start:end]`, or None if one of them is cut in two."""
+        if self.table is None or (start == 0 and end >= len(self.text)):
+            return self.table
+        text, end = f"\n{self.text}\n", min(end, len(self.text))
+        if not self.code or text[start] != "\n" or "\n" not in text[end : end + 2]:
+            return None
+        first, after_last = text.count("\n", 1, start + 1), text.count("\n", 0, end)
+        return replace(self.table, rows=self.table.rows[first:after_last])
+
+
+def with_tables(blocks: Sequence[Block]) -> Iterator[Table | list[Block]]:
+    """A message as its tables, each put together again, and the stretches of other blocks around them."""
+    for _, group in groupby(blocks, lambda block: block.table and id(block.table.head)):
+        stretch = list(group)
+        rows = [row for block in stretch if block.table for row in block.table.rows]
+        yield replace(stretch[0].table, rows=rows) if stretch[0].table and rows else stretch
 
 
 def is_visible(text: str) -> bool:

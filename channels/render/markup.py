@@ -3,6 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 
 from channels.render.blocks import Block, Run, emboldened, spans, text_of
 from channels.render.layout import lines, placed
@@ -10,10 +11,14 @@ from channels.render.links import BARE_URL
 
 ZERO_WIDTH_SPACE = "\u200b"
 _DELIMITERS = {"bold": "**", "italic": "*", "strikethrough": "~~"}
+_WIDE_PUNCTUATION = "：，。、；！？（）「」『』【】《》“”‘’"
 _BACKTICKS = re.compile(r"`+")
 
 
 class Dialect(ABC):
+    minds_neighbours = True
+    """As in CommonMark, a delimiter with punctuation inside it and a letter outside is not markup."""
+
     @abstractmethod
     def escape(self, text: str) -> str:
         """Keep text from being read as inline markup."""
@@ -33,7 +38,7 @@ class Dialect(ABC):
     def write(self, blocks: Sequence[Block]) -> str:
         written = []
         in_quote = False
-        for block, separator, first, rest in placed(blocks, "-"):
+        for block, separator, first, rest in placed(_with_fixed_numbers(blocks), "-"):
             written.append(separator.replace("\n\n", "\n> \n") if in_quote and block.quoted else separator)
             in_quote = block.quoted
             if block.code:
@@ -50,7 +55,8 @@ class Dialect(ABC):
 
     def _inline(self, runs: Sequence[Run], *, in_link: bool = False) -> str:
         written: list[str] = []
-        for style, inner in spans(runs):
+        groups = list(spans(runs))
+        for index, (style, inner) in enumerate(groups, 1):
             text = text_of(inner)
             if style is None:
                 escaped = self.escape(text)
@@ -62,8 +68,25 @@ class Dialect(ABC):
                     written[-1] = written[-1][:-1] + "\\!"
                 written.append(self.link(self._inline(inner, in_link=True), style.url, text))
             else:
-                written.append(_delimited(self._inline(inner, in_link=in_link), _DELIMITERS[style.name]))
+                before = written[-1][-1:] if written else ""
+                after = text_of(groups[index][1])[:1] if index < len(groups) else ""
+                written.append(self._emphasis(self._inline(inner, in_link=in_link), style.name, before, after))
         return "".join(written)
+
+    def _emphasis(self, text: str, style: str, before: str, after: str) -> str:
+        """Wrap text in a delimiter, between `before` and `after`. What would stop it being markup stays outside."""
+        if not self.minds_neighbours:
+            before = after = ""
+        start = len(text) - len(text.lstrip(_WIDE_PUNCTUATION if before.isalnum() else None).lstrip())
+        end = len(text.rstrip(_WIDE_PUNCTUATION if after.isalnum() else None).rstrip())
+        if start >= end:
+            return text
+        core, delimiter = text[start:end], _DELIMITERS[style]
+        if (text[:start][-1:] or before).isalnum() and not core[0].isalnum():
+            core = ZERO_WIDTH_SPACE + core
+        if (text[end:][:1] or after).isalnum() and not core[-1].isalnum():
+            core += ZERO_WIDTH_SPACE
+        return text[:start] + delimiter + core + delimiter + text[end:]
 
     def code_span(self, code: str) -> str:
         code = self.protect_code(code)
@@ -90,7 +113,24 @@ def _backticks_around(code: str, at_least: int) -> str:
     return "`" * max([at_least, *(len(ticks) + 1 for ticks in _BACKTICKS.findall(code))])
 
 
-def _delimited(text: str, delimiter: str) -> str:
-    """Wrap text in a delimiter, leaving spaces outside, since a delimiter beside one is not markup."""
-    core = text.strip()
-    return text.replace(core, delimiter + core + delimiter, 1) if core else text
+def _with_fixed_numbers(blocks: Sequence[Block]) -> list[Block]:
+    """Turn the items of a list that skips or repeats a number into text. A platform would count 1, 3, 6 as 1, 2, 3."""
+    lists: list[list[int]] = []
+    open_lists: dict[int, list[int]] = {}  # by depth
+    for index, block in enumerate(blocks):
+        numbered = block.marker[:1].isdigit()
+        deepest = block.depth - (bool(block.marker) and not numbered)
+        open_lists = {depth: items for depth, items in open_lists.items() if depth <= deepest}
+        if numbered:
+            if block.depth not in open_lists:
+                lists.append(open_lists.setdefault(block.depth, []))
+            open_lists[block.depth].append(index)
+    fixed = list(blocks)
+    for items in lists:
+        if len({int(blocks[index].marker[:-1]) - place for place, index in enumerate(items)}) > 1:
+            for index in items:
+                item = blocks[index]
+                gap = item.gap or blocks[index - 1].depth > item.depth  # or it would join the item above
+                runs = (Run(f"{item.marker} "), *item.runs)
+                fixed[index] = replace(item, runs=runs, marker="", depth=item.depth - 1, gap=gap)
+    return fixed

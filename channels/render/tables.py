@@ -2,24 +2,24 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from wcwidth import wcswidth
 
-from channels.render.blocks import CODE, Block, Run, emboldened, is_visible, text_of
+from channels.render.blocks import CODE, Block, Cell, Run, Table, emboldened, is_visible, text_of
 
 MAX_WIDTH = 64
 MAX_LABEL = 60
 _GUTTER = "  "
 _LINE_BREAK = re.compile(r"<br ?/?>", re.IGNORECASE)
 
-Cell = tuple[Run, ...]
-
 
 def table_blocks(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> list[Block]:
     """Lay out a table. The first row is the header, and the others may have fewer cells."""
     rows = [[_with_line_breaks(cell) for cell in row] for row in rows]
     grid = _grid(rows, alignments)
-    return [grid] if grid else list(_records(rows[0], rows[1:]))
+    table = Table(rows[0], alignments, rows[1:])
+    return [replace(grid, table=table)] if grid else list(_records(table))
 
 
 def _with_line_breaks(cell: Cell) -> Cell:
@@ -31,8 +31,9 @@ def _grid(rows: Sequence[Sequence[Cell]], alignments: Sequence[str]) -> Block | 
     gutters = len(_GUTTER) * (columns - 1)
     if gutters > MAX_WIDTH:
         return None
-    if any(style.url for row in rows for cell in row for run in cell for style in run.styles):
-        return None  # a link cannot be followed from inside a code block
+    styles = {style.name for row in rows for cell in row for run in cell for style in run.styles}
+    if styles & {"link", "strikethrough"}:
+        return None  # a code block can show neither, and both carry meaning
     texts = [[text_of(cell).replace("\t", " ") for cell in row] + [""] * (columns - len(row)) for row in rows]
     # Zero-width characters make a row long without making it wide.
     if any(sum(map(len, row)) > 3 * MAX_WIDTH for row in texts):
@@ -60,18 +61,19 @@ def _padded(text: str, spare: int, alignment: str) -> str:
     return " " * before + text + " " * (spare - before)
 
 
-def _records(header: Sequence[Cell], rows: Sequence[Sequence[Cell]]) -> Iterator[Block]:
+def _records(table: Table) -> Iterator[Block]:
+    header, rows = table.head, table.rows
     labels = [_label(cell) for cell in header]
     filled = {column for row in rows for column, cell in enumerate(row) if cell}
     for column, (cell, label) in enumerate(zip(header, labels, strict=True)):
         if label != emboldened(cell) or column not in filled:
-            yield Block(emboldened(cell))  # no record shows this heading in full
+            yield Block(emboldened(cell), table=replace(table, rows=()))  # no record shows this heading in full
     for row in rows:
         runs: list[Run] = []
         for label, cell in zip(labels, row, strict=False):
             if cell:
                 runs += [*label, Run(": "), *cell, Run("\n")] if label else [*cell, Run("\n")]
-        yield Block(tuple(runs))
+        yield Block(tuple(runs), table=replace(table, rows=[row]))
 
 
 def _label(cell: Cell) -> Cell:

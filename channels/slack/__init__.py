@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import Field
 
 from channels.checks import Check
-from channels.platform import Ids, Platform, PlatformSettings, Token
+from channels.platform import Ids, Platform, ProxySettings, Token
 from channels.protocol import Channel
 from channels.types import Address
 
@@ -23,9 +23,10 @@ _APP_TOKEN = Token(
 )
 
 
-class SlackSettings(PlatformSettings):
+class SlackSettings(ProxySettings):
     bot_token: Annotated[str, _BOT_TOKEN] = Field(default="", description="The xoxb- token.")
     app_token: Annotated[str, _APP_TOKEN] = Field(default="", description="The xapp- token, for Socket Mode.")
+    group_dms: bool = Field(default=True, description="Hear direct messages among several people, as groups.")
 
 
 class Slack(Platform):
@@ -35,7 +36,10 @@ class Slack(Platform):
         user=r"[UW][A-Z\d]+", group=r"[CGTE][A-Z\d]+", thread=r"[\d.]+", other_direct=r"([BAD]|team:[TE])[A-Z\d]+"
     )
     match_fields = ("team_id",)
+    direct_threads_are_apart = False  # except an assistant's, each of which Slack shows as a new chat
+    speech_format = "mp3"  # a bot can't post a voice clip, and MP3 is the safest for a player
     command_prefix = "!"  # a slash command can't be sent in a thread
+    splits_text_at = 4000
     single_listener = catches_up = True
     token_pattern = r"(?:xox[a-z]|xapp)-\d[\w-]{8,}"
     webhook_pattern = r"hooks\.slack\.com/(?:services|workflows|triggers)/"
@@ -43,7 +47,9 @@ class Slack(Platform):
     def connect(self, name: str, settings: SlackSettings) -> Channel:
         from channels.slack.channel import SlackChannel
 
-        return SlackChannel(name, settings.bot_token, settings.app_token, settings.api_url)
+        return SlackChannel(
+            name, settings.bot_token, settings.app_token, settings.api_url, settings.proxy, group_dms=settings.group_dms
+        )
 
     def check(self, name: str, settings: SlackSettings, *, probe: bool, in_groups: bool) -> Check:
         from channels.slack.checks import check
@@ -58,4 +64,4 @@ class Slack(Platform):
         self, settings: SlackSettings, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
     ) -> bool:
         recognise = await asyncio.to_thread(import_module, "channels.slack.recognise")
-        return bool(await recognise.is_ours(settings.bot_token, settings.api_url, direct_chats, sent))
+        return bool(await recognise.is_ours(settings, direct_chats, sent))

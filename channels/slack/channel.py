@@ -4,56 +4,60 @@ import asyncio
 import logging
 from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager
 
-from channels.errors import ChannelDown, TryAgain
+from channels.errors import ChannelDown, ChatMoved, TryAgain
 from channels.protocol import Host
-from channels.slack import files, outbound
+from channels.slack import files, outbound, working
 from channels.slack.api import Api, Failure, Json, pages
 from channels.slack.connection import Connection
 from channels.slack.cursors import Cursors
+from channels.slack.directory import Directory
 from channels.slack.history import History
-from channels.slack.inbound import People, Translator, is_written
+from channels.slack.inbound import Translator, is_written
 from channels.slack.render import split
+from channels.slack.streams import Streams
 from channels.tasks import TaskSet
-from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, Quote, Rate
+from channels.types import Address, Attachment, Health, Incoming, Outgoing, Part, PreviewStyle, Question, Quote, Rate
 
 log = logging.getLogger(__name__)
 
-WORKING_REACTION = "eyes"
 THREAD_HISTORY_SECONDS = 10
-
-
-@contextmanager
-def _sending(*, unsure: bool = False) -> Iterator[None]:
-    try:
-        yield
-    except Failure as failure:
-        error = failure.as_send_failure()
-        if unsure and isinstance(error, TryAgain):
-            error.may_have_arrived = True
-        raise error from None
 
 
 class SlackChannel:
     platform = "slack"
     largest_file = 50_000_000  # Slack takes more, but a file waits in the outbox and is held in memory.
 
-    def __init__(self, name: str, bot_token: str, app_token: str, api_url: str | None = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        bot_token: str,
+        app_token: str,
+        api_url: str | None = None,
+        proxy: str | None = None,
+        *,
+        group_dms: bool = True,
+    ) -> None:
         self.name = name
         self._app_token = app_token
-        self._api = Api(name, bot_token, api_url)
-        self._people = People(self._api)
-        self._history = History(self._api)
+        self._api = Api(name, bot_token, api_url, proxy)
+        self._directory = Directory(self._api, group_dms=group_dms)
+        self._history = History(self._api, self._directory)
+        self._cursors: Cursors | None = None
         self._connection: Connection | None = None
         self._down_because = "not connected"
-        self._reactions = TaskSet()
+        self._streams = Streams(self._api, self._directory)
+        self._signs = TaskSet()
 
     async def run(self, host: Host) -> None:
         """Connect and receive. No menu is published, because Slack's is part of the app's manifest."""
         try:
-            while True:
-                await self._serve(host)
+            self._cursors = await Cursors.load(host)
+            me = await self._api.sign_in()
+            self._connection = Connection(self._api, host, me, self._cursors, self._history, self._directory)
+            self._api.on_bad_token = self._connection.end
+            await self._connection.serve(self._app_token)
         except ChannelDown as error:
             down = error
         except Failure as failure:
@@ -64,16 +68,6 @@ class SlackChannel:
         self._down_because = str(down)
         raise down
 
-    async def _serve(self, host: Host) -> None:
-        cursors = await Cursors.load(host)
-        me = await self._api.sign_in()
-        url = await self._api.socket_url(self._app_token)
-        translator = Translator(self.name, me, self._people)
-        self._connection = Connection(self._api, host, me, cursors, self._history, translator)
-        self._api.on_bad_token = self._connection.end
-        self._down_because = "not connected"
-        await self._connection.serve(url)
-
     def health(self) -> Health:
         if self._connection and self._connection.is_open:
             return Health(True, "connected")
@@ -83,52 +77,72 @@ class SlackChannel:
         return split(markdown)
 
     def rates(self, address: Address, *, edit: bool) -> Sequence[Rate]:
-        return [Rate(f"{self.name}:update", 50, 60) if edit else Rate(f"{self.name}:post:{address.chat}", 1, 1)]
+        return [self._a_minute("update", 50) if edit else Rate(f"{self.name}:post:{address.chat}", 1, 1, burst=1)]
+
+    def preview_style(self, address: Address, question: Question | None) -> PreviewStyle:
+        """A stream where Slack has them, and otherwise a message that is edited."""
+        delete = self._a_minute("delete", 50)
+        if self._streams.can_start(address, question):
+            start, append, stop = (self._a_minute(*each) for each in (("start", 20), ("append", 100), ("stop", 20)))
+            return PreviewStyle("stream", [start], [append], [stop, delete])
+        return PreviewStyle("message", self.rates(address, edit=False), self.rates(address, edit=True), [delete])
+
+    def working_rates(self, address: Address) -> Sequence[Rate]:
+        return [self._a_minute("unreact", 20)]
+
+    def _a_minute(self, action: str, count: int) -> Rate:
+        return Rate(f"{self.name}:{action}", count, 60)
 
     async def send(self, message: Outgoing) -> str:
-        with _sending(unsure=message.unsure_since is not None):
+        with self._sending(message.address.chat, unsure=message.unsure_since is not None):
+            if message.preview and message.preview_kind == "stream":
+                return await self._streams.start(message)
             return await outbound.send(self._api, message)
 
     async def edit(self, message_id: str, message: Outgoing) -> None:
-        with _sending():
-            await outbound.edit(self._api, message_id, message)
+        with self._sending():
+            if message.preview_kind != "stream":
+                await outbound.edit(self._api, message_id, message)
+            elif message.preview:
+                await self._streams.append(message_id, message)
+            else:
+                await self._streams.finish(message_id, message)
 
     async def delete(self, address: Address, message_id: str) -> None:
-        with _sending():
-            await outbound.delete(self._api, address, message_id)
+        with self._sending():
+            await self._streams.delete(address, message_id)
 
     async def download(self, attachment: Attachment, limit: int) -> bytes:
-        with _sending():
+        with self._sending():
             return await files.download(self._api, attachment, limit)
 
     async def direct_address(self, user_id: str) -> Address:
-        with _sending():
+        with self._sending():
             return Address(self.name, (await self._api.call("conversations_open", users=user_id))["channel"]["id"])
+
+    @contextmanager
+    def _sending(self, chat: str = "", *, unsure: bool = False) -> Iterator[None]:
+        try:
+            yield
+        except Failure as failure:
+            if failure.code == "channel_not_found" and self._cursors and (new := self._cursors.new_id(chat)):
+                raise ChatMoved(new) from None
+            error = failure.as_send_failure()
+            if unsure and isinstance(error, TryAgain):
+                error.may_have_arrived = True
+            raise error from None
 
     @asynccontextmanager
     async def working(self, address: Address, message_id: str | None) -> AsyncIterator[None]:
         finished = asyncio.Event()
         if message_id:
-            self._reactions.start(self._react_until(finished, address.chat, message_id))
+            self._signs.start(working.react_until(finished, self._api, address.chat, message_id))
+        if address.thread:
+            self._signs.start(working.show_status_until(finished, self._api, address.chat, address.thread))
         try:
             yield
         finally:
             finished.set()
-
-    async def _react_until(self, finished: asyncio.Event, chat: str, ts: str) -> None:
-        reaction = {"channel": chat, "timestamp": ts, "name": WORKING_REACTION}
-        with suppress(Failure):
-            await self._api.call("reactions_add", **reaction)
-        await finished.wait()
-        # Even if adding failed: a run resumed after a crash finds the reaction already there.
-        for _ in range(3):
-            try:
-                await self._api.call("reactions_remove", **reaction)
-                return
-            except Failure as failure:
-                if not failure.transient:
-                    return
-                await asyncio.sleep(failure.after or 5)
 
     async def thread_history(self, message: Incoming, limit: int) -> list[Quote] | None:
         chat, thread = message.address.chat, message.address.thread
@@ -142,7 +156,7 @@ class SlackChannel:
                 async for page in pages(self._api.call, "conversations_replies", "messages", **query):
                     root = root or [item for item in page if item["ts"] == thread and is_written(item)]
                     last.extend(item for item in page if item["ts"] != thread and is_written(item))
-                return await Translator(self.name, await self._api.identity(), self._people).quotes([*root, *last])
+                return await Translator(self.name, await self._api.identity(), self._directory).quotes([*root, *last])
         except (Failure, TimeoutError) as error:
             log.warning("%s: could not read the thread %s in %s (%r)", self.name, thread, chat, error)
             return None

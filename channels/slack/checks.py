@@ -2,15 +2,15 @@
 
 import aiohttp
 
+from channels import http
 from channels.checks import Check, Finding, failure
 from channels.errors import ChannelDown
-from channels.http import direct_session
 from channels.slack import SlackSettings
 from channels.slack.api import ADD_SCOPES, BAD_TOKEN, OPTIONAL_SCOPES, Api, Failure
 
 
 async def check(name: str, settings: SlackSettings, probe: bool) -> Check:
-    api = Api(name, settings.bot_token, settings.api_url)
+    api = Api(name, settings.bot_token, settings.api_url, settings.proxy)
     try:
         me = await api.sign_in()
         yield Finding("ok", f"The bot token is that of {me.user} in workspace {me.team}.")
@@ -31,12 +31,12 @@ async def check(name: str, settings: SlackSettings, probe: bool) -> Check:
     else:
         yield Finding("ok", "The app token opens Socket Mode.")
         if probe:
-            yield await _count_connections(url, api.client.proxy)
+            yield await _count_connections(url, api.proxy)
 
 
 async def _count_connections(url: str, proxy: str | None) -> Finding:
     try:
-        async with direct_session() as session, session.ws_connect(url, proxy=proxy) as socket:
+        async with http.session(proxy) as session, session.ws_connect(url) as socket:
             hello = await socket.receive_json()
     except aiohttp.ClientError:  # Its text has the socket's secret address.
         return Finding("error", "Slack's socket did not open.", "Check that the network allows WebSockets.")

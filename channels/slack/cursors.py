@@ -1,6 +1,7 @@
 """How far each chat has been read, and which threads to look into after a gap.
 
-Saved as `since` (the first start), `chat:<id>` (a floor, then the timestamps above it that are done),
+Saved as `since` (the first start), `listed` (when the bot's chats were last listed), `was:<id>` (a chat's first id),
+`chat:<id>` (a floor, then the timestamps above it that are done),
 `thread:<chat>:<ts>` or `seen:<chat>:<ts>` (a tracked thread's last message),
 and `read:<chat>:<ts>` (how far a thread's history was read while it was above the chat's floor, and when).
 """
@@ -18,6 +19,11 @@ log = logging.getLogger(__name__)
 # Slack's events can overtake each other, so the floor stays this many seconds behind the newest message.
 OVERLAP = 60
 MAX_THREADS = {"thread": 200, "seen": 100}
+
+
+def is_channel(chat: str) -> bool:
+    """Whether it can have a history from before the bot was in it, unlike a direct chat."""
+    return not chat.startswith("D")
 
 
 class Cursors:
@@ -60,6 +66,43 @@ class Cursors:
                 if key.startswith(f"{pool}:{chat}:"):
                     self._set(key, None)
 
+    def skip_to(self, chat: str, ts: Decimal) -> None:
+        """Raise the floor to when the bot was let into the chat."""
+        floor, *done = self._marks(chat)
+        if ts > Decimal(floor):
+            self._set(f"chat:{chat}", " ".join([str(ts), *(mark for mark in done if Decimal(mark) > ts)]))
+
+    def note_listed(self, chats: Collection[str], at: float) -> None:
+        """Record that the bot was in no other channel at this time, so that none is read from before it."""
+        for chat in filter(is_channel, chats):
+            self._set(f"chat:{chat}", " ".join(self._marks(chat)))
+        self._set("listed", f"{at:.6f}")
+
+    def first_id(self, chat: str) -> str:
+        return self._state.get(f"was:{chat}", chat)
+
+    def new_id(self, chat: str) -> str | None:
+        return next((key[4:] for key, old in self._state.items() if old == chat and key.startswith("was:")), None)
+
+    def earlier_reader(self, chat: str, timestamps: Collection[str]) -> str | None:
+        """The private channel in which one of this unread chat's messages was read before, under that channel's id."""
+        if len(self._marks(chat)) > 1 or f"was:{chat}" in self._state:
+            return None
+        others = [key[5:] for key in self._state if key.startswith("chat:G") and key[5:] != chat]
+        return next((old for old in others if {*self._marks(old)[1:], *self.threads(old)} & {*timestamps}), None)
+
+    def move(self, old: str, new: str) -> None:
+        """Give a chat's cursors to its new id. A repeat changes nothing."""
+        if f"was:{new}" in self._state:
+            return
+        floor, *done = self._marks(old)
+        self._set(f"chat:{new}", " ".join([floor, *sorted({*done, *self._marks(new)[1:]}, key=Decimal)]))
+        self._set(f"chat:{old}", None)
+        self._set(f"was:{new}", old)
+        for key in [key for key in self._state if f":{old}:" in key]:
+            self._set(key.replace(old, new), self._state[key])
+            self._set(key, None)
+
     def threads(self, chat: str) -> list[str]:
         """The chat's tracked threads: the bot's own first, then the others, each by latest activity."""
         return [key.rpartition(":")[2] for pool in MAX_THREADS for key in self._newest_first(f"{pool}:{chat}:")]
@@ -95,7 +138,8 @@ class Cursors:
                 self._unsaved = changes | self._unsaved
 
     def _marks(self, chat: str) -> list[str]:
-        return self._state.get(f"chat:{chat}", self._state["since"]).split()
+        start = max(self._state["since"], self._state.get("listed", "0") if is_channel(chat) else "0", key=Decimal)
+        return self._state.get(f"chat:{chat}", start).split()
 
     def _reading(self, chat: str, thread: str) -> list[str]:
         return self._state.get(f"read:{chat}:{thread}", "0 0").split()

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Awaitable, Callable
 
 from slack_bolt import BoltResponse
@@ -11,19 +12,25 @@ from slack_bolt.error import BoltUnhandledRequestError
 
 from channels.protocol import Host
 from channels.slack.api import SDK_LOG, Api, Failure, Json
-from channels.slack.inbound import Translator
+from channels.slack.directory import Directory
+from channels.slack.inbound import Translator, edit_event, fingerprint
 from channels.slack.intake import Intake
 
 NOT_A_MEMBER = "I am not in this conversation. Invite me to it, or use the command in a direct message to me."
 
 
 def build_app(
-    api: Api, host: Host, intake: Intake, translator: Translator, on_failure: Callable[[Exception], None]
+    api: Api,
+    host: Host,
+    intake: Intake,
+    translator: Translator,
+    directory: Directory,
+    on_failure: Callable[[Exception], None],
 ) -> AsyncApp:
-    """If a listener raises, its request stays unacknowledged and `on_failure` gets the error."""
+    """Make the Bolt app. If a listener raises, its request stays unacknowledged and `on_failure` gets the error."""
 
     async def authorize(team_id: str | None) -> AuthorizeResult:
-        """Bolt's default calls `auth.test`, and acknowledges and drops the event if that fails."""
+        """Give Bolt the bot's token. Its default calls `auth.test`, and drops the event if that fails."""
         return AuthorizeResult(enterprise_id=None, team_id=team_id, bot_token=api.client.token)
 
     app = AsyncApp(
@@ -37,10 +44,26 @@ def build_app(
     )
 
     @app.event(re.compile("^(message|app_mention)$"))
-    async def on_message(event: Json) -> None:
-        # An edit comes as a hidden `message`, and as an `app_mention` too if it mentions the bot.
-        if not event.get("hidden") and not event.get("edited"):
-            await intake.live_message(event)
+    async def on_message(event: Json, body: Json) -> None:
+        chat, me = event["channel"], await api.identity()
+        if me.org_wide and (team := body.get("context_team_id") or body.get("team_id")):
+            directory.workspaces.setdefault(chat, team)
+        if event.get("subtype") == "message_changed":
+            if not me.wrote(event["message"]) and _is_edit(event):
+                await intake.live_message(chat, edit_event(event["message"], event["ts"]))
+        elif event.get("edited"):  # An edit that mentions the bot comes as an `app_mention` too.
+            await intake.live_message(chat, edit_event(event))
+        elif not event.get("hidden"):
+            await intake.live_message(chat, event)
+
+    @app.event("member_joined_channel")
+    async def on_join(event: Json) -> None:
+        if event["user"] == (await api.identity()).user:
+            await intake.joined(event["channel"], event.get("event_ts") or f"{time.time():.6f}")
+
+    @app.event("channel_id_changed")
+    async def on_new_id(event: Json) -> None:
+        await intake.moved(event["old_channel_id"], event["new_channel_id"])
 
     @app.command(re.compile(".*"))
     async def on_slash_command(command: Json, ack: AsyncAck) -> BoltResponse:
@@ -66,6 +89,12 @@ def build_app(
         return BoltResponse(status=500)
 
     return app
+
+
+def _is_edit(change: Json) -> bool:
+    """Whether the author changed the message. Slack also reports link previews, transcripts and new replies so."""
+    message, before = change["message"], change.get("previous_message")
+    return fingerprint(message) != fingerprint(before) if before else "edited" in message
 
 
 async def _is_member(api: Api, chat: str) -> bool:

@@ -1,19 +1,25 @@
 """Extracts what a Slack message says from its text, blocks and attachments."""
 
 import re
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
 from xml.sax.saxutils import escape, unescape
 
+from channels.slack import blocks
 from channels.slack.api import Json
 
 _MENTION = re.compile(r"<@(\w+)(?:\|[^<>]*)?>")
+_UNNAMED_CHANNEL = re.compile(r"<#(\w+)\|?>")
 _TAG = re.compile(r"<([^<>|]+)(?:\|([^<>]*))?>")
-_LINE_PARTS = {"rich_text_section", "rich_text_quote", "rich_text_preformatted"}
+_NAMED_TAG = re.compile(r"(<[#!][^<>|]+)\|[^<>]+>")
+_WORD = re.compile(r"[^\W_]+")
 
 
 def mentioned(markup: str) -> list[str]:
     return _MENTION.findall(markup)
+
+
+def unnamed_channels(markup: str) -> list[str]:
+    return _UNNAMED_CHANNEL.findall(markup)
 
 
 def without_mention(markup: str, user: str) -> str:
@@ -22,14 +28,16 @@ def without_mention(markup: str, user: str) -> str:
 
 
 def to_plain(markup: str, names: Mapping[str, str]) -> str:
+    """Spell out mentions and links. `names` has those of people and channels, by id."""
+
     def spell_out(tag: re.Match[str]) -> str:
         target, label = tag[1], tag[2]
         if target[0] == "@":
             return "@" + escape(names.get(target[1:], target[1:]))
         if target[0] == "#":
-            return "#" + (label or target[1:])
+            return "#" + (label or escape(names.get(target[1:], target[1:])))
         if target[0] == "!":
-            return label if label and "^" in target else "@" + target[1:]
+            return label if label and "^" in target else "@" + target[1:].removeprefix("subteam^")
         # Slack turns a typed `example.com` or e-mail address into a link.
         if label and target in (label, f"http://{label}", f"mailto:{label}", f"tel:{label}"):
             return label
@@ -39,25 +47,40 @@ def to_plain(markup: str, names: Mapping[str, str]) -> str:
 
 
 def shared_messages(message: Json) -> list[Json]:
-    return [attachment for attachment in message.get("attachments") or () if _is_shared(attachment)]
+    """The messages that this one passes on, each in the form of a message with an `author_name`."""
+    shared = []
+    for share in filter(_is_shared, message.get("attachments") or ()):
+        originals = [each.get("message", {}) for each in share.get("message_blocks") or ()]
+        shared.append(share | {"blocks": [block for each in (*originals, share) for block in each.get("blocks") or ()]})
+    return shared
 
 
 def body(message: Json) -> str:
     """What the author wrote, still in Slack's markup. Shared messages and link previews are left out."""
     text = message.get("text") or ""
-    # `text` already says what a rich text block says.
-    blocks = [block for block in message.get("blocks") or () if not (text and block.get("type") == "rich_text")]
-    pieces = list(_block_texts(blocks))
+    named = {f"{tag[1]}>": tag[0] for tag in _NAMED_TAG.finditer(text)}  # blocks name no channel and no user group
+    in_blocks = _TAG.sub(lambda tag: named.get(tag[0], tag[0]), blocks.text_of(message.get("blocks")))
+    pieces = [in_blocks] if in_blocks and _is_copy(text, in_blocks, message) else [blocks.with_strikes(text), in_blocks]
     for attachment in message.get("attachments") or ():
-        if not _is_shared(attachment) and not attachment.get("from_url"):
-            pieces.append(attachment_text(attachment))
-    return "\n".join(filter(None, pieces if text in pieces else [text, *pieces]))
+        if not _is_shared(attachment) and not _is_preview(attachment):
+            pieces.append(_attachment_text(attachment))
+    return "\n".join(filter(None, pieces))
 
 
-def attachment_text(attachment: Json) -> str:
-    pieces = [attachment.get(field) for field in ("pretext", "title", "title_link", "text")]
+def _is_copy(text: str, in_blocks: str, message: Json) -> bool:
+    """Whether `text` only repeats the blocks. An app's can say anything, and the composer's differs in details."""
+    words = set(_WORD.findall(text))
+    missing = words - set(_WORD.findall(in_blocks))
+    is_typed = not message.get("bot_id") and any(block.get("type") == "rich_text" for block in message["blocks"])
+    return not missing or (is_typed and 2 * len(missing) < len(words) and missing.isdisjoint(mentioned(text)))
+
+
+def _attachment_text(attachment: Json) -> str:
+    pieces = [attachment.get("pretext"), attachment.get("author_name")]
+    pieces += [blocks.link(attachment.get("title_link"), attachment.get("title") or "")]
+    pieces += [blocks.with_strikes(attachment.get("text") or "")]
     pieces += [f"{field.get('title', '')}: {field.get('value', '')}" for field in attachment.get("fields") or ()]
-    pieces += _block_texts(attachment.get("blocks"))
+    pieces += [blocks.text_of(attachment.get("blocks")), attachment.get("image_url"), attachment.get("footer")]
     return "\n".join(filter(None, pieces)) or attachment.get("fallback") or ""
 
 
@@ -65,29 +88,5 @@ def _is_shared(attachment: Json) -> bool:
     return bool(attachment.get("is_share") or attachment.get("is_msg_unfurl"))
 
 
-def _block_texts(node: Any) -> Iterator[str]:
-    if isinstance(node, list):
-        for child in node:
-            yield from _block_texts(child)
-    elif isinstance(node, dict) and node.get("type") != "actions":
-        if node.get("type") in _LINE_PARTS:
-            yield "".join(map(_inline, node.get("elements", ())))
-        elif isinstance(node.get("text"), str):
-            yield node["text"] if node.get("type") in ("mrkdwn", "markdown") else escape(unescape(node["text"]))
-        elif node.get("type") == "table":
-            yield from (" | ".join(_block_texts(row)) for row in node.get("rows", ()))
-        else:
-            yield from _block_texts([node.get(field) for field in ("text", "fields", "elements")])
-
-
-def _inline(element: Json) -> str:
-    match element.get("type"):
-        case "user":
-            return f"<@{element['user_id']}>"
-        case "channel":
-            return f"<#{element['channel_id']}>"
-        case "emoji":
-            return f":{element['name']}:"
-        case "link":
-            return f"<{escape(element['url'])}|{escape(element.get('text', ''))}>"
-    return escape(element.get("text", ""))
+def _is_preview(attachment: Json) -> bool:
+    return any(attachment.get(field) for field in ("from_url", "original_url", "is_app_unfurl", "app_unfurl_url"))

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from channels.errors import TryAgain
+from channels.slack import SlackSettings
 from channels.slack.api import Api, Failure, Json
 from channels.types import Address
 
 
-async def is_ours(
-    token: str, api_url: str | None, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]
-) -> bool:
+async def is_ours(settings: SlackSettings, direct_chats: Sequence[str], sent: Sequence[tuple[Address, str]]) -> bool:
     """Whether the bot can read one of the direct chats, or wrote one of the messages. May raise `TryAgain`."""
-    api = Api("slack", token, api_url)
+    api = Api("slack", settings.bot_token, settings.api_url, settings.proxy)
     try:
         me = await api.identity()
         for chat in direct_chats:

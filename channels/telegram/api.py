@@ -3,6 +3,7 @@
 import json
 import logging
 import re
+import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from http import HTTPStatus
@@ -13,14 +14,21 @@ import httpx
 from telegram import Bot
 from telegram.constants import FileSizeLimit
 from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, TelegramError
-from telegram.request import HTTPXRequest
 
 from channels.download import FileHosts
-from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TooLarge, TryAgain
-from channels.http import tls_context
+from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TooLarge, TryAgain, Unsupported
+from channels.telegram.request import Request
 
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
-_TURNED_AWAY = (HTTPStatus.TOO_MANY_REQUESTS, HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE)
+_TURNED_AWAY = (
+    HTTPStatus.MISDIRECTED_REQUEST,
+    HTTPStatus.TOO_MANY_REQUESTS,
+    HTTPStatus.BAD_GATEWAY,
+    HTTPStatus.SERVICE_UNAVAILABLE,
+)
+_UPDATES = json.dumps(["message", "edited_message", "callback_query"])
+# Telegram answers 404 both to a malformed token and to an unknown method. For these, there is another way to try.
+_OPTIONAL_METHODS = {"sendMessageDraft", "sendRichMessage", "setMessageReaction", "sendPhoto", "sendVoice", "sendAudio"}
 _GONE = re.compile(r"message to (edit|delete) not found|message can't be edited|message_id_invalid", re.IGNORECASE)
 _TOKEN_IN_URL = re.compile(r"(?<=/bot)[^/\s]{16,}")
 
@@ -46,22 +54,19 @@ class _StatusError(TelegramError):
         self.retry_after = retry_after
 
 
-class _Request(HTTPXRequest):
-    """Keeps the HTTP status, which the SDK drops and which tells whether a message can have arrived."""
-
-    async def do_request(self, *args: Any, **kwargs: Any) -> tuple[int, bytes]:
-        status, body = await super().do_request(*args, **kwargs)
-        if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            pause = re.search(rb'"retry_after":\s*(\d+)', body)
-            raise _StatusError(status, float(pause[1]) if pause else None)
-        return status, body
+class UnknownMethod(TelegramError):
+    """The server is older than the method."""
 
 
 class Api:
-    def __init__(self, name: str, token: str, api_url: str | None, timeout: float) -> None:
+    def __init__(self, name: str, token: str, api_url: str | None, timeout: float, proxy: str | None = None) -> None:
         self._setting = f"channels.{name}"
         self._token = quote(token.strip(), safe=":")
         self._timeout = timeout
+        self._proxy = proxy
+        self.lacking: set[str] = set()
+        """The optional methods that the server has turned out not to know."""
+        self._paused_until: dict[str, float] = {}
         self._request = self.new_request(connections=64)
         root = (api_url or "https://api.telegram.org").rstrip("/")
         self._bot = Bot(
@@ -71,25 +76,32 @@ class Api:
             request=self._request,
             get_updates_request=self._request,
         )
-        self._files = FileHosts("Telegram", root, use_proxy=True)
+        self._files = FileHosts("Telegram", root, proxy=proxy)
         self._users = 0
 
-    def new_request(self, connections: int) -> HTTPXRequest:
-        return _Request(
-            connection_pool_size=connections,
-            connect_timeout=min(self._timeout, 5),
-            read_timeout=self._timeout,
-            write_timeout=self._timeout,
-            pool_timeout=self._timeout,
-            httpx_kwargs={"verify": tls_context()},
-        )
+    def new_request(self, connections: int) -> Request:
+        return Request(self._proxy, connections, self._timeout, self._check_status)
+
+    async def _check_status(self, response: httpx.Response) -> None:
+        """Raise errors that keep the HTTP status, which the SDK drops and which tells whether a message arrived."""
+        status, method = response.status_code, response.url.path.rpartition("/")[2]
+        if status == HTTPStatus.NOT_FOUND and method in _OPTIONAL_METHODS:
+            self.lacking.add(method)
+            raise UnknownMethod(f"the server does not know {method}")
+        if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+            asked = re.search(rb'"retry_after":\s*(\d+)', await response.aread())
+            pause = asked[1].decode() if asked else response.headers.get("Retry-After", "")
+            raise _StatusError(status, float(pause) if pause.isdecimal() else None)
+
+    def pause_left(self, chat: str) -> float:
+        """The seconds for which Telegram has asked to be left alone in this chat."""
+        return max(self._paused_until.get(chat, 0) - time.monotonic(), 0)
 
     @asynccontextmanager
     async def bot(self) -> AsyncIterator[Bot]:
         """The SDK's bot. Its last user closes the connections, so the end of polling never cuts a send short."""
         self._users += 1
         try:
-            await self._request.initialize()
             yield self._bot
         finally:
             self._users -= 1
@@ -97,17 +109,20 @@ class Api:
                 await self._request.shutdown()
 
     @asynccontextmanager
-    async def sending(self) -> AsyncIterator[Bot]:
+    async def sending(self, chat: str | None = None) -> AsyncIterator[Bot]:
         """The bot, with every failure raised as a `SendFailed`."""
         try:
             async with self.bot() as bot:
                 yield bot
         except Exception as error:
+            if chat and isinstance(error, _StatusError) and error.retry_after:
+                self._paused_until = {key: at for key, at in self._paused_until.items() if self.pause_left(key)}
+                self._paused_until[chat] = time.monotonic() + max(error.retry_after, self.pause_left(chat))
             raise self._send_failure(error) from None
 
-    async def raw_updates(self, request: HTTPXRequest, offset: int, wait: int) -> list[dict[str, Any]]:
+    async def raw_updates(self, request: Request, offset: int, wait: int) -> list[dict[str, Any]]:
         """Poll for updates, unparsed. `Bot.get_updates` fails a batch for ever over one that it cannot read."""
-        query = {"offset": offset, "timeout": wait, "allowed_updates": json.dumps(["message", "callback_query"])}
+        query = {"offset": offset, "timeout": wait, "allowed_updates": _UPDATES}
         updates = await request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
         if not isinstance(updates, list):
             raise TelegramError("the answer is not a list of updates")
@@ -128,6 +143,16 @@ class Api:
     def channel_down(self, error: Exception) -> ChannelDown:
         if isinstance(error, InvalidToken):
             return ChannelDown(self._bad_token(), needs_owner=True)
+        if _is_logged_out(error):
+            return ChannelDown(
+                "The bot was logged out of this Bot API server. Telegram lets it back in after 10 minutes. "
+                f"If it has moved to another server, set {self._setting}.apiUrl.",
+                needs_owner=True,
+            )
+        if isinstance(error, _StatusError) and error.status == HTTPStatus.MISDIRECTED_REQUEST:
+            return ChannelDown(f"The server at {self._setting}.apiUrl does not serve this bot.", needs_owner=True)
+        if isinstance(error, _StatusError) and error.status == HTTPStatus.TOO_MANY_REQUESTS:
+            return ChannelDown("Telegram asks for a pause, after too many requests.", after=error.retry_after)
         if isinstance(error, Conflict) and "webhook" in error.message.lower():
             return ChannelDown(
                 "This bot has a webhook, so Telegram refuses to be polled. Remove it with the Bot API's "
@@ -140,7 +165,8 @@ class Api:
             )
         return ChannelDown(
             f"Telegram cannot be reached ({self.describe(error)}). "
-            f"If this lasts, check the network, and {self._setting}.apiUrl if it is set."
+            f"If this lasts, check the network, and {self._setting}.apiUrl if it is set.",
+            after=error.retry_after if isinstance(error, _StatusError) else None,
         )
 
     def _bad_token(self) -> str:
@@ -153,6 +179,11 @@ class Api:
                 return ChatMoved(str(error.new_chat_id))
             case InvalidToken():
                 return TryAgain(self._bad_token())
+            case UnknownMethod():
+                return Unsupported(reason)
+            # The second is all that getFile says of a 429 or a 5xx behind it.
+            case BadRequest() if _is_logged_out(error) or "temporarily unavailable" in error.message:
+                return TryAgain(reason)
             case BadRequest() if "file is too big" in error.message.lower():
                 return TooLarge(FileSizeLimit.FILESIZE_DOWNLOAD)
             case BadRequest() if _GONE.search(error.message):
@@ -162,3 +193,7 @@ class Api:
             case _StatusError():
                 return TryAgain(reason, after=error.retry_after, may_have_arrived=error.status not in _TURNED_AWAY)
         return TryAgain(reason, may_have_arrived=not isinstance(error.__cause__, _NEVER_SENT))
+
+
+def _is_logged_out(error: Exception) -> bool:
+    return isinstance(error, BadRequest) and error.message.lower() in ("logged out", "the bot has already been closed")

@@ -12,7 +12,7 @@ _PROBE_SECONDS = 6
 
 
 async def check(name: str, settings: TelegramSettings, probe: bool, in_groups: bool) -> Check:
-    api = Api(name, settings.token, settings.api_url, timeout=15)
+    api = Api(name, settings.token, settings.api_url, timeout=15, proxy=settings.proxy)
     try:
         async with api.bot() as bot:
             me = await bot.get_me()

@@ -1,218 +1,176 @@
-"""Telegram's updates as `Incoming` messages."""
+"""Telegram's updates as `Incoming` messages.
+
+They are read as JSON. The SDK's classes refuse a whole update over one field that a server of another version lacks.
+"""
 
 import re
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Any
 
-from telegram import (
-    CallbackQuery,
-    Chat,
-    Message,
-    MessageEntity,
-    MessageOriginChannel,
-    MessageOriginChat,
-    MessageOriginHiddenUser,
-    MessageOriginUser,
-    Update,
-    User,
-)
+from telegram import User
 
 from channels.commands import parse_command
-from channels.types import DIRECT_TOPIC, Address, Attachment, AttachmentKind, Author, ChatKind, Incoming, Quote
+from channels.telegram.contents import attachments, name_of, unknown_content
+from channels.telegram.threads import Threads
+from channels.telegram.words import Json, Words
+from channels.types import Address, Attachment, Author, ChatKind, Edit, Incoming, Quote
 
-# The first that a message has wins: an animation is also a document, and a venue is also a location.
-_ATTACHMENTS: dict[str, AttachmentKind] = {
-    "animation": "video",
-    "photo": "image",
-    "sticker": "image",
-    "voice": "audio",
-    "audio": "audio",
-    "video": "video",
-    "video_note": "video",
-    "document": "file",
-    "venue": "other",
-    "location": "other",
-    "contact": "other",
-    "poll": "other",
-    "dice": "other",
-    "game": "other",
-    "story": "other",
-    "checklist": "other",
-    "paid_media": "other",
-    "rich_message": "other",
-}
-# For the kinds that come without a name or a type.
-_FORMATS = {
-    "photo": (".jpg", "image/jpeg"),
-    "sticker": (".webp", "image/webp"),
-    "voice": (".ogg", "audio/ogg"),
-    "audio": (".mp3", "audio/mpeg"),
-    **dict.fromkeys(("video", "video_note", "animation"), (".mp4", "video/mp4")),
-}
-_ESSENTIALS = {"message_id", "date", "chat", "from", "sender_chat", "is_automatic_forward", "forward_origin"}
-_ESSENTIALS |= {"message_thread_id", "is_topic_message", "text", "entities", "caption", "caption_entities"}
-_ESSENTIALS |= {"direct_messages_topic"}
 _AIMED_COMMAND = re.compile(r"(/[\w-]+)@(\w+)")
+# These change with no word from their author: by a move, a vote or somebody's tick.
+_SELF_CHANGING = {"location", "poll", "checklist", "game"}
 
 
-def parse_update(raw: dict[str, Any]) -> Update:
-    """Parse an update. If the SDK cannot read all of a message, keep its text and the kinds of its attachments."""
-    try:
-        return Update.de_json(raw)
-    except (TypeError, KeyError, ValueError, AttributeError):
-        message = {key: value for key, value in raw["message"].items() if key in _ESSENTIALS}
-        message["unreadable"] = [key for key in _ATTACHMENTS if key in raw["message"]]
-        return Update(raw["update_id"], message=Message.de_json(message))
+@dataclass(frozen=True)
+class Reader:
+    """Reads the updates of one bot."""
+
+    channel: str
+    me: User
+    threads: Threads
+
+    def read(self, update: Json) -> Incoming | None:
+        """The update as an `Incoming`, or None for service events and the bot's own messages."""
+        if press := update.get("callback_query"):
+            return self._press(press)
+        if edited := update.get("edited_message"):
+            return self._edit(edited, update["update_id"])
+        return self._message(update["message"]) if "message" in update else None
+
+    def _message(self, message: Json) -> Incoming | None:
+        chat, author = message["chat"], _author(message)
+        if author is None or author.id == str(self.me.id):
+            return None
+        # A forward is somebody else's words: neither a command nor a mention of the bot.
+        origin = message.get("forward_origin")
+        own = {} if origin else message
+        words, bare = Words(own, self.me), Words(own, self.me, bare=True).text
+        files = _attachments(own, words)
+        if not (origin or words.text or words.mentions_bot or files):
+            return None
+        if aimed := _AIMED_COMMAND.match(bare):
+            if aimed[2].lower() == (self.me.username or "").lower():
+                bare, words.mentions_bot = aimed[1] + bare[aimed.end() :], True
+            else:
+                words.mentions_others = True
+        command, replied = parse_command(bare), _replied_to(message)
+        return Incoming(
+            # A person's chat has the same id with every bot, and each bot numbers its messages from 1.
+            id=f"{self.me.id}:{chat['id']}:{message['message_id']}",
+            address=Address(self.channel, str(chat["id"]), self.threads.of(message, author.id)),
+            kind=_kind(chat),
+            author=author,
+            text=bare if command else words.text,
+            sent_at=datetime.fromtimestamp(message["date"], UTC),
+            message_id=str(message["message_id"]),
+            command=command,
+            mentions_bot=words.mentions_bot or replied.get("from", {}).get("id") == self.me.id,
+            mentions_others=words.mentions_others,
+            quote=_quote(message),
+            attachments=files,
+            private_thread=bool(chat.get("is_direct_messages")),
+            forwarded=(_quoted(_origin_name(origin), message),) if origin else (),
+            chat_title=chat.get("title"),
+            thread_title=self.threads.title(message),
+        )
+
+    def _edit(self, message: Json, update_id: int) -> Incoming | None:
+        # A link's preview changes a message too, but gives it no `edit_date`.
+        if not message.get("edit_date") or message.keys() & _SELF_CHANGING or not (new := self._message(message)):
+            return None
+        return replace(
+            new,
+            id=f"{new.id}:edit:{message['edit_date']}:{update_id}",
+            sent_at=datetime.fromtimestamp(message["edit_date"], UTC),
+            edit=Edit(new.id, new.sent_at),
+        )
+
+    def _press(self, press: Json) -> Incoming | None:
+        if not (press.get("message") and press.get("data")):
+            return None
+        chat, author = press["message"]["chat"], _user(press["from"])
+        return Incoming(
+            id=f"{self.me.id}:{chat['id']}:press:{press['id']}",
+            address=Address(self.channel, str(chat["id"]), self.threads.of(press["message"], author.id)),
+            kind=_kind(chat),
+            author=author,
+            text=press["data"],
+            sent_at=datetime.now(UTC),
+            command=parse_command(press["data"]),
+            mentions_bot=True,
+            private_thread=bool(chat.get("is_direct_messages")),
+        )
 
 
-def read_message(channel: str, me: User, message: Message) -> Incoming | None:
-    """The message as an `Incoming`, or None for service events and the bot's own messages."""
-    author, attachments = _author(message), _attachments(message)
-    if author is None or author.id == str(me.id) or not (message.text or message.caption or attachments):
-        return None
-    text, mentions_bot, mentions_others = _words(message, me)
-    if aimed := _AIMED_COMMAND.match(text):
-        if aimed[2].lower() == (me.username or "").lower():
-            text, mentions_bot = aimed[1] + text[aimed.end() :], True
-        else:
-            mentions_others = True
-    if message.forward_origin:
-        # Somebody else's words: neither a command nor a mention of the bot.
-        text, mentions_bot = f"[Forwarded from {_origin_name(message.forward_origin)}] {text}".strip(), False
-    replied = _replied_to(message)
-    return Incoming(
-        # A person's chat has the same id with every bot, and each bot numbers its messages from 1.
-        id=f"{me.id}:{message.chat_id}:{message.message_id}",
-        address=_address(channel, message.chat, message, author),
-        kind=_kind(message.chat),
-        author=author,
-        text=text,
-        sent_at=message.date,
-        message_id=str(message.message_id),
-        command=parse_command(text),
-        mentions_bot=mentions_bot or bool(replied and replied.from_user and replied.from_user.id == me.id),
-        mentions_others=mentions_others,
-        quote=_quote(message, me),
-        attachments=attachments,
-        private_thread=bool(message.chat.is_direct_messages),
-    )
+def message_in(update: Json) -> Json:
+    """The message that an update is about, or an empty one."""
+    holder = update.get("callback_query") or update
+    return holder.get("message") or holder.get("edited_message") or {}
 
 
-def read_press(channel: str, me: User, press: CallbackQuery) -> Incoming | None:
-    if press.message is None or not press.data:
-        return None
-    chat, author = press.message.chat, _user(press.from_user)
-    return Incoming(
-        id=f"{me.id}:{chat.id}:press:{press.id}",
-        address=_address(channel, chat, press.message if isinstance(press.message, Message) else None, author),
-        kind=_kind(chat),
-        author=author,
-        text=press.data,
-        sent_at=datetime.now(UTC),
-        command=parse_command(press.data),
-        mentions_bot=True,
-        private_thread=bool(chat.is_direct_messages),
-    )
+def _kind(chat: Json) -> ChatKind:
+    return "direct" if chat["type"] == "private" else "group"
 
 
-def _address(channel: str, chat: Chat, message: Message | None, author: Author) -> Address:
-    if chat.is_direct_messages:
-        # One supergroup holds all direct messages to a channel, and each subscriber sees only their own topic.
-        # A press on an inaccessible message names no topic, and still must not land in a shared session.
-        theirs = message.direct_messages_topic if message else None
-        return Address(channel, str(chat.id), f"{DIRECT_TOPIC}{theirs.topic_id if theirs else author.id}")
-    # An ordinary reply in a supergroup has a thread id too.
-    topic = message.message_thread_id if message and message.is_topic_message else None
-    return Address(channel, str(chat.id), str(topic) if topic else None)
+def _user(user: Json) -> Author:
+    return Author(str(user["id"]), name_of(user), bool(user.get("is_bot")))
 
 
-def _kind(chat: Chat) -> ChatKind:
-    return "direct" if chat.type == Chat.PRIVATE else "group"
-
-
-def _user(user: User) -> Author:
-    return Author(str(user.id), user.full_name, user.is_bot)
-
-
-def _author(message: Message) -> Author | None:
-    if sender := message.sender_chat:
+def _author(message: Json) -> Author | None:
+    if sender := message.get("sender_chat"):
         # Here `from` is a placeholder account that all of Telegram shares.
-        name = "Anonymous admin" if sender.id == message.chat_id else f"{sender.effective_name} (channel)"
-        return Author(f"anonymous{message.chat_id}_{abs(sender.id)}", name, bool(message.is_automatic_forward))
-    return _user(message.from_user) if message.from_user else None
+        chat, is_post = message["chat"]["id"], bool(message.get("is_automatic_forward"))
+        name = "Anonymous admin" if sender["id"] == chat else f"{name_of(sender)} (channel)"
+        return Author(f"anonymous{chat}_{abs(sender['id'])}", name, is_bot=is_post, is_anonymous=not is_post)
+    return _user(message["from"]) if "from" in message else None
 
 
-def _attachments(message: Message) -> tuple[Attachment, ...]:
-    for field in _ATTACHMENTS:
-        content = getattr(message, field, None) or message.api_kwargs.get(field)
-        if content or field in message.api_kwargs.get("unreadable", ()):
-            return (_attachment(field, content),)
-    return ()
+def _attachments(message: Json, words: Words) -> tuple[Attachment, ...]:
+    found = tuple(each for holder in (message, *words.media) for each in attachments(holder))
+    return found if found or words.text or words.mentions_bot else unknown_content(message)
 
 
-def _attachment(field: str, content: Any) -> Attachment:
-    name, kind = field.replace("_", " "), _ATTACHMENTS[field]
-    if field == "photo" and content:
-        content = max(content, key=lambda size: size.width * size.height)
-    if field == "sticker" and content and (content.is_animated or content.is_video):
-        return Attachment("animated sticker", "other")
-    if not hasattr(content, "file_id"):
-        return Attachment(name, kind)
-    file, (suffix, media_type) = content.to_dict(), _FORMATS.get(field, ("", None))
-    return Attachment(
-        file.get("file_name") or name + suffix,
-        kind,
-        media_type=file.get("mime_type") or media_type,
-        size=file.get("file_size"),
-        seconds=file.get("duration"),
-        file_id=file["file_id"],
-    )
+def _replied_to(message: Json) -> Json:
+    # Every message in a forum's topic is a reply to the topic's creation unless it replies to something else.
+    replied = message.get("reply_to_message") or {}
+    return {} if "forum_topic_created" in replied else replied
 
 
-def _words(message: Message, me: User) -> tuple[str, bool, bool]:
-    """The text with hidden links spelled out, and whether it mentions the bot, and anyone else."""
-    units = (message.text or message.caption or "").encode("utf-16-le", "replace")
-
-    def between(start: int, end: int) -> str:
-        return units[2 * start : 2 * end].decode("utf-16-le", "replace")
-
-    text, done, mentions_bot, mentions_others = "", 0, False, False
-    for entity in sorted(message.entities or message.caption_entities, key=lambda entity: entity.offset):
-        if entity.offset < done or not (entity.url or entity.user or entity.type == MessageEntity.MENTION):
-            continue
-        text += between(done, entity.offset)
-        done = entity.offset + entity.length
-        span = between(entity.offset, done)
-        if entity.url:
-            text += span if span == entity.url else f"{span} ({entity.url})"
-        elif entity.user.id == me.id if entity.user else span.lower() == me.name.lower():
-            text, mentions_bot = text.removesuffix(" "), True
-        else:
-            text, mentions_others = f"{text}@{span.removeprefix('@')}", True
-    return (text + between(done, len(units))).strip(), mentions_bot, mentions_others
-
-
-def _replied_to(message: Message) -> Message | None:
-    # Every message in a topic is a reply to the topic's creation unless it replies to something else.
-    replied = message.reply_to_message
-    return None if replied is None or replied.forum_topic_created else replied
-
-
-def _quote(message: Message, me: User) -> Quote | None:
-    chosen = message.quote.text if message.quote else ""
+def _quote(message: Json) -> Quote | None:
     if replied := _replied_to(message):
         author = _author(replied)
-        text = chosen or _words(replied, me)[0] or "".join(f"[{item.name}]" for item in _attachments(replied))
-        return Quote(author.name if author else "someone", text) if text else None
-    return Quote(_origin_name(message.external_reply and message.external_reply.origin), chosen) if chosen else None
+        name = author.name if author else "someone"
+        if "forward_origin" in replied and not replied.get("is_automatic_forward"):
+            name = f"{_origin_name(replied['forward_origin'])}, forwarded by {name}"
+        quote = replace(_quoted(name, replied), author=author)
+    elif external := message.get("external_reply"):
+        origin = external.get("origin", {})
+        author = _user(origin["sender_user"]) if "sender_user" in origin else None
+        quote = Quote(_origin_name(origin), "", author, attachments(external))
+    elif story := message.get("reply_to_story"):
+        quote = Quote(name_of(story["chat"]), "", attachments=attachments({"story": story}))
+    else:
+        return None
+    quote = replace(quote, text=_chosen_part(message, replied) or quote.text)
+    return quote if quote.text or quote.attachments else None
 
 
-def _origin_name(origin: object) -> str:
-    match origin:
-        case MessageOriginUser():
-            return origin.sender_user.full_name
-        case MessageOriginHiddenUser():
-            return origin.sender_user_name
-        case MessageOriginChat(sender_chat=chat) | MessageOriginChannel(chat=chat):
-            return chat.effective_name or "a chat"
-    return "someone"
+def _chosen_part(message: Json, replied: Json) -> str:
+    """The words, task or poll option that a reply picks out."""
+    if task := message.get("reply_to_checklist_task_id"):
+        tasks = replied.get("checklist", {}).get("tasks", ())
+        return next((each["text"] for each in tasks if each["id"] == task), "")
+    if option := message.get("reply_to_poll_option_id"):
+        options = replied.get("poll", {}).get("options", ())
+        return next((each["text"] for each in options if each.get("persistent_id") == option), "")
+    return Words(message.get("quote", {})).text
+
+
+def _quoted(name: str, message: Json) -> Quote:
+    words = Words(message)
+    return Quote(name, words.text, attachments=_attachments(message, words))
+
+
+def _origin_name(origin: Json) -> str:
+    source = origin.get("sender_user") or origin.get("sender_chat") or origin.get("chat") or {}
+    name = origin.get("sender_user_name") or name_of(source)
+    return f"{name}, signed {origin['author_signature']}" if origin.get("author_signature") else name

@@ -1,4 +1,4 @@
-"""Replies for Telegram: plain text, with the formatting beside it as entities."""
+"""Replies for Telegram: plain text with entities beside it, and for a part with a table, a rich message too."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -7,6 +7,7 @@ from channels.render.blocks import CODE, Block, Run, Style, emboldened, is_visib
 from channels.render.cut import into_parts
 from channels.render.layout import placed, plain
 from channels.render.read import read
+from channels.telegram.rich import rich_message, share_of_blocks
 from channels.types import Entity, Part
 
 LIMIT = 4096
@@ -14,7 +15,9 @@ MAX_ENTITIES = 100
 
 
 def split(markdown: str) -> list[Part]:
-    return into_parts(read(markdown), _write, LIMIT, lambda part: len(part.entities) / MAX_ENTITIES)
+    return into_parts(
+        read(markdown), _write, LIMIT, lambda part: max(len(part.entities) / MAX_ENTITIES, share_of_blocks(part))
+    )
 
 
 class _Message:
@@ -50,11 +53,11 @@ def _write(blocks: Sequence[Block]) -> Part:
         for run in emboldened(block.runs) if block.heading else block.runs:
             message.add(run.text.replace("\n", "\n" + rest), [*quote, *map(_entity, _allowed_styles(run))])
     entities = sorted(message.entities, key=lambda entity: (entity.offset, -entity.length))
-    return Part("".join(message.texts), plain(blocks), tuple(entities))
+    return Part("".join(message.texts), plain(blocks), tuple(entities), rich_message(blocks))
 
 
 def _allowed_styles(run: Run) -> Sequence[Style]:
-    """Telegram lets code share its text with no other style, and a link matters more than the font."""
+    """The run's styles that Telegram takes together. Code takes no other, and a link matters more than the font."""
     if CODE not in run.styles:
         return run.styles
     return run.styles[:-1] if any(style.url for style in run.styles) else [CODE]

@@ -5,12 +5,12 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar
 
 from gateway.agent.calls import STOP_AT_REPEAT, Repeats, interrupted, unanswered_calls
+from gateway.agent.cleaning import MAX_REMARK_CHARS
 from gateway.agent.models.entries import AssistantMessage, Entry, ToolCall, ToolResult
 from gateway.agent.result import RunResult, result_of
-from gateway.agent.silence import NO_REPLY, without_silence
+from gateway.agent.silence import without_silence
 
-_MAX_REMARK_CHARS = 200
-
+MAX_PARALLEL_CALLS = 64
 
 Deferred = TypeVar("Deferred")
 """A tool call's pending write to the store. The loop only passes it from the tools to the journal."""
@@ -51,13 +51,21 @@ async def run_loop(
     repeats = Repeats(journal.run_entries)
 
     async def answer(call: ToolCall, cut_off: bool) -> None:
-        is_unknown = cut_off and not await tools.may_run_again(call)
-        await journal.answer(call, interrupted(call) if is_unknown else await tools.call(call), repeats)
+        result: ToolResult | Deferred
+        if call.problem:
+            result = ToolResult(call_id=call.id, name=call.name, content=call.problem, is_error=True)
+        elif cut_off and not await tools.may_run_again(call):
+            result = interrupted(call)
+        else:
+            result = await tools.call(call)
+        await journal.answer(call, result, repeats)
 
     async def answer_all(calls: Sequence[ToolCall], *, cut_off: bool) -> None:
+        places = asyncio.Semaphore(MAX_PARALLEL_CALLS)
         async with asyncio.TaskGroup() as group:
             for call in calls:
-                group.create_task(answer(call, cut_off))
+                await places.acquire()
+                group.create_task(answer(call, cut_off)).add_done_callback(lambda _: places.release())
 
     await answer_all(unanswered_calls(journal.run_entries), cut_off=True)
     while not unanswered_calls(journal.run_entries):
@@ -65,7 +73,7 @@ async def run_loop(
             return RunResult("limit", limit)
         reply = await ask()
         if not reply.calls:
-            return _final_result(reply, journal.run_entries)
+            return result_of(reply)
         await journal.append_calls(reply.model_copy(update={"in_answer": _is_in_answer(reply, tools)}))
         await answer_all(reply.calls, cut_off=False)
     return None
@@ -74,15 +82,8 @@ async def run_loop(
 def _is_in_answer(reply: AssistantMessage, tools: Tools[object]) -> bool:
     """Whether the text beside tool calls is part of the answer. A short remark before look-ups is not."""
     text = without_silence(reply.content)
-    return len(text) >= _MAX_REMARK_CHARS or (bool(text) and not all(map(tools.only_looks_up, reply.calls)))
-
-
-def _final_result(reply: AssistantMessage, run_entries: Sequence[Entry]) -> RunResult:
-    """The run's result. An empty reply after an answer is stored as silence, since providers refuse empty ones."""
-    has_answered = any(isinstance(entry, AssistantMessage) and entry.in_answer for entry in run_entries)
-    if has_answered and not (reply.content.strip() or reply.truncated):
-        reply = reply.model_copy(update={"content": NO_REPLY})
-    return result_of(reply)
+    acts = any(not (call.problem or tools.only_looks_up(call)) for call in reply.calls)
+    return len(text) >= MAX_REMARK_CHARS or (bool(text) and acts)
 
 
 def _limit_reached(run_entries: Sequence[Entry], repeats: Repeats, max_steps: int) -> str | None:

@@ -7,8 +7,12 @@ from functools import lru_cache
 from typing import Literal
 
 from gateway.agent.tool import Tool
-from gateway.config import ToolSettings
-from gateway.routing import Role
+from gateway.config import AgentSettings, Config, ToolSettings
+from gateway.routing import ADMINS, Role
+
+_OPT_IN = ("message",)
+"""Built-in tools that guests get only if the config names them, like a plug-in's."""
+_SHELL = ("exec", "process")
 
 
 @dataclass(frozen=True)
@@ -19,15 +23,21 @@ class Verdict:
     may_be_waived: bool = False
 
 
-def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> Verdict:
-    """Allow, deny or ask. `layers` are the agent's settings and those it inherited, and each can only narrow."""
+def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool, team_shell: bool = False) -> Verdict:
+    """Allow, deny or ask. `layers` are the agent's settings and those it inherited, and each can only narrow.
+
+    With `team_shell`, `ownerOnly` keeps the shell from guests alone.
+    """
     if any(_covers(layer.deny, tool) for layer in layers):
         return Verdict("deny", "it is in tools.deny")
     if not all(_covers(layer.allow, tool) for layer in layers):
         return Verdict("deny", "it is not in tools.allow")
-    if why := _why_owners(tool, layers):
-        if role not in ("owner", "admin"):
-            return Verdict("deny", f"{why}, and a guest started this run")
+    is_shell = tool.name in _SHELL
+    if (why := _why_owners(tool, layers)) and not (is_shell and team_shell and role != "guest"):
+        if is_shell and role == "member":
+            return Verdict("deny", f"{why}, and a member's commands need the sandbox, which is off")
+        if role not in ADMINS:
+            return Verdict("deny", f"{why}, and a {role} started this run")
         if in_group:
             return Verdict("ask", f"{why}, and other people write in this chat")
     if any(_covers(layer.ask, tool) for layer in layers):
@@ -35,20 +45,25 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
     return Verdict("allow", "it is in tools.allow")
 
 
+def has_team_shell(config: Config, agent: AgentSettings) -> bool:
+    """Whether members, and so the owner and admins, may run the agent's commands without approval."""
+    return bool(config.members) and agent.sandbox.mode != "off"
+
+
 def _why_owners(tool: Tool, layers: Sequence[ToolSettings]) -> str:
     if any(_covers(layer.owner_only, tool) for layer in layers):
         return "it is in tools.ownerOnly"
-    # A glob or a group may have been written before the plug-in was installed.
-    if tool.is_plugin and not any(tool.name in map(str.lower, (*layer.allow, *layer.ask)) for layer in layers):
-        return "it is a plug-in's that tools.allow does not name, so it counts as ownerOnly"
+    # The lists may have been written before there was such a tool.
+    is_opt_in = tool.is_plugin or tool.name in _OPT_IN
+    if is_opt_in and not any(tool.name in map(str.lower, (*layer.allow, *layer.ask)) for layer in layers):
+        what = "a plug-in's" if tool.is_plugin else "a tool"
+        return f"it is {what} that tools.allow does not name, so it counts as ownerOnly"
     return ""
 
 
-def is_restricted(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: bool) -> bool:
-    """By anything but being left out of `allow`."""
-    return (
-        decide(tool, [layer.model_copy(update={"allow": ("*",)}) for layer in layers], role, in_group).action != "allow"
-    )
+def allowing_all(layers: Sequence[ToolSettings]) -> list[ToolSettings]:
+    """The layers for a tool that `allow` need not list. Every other rule still holds."""
+    return [layer.model_copy(update={"allow": ("*",)}) for layer in layers]
 
 
 def without_narrowing(layer: ToolSettings) -> ToolSettings:

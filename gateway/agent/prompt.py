@@ -9,7 +9,7 @@ from gateway.agent.models.entries import Compaction, Entry, Header, Message, Use
 from gateway.agent.models.protocol import Request
 
 NO_TEXT = "(no text)"
-_DATA_TAG = re.compile(r"<(?=\s*/?\s*data\b)", re.IGNORECASE)
+_DATA_TAG = re.compile(r"<(?=\s*/?\s*(?:data|previous)\b)", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[\s\[\]<>()\"]+")
 
 
@@ -42,6 +42,11 @@ def messages_of(entries: Sequence[Entry]) -> list[Message]:
 def as_data(source: str, text: str) -> str:
     """Wrap untrusted text in a <data> tag, escaping any such tag inside it."""
     return f'<data source="{source}">\n{_DATA_TAG.sub("&lt;", text)}\n</data>'
+
+
+def as_previous(source: str, text: str) -> str:
+    """Wrap the result of a chain's earlier step. It may hold fetched text, so it counts only as the task says."""
+    return f'<previous source="{source}">\n{_DATA_TAG.sub("&lt;", text)}\n</previous>'
 
 
 def plain_name(name: str) -> str:

@@ -1,8 +1,15 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from gateway.agent.models.entries import AssistantMessage, Outcome
-from gateway.agent.silence import is_silence
+from gateway.agent.markdown_code import with_block_closed
+from gateway.agent.models.entries import AssistantMessage, Cut, Outcome
+from gateway.agent.silence import without_silence
+
+_CUT_HERE: dict[Cut, str] = {
+    "limit": "The model reached its output limit here, so the answer is cut off. Say “continue” for the rest.",
+    "filter": "The provider's content filter cut the answer off here.",
+    "abort": "The provider cut the answer off here. Say “continue” for the rest.",
+}
 
 
 @dataclass(frozen=True)
@@ -23,10 +30,11 @@ class RunResult:
 
 
 def result_of(reply: AssistantMessage) -> RunResult:
-    if is_silence(reply.content):
-        return RunResult("silent", reply=reply)
-    if not reply.content.strip():
-        cause = "used up its output limit before it answered" if reply.truncated else "gave an empty answer"
-        return RunResult("error", f"The model {cause}. Send your message again, or try another model.")
-    cut = "\n\n(The model reached its output limit here. Say “continue” for the rest.)" if reply.truncated else ""
-    return RunResult("ok", reply.content + cut, reply)
+    """The result of a run that ends with this reply. An empty one only gets here if it follows an answer, or is cut."""
+    text = without_silence(reply.content)
+    if text and reply.cut:
+        return RunResult("ok", f"{with_block_closed(text)}\n\n({_CUT_HERE[reply.cut]})", reply)
+    if reply.cut == "limit" and not reply.content.strip():
+        advice = "Send your message again, or try another model."
+        return RunResult("error", f"The model used up its output limit before it answered. {advice}")
+    return RunResult("ok" if text else "silent", text, reply)

@@ -96,6 +96,11 @@ class Sizes:
         """The most for one tool result: a third of the room."""
         return max(1000, self.room)
 
+    @property
+    def whole_chars(self) -> int:
+        """The most for a tool result that is needed whole: two thirds of the room."""
+        return 2 * self.page_chars
+
     def extra(self, most: int) -> int:
         """The tokens allowed for an addition to a request, such as memory or recalled text."""
         return min(most, self.threshold // 16)

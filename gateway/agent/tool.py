@@ -5,14 +5,16 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, create_model, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, create_model, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 from pydantic_core import ErrorDetails, core_schema, from_json
 
+from gateway.agent.arguments import as_schema_asks
 from gateway.agent.models.entries import Image, ToolSchema
+from gateway.util.text import well_formed
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,8 @@ class Output:
     images: tuple[Image, ...] = ()
     tools_loaded: tuple[str, ...] = ()
     compact_for: str = ""
+    is_needed_whole: bool = False
+    """It is not cut to a page, as long as the model's window has room for it."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,24 @@ class ApprovalCheck:
 
 
 @dataclass(frozen=True)
+class Proposal:
+    """A change that is made only after the owner has approved this very change, as to a file that the agent obeys."""
+
+    action: str
+    """What the agent wants to do, such as "change `SOUL.md`"."""
+    shown: str
+    reason: str
+    """Why it needs approval."""
+    digest: str
+    """Identifies all that the owner approves."""
+    outdated: str
+    """What the model is told if the digest has changed since the owner was asked."""
+    apply: Callable[[], Awaitable[Output]]
+    language: str = ""
+    """How `shown` is highlighted."""
+
+
+@dataclass(frozen=True)
 class Tool:
     name: str
     group: str
@@ -89,6 +111,8 @@ class Tool:
     looks_up: bool | tuple[str, ...] = False
     """Whether it only looks something up, or the values of `action` with which it does."""
     is_plugin: bool = False
+    propose: Callable[..., Awaitable[Proposal | None]] | None = None
+    """Takes the function's arguments. For a call that it would refuse, it may give a proposal to make instead."""
 
     def only_looks_up(self, arguments: str) -> bool:
         if isinstance(self.looks_up, bool):
@@ -117,6 +141,7 @@ class Tool:
             given = from_json(arguments.strip().encode() or b"{}", allow_inf_nan=False)
         except ValueError as error:
             raise self._malformed(f"the arguments are not valid JSON ({error})") from None
+        given = well_formed(as_schema_asks(given, self.schema.parameters))
         if not isinstance(given, dict | None):
             raise self._malformed("the arguments must be a JSON object")
         return given or {}
@@ -125,18 +150,25 @@ class Tool:
     def _arguments(self) -> type[BaseModel]:
         _context, *parameters = inspect.signature(self.function, eval_str=True).parameters.values()
         fields: dict[str, Any] = {
-            each.name: (each.annotation, ... if each.default is each.empty else each.default) for each in parameters
+            each.name: (_described(each.annotation), ... if each.default is each.empty else each.default)
+            for each in parameters
         }
         return create_model(self.name, __base__=Arguments, **fields)
 
     def _malformed(self, problem: str) -> ToolError:
-        fields = self._arguments.model_fields.values()
-        usage = ", ".join(f"{info.alias}{'' if info.is_required() else '?'}" for info in fields)
+        names, required = self.schema.parameters["properties"], self.schema.parameters.get("required", ())
+        usage = ", ".join(name if name in required else f"{name}?" for name in names)
         return ToolError(f"Malformed call: {problem}. Use {self.name}({usage}).")
 
 
 def as_json(value: object) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+
+
+def _described(annotation: Any) -> Any:
+    """Make the text in `Annotated[int, "text"]` the argument's description."""
+    text = get_args(annotation)[-1] if get_origin(annotation) is Annotated else None
+    return Annotated[annotation, Field(description=text)] if isinstance(text, str) else annotation
 
 
 def _inlined(schema: Any, definitions: dict[str, Any]) -> Any:

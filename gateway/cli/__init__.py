@@ -1,1 +1,1 @@
-"""The `baton` command. Each command imports what it needs when it runs, so that `--help` is quick."""
+"""The `baton` command. Only the module of the command that is run gets imported."""

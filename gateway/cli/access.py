@@ -6,6 +6,8 @@ import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
 from gateway.config import Config, platforms
+from gateway.sessions.runs.revoke import revoke, still_let_in_by
+from gateway.store import access
 
 
 def pair(
@@ -16,9 +18,6 @@ def pair(
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Accept a pairing code."""
-    from gateway.store import access
-
     config = config_of(config_path)
     if code is None:
         if owner:
@@ -28,13 +27,12 @@ def pair(
         request = access.accept_pairing(db, code, as_owner=owner)
     if request is None:
         fail(f"Nobody is waiting with the code {code}. Codes last an hour; writing to the bot again gives a new one.")
-    role = "the owner" if owner else f"a guest on {request.channel}"
+    has_role = f"{request.platform}:{request.user_id}" in (*config.owner, *config.admins)
+    role = "the owner" if owner else f"{'let in' if has_role else 'a guest'} on {request.channel}"
     typer.echo(printable(f"{request.name} ({request.platform}:{request.user_id}) is now {role}."))
 
 
 def _list(config: Config, as_json: bool) -> None:
-    from gateway.store import access, blocks
-
     with transaction(config) as db:
         rows: list[dict[str, str | None]] = [
             {"state": "waiting", "id": f"{row.channel}:{row.user_id}", "code": row.code, "name": row.name}
@@ -44,7 +42,7 @@ def _list(config: Config, as_json: bool) -> None:
             {"state": row.kind, "id": f"{row.scope}:{row.subject}", "code": None, "name": row.name}
             for row in access.grant_rows(db)
         ]
-        rows += [{"state": "blocked", "id": row.label, "code": None, "name": ""} for row in blocks.rows(db)]
+        rows += [{"state": "blocked", "id": row.label, "code": None, "name": ""} for row in access.block_rows(db)]
     print_rows(config, rows, ["state", "id", "code", "name"], as_json, "Nobody is waiting or paired.")
 
 
@@ -52,10 +50,6 @@ def unpair(
     who: Annotated[str, typer.Argument(help="A person or a group, as CHANNEL:ID. `baton pair` lists them.")],
     config_path: ConfigOption = None,
 ) -> None:
-    """Revoke a person or a group that was let in by pairing or /allow, and stop their work."""
-    from gateway.sessions.runs.revoke import revoke, still_let_in_by
-    from gateway.store import access
-
     config = config_of(config_path)
     scope, colon, subject = who.partition(":")
     with transaction(config, write=True) as db:

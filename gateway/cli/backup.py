@@ -5,10 +5,12 @@ import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+from gateway.admin.maintenance import archive, postgres
+from gateway.admin.maintenance.restore import Prepared, install, layout_of, prepare, workspace_moves, would_replace
 from gateway.cli.shared import (
     ConfigOption,
     YesOption,
@@ -20,20 +22,15 @@ from gateway.cli.shared import (
     printable,
 )
 from gateway.config import platforms
-
-if TYPE_CHECKING:
-    from gateway.admin.maintenance.restore import Prepared
+from gateway.store import locks
+from gateway.store.database import make_private_folder
+from gateway.store.schema import backup_path
 
 
 def backup(
     file: Annotated[Path | None, typer.Argument(help="Default: a new file in stateDir/backups.")] = None,
     config_path: ConfigOption = None,
 ) -> None:
-    """Copy the store, memory, workspaces and attachments into one file. The gateway may be running."""
-    from gateway.admin.maintenance import archive
-    from gateway.store.database import make_private_folder
-    from gateway.store.schema import backup_path
-
     config = config_of(config_path)
     with plain_errors():
         if not config.database and not (config.state_dir / archive.DATABASE).is_file():
@@ -56,12 +53,6 @@ def restore(
     yes: YesOption = False,
     config_path: ConfigOption = None,
 ) -> None:
-    """Bring a backup back, here or in an empty folder. No old reply is sent again."""
-    from gateway.admin.maintenance import archive, postgres
-    from gateway.admin.maintenance.restore import install, layout_of, prepare, workspace_moves, would_replace
-    from gateway.store import locks
-    from gateway.store.schema import backup_path
-
     # Not ~/.baton/agents.yaml: a restore in an empty folder is meant for that folder.
     named = config_path or os.environ.get("BATON_CONFIG") or archive.SETTINGS
     settings = Path(named).expanduser().absolute()
@@ -102,7 +93,7 @@ def restore(
         typer.echo(f"A backup holds no .env. Put your keys and tokens in {settings.with_name('.env')}.")
 
 
-def _report(prepared: "Prepared") -> None:
+def _report(prepared: Prepared) -> None:
     replayed, advice = prepared.replayed, "Repeat each `baton erase`, /forget, `unpair`, /block and `token revoke`."
     typer.echo("Restored.")
     for heading, counts in {

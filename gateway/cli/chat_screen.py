@@ -15,8 +15,8 @@ from rich.spinner import Spinner
 from channels import terminal
 from channels.types import Author
 from gateway.agent.models.entries import AssistantMessage, Entry, UserMessage
-from gateway.agent.silence import is_silence
-from gateway.cli.chat_client import ChatClient
+from gateway.agent.silence import without_silence
+from gateway.cli.chat import ChatClient
 from gateway.cli.shared import printable
 from gateway.config import Config
 from gateway.engine.commands import MENU
@@ -50,11 +50,11 @@ class _Screen:
             or (
                 isinstance(entry, AssistantMessage)
                 and (entry.in_answer or not entry.calls)
-                and not is_silence(entry.content)
+                and without_silence(entry.content)
             )
         ]
         for entry in said[-_HISTORY_MESSAGES:]:
-            text = printable(entry.content)
+            text = printable(entry.content if entry.kind == "user" else without_silence(entry.content))
             self.console.print(_PROMPT + text if entry.kind == "user" else Markdown(text), style="dim", markup=False)
 
     async def wait_for_answer(self, client: ChatClient, text: str) -> None:

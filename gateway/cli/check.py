@@ -2,24 +2,31 @@
 
 import typer
 
+from gateway.agent.models.catalog import Catalog
+from gateway.backends.sandbox.coding_agents import setup
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, to_json
+from gateway.config.json_schema import json_schema
 
 
 def check(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
-    """Load agents.yaml and report every error in it. Connects to nothing."""
-    from gateway.agent.models.catalog import Catalog
-
     config = config_of(config_path)
     catalog = Catalog(config)
     agents = [
-        {"id": agent.id, "model": agent.model, "missingKey": catalog.missing_key(agent.model)}
+        {
+            "id": agent.id,
+            "model": agent.runs_on,
+            "missingKey": catalog.missing_key(agent.model) if agent.models else None,
+        }
         for agent in config.agent_by_id.values()
     ]
+    warnings = list(config.warnings)
+    for coder in (each for each in config.agents.list if each.runtime == "acp"):
+        warnings += [f"coding agent {coder.id}: {each.text} {each.fix}" for each in setup.findings(config, coder)]
     channels = [{"name": name, "type": bot.type, "enabled": bot.enabled} for name, bot in config.channels.items()]
     if as_json:
-        report = {"config": str(config.path), "agents": agents, "channels": channels, "warnings": config.warnings}
+        report = {"config": str(config.path), "agents": agents, "channels": channels, "warnings": warnings}
         return typer.echo(to_json(report))
-    typer.echo("\n".join([f"{config.path} is valid.", *config.warnings]))
+    typer.echo("\n".join([f"{config.path} is valid.", *warnings]))
     for agent in agents:
         key = f" (add {agent['missingKey']}=... to {config.env_path})" if agent["missingKey"] else ""
         typer.echo(f"agent {agent['id']}: {agent['model']}{key}")
@@ -28,7 +35,4 @@ def check(config_path: ConfigOption = None, as_json: JsonOption = False) -> None
 
 
 def schema() -> None:
-    """Print a JSON Schema of agents.yaml, for editors."""
-    from gateway.config.json_schema import json_schema
-
     typer.echo(to_json(json_schema()))

@@ -1,32 +1,28 @@
-"""baton cron"""
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, to_json, transaction
-from gateway.config import TERMINAL, Config, ConfigError, load_config
-from gateway.config.ids import checked_id
-from gateway.config.problems import unknown
+from gateway.config import Config, ConfigError, load_config
 from gateway.config.schedule import ScheduleError, parse
+from gateway.sessions.runs.jobs import editing
+from gateway.sessions.runs.jobs.editing import JobError, described, sync_file
+from gateway.store import jobs
+from gateway.store.database import Db
+from gateway.store.tables import new_id
 from gateway.util.clock import machine_zone, now
 
-if TYPE_CHECKING:
-    from gateway.store.database import Db
-
-app = typer.Typer(help="Schedule work, and see what became of it.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 
 @contextmanager
-def _job_transaction(config: Config) -> Iterator["Db"]:
+def _job_transaction(config: Config) -> Iterator[Db]:
     """Open a write transaction with the file's jobs copied to the store, as no gateway may have started yet."""
-    from gateway.sessions.runs.jobs.editing import JobError, sync_file
-
     try:
         with transaction(config, write=True) as db:
             sync_file(db, config, now())
@@ -38,9 +34,6 @@ def _job_transaction(config: Config) -> Iterator["Db"]:
 @app.command("list")
 def list_jobs(config_path: ConfigOption = None, as_json: JsonOption = False) -> None:
     """List the jobs that are still to fire."""
-    from gateway.sessions.runs.jobs.editing import described
-    from gateway.store import jobs
-
     config = config_of(config_path)
     with _job_transaction(config) as db:
         found = jobs.still_to_fire(db)
@@ -75,28 +68,13 @@ def add(
     as_json: JsonOption = False,
 ) -> None:
     """Add a job of the owner's."""
-    from gateway.sessions.runs.jobs import editing
-    from gateway.store.tables import new_id
-
     config = config_of(config_path)
-    if agent and agent not in config.agent_by_id:
-        fail(unknown("agent", agent, config.agent_by_id))
-    if channel and channel not in (channels := [*config.channels, TERMINAL]):
-        fail(unknown("channel", channel, channels))
-    place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
-    if any(place.values()) and not (channel and place["chat"]):
+    if (channel in config.channels and not chat) or (not channel and (chat or thread)):
         fail("Give --channel and --chat together.")
-    on = [each.platform for name, each in config.channels.items() if name == channel]
-    for field in ("chat", "thread"):
-        try:
-            if id := place[field]:
-                checked_id(id, on, is_thread=field == "thread")
-        except ValueError as error:
-            fail(f"deliver: {field}: {error}")
     fields = {"id": name or job_id or f"job-{new_id()[:4]}", "schedule": schedule, "every": every, "at": at}
     fields |= {"timezone": timezone, "message": message, "text": text, "agent_id": agent, "session": session}
     with _job_transaction(config) as db:
-        settings = editing.checked(fields | {"catch_up": catch_up, "deliver": place if channel else None})
+        settings = editing.checked_for_owner(config, fields | {"catch_up": catch_up}, channel, chat, thread)
         job = editing.described(editing.add(db, config, settings, now()))
     typer.echo(to_json(job) if as_json else "\n".join([f"Added {job['id']}: {job['schedule']}", *job["next"]]))
 
@@ -104,8 +82,6 @@ def add(
 def _add_job_command(action: str, help_text: str) -> None:
     @app.command(action, help=help_text)
     def command(job_id: Annotated[str, typer.Argument(metavar="ID")], config_path: ConfigOption = None) -> None:
-        from gateway.sessions.runs.jobs import editing
-
         config = config_of(config_path)
         with _job_transaction(config) as db:
             outcome = editing.act(db, config, editing.find(db, job_id, action), action, now())
@@ -126,8 +102,6 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List firings, the newest first."""
-    from gateway.sessions.runs.jobs import editing
-
     config = config_of(config_path)
     with _job_transaction(config) as db:
         rows = editing.history(db, job_id, limit)

@@ -1,13 +1,14 @@
-"""baton dashboard"""
-
 from typing import Annotated
 from urllib.parse import urlsplit
 
 import typer
+from starlette.datastructures import Headers
 
 from gateway.cli.shared import ConfigOption, config_of, fail
 from gateway.config import Config
 from gateway.server.web import auth
+from gateway.server.web.guard import is_public
+from gateway.store.locks import gateway_is_running
 
 
 def dashboard(
@@ -15,9 +16,6 @@ def dashboard(
     token: Annotated[bool, typer.Option("--token", help="Print the owner's web token instead.")] = False,
     config_path: ConfigOption = None,
 ) -> None:
-    """Print a link that signs in to the dashboard."""
-    from gateway.store.locks import gateway_is_running
-
     config = config_of(config_path)
     if not config.web.enabled:
         fail(f"The dashboard is off. Set web.enabled to true in {config.path}.")
@@ -40,10 +38,6 @@ def _own_url(config: Config) -> str:
 
 
 def _link(config: Config, url: str, token: str) -> str:
-    from starlette.datastructures import Headers
-
-    from gateway.server.web.public import is_public
-
     try:
         address = urlsplit(url)
         is_address = address.scheme in ("http", "https") and address.netloc.isascii() and address.port != 0

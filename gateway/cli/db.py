@@ -1,5 +1,3 @@
-"""baton db"""
-
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
@@ -7,9 +5,13 @@ from typing import Annotated
 
 import typer
 
+from gateway.admin.maintenance import postgres
+from gateway.admin.maintenance.archive import DATABASE
 from gateway.cli.shared import ConfigOption, config_of, exclusive, fail, plain_errors, print_counts
+from gateway.store.database import Store
+from gateway.store.schema import copy_database
 
-app = typer.Typer(no_args_is_help=True, help="Move the store.")
+app = typer.Typer(no_args_is_help=True)
 
 
 @app.command()
@@ -18,11 +20,6 @@ def copy(
     config_path: ConfigOption = None,
 ) -> None:
     """Copy the SQLite store in stateDir to PostgreSQL, and verify every row."""
-    from gateway.admin.maintenance import postgres
-    from gateway.admin.maintenance.archive import DATABASE
-    from gateway.store.database import Store
-    from gateway.store.schema import copy_database
-
     config = config_of(config_path)
     url = url or config.database or fail("Name the database: give its URL, or set `database` in agents.yaml.")
     if not (file := config.state_dir / DATABASE).is_file():

@@ -1,9 +1,8 @@
-"""baton doctor"""
-
 from typing import Annotated
 
 import typer
 
+from gateway.admin.doctor.checks import diagnose
 from gateway.admin.doctor.runner import TIMEOUT_SECONDS
 from gateway.cli.shared import ConfigOption, JsonOption, printable, to_json
 
@@ -12,16 +11,14 @@ def doctor(
     probe: Annotated[
         bool, typer.Option("--probe", help="Listen on the bots to find a second poller, which it interrupts once.")
     ] = False,
+    no_models: Annotated[bool, typer.Option("--no-models", help="Call no model, so that nothing is billed.")] = False,
     timeout: Annotated[float, typer.Option(min=0.1, help="Seconds for each check.")] = TIMEOUT_SECONDS,
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Check the whole set-up and say how to fix it. Makes one tiny real call to each model."""
-    from gateway.admin.doctor.checks import diagnose
-
-    if not as_json:
-        typer.echo("Checking. Each model gets one tiny real call, which its provider bills.", err=True)
-    findings = diagnose(config_path, timeout, probe)
+    if not (as_json or no_models):
+        typer.echo("Checking. Each model makes one real tool call: two tiny real calls, which are billed.", err=True)
+    findings = diagnose(config_path, timeout, probe, billed=not no_models)
     levels = [finding.level for finding in findings]
     if as_json:
         rows = [{"level": each.level, "subject": each.subject, "text": each.text, "fix": each.fix} for each in findings]

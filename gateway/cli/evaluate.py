@@ -5,27 +5,26 @@ import logging
 import tempfile
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from gateway.admin.evaluation.conversation import KINDS, MAX_FACTS
+from gateway.admin.evaluation.stage import staged
+from gateway.admin.evaluation.trial import Result, TooSmall, Trial
+from gateway.agent.models.catalog import Catalog
+from gateway.agent.models.protocol import ModelError
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, open_store, print_rows, printable, to_json
 from gateway.config import Config
+from gateway.engine.runner.runner import standalone
+from gateway.sessions.runs.budgets import BudgetReached
+from gateway.store import usage
 from gateway.util.logs import start_logging
 from gateway.util.secrets import Redactor
-
-if TYPE_CHECKING:
-    from gateway.admin.evaluation.trial import Result
 
 app = typer.Typer(no_args_is_help=True)
 
 _DEFAULT_WINDOW = 16_000
-
-
-@app.callback()
-def evaluate() -> None:
-    """Measure your own models."""
 
 
 @app.command()
@@ -41,8 +40,6 @@ def context(
     as_json: JsonOption = False,
 ) -> None:
     """Score what a model keeps of a long conversation: after compaction, with recall, and after a handoff."""
-    from gateway.admin.evaluation.stage import staged
-
     config = config_of(config_path)
     if agent is not None and agent not in config.agent_by_id:
         fail(f"There is no agent {agent!r}. The agents are: {', '.join(config.agent_by_id)}.")
@@ -50,7 +47,9 @@ def context(
         fail(f"There is no model {model!r}. Use {', '.join(config.named_models)}, or a name like provider/model.")
     chosen = config.agent_by_id[agent] if agent else config.default_agent
     name = model or chosen.model
-    own = asyncio.run(_window_of(config, name))
+    catalog = Catalog(config)
+    asyncio.run(catalog.prepare([name]))
+    own = catalog.get(name).facts.context_window
     if window and own and window > own:
         fail(f"--window is larger than the window of {name}, which is {own:,} tokens.")
     window = window or min(own or _DEFAULT_WINDOW, _DEFAULT_WINDOW)
@@ -64,21 +63,7 @@ def context(
     _print(config, {"model": name, "summariser": summariser, "window": window, "seed": seed}, result, as_json)
 
 
-async def _window_of(config: Config, name: str) -> int | None:
-    from gateway.agent.models.catalog import Catalog
-
-    catalog = Catalog(config)
-    await catalog.prepare([name])
-    return catalog.get(name).facts.context_window
-
-
-async def _run(config: Config, facts: int, seed: int) -> "Result":
-    from gateway.admin.evaluation.trial import TooSmall, Trial
-    from gateway.agent.models.protocol import ModelError
-    from gateway.engine.runner.runner import standalone
-    from gateway.sessions.runs.budgets import BudgetReached
-    from gateway.store import usage
-
+async def _run(config: Config, facts: int, seed: int) -> Result:
     with open_store(config) as store:
         try:
             async with standalone(config, store) as runner:
@@ -89,7 +74,7 @@ async def _run(config: Config, facts: int, seed: int) -> "Result":
             fail(printable(f"{config.default_agent.model} could not be scored. {error}{cost}"))
 
 
-def _scores(result: "Result") -> dict[str, dict[str, dict[str, int]]]:
+def _scores(result: Result) -> dict[str, dict[str, dict[str, int]]]:
     scores: dict[str, dict[str, dict[str, int]]] = {}
     for answer in result.answers:
         stage = scores.setdefault(answer.stage, {kind: {"right": 0, "present": 0, "of": 0} for kind in KINDS})
@@ -98,7 +83,7 @@ def _scores(result: "Result") -> dict[str, dict[str, dict[str, int]]]:
     return scores
 
 
-def _print(config: Config, setup: dict[str, Any], result: "Result", as_json: bool) -> None:
+def _print(config: Config, setup: dict[str, Any], result: Result, as_json: bool) -> None:
     spend, scores = result.spend, _scores(result)
     if as_json:
         cost = {"calls": spend.calls, "tokens": spend.tokens, "cost": spend.cost, "unpricedCalls": spend.unpriced_calls}

@@ -1,13 +1,13 @@
-"""baton outbox"""
-
 from typing import Annotated
 
 import typer
 
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, print_rows, printable, transaction
+from gateway.store import outbox
+from gateway.store.tables import OutboxRow
 from gateway.util.secrets import Redactor
 
-app = typer.Typer(help="See and retry messages that have not arrived.", no_args_is_help=True)
+app = typer.Typer(no_args_is_help=True)
 
 _UNDELIVERED = ["pending", "failed"]
 
@@ -19,8 +19,6 @@ def list_outbox(
     as_json: JsonOption = False,
 ) -> None:
     """List the messages that are waiting or were given up."""
-    from gateway.store import outbox
-
     config = config_of(config_path)
     with transaction(config) as db:
         rows = [
@@ -47,8 +45,6 @@ def list_outbox(
 @app.command()
 def show(id: int, config_path: ConfigOption = None) -> None:
     """Print a message's whole text."""
-    from gateway.store.tables import OutboxRow
-
     config = config_of(config_path)
     with transaction(config) as db:
         if (row := db.get(OutboxRow, id)) is None:
@@ -62,8 +58,6 @@ def retry(
     config_path: ConfigOption = None,
 ) -> None:
     """Try again now, and for another day."""
-    from gateway.store import outbox
-
     with transaction(config_of(config_path), write=True) as db:
         rows = [row for row in outbox.listing(db, _UNDELIVERED) if not ids or row.id in ids]
         if missing := set(ids or ()) - {row.id for row in rows}:

@@ -1,5 +1,3 @@
-"""baton route"""
-
 from dataclasses import replace
 from typing import Annotated, Any
 
@@ -10,8 +8,10 @@ from gateway.cli.shared import ConfigOption, JsonOption, config_of, fail, printa
 from gateway.config import TERMINAL, Config, platforms
 from gateway.config.platforms import fill_in
 from gateway.config.problems import unknown
+from gateway.engine.inbound.explain import explain_route
 from gateway.routing import Grants, Origin
 from gateway.routing.origin import typed_origin
+from gateway.store import access, places
 
 _LET_IN = {"allow": "yes", "pair": "no, they get a pairing code", "refuse": "no"}
 
@@ -29,7 +29,6 @@ def route(
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Explain whether a message would be let in, and which agent would answer it. Sends nothing."""
     config = config_of(config_path)
     if channel not in (names := [*config.channels, TERMINAL]):
         fail(f"--channel: {unknown('channel', channel, names)}")
@@ -46,8 +45,6 @@ def route(
         )
     except ValueError as error:
         fail(f"--{error}")
-    from gateway.engine.inbound.explain import explain_route
-
     facts = explain_route(config, *_with_stored(config, origin))
     typer.echo(to_json(facts) if as_json else printable(_format(config, facts)))
 
@@ -56,8 +53,6 @@ def _with_stored(config: Config, origin: Origin) -> tuple[Origin, Grants]:
     """Add the chat's former ids and the grants from the store. A missing store is not created."""
     if not (config.database or (config.state_dir / "baton.db").exists()):
         return origin, Grants()
-    from gateway.store import access, places
-
     with transaction(config) as db:
         former = places.former_ids(db, origin.channel, origin.chat) if origin.kind == "group" else ()
         return replace(origin, former_chats=former), access.grants(db)

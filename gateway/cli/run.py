@@ -9,8 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -29,11 +28,7 @@ _MAX_REFUSALS = 3
 """Refused connections in a row after which a PostgreSQL that is up is given up on. One may come while it starts."""
 
 
-class LogFormat(StrEnum):
-    text = "text"
-    json = "json"
-
-
+LogFormat = Literal["text", "json"]
 LogOption = Annotated[LogFormat, typer.Option(envvar="BATON_LOG_FORMAT", help="json is one object a line.")]
 
 
@@ -45,16 +40,15 @@ def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None
     start_logging(handler, redact, as_json)
 
 
-def run(config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
-    """Start the gateway."""
+def run(config_path: ConfigOption = None, log_format: LogOption = "text") -> None:
     _exit_on_sigterm()
-    from gateway.store import locks
+    from gateway.store import locks, vacuum
 
     config = config_of(config_path)
     redact = Redactor(config.secrets)
     bots = [name for name, channel in config.channels.items() if channel.enabled]
     in_terminal = not bots and sys.stdin.isatty() and sys.stdout.isatty()
-    start_logging(logging.StreamHandler(), redact, log_format is LogFormat.json)
+    start_logging(logging.StreamHandler(), redact, log_format == "json")
 
     def serve(store: "Store") -> None:
         # Wait for both: `baton chat` takes the gateway lock briefly to poll it, and then releases the worker lock.
@@ -63,24 +57,25 @@ def run(config_path: ConfigOption = None, log_format: LogOption = LogFormat.text
         if not all(held):
             fail(f"Baton is already running on {config.state_dir}. Stop it first, or talk to it with `baton chat`.")
         if in_terminal:
-            log_to_file(config, redact, log_format is LogFormat.json)
+            log_to_file(config, redact, log_format == "json")
             typer.echo(f"No bot token is set in {config.env_path}, so this is the terminal chat.")
         else:
             log.info("Starting with agents %s and bots %s", ", ".join(config.agent_by_id), ", ".join(bots) or "(none)")
             if not bots:
                 log.warning("No bot token is set. Add one to %s, or use `baton chat`.", config.env_path)
+        if not config.database:
+            vacuum.rewrite_if_wanted(config.state_dir)
         asyncio.run(_serve(config, store, redact, in_terminal))
 
     _with_store(config, redact, serve)
 
 
-def worker(config_path: ConfigOption = None, log_format: LogOption = LogFormat.text) -> None:
-    """Run sessions for the gateways on a PostgreSQL store. It connects no bot."""
+def worker(config_path: ConfigOption = None, log_format: LogOption = "text") -> None:
     _exit_on_sigterm()
     config = config_of(config_path)
     if not config.database:
         fail("A worker needs PostgreSQL. Set `database`, and move your data there with `baton db copy`.")
-    start_logging(logging.StreamHandler(), redact := Redactor(config.secrets), log_format is LogFormat.json)
+    start_logging(logging.StreamHandler(), redact := Redactor(config.secrets), log_format == "json")
     log.info("Starting as a worker with agents %s", ", ".join(config.agent_by_id))
     _with_store(config, redact, lambda store: asyncio.run(_serve(config, store, redact, worker_only=True)))
 
@@ -118,6 +113,7 @@ def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], Non
 async def _serve(
     config: Config, store: "Store", redact: Redactor, in_terminal: bool = False, *, worker_only: bool = False
 ) -> None:
+    from gateway.admin.doctor.background import diagnose_unbilled
     from gateway.server.app import Gateway
 
     stop = asyncio.Event()
@@ -132,7 +128,7 @@ async def _serve(
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, begin_to_stop)
     try:
-        async with Gateway(config, store, redact, worker_only=worker_only).running():
+        async with Gateway(config, store, redact, worker_only=worker_only, diagnose=diagnose_unbilled).running():
             if in_terminal:
                 from gateway.cli.chat_screen import converse
 

@@ -1,31 +1,23 @@
-"""baton service"""
-
 import os
 import plistlib
 import re
 import shutil
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
 from gateway.cli.shared import ConfigOption, config_of, fail
 
 _STOP_SECONDS = 15
-
-
-class Manager(StrEnum):
-    systemd = "systemd"
-    launchd = "launchd"
+Manager = Literal["systemd", "launchd"]
 
 
 def service(
     config_path: ConfigOption = None,
     manager: Annotated[Manager | None, typer.Option("--format", help="Default: this machine's.")] = None,
 ) -> None:
-    """Print a systemd unit or a launchd file that keeps the gateway running."""
     config = config_of(config_path)
     program = shutil.which("baton", path=Path(sys.executable).parent) or shutil.which("baton")
     if program is None:

@@ -26,7 +26,7 @@ def config_option(default: str) -> Any:
     return typer.Option("--config", "-c", help=f"Default: {default}.", callback=or_from_root)
 
 
-ConfigOption = Annotated[Path | None, config_option("$BATON_CONFIG, ./agents.yaml, ~/.baton/agents.yaml")]
+ConfigOption = Annotated[Path | None, config_option("$BATON_CONFIG, ./agents.yaml, .baton/agents.yaml in . or ~")]
 YesOption = Annotated[bool, typer.Option("--yes", "-y", help="Don't ask.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 

@@ -1,11 +1,12 @@
-"""baton why"""
-
 from typing import Annotated
 
 import typer
 
+from gateway.admin.maintenance import postgres
+from gateway.admin.maintenance.why import Inquiry, arrivals
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, printable, to_json, transaction
 from gateway.config import platforms
+from gateway.store import locks
 
 
 def why(
@@ -18,11 +19,6 @@ def why(
     config_path: ConfigOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Explain what became of recent messages."""
-    from gateway.admin.maintenance import postgres
-    from gateway.admin.maintenance.why import Inquiry, arrivals
-    from gateway.store import locks
-
     config = config_of(config_path)
     with transaction(config) as db:
         running = postgres.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)

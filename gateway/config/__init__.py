@@ -5,33 +5,7 @@ from gateway.config.chats import Binding, ChannelSettings, Match, Peer
 from gateway.config.environment import DEFAULT_MODELS
 from gateway.config.jobs import CronJob, Deliver, Hook
 from gateway.config.load import load_config
+from gateway.config.mcp import McpServer
 from gateway.config.problems import ConfigError, Report
 from gateway.config.schema import Config, LiveConfig, World
-from gateway.config.services import McpServer
 from gateway.config.values import API, TERMINAL, WEB
-
-__all__ = [
-    "API",
-    "DEFAULT_MODELS",
-    "TERMINAL",
-    "WEB",
-    "AgentSettings",
-    "Binding",
-    "ChannelSettings",
-    "CompactionSettings",
-    "Config",
-    "ConfigError",
-    "CronJob",
-    "Deliver",
-    "Hook",
-    "LiveConfig",
-    "Match",
-    "McpServer",
-    "ModelSettings",
-    "Peer",
-    "Report",
-    "ToolSettings",
-    "WorkspaceAccess",
-    "World",
-    "load_config",
-]

@@ -1,14 +1,20 @@
 """The `models` and `agents` sections."""
 
+import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
-from pydantic import Field, JsonValue
+from pydantic import AfterValidator, Field, JsonValue, PlainValidator, TypeAdapter, ValidationError
 
+from gateway.config.credentials import clean_key
 from gateway.config.environment import DEFAULT_MODELS
+from gateway.config.services import Allowance
 from gateway.config.values import Name, Section, ToolPattern, Url, one_of
 
 WorkspaceAccess = Literal["none", "ro", "rw"]
+ThinkingLevel = Literal["off", "low", "medium", "high"]
+THINKING_LEVELS = get_args(ThinkingLevel)
+_Api = Literal["chat", "responses", "messages"]
 
 
 class Price(Section):
@@ -17,9 +23,14 @@ class Price(Section):
 
 
 class ModelSettings(Section):
-    model: str = Field(description="A litellm model name.")
+    model: str = Field(description="The model, as `provider/model`.")
+    api: Annotated[_Api, one_of("api", get_args(_Api))] | None = Field(
+        default=None, description="The protocol to speak. Unset, the one that the model needs."
+    )
     api_base: Url | None = Field(default=None, repr=False, description="The server, if not the provider's own.")
-    api_key: str | None = Field(default=None, repr=False, description="Unset, the provider's variable is used.")
+    api_key: Annotated[str, AfterValidator(clean_key)] | None = Field(
+        default=None, repr=False, description="Unset, the provider's variable is used."
+    )
     context_window: int | None = Field(default=None, gt=0, description="In tokens. Unset, from litellm's table.")
     price: Price | None = Field(default=None, description="Unset, from litellm's table.")
     params: dict[str, JsonValue] = Field(default={}, repr=False, description="Passed on with every request.")
@@ -32,7 +43,7 @@ class ToolSettings(Section):
     deny: tuple[ToolPattern, ...] = Field(default=(), description="The tools it never has. Wins over allow.")
     ask: tuple[ToolPattern, ...] = Field(default=(), description="Each call needs the owner's approval.")
     owner_only: tuple[ToolPattern, ...] = Field(
-        default=("exec", "browser", "group:mcp"), description="Refused in runs that a guest started."
+        default=("exec", "browser", "message", "group:mcp"), description="Refused in runs that a guest started."
     )
 
 
@@ -71,19 +82,34 @@ class CompactionSettings(Section):
     model: str | None = Field(default=None, description="For summaries, flushes and handoffs. Unset, the agent's.")
 
 
+def _network(value: object) -> tuple[str, ...] | bool:
+    if isinstance(value, str) and re.search("[.:]", value):
+        value = [value]
+    if isinstance(value, list | tuple):
+        return TypeAdapter(tuple[Allowance, ...]).validate_python(value)
+    try:
+        return TypeAdapter(bool).validate_python(value)
+    except ValidationError:
+        raise ValueError("write true, false or a list of hosts, such as [packages.example.org]") from None
+
+
 class Sandbox(Section):
     mode: Annotated[Literal["auto", "off"], one_of("mode", ("auto", "off"), {"false": "off", "no": "off"})] = Field(
         default="auto", description="With auto, commands run in bubblewrap, and need approval where that can't run."
     )
-    network: bool = Field(default=False, description="Commands may use the host's network.")
+    network: Annotated[tuple[Allowance, ...] | bool, PlainValidator(_network)] = Field(
+        default=False, description="The hosts that commands may reach, as in allowHosts. With true, the host's network."
+    )
     read_paths: tuple[Path, ...] = Field(default=(), description="Further folders that commands see, read-only.")
     env: dict[str, str | None] = Field(default={}, repr=False, description="Variables that commands are given.")
     allow_commands: tuple[str, ...] = Field(default=(), description="Argument prefixes that need no approval.")
     workspace_access: Annotated[WorkspaceAccess, one_of("access", ("rw", "ro", "none"))] = Field(
         default="rw", description="What commands and file tools may do in the workspace."
     )
-    session_tools_visibility: Annotated[Literal["spawned", "all"], one_of("visibility", ("spawned", "all"))] = Field(
-        default="spawned", description="The sessions that its tools see. All holds only in the owner's audience."
+    session_tools_visibility: Annotated[
+        Literal["spawned", "own", "all"], one_of("visibility", ("spawned", "own", "all"))
+    ] = Field(
+        default="own", description="The sessions that its tools see. Outside the owner's audience it is always spawned."
     )
 
 
@@ -92,12 +118,21 @@ class AgentDefaults(Section):
 
     model: str = Field(
         default=DEFAULT_MODELS["ANTHROPIC_API_KEY"],
-        description="An alias or a litellm model name. Unset, it follows the provider key.",
+        description="An alias or `provider/model`. Unset, it follows the provider key.",
     )
     fallbacks: tuple[str, ...] = Field(default=(), description="Models to try in turn when the first fails.")
+    thinking: Annotated[ThinkingLevel, one_of("level", THINKING_LEVELS, {"false": "off", "none": "off"})] | None = (
+        Field(default=None, description="How much the model thinks. Unset, as its provider chooses.")
+    )
     instructions: str = Field(default="", description="The agent's part of the system prompt.")
-    instructions_file: Path | None = Field(default=None, description="A Markdown file that holds the instructions.")
+    instructions_file: tuple[Path, ...] = Field(
+        default=(), description="Markdown files, or folders of them, that hold the instructions."
+    )
     workspace: Path | None = Field(default=None, description="A folder that all its conversations share.")
+    checkout: Annotated[Literal["shared", "worktree"], one_of("checkout", ("shared", "worktree"))] = Field(
+        default="shared", description="With worktree, each conversation works on its own branch of the workspace."
+    )
+    test_command: str | None = Field(default=None, description="Run in the sandbox on a branch's new commits.")
     tools: ToolSettings = Field(default=ToolSettings(), description="What it may call.")
     sandbox: Sandbox = Field(default=Sandbox(), description="What its tools reach.")
     compaction: CompactionSettings = Field(default=CompactionSettings(), description="How its context is kept small.")
@@ -119,6 +154,20 @@ class AgentSettings(AgentDefaults):
     specializes_in: tuple[str, ...] = Field(default=(), description='The task types that "auto" may give it.')
     reputation: float | None = Field(default=None, ge=0, le=5, description="0 to 5. Unset, derived from ratings.")
     fee: float | None = Field(default=None, ge=0, description="Unset, its measured tokens per task.")
+    runtime: Annotated[Literal["baton", "acp"], one_of("runtime", ("baton", "acp"))] = Field(
+        default="baton", description="With acp, it is an outside coding agent, which other agents spawn."
+    )
+    command: str | None = Field(default=None, description="With `runtime: acp`, the agent's program.")
+    args: tuple[str, ...] = Field(default=(), repr=False, description="Its arguments.")
+
+    @property
+    def models(self) -> list[str]:
+        return [] if self.runtime == "acp" else super().models
+
+    @property
+    def runs_on(self) -> str:
+        """Its model or, for a coding agent, what is shown in place of one."""
+        return f"acp/{Path(self.command or '').name}" if self.runtime == "acp" else self.model
 
 
 class Agents(Section):

@@ -3,12 +3,12 @@
 from functools import cache
 from typing import Annotated, Any, ClassVar, Literal, Self, get_args
 
-from pydantic import BeforeValidator, Field, WrapValidator, model_validator
+from pydantic import BeforeValidator, Field, WrapValidator, field_validator, model_validator
 
 from channels.platform import Platform, PlatformSettings
 from gateway.config import platforms
 from gateway.config.ids import Id, IdOrTeam
-from gateway.config.values import TERMINAL, Section, Url, one_of
+from gateway.config.values import TERMINAL, Section, checked_url, one_of
 
 DmPolicy = Literal["pairing", "allowlist", "open", "disabled"]
 GroupPolicy = Literal["allowlist", "open", "disabled"]
@@ -32,7 +32,7 @@ class ChannelSettings(Section, PlatformSettings):
     never_blank = kept_when_empty
 
     type: Annotated[str, BeforeValidator(platforms.checked)] = Field(description="The platform. Unset, the name.")
-    api_url: Url | None = Field(default=None, description="The API, if not the platform's own.")
+    api_url: str | None = Field(default=None, description="The API, if not the platform's own.")
     dm_policy: Annotated[DmPolicy, one_of("policy", get_args(DmPolicy))] = Field(
         default="pairing", description="Who may write to the bot directly."
     )
@@ -45,10 +45,23 @@ class ChannelSettings(Section, PlatformSettings):
     group_allow_from: GroupSenders | None = Field(
         default=None, description="Who may start runs in its groups, beside the owner and admins. Unset, every member."
     )
+    exempt_admins: bool = Field(
+        default=True, description="The owner and admins get in without being in allowFrom or groupAllowFrom."
+    )
     require_mention: bool = Field(default=True, description="In groups, answer only when addressed.")
     follow_threads: bool = Field(default=True, description="A thread that it has spoken in needs no mention.")
     allow_bots: tuple[Id, ...] = Field(default=(), description="Bots whose messages start runs.")
     streaming: bool = Field(default=True, description="Show a reply while it is written.")
+
+    @field_validator("api_url")
+    @classmethod
+    def _is_url(cls, value: object) -> object:
+        return checked_url(value) if isinstance(value, str) else value
+
+    @field_validator("allow_from", "block_from")
+    @classmethod
+    def _canonical(cls, ids: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(cls.platform.ids.canonical, ids))
 
     @property
     def login(self) -> object:
@@ -58,17 +71,19 @@ class ChannelSettings(Section, PlatformSettings):
 
 @cache
 def settings_model(platform: Platform) -> type[ChannelSettings]:
-    return type(ChannelSettings.__name__, (ChannelSettings, platform.settings), {"platform": platform})
+    own: dict[str, Any] = {"api_url": platform.settings.model_fields["api_url"]}  # it may have a default, or need one
+    for name, default in platform.defaults.items():
+        own[name] = Field(default=default, description=ChannelSettings.model_fields[name].description)
+    annotations = {name: ChannelSettings.__annotations__[name] for name in platform.defaults}
+    namespace = {"platform": platform, **own, "__annotations__": {"api_url": own["api_url"].annotation, **annotations}}
+    return type(ChannelSettings.__name__, (ChannelSettings, platform.settings), namespace)
 
 
 def channel_settings(data: Any) -> Any:
     if not isinstance(data, dict):
         return data
-    platform = platforms.get(data["type"].lower())
-    # `ChannelSettings` declares `api_url` too, which hides the platform's default.
-    if data.get("api_url") is None and isinstance(default := platform.settings.model_fields["api_url"].default, str):
-        data = data | {"api_url": default}
-    return settings_model(platform).model_validate(data)
+    given = {name: value for name, value in data.items() if (name, value) != ("api_url", None)}  # empty is not set
+    return settings_model(platforms.get(data["type"].lower())).model_validate(given)
 
 
 class Peer(Section):

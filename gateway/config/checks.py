@@ -1,13 +1,13 @@
 """Checks that involve several settings. They read the unvalidated data, so that one run finds every error."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from gateway.config import platforms
 from gateway.config.chats import EVERYBODY, ChannelSettings, Match, channel_settings
-from gateway.config.closed_bindings import closed_binding_warnings
 from gateway.config.ids import checked_id
 from gateway.config.problems import Key, nearest, quoted, unknown
 from gateway.config.reader import Data
+from gateway.config.services import LOCAL
 from gateway.config.values import API, TERMINAL
 
 Problems = Iterator[tuple[Key, str]]
@@ -16,6 +16,7 @@ SHARED_WITH_DEFAULTS = ("sandbox", "compaction")
 """Sections that mean the same at the top of the file as in agents.defaults."""
 
 _TRUE = ("true", "yes", "on", "1", "t", "y")
+_NOT_FOR_CODING_AGENTS = ("model", "fallbacks", "thinking", "compaction", "mcp", "skills", "subagents")
 _SENDER_LISTS = ("allow_from", "block_from", "group_allow_from")
 _ID_FIELDS = (*_SENDER_LISTS, "groups", "allow_bots", "id", "chat", "thread", *platforms.MATCH_FIELDS)
 
@@ -23,11 +24,13 @@ _ID_FIELDS = (*_SENDER_LISTS, "groups", "allow_bots", "id", "chat", "thread", *p
 def find_conflicts(data: Data) -> Problems:
     yield from _channels(data.get("channels", {}))
     yield from _agents(data["agents"]["list"])
+    yield from _coding_agents(data)
     yield from _bindings(data)
     yield from _ids(data)
     yield from _agent_references(data)
     yield from _models((), data, data.get("models", {}))
     yield from _deliveries(data)
+    yield from _embeddings(data.get("memory", {}), data.get("models", {}))
     for section, what in (("worlds", "world"), ("cron", "job"), ("hooks", "hook")):
         items = enumerate(data.get(section, ()))
         yield from _duplicates(what, (((section, index, "id"), each["id"]) for index, each in items if "id" in each))
@@ -51,9 +54,28 @@ def find_warnings(data: Data) -> Problems:
         if 0 < len(missing) < (count := len(channel.tokens())):
             needs = f"{channel.platform.title} needs {'both' if count == 2 else 'all its'} tokens"
             yield ("channels", name, missing[0]), f"this is empty, so the channel is off; {needs}"
-    yield from closed_binding_warnings(
-        channels, [Match(**binding.get("match", {})) for binding in data.get("bindings", ())]
-    )
+    yield from _idle_tree_settings(agent_sections(data))
+    for key, agent in agent_sections(data):
+        for field in filter(agent.get, _NOT_FOR_CODING_AGENTS) if _is_coding_agent(agent) else ():
+            yield (*key, field), "this does nothing with `runtime: acp`; use the coding agent's own settings"
+    matches = [Match(**binding.get("match", {})) for binding in data.get("bindings", ())]
+    for index, match in enumerate(matches):
+        if match.channel is not None and match.channel not in (*channels, TERMINAL, API):
+            what = unknown("channel", match.channel, [*channels, TERMINAL])
+            yield (
+                ("bindings", index, "match", "channel"),
+                f"this binding matches nothing until its channel is set up: {what}",
+            )
+    yield from _closed_bindings(channels, matches)
+
+
+def _idle_tree_settings(agents: list[tuple[Key, Data]]) -> Problems:
+    with_trees = [key for key, agent in agents if agent.get("checkout", "").lower() == "worktree"]
+    if not any(agent.get("workspace") for _, agent in agents):
+        yield from (((*key, "checkout"), "this does nothing without a workspace") for key in with_trees)
+    for key, agent in agents:
+        if agent.get("test_command") and not with_trees:
+            yield (*key, "test_command"), "this is run only with `checkout: worktree`"
 
 
 def agent_sections(data: Data) -> list[tuple[Key, Data]]:
@@ -71,10 +93,12 @@ def _duplicates(what: str, names: Iterable[tuple[Key, str]]) -> Problems:
 
 def _channels(channels: Data) -> Problems:
     yield from _duplicates("channel", ((("channels", name), name) for name in channels))
-    users: dict[tuple[str, str | None], str] = {}
+    users: dict[tuple[str | None, ...], str] = {}
     for name, channel in channels.items():
-        for field in filter(channel.get, platforms.get(channel["type"].lower()).settings.tokens()):
-            if (first := users.setdefault((channel[field], channel.get("api_url")), name)) != name:
+        settings = platforms.get(channel["type"].lower()).settings
+        account = [channel.get(field) for field in ("api_url", *settings.asked())]
+        for field in filter(channel.get, settings.tokens()):
+            if (first := users.setdefault((channel[field], *account), name)) != name:
                 yield ("channels", name, field), f"channel {quoted(first)} has the same token; each needs its own bot"
 
 
@@ -85,6 +109,28 @@ def _agents(agents: list[Data]) -> Problems:
     chosen = [i for i, agent in enumerate(agents) if agent.get("default", "").lower() in _TRUE]
     for index in chosen[1:]:
         yield ("agents", "list", index, "default"), f"only one agent can be the default, and list[{chosen[0]}] is"
+
+
+def _is_coding_agent(agent: Data) -> bool:
+    return bool(agent.get("runtime", "").lower() == "acp")
+
+
+def _coding_agents(data: Data) -> Problems:
+    agents = data["agents"]["list"]
+    default = next((agent for agent in agents if agent.get("default", "").lower() in _TRUE), agents[0])
+    for key, agent in agent_sections(data)[1:]:
+        if not _is_coding_agent(agent):
+            given = filter(agent.get, ("command", "args"))
+            yield from (((*key, field), "this is used only with `runtime: acp`") for field in given)
+        elif not agent.get("command", "").strip():
+            yield (*key, "runtime"), "a coding agent needs a command, as in `command: opencode` with `args: [acp]`"
+        elif agent is default:
+            yield (*key, "runtime"), "a coding agent can't be the default; list an agent before it that spawns it"
+    names = {agent.get("id") for agent in agents if _is_coding_agent(agent)}
+    for section in ("bindings", "worlds", "cron", "hooks"):
+        for index, item in enumerate(data.get(section, ())):
+            if (name := item.get("agent_id")) and name in names:
+                yield (section, index, "agent_id"), f"{quoted(name)} is a coding agent, and can only be spawned"
 
 
 def _agent_references(data: Data) -> Problems:
@@ -119,7 +165,7 @@ def _bindings(data: Data) -> Problems:
             if any(value for field, value in match.items() if field != "channel"):
                 yield key, "a caller of the API has no chat, so a match for it takes nothing beside the channel"
             continue
-        if channel is not None and channel not in types:
+        if channel == "":
             yield (*key, "channel"), unknown("channel", channel, types)
         if asked := [field for field in platforms.MATCH_FIELDS if match.get(field)]:
             possible = [platforms.get(types[channel])] if channel in types else platforms.having(asked[0])
@@ -167,3 +213,51 @@ def _models(key: Key, agent: Data, aliases: Data) -> Problems:
         if name not in aliases and "/" not in name and (close := nearest(name, aliases, cutoff=0.75)):
             advice = f"did you mean '{close}'? If not, put its provider first, as in openai/<name>"
             yield place, f"unknown model {quoted(name)}; {advice}"
+
+
+def _embeddings(memory: Data, aliases: Data) -> Problems:
+    if (name := memory.get("embeddings")) and name not in (LOCAL, *aliases) and "/" not in name:
+        yield ("memory", "embeddings"), unknown("embedding model", name, [LOCAL, *aliases])
+    elif memory.get("local_model") and name != LOCAL:
+        yield ("memory", "local_model"), f"this is used only with `embeddings: {LOCAL}`"
+
+
+def _closed_bindings(channels: Mapping[str, ChannelSettings], matches: Sequence[Match]) -> Problems:
+    """Warn of bindings that let in less than they seem to, and suggest the `groups` line that lets in the rest."""
+    for index, match in enumerate(matches):
+        if not (closed := _closed_place(match)):
+            continue
+        place, what = closed
+        for name in _channels_of(channels, match, place):
+            channel = channels[name]
+            is_listed = not {place, match.guild_id, match.team_id}.isdisjoint(channel.groups)
+            is_bound = match.peer_id and any(_opens_whole_chat(other, name, match) for other in matches)
+            if channel.group_policy == "allowlist" and not is_listed and not is_bound:
+                line = f"groups: [{', '.join([*channel.groups, place])}]"
+                yield ("bindings", index, "match"), f"{what}, set this under channels.{name}: {line}"
+
+
+def _closed_place(match: Match) -> tuple[str, str] | None:
+    """Return the id of a place that the match names but does not let in, and the start of the warning."""
+    if match.peer and match.peer.kind == "direct":
+        return None
+    part = "that thread" if match.thread else "those roles" if match.roles else None
+    if match.peer_id and part:
+        return match.peer_id, f"this lets in only {part}, not the rest of the chat. To let in all of the chat"
+    if (space := match.guild_id or match.team_id) and not (match.peer_id or part):
+        word = "server" if match.guild_id else "workspace"
+        return space, f"this picks the agent but lets nobody in. To let in every channel of that {word}"
+    return None
+
+
+def _channels_of(channels: Mapping[str, ChannelSettings], match: Match, place: str) -> list[str]:
+    asked = {field for field in platforms.MATCH_FIELDS if getattr(match, field)}
+    names = [name for name in channels if match.channel in (None, name)]
+    names = [name for name in names if asked.issubset(channels[name].platform.match_fields)]
+    return [name for name in names if channels[name].platform.ids.fits(place, "group")] or names
+
+
+def _opens_whole_chat(other: Match, channel: str, match: Match) -> bool:
+    is_for_groups = other.peer is not None and other.peer.kind != "direct"
+    is_same_chat = other.peer_id == match.peer_id and other.channel in (None, channel)
+    return is_for_groups and is_same_chat and not (other.thread or other.roles)

@@ -1,7 +1,8 @@
-"""Finds the secrets in a config and its environment, so that they can be redacted."""
+"""Finds the secrets in a config and its environment, so that they can be redacted, and cleans pasted keys."""
 
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
 from pydantic.alias_generators import to_snake
@@ -13,6 +14,9 @@ _CREDENTIAL_NAME = re.compile(
 _HARMLESS_NAME = re.compile(r"(^|_)(main|cache|public)_key$|_(file|path|dir|name)$")
 _URL_PASSWORD = re.compile(r"://[^/\s:@]*:([^/\s]+)@")
 _URL_PARAMETER = re.compile(r"[?&]([\w-]+)=([^&#\s]+)")
+_KEY_VARIABLE = re.compile(r"(API_?KEY|TOKEN|ACCESS_KEY|ACCESS_KEY_ID)$")
+# Invisible, though Unicode files them as letters, marks or symbols.
+_BLANKS = re.compile("[\u034f\u115f\u1160\u2800\u3164\ufe00-\ufe0f\uffa0]")
 
 _MIN_CHARS = 6
 _WORD = re.compile(r"([^\W\d_]{2,14})(\d\d?|123|1234|12345|123456)?!?")
@@ -27,6 +31,21 @@ _STOCK_PHRASE = re.compile(
     r"|api|app|db|bot|key|token|secret|pass|password|passw0rd|p@ssw0rd|pw|admin|root|user|postgres|postgresql|mysql"
     r"|ollama|lm|studio)[-_ .]?)+(1|12|123|1234)?!?"
 )
+
+
+def clean_key(pasted: str) -> str:
+    """Drop what comes along when a key is copied: invisible characters, spaces around it, and one break inside it.
+
+    A passphrase, or a key after a word such as Bearer, keeps its inner spaces.
+    """
+    visible = (char for char in _BLANKS.sub("", pasted) if char.isspace() or unicodedata.category(char)[0] != "C")
+    key = "".join(visible).strip()
+    pieces = key.split(maxsplit=2)
+    return "".join(pieces) if len(pieces) == 2 and not re.fullmatch(r"[A-Za-z]{1,12}", pieces[0]) else key
+
+
+def with_clean_keys(env: Mapping[str, str]) -> dict[str, str]:
+    return {name: clean_key(value) if _KEY_VARIABLE.search(name) else value for name, value in env.items()}
 
 
 def secrets_in(*trees: object) -> frozenset[str]:
@@ -54,7 +73,7 @@ def _credentials(value: object, name: str) -> Iterator[str]:
             yield from _credentials(inner, name)
     elif isinstance(value, str):
         if _is_credential(name):
-            yield value
+            yield from (value, clean_key(value))
             yield re.sub(r"(?i)^(bearer|basic|token|bot) +", "", value)
         if "://" in value:
             in_query = [text for parameter, text in _URL_PARAMETER.findall(value) if _is_credential(parameter)]

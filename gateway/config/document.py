@@ -1,8 +1,9 @@
 """Reads a config's files, parses YAML into nodes that keep their line and exact text, and fills in `${VAR}`."""
 
+import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -10,16 +11,22 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLWarning
 from ruamel.yaml.nodes import MappingNode, Node, ScalarNode
 from ruamel.yaml.reader import ReaderError
 
+from channels.charsets import decode_strictly
+from gateway.config.comments import without_comments
 from gateway.config.problems import ConfigError, Problem, nearest, shortened
-from gateway.util.text import decode_strictly, plain_newlines, well_formed
+from gateway.util.text import plain_newlines, well_formed
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 40
+USER_FILE = "USER.md"
+"""An instruction file of this name is for the owner's audience alone."""
 
 # Braces would end an unquoted value in `[name:${ID}]`, so private-use characters stand in while parsing.
 _OPEN, _CLOSE = "\U0010fffc", "\U0010fffd"
 _BRACED = re.compile(r"\$\{([^{}\n]*)\}")
-_VARIABLE = re.compile(r"\$\$\{|\$\{(?:([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
+_VARIABLE = re.compile(r"\$\$\{|\$\{(?:(?:env:)?([A-Za-z_]\w*)(?::-([^{}]*))?\})?")
+# VS Code asks for such a value, and MCP servers' READMEs write their keys so.
+_INPUT = re.compile(r"(?<!\$)\$\{input:([A-Za-z_][\w.-]*)\}")
 _UNBRACED = re.compile(r"\$[A-Z][A-Z0-9_]*")
 # Where YAML needs a real space, text copied from a web page often has a no-break one.
 _SEPARATING_SPACE = re.compile(r"(?m)(?:^|(?<=[-:,]))[ \xa0]+")
@@ -50,8 +57,19 @@ def read_text(path: Path) -> str:
     return plain_newlines(text)
 
 
+def instruction_files(paths: Iterable[Path]) -> list[Path]:
+    """The files that `instructionsFile` names. A folder stands for its Markdown files, in the order of their names."""
+    files = []
+    for path in paths:
+        found = [each for each in sorted(path.glob("[!.]*.[mM][dD]")) if each.is_file()]
+        if not found and os.path.isdir(path):
+            raise ConfigError(Problem(path, None, "this folder holds no .md file"))
+        files += found or [path]
+    return list(dict.fromkeys(files))
+
+
 def parse(path: Path) -> Node | None:
-    text = _BRACED.sub(rf"${_OPEN}\1{_CLOSE}", read_text(path))
+    text = _BRACED.sub(rf"${_OPEN}\1{_CLOSE}", without_comments(read_text(path)))
     text = _SEPARATING_SPACE.sub(lambda spaces: " " * len(spaces[0]), text)
     yaml = YAML(typ="safe", pure=True)
     yaml.max_depth = MAX_DEPTH
@@ -118,6 +136,7 @@ def substitute(text: str, env: Mapping[str, str]) -> tuple[str, list[str]]:
     """Return the text with its variables filled in, and an error for each that could not be."""
     if _UNBRACED.fullmatch(text):
         return text, ["a variable needs braces, as in ${NAME}"]
+    text = _INPUT.sub(lambda found: "${" + re.sub(r"\W", "_", found[1].upper()) + "}", text)
     if sum(len(env.get(name, "")) for name, _ in _VARIABLE.findall(text)) > MAX_BYTES:
         return "", ["with its variables filled in, this is over the limit of 1 MB"]
     errors = []

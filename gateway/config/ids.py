@@ -10,6 +10,7 @@ from pydantic import AfterValidator
 from channels.platform import Platform
 from gateway.config import platforms
 from gateway.config.problems import quoted
+from gateway.config.values import checked_by
 
 _ONE_AT_A_TIME = "an id has no spaces or commas; write several as a list, [a, b]"
 
@@ -32,7 +33,9 @@ def checked_id(value: str, on: Sequence[Platform], *, is_thread: bool = False) -
     for platform in on:
         is_team = "team_id" in platform.match_fields and value.startswith("team:")  # only some lists take one
         if platform.ids.fits(value, "thread") if is_thread else platform.ids.kinds(value) and not is_team:
-            return value
+            return platform.ids.canonical(value)
+    if on and all(platform.ids.hint for platform in on):
+        raise ValueError(f"{quoted(value)} could match nothing: {on[0].ids.hint}")
     if mention := re.fullmatch(r"<[@#][!&]?(\w+)(\|.*)?>", value):
         raise ValueError(f"this is a mention; write only the id inside it, {quoted(mention[1])}")
     if value[0] in "@#":
@@ -51,11 +54,6 @@ def checked_id(value: str, on: Sequence[Platform], *, is_thread: bool = False) -
     return value
 
 
-def _id_or_team(value: str) -> str:
-    _opaque_id(value.removeprefix("team:"))
-    return value
-
-
 def _person(value: str) -> str:
     name, colon, user = value.partition(":")
     is_word = name.replace("-", "").replace("_", "").isalpha()
@@ -64,7 +62,7 @@ def _person(value: str) -> str:
     platform = platforms.get(platforms.checked(name, "platform"))
     if user.startswith("role:"):
         forms = " or ".join(f"{each.name}:role:<id>" for each in platforms.having("roles"))
-        raise ValueError(f"a role is valid only in admins, as {forms}")
+        raise ValueError(f"a role is valid only in admins and members, as {forms}")
     return f"{platform.name}:{checked_id(user.strip(), [platform])}"
 
 
@@ -77,6 +75,6 @@ def _person_or_role(value: str) -> str:
 
 # A field does not know its platform, so `checks.find_conflicts` checks the shape of an `Id` and an `IdOrTeam`.
 Id = Annotated[str, AfterValidator(_opaque_id)]
-IdOrTeam = Annotated[str, AfterValidator(_id_or_team)]
+IdOrTeam = Annotated[str, checked_by(lambda id: _opaque_id(id.removeprefix("team:")))]
 Person = Annotated[str, AfterValidator(_person)]
 PersonOrRole = Annotated[str, AfterValidator(_person_or_role)]

@@ -3,17 +3,12 @@
 from datetime import datetime
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from gateway.config.ids import Id
 from gateway.config.schedule import Schedule, parse, parse_duration
-from gateway.config.values import Name, Section, ZoneName, one_of
+from gateway.config.values import Name, Section, ZoneName, checked_by, one_of
 from gateway.util.clock import now
-
-
-def _duration(text: str) -> str:
-    parse_duration(text)
-    return text
 
 
 class Deliver(Section):
@@ -38,7 +33,7 @@ class CronJob(Section):
         default="isolated", description="A fresh session each time, or the receiving chat's own."
     )
     gate: str | None = Field(default=None, description="A shell command. The job runs only if it exits 0.")
-    catch_up: Annotated[str, AfterValidator(_duration)] = Field(
+    catch_up: Annotated[str, checked_by(parse_duration)] = Field(
         default="1h",
         description="A repeating job that was missed, or kept waiting by an outage, for less than this runs once.",
     )

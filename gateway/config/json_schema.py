@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, JsonValue
 from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
-from gateway.config import platforms
+from gateway.config import mcp_blocks, platforms
 from gateway.config.chats import ChannelSettings
 from gateway.config.reader import bare_type, is_section
 from gateway.config.schema import Settings
@@ -26,6 +26,11 @@ _MAPPING = {"type": ["object", "null", "string"], "maxLength": 0}
 def json_schema() -> Schema:
     sections: Schema = {}
     top = _section(Settings, sections)
+    top["properties"] |= {name: {"doNotSuggest": True} for name in mcp_blocks.OTHER_SECTIONS}
+    server = sections["McpServer"]["properties"]
+    for name in mcp_blocks.RESHAPED:
+        own = server.get(name, {"doNotSuggest": True})
+        server[name] = {"anyOf": [own, {}], **{key: own[key] for key in ("description", "doNotSuggest") if key in own}}
     return {
         "$schema": "http://json-schema.org/draft-07/schema#",
         "title": "agents.yaml",
@@ -65,6 +70,9 @@ def _section(model: type[BaseModel], sections: Schema) -> Schema:
             properties[to_camel(name)]["default"] = field.default
         if field.is_required() and name != "type":
             required.append({"anyOf": [{"required": [key]} for key in dict.fromkeys([to_camel(name), name, "<<"])]})
+    for spelling, name in getattr(model, "synonyms", {}).items():
+        properties[spelling] = properties[name] | {"doNotSuggest": True}
+    properties |= {name: {"doNotSuggest": True} for name in getattr(model, "ignored", ())}
     schema = _MAPPING | {"properties": properties, "additionalProperties": False}
     return schema | {"allOf": required} if required else schema
 

@@ -9,15 +9,20 @@ from typing import Any, get_args, get_origin
 from pydantic import SecretStr, ValidationError
 from pydantic_core import ErrorDetails
 
+from channels import proxy
 from gateway.config import platforms
 from gateway.config.checks import SHARED_WITH_DEFAULTS, agent_sections, find_conflicts, find_warnings
-from gateway.config.credentials import secrets_in
-from gateway.config.document import parse, read_text
+from gateway.config.credentials import secrets_in, with_clean_keys
+from gateway.config.document import USER_FILE, instruction_files, parse, read_text
 from gateway.config.environment import default_model, read_environment
+from gateway.config.mcp_blocks import read_env_files, with_plain_blocks
 from gateway.config.problems import ConfigError, Problem, Report
 from gateway.config.reader import Data, SettingsReader, bare_type, is_section
 from gateway.config.schema import Config, Settings
 from gateway.util.secrets import Redactor
+
+APART = Path(".baton/agents.yaml")
+"""Where the config is in the home folder, and in a repository that has a .env of its own."""
 
 _WORDING = {
     "missing": "this setting is required",
@@ -31,28 +36,31 @@ def load_config(path: Path | None = None) -> Config:
     """Load the file at `path`, or else the one that the lookup finds. ConfigError lists everything wrong with it."""
     path = _find(path)
     env_path = path.with_name(".env")
-    env, env_problems = read_environment(env_path)
+    as_written, env_problems = read_environment(env_path)
+    env = with_clean_keys(as_written)
     report = Report(path)
     try:
         root = parse(path)
     except ConfigError as error:
         raise ConfigError(*env_problems, *error.problems) from None
     reader = SettingsReader(report, env)
-    data = reader.section(root, Settings, ()) if root else {}
+    data = reader.section(with_plain_blocks(root, path.parent), Settings, ()) if root else {}
     named_paths = {("state_dir",): path.parent / Settings().state_dir} | reader.named_paths
     _set_defaults(data, path.parent, env)
+    read_env_files(data, report)
     _validate(data, report)
     _read_instructions(data, report)
-    secrets = secrets_in(data, env, {"secret": list(_channel_secrets(data))})
+    secrets = secrets_in(data, as_written, {"secret": list(_channel_secrets(data))})
     if env_problems or report.problems:
         redact = Redactor(secrets)
         raise ConfigError(*env_problems, *(replace(each, message=redact(each.message)) for each in report.problems))
-    for key, message in find_warnings(data):
+    for key, message in (*reader.warnings, *find_warnings(data)):
         report.add(key, message)
     agents = data["agents"]
     at_top = {name: data[name] for name in SHARED_WITH_DEFAULTS if name in data}
     agents["defaults"] = _merged(at_top, agents["defaults"])
     agents["list"] = [_merged(agents["defaults"], agent) for agent in agents["list"]]
+    proxy.use_variables(env)
     warnings = tuple(map(str, report.problems))
     return Config(
         **data,
@@ -73,8 +81,8 @@ def _find(path: Path | None) -> Path:
             source = "$BATON_CONFIG" if isinstance(named, str) else "--config"
             raise ConfigError(Problem(path, None, f"{source} names this, but there is no such file"))
         return path
-    here, home = Path("agents.yaml").absolute(), Path(os.path.expanduser("~/.baton/agents.yaml"))
-    for candidate in (here, home):
+    here, home = Path("agents.yaml").absolute(), Path(os.path.expanduser("~")) / APART
+    for candidate in (here, APART.absolute(), home):
         if os.path.lexists(candidate) and not os.path.isdir(candidate):
             return candidate
     advice = "create one, or name one with --config or $BATON_CONFIG"
@@ -137,13 +145,14 @@ def _message_of(details: ErrorDetails, is_written: bool) -> str:
 def _read_instructions(data: Data, report: Report) -> None:
     """Read each `instructionsFile` into `instructions`. An agent that gives either overrides both defaults."""
     for key, agent in agent_sections(data):
-        if file := agent.get("instructions_file"):
+        if paths := agent.get("instructions_file"):
             try:
-                agent["instructions"] = read_text(file).strip()
+                texts = {file: read_text(file).strip() for file in instruction_files(filter(None, paths))}
+                agent["instructions"] = "\n\n".join(text for file, text in texts.items() if file.name != USER_FILE)
             except ConfigError as error:
                 report.add((*key, "instructions_file"), str(error))
         elif "instructions" in agent:
-            agent["instructions_file"] = None
+            agent["instructions_file"] = ()
         elif "instructions_file" in agent:
             del agent["instructions_file"]
 

@@ -3,7 +3,8 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from typing import TYPE_CHECKING, Annotated
+from importlib.metadata import EntryPoint
+from typing import Annotated
 
 from pydantic import ConfigDict, Field
 
@@ -12,9 +13,6 @@ from channels.protocol import Channel
 from gateway.config import plugins
 from gateway.config.problems import unknown
 from gateway.config.values import RESERVED
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
 
 MATCH_FIELDS = ("guild_id", "roles", "team_id")
 
@@ -47,7 +45,7 @@ class _BrokenPlugin(Factory):
     settings = _UnknownSettings
 
 
-def entry_points() -> dict[str, "EntryPoint"]:
+def entry_points() -> dict[str, EntryPoint]:
     return plugins.offered(plugins.CHANNELS, (*RESERVED, "hook"))
 
 

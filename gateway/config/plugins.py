@@ -3,10 +3,8 @@
 import logging
 import re
 from functools import cache
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint, EntryPoints
+from importlib.metadata import EntryPoint, EntryPoints, distribution, entry_points
+from typing import Any
 
 log = logging.getLogger(__name__)
 
@@ -20,9 +18,7 @@ class BrokenPlugin(Exception):
 
 
 @cache
-def _installed(group: str) -> "EntryPoints":
-    from importlib.metadata import distribution, entry_points
-
+def _installed(group: str) -> EntryPoints:
     try:
         return entry_points(group=group)
     except Exception as error:  # any package's damaged metadata
@@ -30,17 +26,17 @@ def _installed(group: str) -> "EntryPoints":
         return distribution("baton-gateway").entry_points.select(group=group)
 
 
-def is_built_in(point: "EntryPoint") -> bool:
+def is_built_in(point: EntryPoint) -> bool:
     return point.value.startswith("channels.")
 
 
 @cache
-def offered(group: str, taken: tuple[str, ...]) -> dict[str, "EntryPoint"]:
+def offered(group: str, taken: tuple[str, ...]) -> dict[str, EntryPoint]:
     points = sorted(_installed(group), key=lambda point: (point.name, is_built_in(point), point.value))
     return {point.name: point for point in points if point.name not in taken and _NAME.fullmatch(point.name)}
 
 
-def report_skipped(group: str, usable: dict[str, "EntryPoint"]) -> None:
+def report_skipped(group: str, usable: dict[str, EntryPoint]) -> None:
     """Log the plug-ins that `offered` left out. It cannot do so itself, as it runs before logging starts."""
     for point in _installed(group):
         if not _NAME.fullmatch(point.name):
@@ -49,7 +45,7 @@ def report_skipped(group: str, usable: dict[str, "EntryPoint"]) -> None:
             log.error("The plug-in %s (%s) is skipped: its name is taken", point.name, point.value)
 
 
-def load(point: "EntryPoint") -> Any:
+def load(point: EntryPoint) -> Any:
     try:
         return point.load()
     except (Exception, SystemExit) as error:

@@ -42,14 +42,23 @@ class SettingsReader:
         self._env = env
         self.named_paths: dict[Key, Path] = {}
         """Each path setting as it was written, with symlinks not resolved."""
+        self.warnings: list[tuple[Key, str]] = []
 
     def section(self, node: Node, model: type[BaseModel], key: Key) -> Data:
         spellings = {form: name for name in model.model_fields for form in (name, to_camel(name))}
         data: Data = {}
-        for name, (name_node, value_node) in self._entries(node, key, spellings).items():
+        entries, ignored = self._entries(node, key, spellings), getattr(model, "ignored", {})
+        for spelling, name in getattr(model, "synonyms", {}).items():
+            if spelling in entries:
+                entries.setdefault(name, entries.pop(spelling))
+        for name, (name_node, value_node) in entries.items():
             if name in model.model_fields:
                 self._report.lines[*key, name] = line_of(name_node)
                 self._set(data, model, name, value_node, (*key, name))
+            elif name in ignored:
+                if ignored[name] and value_node.value not in ([], "", "false"):
+                    self._report.lines[*key, name] = line_of(name_node)
+                    self.warnings.append(((*key, name), f"this is ignored: {ignored[name]}"))
             elif issubclass(model, ChannelSettings) and _is_for_another_platform(model, to_snake(name)):
                 if self._value(value_node, str, key) and model.tokens() and model.model_config["extra"] == "forbid":
                     takes = f"a {model.platform.name} channel takes {' and '.join(map(to_camel, model.tokens()))}"
@@ -67,7 +76,10 @@ class SettingsReader:
     def _set(self, data: Data, model: type[BaseModel], name: str, node: Node, key: Key) -> None:
         annotation, keep_empty = model.model_fields[name].annotation, name in getattr(model, "kept_when_empty", ())
         kind = bare_type(annotation)
-        is_list = get_origin(kind) in (tuple, list)
+        # A setting that is a list or a switch takes a single value as it is.
+        is_list = get_origin(kind) in (tuple, list) and (
+            bool not in get_args(annotation) or isinstance(node, SequenceNode)
+        )
         value: Any
         if is_null(node):
             if not node.value and name in getattr(model, "never_blank", ()):
@@ -107,7 +119,8 @@ class SettingsReader:
             place = (*key, len(values))
             self._report.lines[place] = line_of(item)
             value = self._value(item, kind, place)
-            if value != "" or keep_empty or self._report.is_faulty(place):
+            is_empty_argument = key[-1] == "args" and item.value == ""  # as in --password ""
+            if value != "" or keep_empty or is_empty_argument or self._report.is_faulty(place):
                 values.append("" if value is None else value)
         # An empty variable is "not set", where [] is a choice.
         return values if values or isinstance(node, SequenceNode) else None

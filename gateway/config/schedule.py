@@ -16,11 +16,12 @@ from difflib import get_close_matches
 from functools import cache, lru_cache
 from itertools import islice, pairwise, takewhile
 from typing import Literal
-from zoneinfo import ZoneInfo, ZoneInfoNotFoundError, available_timezones
+from zoneinfo import ZoneInfo, available_timezones
 
 from cronsim import CronSim, CronSimError
 
 from gateway.config.durations import MONTHS, WEEKDAYS, ScheduleError, duration_words, parse_duration, shown
+from gateway.util.clock import is_exact_zone
 
 __all__ = ["Schedule", "ScheduleError", "duration_words", "parse", "parse_duration", "parse_zone"]
 
@@ -143,10 +144,8 @@ def parse(
 def parse_zone(name: str) -> str:
     """Return a time zone's IANA name, given that name in any case."""
     name = name.strip()
-    # Listing the zones opens hundreds of files, so a name that looks right is tried first.
-    if re.fullmatch(r"UTC|[A-Z][a-z]+(?:[/_][A-Z][a-z]+)+", name):
-        with suppress(ZoneInfoNotFoundError, OSError):
-            return ZoneInfo(name).key
+    if is_exact_zone(name):
+        return name
     zones, wanted = _zones(), name.lower().replace(" ", "_")
     if wanted in zones:
         return zones[wanted]

@@ -13,9 +13,10 @@ from gateway.config.agents import Agents, AgentSettings, CompactionSettings, Mod
 from gateway.config.chats import Binding, ChannelSettings, channel_settings
 from gateway.config.ids import Person, PersonOrRole
 from gateway.config.jobs import CronJob, Hook
+from gateway.config.mcp import McpServer, ServerName
 from gateway.config.problems import Key
 from gateway.config.scripts import scripts_in, shell_words
-from gateway.config.services import McpServer, ServerName, ToolServices
+from gateway.config.services import GitHub, Memory, ToolServices
 from gateway.config.values import KeyName, Name, Section, Url, ZoneName
 from gateway.util.clock import machine_zone
 
@@ -75,6 +76,9 @@ class Settings(Section):
     timezone: ZoneName | None = Field(default=None, description="Unset, the machine's.")
     owner: tuple[Person, ...] = Field(default=(), description="One person's id on each platform.")
     admins: tuple[PersonOrRole, ...] = Field(default=(), description="Who else may do what the owner may.")
+    members: tuple[PersonOrRole, ...] = Field(
+        default=(), description="Teammates, whose sandboxed commands need no approval. They can approve nothing."
+    )
     max_concurrent_runs: int = Field(default=64, gt=0, description="Runs at once; more wait.")
     budget: Budget = Field(default=Budget(), description="USD a day, over every model call.")
     channels: dict[KeyName, Annotated[ChannelSettings, BeforeValidator(channel_settings)]] = Field(
@@ -93,6 +97,8 @@ class Settings(Section):
     hooks: tuple[Hook, ...] = Field(default=(), description="Work that other programs start.")
     mcp_servers: dict[ServerName, McpServer] = Field(default={}, description="Connectors, by name.")
     tools: ToolServices = Field(default=ToolServices(), description="What the web and voice tools use.")
+    memory: Memory = Field(default=Memory(), description="How memory and earlier talk are searched.")
+    github: GitHub = Field(default=GitHub(), description="For the pull_request tool.")
     web: WebSettings = Field(default=WebSettings(), description="The HTTP server.")
 
 
@@ -124,6 +130,10 @@ class Config(Settings):
         used = (name for agent in self.agents.list for name in agent.models)
         return list(dict.fromkeys([*self.models, *used]))
 
+    def servers_of(self, agent: AgentSettings) -> list[str]:
+        """The agent's MCP servers, apart from those that are disabled."""
+        return [name for name in agent.mcp if self.mcp_servers[name].is_on]
+
     @cached_property
     def obeyed_files(self) -> tuple[Path, ...]:
         """The files that Baton runs or follows: scripts of gates and MCP servers, instructions and skills.
@@ -131,9 +141,12 @@ class Config(Settings):
         The paths are as written, with symlinks not resolved.
         """
         commands = [shell_words(gate) for gate in {job.gate for job in self.cron if job.gate}]
-        commands += [[server.command, *server.args] for server in self.mcp_servers.values() if server.command]
-        scripts = {path for words in commands for path in scripts_in(words, self.path.parent)}
-        named = {path for key, path in self.named_paths.items() if {"instructions_file", "skills"} & {*key}}
+        folder = self.path.parent
+        scripts = {path for words in commands for path in scripts_in(words, folder)}
+        for server in self.mcp_servers.values():
+            scripts.update(scripts_in(server.words(folder), server.cwd or folder))
+        obeyed = {"instructions_file", "skills", "env_file"}  # a variable can make a server run anything
+        named = {path for key, path in self.named_paths.items() if obeyed & {*key}}
         return tuple(sorted(scripts | named))
 
 

@@ -1,38 +1,24 @@
-"""The `mcpServers` and `tools` sections: what tools connect to."""
+"""The `tools`, `memory` and `github` sections: what tools connect to."""
 
-import re
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from gateway.config.values import Section, Url, one_of
-from gateway.util.addresses import checked_allowance
+from gateway.config.credentials import clean_key
+from gateway.config.values import Section, Url, checked_by, one_of
+from gateway.util.addresses import AddressRule, AllowedHost
+
+LOCAL = "local"
 
 
-def _server_name(name: str) -> str:
-    if not re.fullmatch(r"[A-Za-z0-9]+([_-][A-Za-z0-9]+)*", name) or len(name) > 40:
-        raise ValueError("it starts its tools' names, so use up to 40 ASCII letters and digits, with single - or _")
-    return name
+Allowance = Annotated[str, checked_by(AllowedHost.parse)]
 
 
-ServerName = Annotated[str, AfterValidator(_server_name)]
-Allowance = Annotated[str, AfterValidator(checked_allowance)]
-
-
-class McpServer(Section):
-    command: str | None = Field(default=None, description="A program that speaks MCP on its standard streams.")
-    args: tuple[str, ...] = Field(default=(), repr=False, description="Its arguments.")
-    env: dict[str, str | None] = Field(default={}, repr=False, description="Variables that it is given.")
-    url: Url | None = Field(default=None, repr=False, description="Instead of command: a streamable HTTP endpoint.")
-    headers: dict[str, str | None] = Field(default={}, repr=False, description="Sent with every request to it.")
-
-    @model_validator(mode="after")
-    def _one_transport(self) -> Self:
-        if bool(self.command) == bool(self.url):
-            raise ValueError("give either command or url")
-        if (self.url and (self.args or self.env)) or (self.command and self.headers):
-            raise ValueError("args and env go with command, and headers with url")
-        return self
+class GitHub(Section):
+    token: Annotated[str, AfterValidator(clean_key)] | None = Field(
+        default=None, repr=False, description="It pushes branches and opens pull requests. Unset, no agent can."
+    )
+    api_url: Url = Field(default="https://api.github.com", description="Another API, as of GitHub Enterprise.")
 
 
 class WebSearch(Section):
@@ -55,13 +41,45 @@ class WebFetch(Section):
     allow_hosts: tuple[Allowance, ...] = Field(
         default=(), description="Private addresses that web_fetch and browser reach."
     )
+    trust_proxy: bool = Field(
+        default=False, description="Behind a proxy, let it look names up. It must then refuse private addresses itself."
+    )
+
+    @property
+    def rule(self) -> AddressRule:
+        return AddressRule(self.allow_hosts, trust_proxy=self.trust_proxy)
+
+
+class Speech(Section):
+    model: str | None = Field(default=None, description="For spoken answers, such as openai/tts-1, or an alias.")
 
 
 class Transcription(Section):
     model: str | None = Field(default=None, description="For voice notes, such as openai/whisper-1, or an alias.")
 
 
+class Memory(Section):
+    embeddings: str | None = Field(
+        default=None, description="Search by meaning too: `local`, or an embedding model or its alias. Unset, by words."
+    )
+    local_model: str = Field(
+        default="Xenova/all-MiniLM-L6-v2",
+        min_length=1,
+        description="The ONNX model for `local`: a folder, or a name on the Hugging Face hub.",
+    )
+
+    @property
+    def is_local(self) -> bool:
+        return self.embeddings == LOCAL
+
+    @property
+    def called_model(self) -> str | None:
+        """The model that is called over the network, if any."""
+        return None if self.is_local else self.embeddings
+
+
 class ToolServices(Section):
     web_search: WebSearch = Field(default=WebSearch(), description="The search engine.")
     web_fetch: WebFetch = Field(default=WebFetch(), description="What may be fetched.")
     transcription: Transcription = Field(default=Transcription(), description="Speech to text.")
+    speech: Speech = Field(default=Speech(), description="Text to speech.")

@@ -1,8 +1,9 @@
 """The kinds of value that settings take, each with its own check."""
 
 import re
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Annotated, ClassVar
+from collections.abc import Callable, Mapping
+from importlib.metadata import EntryPoint
+from typing import Annotated, ClassVar
 from urllib.parse import urlsplit
 from zoneinfo import available_timezones
 
@@ -10,9 +11,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict
 
 from gateway.config import plugins
 from gateway.config.problems import nearest, quoted, unknown
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoint
+from gateway.util.clock import is_exact_zone
 
 TERMINAL, WEB, API = "terminal", "web", "api"
 
@@ -21,6 +20,7 @@ TOOL_NAMES = (
     *("read", "write", "edit", "list", "grep", "exec", "process", "web_fetch", "web_search", "browser", "send_file"),
     *("cron", "pin", "handoff", "memory_write", "memory_search", "sessions_spawn", "agent_spawn", "session_manage"),
     *("sessions_send", "sessions_list", "sessions_history", "session_status", "agents_list", "skill", "tool_search"),
+    *("message", "pull_request", "mcp_resource"),
 )
 
 # Built-in channels, and the words that stand in a channel's place in other kinds of session key.
@@ -32,6 +32,10 @@ class Section(BaseModel):
 
     kept_when_empty: ClassVar[tuple[str, ...]] = ()
     """The fields in which an empty value is kept. Elsewhere it means "not set"."""
+    synonyms: ClassVar[Mapping[str, str]] = {}
+    """Other programs' names for fields, each with its field."""
+    ignored: ClassVar[Mapping[str, str]] = {}
+    """Other programs' settings that do nothing here, each with the reason to warn of, if there is one."""
     never_blank: ClassVar[tuple[str, ...]] = ()
     """Fields whose name must be followed by something, if only by `null`."""
 
@@ -47,7 +51,17 @@ def one_of(what: str, choices: tuple[str, ...], synonyms: Mapping[str, str] | No
     return BeforeValidator(check)
 
 
-def plugin_tools() -> dict[str, "EntryPoint"]:
+def checked_by(check: Callable[[str], object]) -> AfterValidator:
+    """Keep a text as it is written, unless `check` raises ValueError."""
+
+    def validate(text: str) -> str:
+        check(text)
+        return text
+
+    return AfterValidator(validate)
+
+
+def plugin_tools() -> dict[str, EntryPoint]:
     return plugins.offered(plugins.TOOLS, TOOL_NAMES)
 
 
@@ -63,7 +77,7 @@ def _unreserved(value: str) -> str:
     return value
 
 
-def _url(value: str) -> str:
+def checked_url(value: str) -> str:
     try:
         parts = urlsplit(value)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -75,6 +89,8 @@ def _url(value: str) -> str:
 
 
 def _zone(value: str) -> str:
+    if is_exact_zone(value):
+        return value
     zones = available_timezones()
     close = nearest(value, zones)
     if close and close.casefold() == value.casefold():
@@ -97,6 +113,6 @@ def _tool(value: str) -> str:
 
 Name = Annotated[str, AfterValidator(_name)]
 KeyName = Annotated[Name, AfterValidator(_unreserved)]
-Url = Annotated[str, AfterValidator(_url)]
+Url = Annotated[str, AfterValidator(checked_url)]
 ZoneName = Annotated[str, AfterValidator(_zone)]
 ToolPattern = Annotated[str, AfterValidator(_tool)]

@@ -6,7 +6,7 @@ from typing import Literal
 from gateway.config import TERMINAL, WEB, ChannelSettings, Config
 from gateway.config.chats import EVERYBODY
 from gateway.routing.bindings import group_senders, mismatch, names_place
-from gateway.routing.origin import Origin, Role, place_ids, platform_of
+from gateway.routing.origin import ADMINS, Origin, Role, place_ids, platform_of
 from gateway.routing.routes import Route
 
 
@@ -48,7 +48,9 @@ def role_of(config: Config, grants: Grants, origin: Origin) -> Role:
     if person in config.owner or person in grants.owners:
         return "owner"
     names = {person, *(f"{platform}:role:{role}" for role in origin.author.roles)}
-    return "guest" if names.isdisjoint(config.admins) else "admin"
+    if not names.isdisjoint(config.admins):
+        return "admin"
+    return "guest" if names.isdisjoint(config.members) else "member"
 
 
 def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Route) -> Admission:
@@ -57,7 +59,7 @@ def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Rou
     channel = config.channels.get(origin.channel)
     if channel is None:
         return Admission("refuse", f"{origin.channel} is not in channels")
-    for name in (*origin.sender_ids, *place_ids(config, origin), origin.space):
+    for name in (*origin.sender_ids, *place_ids(config, origin), *origin.spaces):
         if name in channel.block_from:
             return Admission("refuse", f"{name} is in blockFrom")
     if block := stored_block(config, grants, origin, role):
@@ -68,7 +70,8 @@ def admit(config: Config, grants: Grants, origin: Origin, role: Role, route: Rou
     if origin.kind == "direct":
         return _admit_person(channel, grants, origin, role)
     admission = _admit_group(config, channel, grants, origin)
-    if admission.verdict == "allow" and role == "guest" and (listed := group_senders(config, origin)):
+    is_exempt = role in ADMINS and channel.exempt_admins
+    if admission.verdict == "allow" and not is_exempt and (listed := group_senders(config, origin)):
         setting, senders = listed
         if {EVERYBODY, *origin.sender_ids}.isdisjoint(senders):
             return Admission("refuse", f"{origin.author.id} is not in {setting}", sender_not_listed=True)
@@ -86,7 +89,7 @@ def stored_block(config: Config, grants: Grants, origin: Origin, role: Role) -> 
     if not grants.blocked:
         return None
     sender = () if role == "owner" else origin.sender_ids
-    place = () if role == "owner" and origin.kind == "direct" else (*place_ids(config, origin), origin.space or "")
+    place = () if role == "owner" and origin.kind == "direct" else (*place_ids(config, origin), *origin.spaces)
     scopes = (origin.channel, platform_of(config, origin.channel))
     return next(((scope, id) for id in (*sender, *place) for scope in scopes if (scope, id) in grants.blocked), None)
 
@@ -94,8 +97,9 @@ def stored_block(config: Config, grants: Grants, origin: Origin, role: Role) -> 
 def _admit_person(channel: ChannelSettings, grants: Grants, origin: Origin, role: Role) -> Admission:
     if channel.dm_policy == "disabled":
         return Admission("refuse", "dmPolicy is disabled", dms_are_off=True)
-    if role != "guest":
-        return Admission("allow", "the sender is the owner" if role == "owner" else "the sender is in admins")
+    has_paired_as_owner = f"{channel.type}:{origin.author.id}" in grants.owners
+    if role == "member" or (role in ADMINS and channel.exempt_admins) or has_paired_as_owner:
+        return Admission("allow", "the sender is the owner" if role == "owner" else f"the sender is in {role}s")
     if origin.author.is_bot:
         return Admission("allow", "the sender is in allowBots")
     if channel.dm_policy == "open":
@@ -113,7 +117,7 @@ def _admit_group(config: Config, channel: ChannelSettings, grants: Grants, origi
     if channel.group_policy != "allowlist":
         verdict: Literal["allow", "refuse"] = "allow" if channel.group_policy == "open" else "refuse"
         return Admission(verdict, f"groupPolicy is {channel.group_policy}")
-    for name in (*place_ids(config, origin), origin.space):
+    for name in (*place_ids(config, origin), *origin.spaces):
         if name in channel.groups:
             return Admission("allow", f"{name} is in groups")
     for index, binding in enumerate(config.bindings):

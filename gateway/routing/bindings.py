@@ -1,38 +1,8 @@
 """Finds the binding that applies to a message."""
 
-from dataclasses import dataclass
-from enum import IntEnum
-
 from channels.platform import Platform
 from gateway.config import Config, Match, Peer, platforms
 from gateway.routing.origin import Origin, place_ids, platform_of
-
-
-class Specificity(IntEnum):
-    ANYTHING = 0
-    CHANNEL = 1
-    KIND_OF_CHAT = 2
-    GUILD_OR_TEAM = 3
-    ROLES = 4
-    PEER = 5
-    THREAD = 6
-
-
-_MATCHED_BY = {
-    Specificity.ANYTHING: "everything",
-    Specificity.CHANNEL: "the channel",
-    Specificity.KIND_OF_CHAT: "the kind of chat",
-    Specificity.GUILD_OR_TEAM: "the guild or team",
-    Specificity.ROLES: "a role",
-    Specificity.PEER: "the peer",
-    Specificity.THREAD: "the thread",
-}
-
-
-@dataclass(frozen=True)
-class Outcome:
-    won: bool
-    reason: str
 
 
 def winner(config: Config, origin: Origin) -> int | None:
@@ -41,7 +11,7 @@ def winner(config: Config, origin: Origin) -> int | None:
     return max(matching, key=lambda index: specificity(config.bindings[index].match, origin), default=None)
 
 
-def outcomes(config: Config, origin: Origin) -> list[Outcome]:
+def reasons(config: Config, origin: Origin) -> list[str]:
     """Why each binding won or lost, in file order."""
     best = winner(config, origin)
     top = None if best is None else specificity(config.bindings[best].match, origin)
@@ -50,49 +20,50 @@ def outcomes(config: Config, origin: Origin) -> list[Outcome]:
         if failed := mismatch(config, match, origin):
             return failed
         level = specificity(match, origin)
-        matched = f"it matches {_MATCHED_BY[level]}"
+        matched = f"it matches {level[1]}"
         if index == best:
             return matched
         return f"{matched}, but bindings[{best}] {'comes first' if level == top else 'is more specific'}"
 
-    return [Outcome(index == best, reason(index, each.match)) for index, each in enumerate(config.bindings)]
+    return [reason(index, each.match) for index, each in enumerate(config.bindings)]
 
 
 def mismatch(config: Config, match: Match, origin: Origin) -> str | None:
     """Describe the first field of the match that does not hold, or return None if the message matches."""
-    fields, peer = platforms.get(platform_of(config, origin.channel)).match_fields, match.peer or Peer()
+    platform, peer = platforms.get(platform_of(config, origin.channel)), match.peer or Peer()
+    fields = platform.match_fields
     if match.channel not in (None, origin.channel):
         return f"it needs channel {match.channel}"
     if peer.kind not in (None, origin.kind):
         return f"it needs a {peer.kind} chat"
-    if peer.id is not None and peer.id not in _peer_ids(config, origin):
+    if peer.id is not None and platform.ids.canonical(peer.id) not in _peer_ids(config, origin):
         return f"it needs peer {peer.id}"
     if match.thread not in (None, origin.thread):
         return f"it needs thread {match.thread}"
     if match.guild_id is not None and ("guild_id" not in fields or origin.space != match.guild_id):
         return f"it needs guild {match.guild_id}"
-    if match.team_id is not None and ("team_id" not in fields or origin.space != match.team_id):
+    if match.team_id is not None and ("team_id" not in fields or match.team_id not in origin.spaces):
         return f"it needs team {match.team_id}"
     if match.roles and set(match.roles).isdisjoint(origin.author.roles):
         return f"it needs role {' or '.join(match.roles)}"
     return None
 
 
-def specificity(match: Match, origin: Origin) -> Specificity:
-    """Rank a match that holds for `origin`."""
+def specificity(match: Match, origin: Origin) -> tuple[int, str]:
+    """Rank a match that holds for `origin`, and say what it matches by."""
     peer = match.peer or Peer()
-    if match.thread:
-        return Specificity.THREAD
-    if peer.id:
-        is_thread = origin.kind == "group" and peer.id not in origin.chat_ids
-        return Specificity.THREAD if is_thread else Specificity.PEER
-    if match.roles:
-        return Specificity.ROLES
-    if match.guild_id or match.team_id:
-        return Specificity.GUILD_OR_TEAM
-    if peer.kind:
-        return Specificity.KIND_OF_CHAT
-    return Specificity.CHANNEL if match.channel else Specificity.ANYTHING
+    peer_is_thread = peer.id and origin.kind == "group" and peer.id not in origin.chat_ids
+    least_first = {
+        "everything": True,
+        "the channel": match.channel,
+        "the kind of chat": peer.kind,
+        "the organisation": match.team_id,
+        "the guild or team": match.guild_id or (match.team_id and match.team_id == origin.space),
+        "a role": match.roles,
+        "the peer": peer.id,
+        "the thread": match.thread or peer_is_thread,
+    }
+    return max((rank, what) for rank, (what, is_named) in enumerate(least_first.items()) if is_named)
 
 
 def names_place(match: Match, platform: Platform) -> bool:
@@ -115,7 +86,7 @@ def group_senders(config: Config, origin: Origin) -> tuple[str, tuple[str, ...]]
         for index, each in enumerate(config.bindings)
         if each.group_allow_from is not None and not mismatch(config, each.match, origin)
     ]
-    own = (Specificity.ANYTHING, f"channels.{origin.channel}", config.channels[origin.channel].group_allow_from)
+    own = (specificity(Match(), origin), f"channels.{origin.channel}", config.channels[origin.channel].group_allow_from)
     _, section, senders = max(lists, key=lambda each: each[0], default=own)
     return None if senders is None else (f"{section}.groupAllowFrom", senders)
 

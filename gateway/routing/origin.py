@@ -8,7 +8,9 @@ from channels.types import Author, ChatKind
 from gateway.config import TERMINAL, Config, platforms
 from gateway.config.ids import checked_id
 
-Role = Literal["owner", "admin", "guest"]
+Role = Literal["owner", "admin", "member", "guest"]
+ADMINS: tuple[Role, ...] = ("owner", "admin")
+"""The roles that may approve, and change what others have started."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,14 @@ class Origin:
     private_thread: bool = False
     former_chats: tuple[str, ...] = ()
     """The ids that the group had before its platform moved it, oldest first."""
+    chat_title: str | None = None
+    thread_title: str | None = None
+    organisation: str | None = None
+
+    @property
+    def spaces(self) -> tuple[str, ...]:
+        """The guild or the team, and the organisation that it is in."""
+        return tuple(filter(None, (self.space, self.organisation)))
 
     @property
     def chat_ids(self) -> tuple[str, ...]:

@@ -52,19 +52,20 @@ def _overridden(value: T, override: T | None) -> T:
 
 def _session(config: Config, origin: Origin, role: Role) -> tuple[SessionKind, str, str]:
     """The session's kind, its key after the agent's id, and its audience."""
+    platform = platforms.get(platform_of(config, origin.channel))
+    thread = f":{platform.thread_word}:{escaped(origin.thread)}" if origin.thread else ""
     if origin.kind == "direct":
-        if role == "owner":
-            return "main", config.session.main_key, "owner"
-        user = escaped(origin.author.id)
-        return "direct", f"{origin.channel}:direct:{user}", f"direct:{origin.channel}:{user}"
+        thread = thread if platform.direct_threads_are_apart or origin.private_thread else ""
+        user, main = escaped(origin.author.id), config.session.main_key
+        place = f"{origin.channel}:direct:{user}{thread}"
+        if role == "owner":  # never under a guest's key, which the same account may have had before
+            return "main", f"{main}:{place}" if thread else main, "owner"
+        return "direct", place, f"direct:{origin.channel}:{user}"
     chat = escaped(origin.chat_ids[0])
-    place, audience = f"{origin.channel}:group:{chat}", f"group:{origin.channel}:{chat}"
-    if origin.thread:
-        word = platforms.get(platform_of(config, origin.channel)).thread_word
-        place += f":{word}:{escaped(origin.thread)}"
-        if origin.private_thread or origin.thread.startswith(DIRECT_TOPIC):
-            audience += f":thread:{escaped(origin.thread)}"
-    return "group", place, audience
+    audience = f"group:{origin.channel}:{chat}"
+    if origin.thread and (origin.private_thread or origin.thread.startswith(DIRECT_TOPIC)):
+        audience += f":thread:{escaped(origin.thread)}"
+    return "group", f"{origin.channel}:group:{chat}{thread}", audience
 
 
 def escaped(id: str) -> str:

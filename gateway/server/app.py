@@ -1,9 +1,9 @@
 """Wires the parts together, starts them and stops them."""
 
 import asyncio
-import gc
 import logging
 from collections.abc import AsyncIterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from functools import partial
 from importlib import import_module
@@ -11,18 +11,22 @@ from typing import cast
 
 from channels.protocol import Channel
 from gateway.agent.models.catalog import Catalog
-from gateway.config import Config, LiveConfig
+from gateway.config import WEB, Config, LiveConfig
 from gateway.engine.commands import Commands
 from gateway.engine.runner.manager import Dispatcher, SessionManager
 from gateway.engine.runner.runner import Runner
-from gateway.server.adapters import build_channel
 from gateway.server.cluster import folder
 from gateway.server.cluster.leadership import lead_when_free
+from gateway.server.connections import build_channel
 from gateway.server.leader import Leader
 from gateway.server.reloading import Reloader
+from gateway.server.web.chat_files import WebChat
+from gateway.server.web.deps import Diagnose
 from gateway.sessions.delivery.activity import RemoteActivity
+from gateway.sessions.runs import tracing
 from gateway.sessions.runs.resources import Resources
 from gateway.store.database import Store
+from gateway.util import collector
 from gateway.util.secrets import Redactor
 from gateway.util.tasks import Tasks, sweep
 
@@ -45,13 +49,16 @@ class Gateway:
         *,
         terminal_only: bool = False,
         worker_only: bool = False,
+        diagnose: Diagnose | None = None,
     ) -> None:
         self.live_config, self.store, self.redact = LiveConfig(config), store, redact or Redactor(config.secrets)
         self.catalog, self.resources = Catalog(config), Resources(config, store)
         self.channels: Mapping[str, Channel] = {}
         self.runner = Runner(store, self.catalog, self.redact, self.resources, lambda name: self.channels.get(name))
         commands = Commands(self.live_config, self.catalog, self.redact)
-        self._new_leader = partial(Leader, self.live_config, store, self.redact, commands, self.runner.listeners)
+        self._new_leader = partial(
+            Leader, self.live_config, store, self.redact, commands, self.runner.listeners, diagnose
+        )
         self._may_lead = not worker_only
         is_alone = terminal_only or store.url is None
         self._leader = self._new_leader(terminal_only=terminal_only) if is_alone else None
@@ -63,9 +70,13 @@ class Gateway:
     async def running(self, grace: float = _GRACE_SECONDS) -> AsyncIterator[None]:
         """Run the gateway. At the end, runs and then sends each get `grace` seconds to finish."""
         tasks, reloader = self._tasks, Reloader(self.live_config, self.store, self._apply)
+        # Every turn needs one, and by default a small machine has six, which a few slow files would fill.
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(32))
         # They end in the reverse order. Channels stay up while work ends, since its replies go out through them.
         async with AsyncExitStack() as stack:
+            await stack.enter_async_context(tracing.exporting(self.live_config.current.env, self.redact))
             stack.push_async_callback(self.catalog.close)
+            stack.push_async_callback(self.runner.meanings.close)
             stack.push_async_callback(lambda: asyncio.gather(tasks.stop(within=2 * grace + 1), self.resources.close()))
             if self.store.url:
                 await tasks.start("notifications", self.store.listen())
@@ -84,11 +95,13 @@ class Gateway:
             await tasks.start("reload", reloader.watch())
             stack.push_async_callback(tasks.stop, "reload")
             await tasks.start("warm up", self._warm_up())
+            await self._start_indexing()
             yield
 
     async def _queue(self, grace: float) -> Dispatcher:
         module = await asyncio.to_thread(import_module, "gateway.server.cluster.queue")
-        queue = module.Queue(self.store, self._sessions.work, self.live_config.current.max_concurrent_runs)
+        slots = self.live_config.current.max_concurrent_runs
+        queue = module.Queue(self.store, self._sessions.work, slots, self.resources.session_keys)
         await queue.start(grace)
         return cast(Dispatcher, queue)
 
@@ -112,19 +125,25 @@ class Gateway:
         await self._find_channels()
         await asyncio.gather(self.resources.follow(config), *([self._leader.follow_config()] if self._leader else []))
         await self._tasks.start("warm up", self._warm_up())
+        await self.runner.meanings.follow(config)
+        await self._start_indexing()
+
+    async def _start_indexing(self) -> None:
+        await self._tasks.start("index", self.runner.meanings.keep_up(lambda: self._leader is not None))
 
     async def _find_channels(self) -> None:
         """Set `channels` to the leader's adapters, or else to unconnected ones, which can still fetch attachments."""
 
         def unconnected() -> dict[str, Channel]:
             bots = self.live_config.current.channels.items()
-            return {name: build_channel(name, settings) for name, settings in bots if settings.enabled}
+            built = {name: build_channel(name, settings) for name, settings in bots if settings.enabled}
+            return built | {WEB: WebChat(self.live_config)}
 
         self.channels = self._leader.channels if self._leader else await asyncio.to_thread(unconnected)
 
     async def _warm_up(self) -> None:
         config, models = self.live_config.current, self.catalog
-        used = list(dict.fromkeys(agent.model for agent in config.agents.list))
+        used = list(dict.fromkeys(agent.model for agent in config.agents.list if agent.models))
         for warning in config.warnings:
             log.warning("%s", warning)
         for name in used:
@@ -132,5 +151,4 @@ class Gateway:
                 log.warning("%s has no key. Add %s=... to %s.", name, variable, config.env_path)
         await models.prepare(config.named_models)
         await models.warm_up(used)
-        if not gc.get_freeze_count():
-            gc.freeze()  # or each full collection would walk the SDKs' objects again, and stall every chat
+        collector.settle()

@@ -9,14 +9,15 @@ from functools import partial
 
 from channels.errors import ChannelDown
 from channels.protocol import Channel
-from channels.types import Health, Incoming
-from gateway.config import Config
+from channels.types import Address, Author, ChatKind, Health, Incoming, Quote
+from gateway.config import ChannelSettings, Config, platforms, plugins
 from gateway.engine.commands import MENU
 from gateway.engine.inbound.intake import Intake
+from gateway.engine.inbound.invitations import is_welcome
 from gateway.engine.inbound.named_people import named_people
-from gateway.server.adapters import build_channel
+from gateway.engine.inbound.quoted import quoted
 from gateway.sessions.delivery.sender import backoff
-from gateway.store import places
+from gateway.store import places, scopes
 from gateway.store.database import Store
 from gateway.util.text import well_formed
 
@@ -26,6 +27,26 @@ People = Callable[[], Coroutine[None, None, Sequence[str]]]
 
 _STABLE_SECONDS = 60
 _CLOSE_SECONDS = 2.5
+
+
+class MissingExtra(Exception):
+    """The platform's libraries are not installed."""
+
+
+def build_channel(name: str, settings: ChannelSettings) -> Channel:
+    """Make the adapter. It blocks while the platform imports its SDK."""
+    if advice := settings.platform.missing_extra():
+        raise MissingExtra(advice)
+    channel, source = settings.platform.connect(name, settings), platforms.entry_points()[settings.type].value
+    # Found now, a gap costs this channel. Found later, it would fail /healthz or a reply.
+    members = (member for member in (*Channel.__annotations__, *vars(Channel)) if not member.startswith("_"))
+    if missing := [member for member in members if not hasattr(channel, member)]:
+        raise plugins.BrokenPlugin(f"{source} is not a Channel: it lacks {', '.join(missing)}")
+    if channel.name != name:
+        raise plugins.BrokenPlugin(f"{source} must keep the name that it is given")
+    if not isinstance(settings.platform, platforms.Factory):
+        channel.platform = settings.type  # the outbox finds the capabilities by it
+    return channel
 
 
 class Connection:
@@ -46,11 +67,18 @@ class Connection:
     async def chat_moved(self, old: str, new: str) -> None:
         await self._store.write(places.move_chat, self._channel.name, old, new)
 
+    async def quoted(self, address: Address, message_id: str) -> Quote | None:
+        return await self._store.read(quoted, address, message_id)
+
+    async def welcomes(self, address: Address, kind: ChatKind, inviter: Author) -> bool:
+        return await self._store.read(is_welcome, self._intake.live_config.current, address, kind, inviter)
+
     async def load_state(self) -> dict[str, str]:
         return await self._store.read(places.load_state, self._channel.name)
 
     async def save_state(self, changes: Mapping[str, str | None]) -> None:
-        await self._store.write(places.save_state, self._channel.name, well_formed(dict(changes)))
+        name = self._channel.name
+        await self._store.write_in(scopes.only("state", name), places.save_state, name, well_formed(dict(changes)))
 
     def health(self) -> Health:
         health = self._channel.health()
@@ -71,7 +99,7 @@ class Connection:
                 level = logging.ERROR if down.needs_owner else logging.WARNING
                 log.log(level, "%s is down and will keep trying: %s", self._channel.name, down)
             failures, self._last_error = failures + 1, str(down)
-            await asyncio.sleep(pause)
+            await asyncio.sleep(max(pause, down.after or 0))
 
     async def _run_once(self) -> ChannelDown:
         try:
@@ -114,6 +142,8 @@ class Connections:
                 self._logins[name] = settings.login
                 try:
                     self.open(await asyncio.to_thread(build_channel, name, settings))
+                except MissingExtra as advice:
+                    log.error("The channel %s is off. %s", name, advice)
                 except Exception:
                     log.exception("The channel %s could not be set up", name)
 

@@ -20,10 +20,12 @@ from gateway.engine.inbound.intake import Intake
 from gateway.engine.inbound.scheduler import Scheduler
 from gateway.server import renaming
 from gateway.server.connections import Connections
-from gateway.server.web.deps import WebDeps
+from gateway.server.web.chat_files import WebChat
+from gateway.server.web.deps import Diagnose, WebDeps
 from gateway.sessions.delivery.activity import LocalActivity
+from gateway.sessions.delivery.cleaner import PreviewCleaner
 from gateway.sessions.delivery.sender import OutboxSender
-from gateway.sessions.runs.approvals import Expiry
+from gateway.sessions.runs.approvals import expire_overdue
 from gateway.sessions.runs.delegation.progress import Progress
 from gateway.store import outbox
 from gateway.store.database import Store
@@ -50,22 +52,24 @@ class Leader:
         redact: Redactor,
         commands: Commands,
         listeners: dict[str, OnText],
+        diagnose: Diagnose | None,
         *,
         terminal_only: bool = False,
     ) -> None:
         self._live_config, self._store = live_config, store
         self._only_channel = terminal.NAME if terminal_only else None
-        self.channels: dict[str, Channel] = {} if terminal_only else {name: Mailbox(name) for name in (WEB, API)}
+        self.channels: dict[str, Channel] = {} if terminal_only else {WEB: WebChat(live_config), API: Mailbox(API)}
         self._terminal = terminal.TerminalChannel(
             terminal_socket_file(live_config.current), lambda: store.write(outbox.retry_now, terminal.NAME)
         )
         self._outbox_sender = OutboxSender(store, self.channels, redact, leased=bool(store.url) and not terminal_only)
         self.activity = LocalActivity(self._outbox_sender)
+        self._cleaner = PreviewCleaner(self._outbox_sender)
         self._progress = Progress(self._outbox_sender)
         self._scheduler = Scheduler(live_config, store, self._only_channel)
         self._intake = Intake(live_config, store, redact, commands, self.channels)
         self._connections = Connections(self.channels, store, self._intake)
-        self._web_deps = partial(WebDeps, live_config, store, commands.catalog, redact, listeners)
+        self._web_deps = partial(WebDeps, live_config, store, commands.catalog, redact, listeners, diagnose)
         self._tasks = Tasks()
         self._serving: tuple[str, int] | None = None
         self._sweep_now = asyncio.Event()
@@ -78,12 +82,13 @@ class Leader:
     async def running(
         self, wake_sessions: Callable[[str | None], Awaitable[None]], grace: float
     ) -> AsyncIterator[None]:
-        parts = (self._intake, self._outbox_sender, self._progress, Expiry(self._store))
+        parts = (self._intake, self._outbox_sender, self._cleaner, self._progress)
         self._connections.open(self._terminal)
         try:
             await self.adopt()
             await self.follow_config()
             self._sweeps = [lambda: wake_sessions(self._only_channel), *(part.sweep for part in parts)]
+            self._sweeps.append(partial(expire_overdue, self._store))
             await self._start_sweeping()
             await self._tasks.start("undecided", self._retry_undecided())
             yield
@@ -91,7 +96,7 @@ class Leader:
             await self._tasks.stop("undecided")
             self.activity.close()
             await asyncio.gather(
-                *(part.close(grace) for part in (self._scheduler, self._outbox_sender, self._progress))
+                *(part.close(grace) for part in (self._scheduler, self._outbox_sender, self._cleaner, self._progress))
             )
             await asyncio.gather(self._connections.close(), self._tasks.stop())
             self._terminal.hang_up()

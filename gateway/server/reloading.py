@@ -9,9 +9,9 @@ from pathlib import Path
 
 from gateway.backends.sandbox.shells import sweep_after_crash
 from gateway.config import Config, ConfigError, LiveConfig
-from gateway.sessions.runs.owner import owners_dm
 from gateway.sessions.runs.pricing import load_priced_config
 from gateway.store import outbox
+from gateway.store.access import owners_dm
 from gateway.store.database import Store
 from gateway.store.tables import new_id
 
@@ -33,7 +33,8 @@ def _stamps(config: Config) -> list[object]:
             return None
         return status.st_ino, status.st_size, status.st_mtime_ns
 
-    instructions = [agent.instructions_file for agent in config.agents.list if agent.instructions_file]
+    named = dict.fromkeys(path for agent in config.agents.list for path in agent.instructions_file)
+    instructions = [*named, *(file for folder in named for file in sorted(folder.glob("*.md")))]
     targets = map(os.path.realpath, dict.fromkeys(config.named_paths.values()))
     return [*map(stamp, (config.path, config.env_path, *instructions)), *targets]
 

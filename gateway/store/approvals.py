@@ -24,8 +24,6 @@ Event = Literal["asked", "approved", "denied", "expired", "withdrawn", "refused"
 class ApprovalRow(WorkRow, table=True):
     """A request to approve a tool call. Its envelope is that of the run which made the call."""
 
-    __tablename__ = "approval"
-
     id: str = Field(default_factory=lambda: secrets.token_hex(4), primary_key=True)
     run_id: str = Field(index=True)
     session_id: str = Field(index=True)
@@ -36,12 +34,14 @@ class ApprovalRow(WorkRow, table=True):
     used: bool = False
     left_behind: bool = False
     """Its run has been told "pending", and gone on."""
+    diff: str | None = Field(default=None, sa_type=Text)
+    """For a proposal, the change as the owner was shown it."""
+    digest: str | None = None
+    """For a proposal, what identifies the file's content before and after."""
     expires_at: datetime = Field(default_factory=lambda: now() + LIFETIME)
 
 
 class AuditRow(Addressed, table=True):
-    __tablename__ = "audit"
-
     id: int | None = Field(default=None, primary_key=True)
     event: Event = Field(sa_type=String)
     tool: str = Field(sa_type=Text)

@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from alembic import command
 from sqlalchemy import URL, Connection, MetaData, NullPool, Select, Table, create_engine, func, inspect, select
 
 from gateway.store.database import Db
@@ -60,6 +59,8 @@ def copy_tables(source: Connection, target: Connection) -> Counter[str]:
 
 def snapshot(source: Connection, target: Path) -> None:
     """Copy a PostgreSQL store to a SQLite file, within the caller's transaction. A partial copy is deleted."""
+    from alembic import command
+
     if (revision := revision_of(source)) is None:
         raise StoreError("There is no store in that database yet, so there is nothing to back up.")
     if revision not in known_revisions():

@@ -17,7 +17,7 @@ _PAUSE_FACTOR = 100
 """The pause after a check, as a multiple of the processor time that it took."""
 _MIN_PAUSE, _MAX_PAUSE = 2, 3600
 # SQLite has no checksums, so it misses a page that holds only the end of a long text. Stored JSON never has a NUL.
-_ZEROED = "SELECT id FROM entry WHERE instr(CAST(entry AS BLOB), x'00') LIMIT 1"
+_ZEROED = "SELECT id FROM {table} WHERE instr(CAST({column} AS BLOB), x'00') LIMIT 1"
 
 
 def message(fault: str | None) -> str:
@@ -41,7 +41,11 @@ def first_fault(connection: sqlite3.Connection) -> str | None:
         verdict = " ".join(connection.execute("PRAGMA quick_check(1)").fetchone()[0].split())
         if verdict != "ok" and not verdict.startswith("unable to validate"):
             return verdict.removeprefix("*** in database main *** ")
-        zeroed = connection.execute(_ZEROED).fetchone()
+        zeroed = connection.execute(_ZEROED.format(table="entry", column="entry")).fetchone()
+        # A backup may be older than this table.
+        has_fragments = connection.execute("SELECT 1 FROM sqlite_master WHERE name = 'fragment'").fetchone()
+        if has_fragments and connection.execute(_ZEROED.format(table="fragment", column="text")).fetchone():
+            return "part of the text that transcript entries share is lost"
     except sqlite3.Error as error:
         if fault := fault_of(error):
             return fault

@@ -1,31 +1,68 @@
 """Opens the store, and runs transactions off the event loop."""
 
 import asyncio
+import logging
 import secrets
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, ClauseElement, Engine, Update, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Engine, Update, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlmodel import Session, SQLModel
 from sqlmodel.sql.expression import Select, SelectOfScalar
 
-from gateway.store import damage, postgres, rows
+from gateway.store import damage, postgres, rows, scopes
 from gateway.store.prepared import Prepared, execute, prepared
-from gateway.store.schema import WRITE_LOCK, StoreError, migrate
+from gateway.store.schema import StoreError, migrate
+from gateway.store.scopes import LOCK_WHOLE_STORE, Held, OutOfScope, Scope
+from gateway.store.threads import OrderedThreads
+
+log = logging.getLogger(__name__)
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
-Topic = Literal["session", "interrupt", "release", "chat", "pairing", "job", "activity"]
+Topic = Literal["session", "interrupt", "amendment", "release", "chat", "preview", "pairing", "job", "activity"]
+
+# Taking the write lock first lets another process wait its turn instead of failing halfway.
+_SQLITE_BEGIN = {True: "BEGIN IMMEDIATE", False: "BEGIN"}
+_SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ"
+_MET_ANOTHER_WRITE = ("40P01", "23505")  # a deadlock, and a key that is taken
+
+
+def _met_another_write(error: BaseException) -> bool:
+    return isinstance(error, DBAPIError) and getattr(error.orig, "sqlstate", None) in _MET_ANOTHER_WRITE
 
 
 class Db(Session):
     """One transaction. `all`, `first` and `run` take statements built once, with `bindparam`; others use `exec`."""
+
+    held: Held | None = None
+    """Its locks, if it is a scoped write on PostgreSQL."""
+
+    direct: Connection | None = None
+    """The connection, if the store itself begins and ends the transaction on it."""
+
+    def connection(self, *arguments: Any, **options: Any) -> Connection:
+        """The connection. The ORM is asked for it only to open a savepoint, or to raise after a failed flush."""
+        if self.direct and self.is_active and not self.in_nested_transaction():
+            return self.direct
+        return super().connection(*arguments, **options)
+
+    def lock(self, *lock: str) -> None:
+        """Take one more lock, before reading what it guards. Without a scope, the transaction has them all."""
+        if self.held and lock not in self.held.locks:
+            if self.in_nested_transaction():  # a failed `attempt` would let go of it
+                raise OutOfScope(f"the lock of {lock[0]}")
+            execute(self.connection(), scopes.statement(lock))
+            self.held.locks.append(lock)
+
+    def add(self, instance: object, **options: Any) -> None:
+        _check_row(self, instance)
+        super().add(instance, **options)
 
     def get(self, entity: type[T], ident: Any, **options: Any) -> T | None:  # type: ignore[override]
         if options:
@@ -49,6 +86,7 @@ class Db(Session):
     def rollback(self) -> None:
         super().rollback()
         self.info.pop("notifications", None)  # or others would be told of what has not happened
+        self.info.pop("after commit", None)
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
@@ -57,8 +95,10 @@ class Db(Session):
         try:
             with self.begin_nested():
                 yield
-        except BaseException:
+        except BaseException as error:
             self.info["notifications"] = notifications
+            if self.held and _met_another_write(error):  # the caller would take it for the block's own failure
+                raise OutOfScope("another write") from error
             raise
 
     @overload
@@ -73,15 +113,17 @@ class Db(Session):
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
         return next(iter(self.all(query, **values)), None)
 
-    def insert(self, row: SQLModel) -> None:
-        """Write a row at once, and fill in its numbered id. Unlike with `add`, later changes to it are not saved."""
-        if self.new or self.deleted or any(type(each) is type(row) for each in self.dirty):
-            self.flush()
+    def insert(self, row: SQLModel, *, watch: bool = False) -> None:
+        """Write a row at once, and fill in its numbered id. Later changes to it are saved only with `watch`."""
+        _check_row(self, row)
+        self._flush_for({rows.table_of(cast(Hashable, type(row)))})
         rows.add(self.connection(), row)
+        if watch:
+            rows.watch(self, row)
 
-    def run(self, statement: Update, /, **values: Any) -> None:
-        """Execute a prepared UPDATE. Rows that are already loaded don't see its changes."""
-        self._ready(statement, values).run(self.connection(), values)
+    def run(self, statement: Update, /, **values: Any) -> int:
+        """Execute a prepared UPDATE, and return how many rows it met. Those already loaded don't see its changes."""
+        return self._ready(statement, values).run(self.connection(), values).changed
 
     def flush(self, objects: Sequence[Any] | None = None) -> None:
         if not self.in_nested_transaction():  # the ORM must know which rows a failed `attempt` has changed
@@ -90,16 +132,32 @@ class Db(Session):
         super().flush(objects)
 
     def _ready(self, statement: ClauseElement, names: Iterable[str]) -> Prepared:
-        """Prepare a statement, flushing only if it could see a change. A row that changes often is written once."""
         ready = prepared(statement, self.get_bind().dialect, tuple(names))
-        if self.new or self.deleted or any(row.__tablename__ in ready.tables for row in self.dirty):
-            self.flush()
+        self._flush_for(ready.tables)
         return ready
+
+    def _flush_for(self, tables: Container[str]) -> None:
+        """Flush only if a statement on these tables could see a change. A row that changes often is written once."""
+        if self._is_clean():
+            return
+        if self.new or self.deleted or any(rows.table_of(row.__class__) in tables for row in self.dirty):
+            self.flush()
+
+
+@event.listens_for(Db, "loaded_as_persistent")
+def _check_row(db: Db, row: object) -> None:
+    if db.held:
+        db.held.check_row(row)
 
 
 def notify(db: Db, topic: Topic, subject: Hashable) -> None:
     """Tell the topic's subscribers after the commit. If that is lost, a sweep finds the work anyway, only later."""
     db.info.setdefault("notifications", {})[topic, subject] = None
+
+
+def _committed(db: Db) -> None:
+    for action in db.info.pop("after commit", ()):
+        action()
 
 
 def is_outage(error: BaseException) -> bool:
@@ -119,7 +177,7 @@ class StoreDamaged(OperationalError, StoreError):
 
 
 class Store:
-    """The database. One thread does all of a process's work on it, which keeps order and is fastest on SQLite."""
+    """The database. On SQLite, one thread does all of a process's work, which is fastest. PostgreSQL gets a pool."""
 
     def __init__(self, state_dir: Path, url: str | None = None) -> None:
         """Open and migrate the store: PostgreSQL at `url`, or else a SQLite file in `state_dir`."""
@@ -130,16 +188,18 @@ class Store:
                 path.touch(mode=0o600)
             self._engine = postgres.engine_for(url) if url else _sqlite_engine(path)
             migrate(self._engine, state_dir)
-            # The thread keeps a file's connection. One to a server is checked by the pool each time.
+            self._pool = postgres.engine_for(url, self.name) if url else self._engine
             self._connection = None if url else self._engine.connect()
         except (OSError, DatabaseError) as error:
             if fault := damage.fault_of(error):
                 raise StoreError(damage.message(fault)) from error
             where = "in PostgreSQL" if url else path
             raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="store")
+        self._threads = OrderedThreads(postgres.POOL_SIZE if url else 1)
         self._listeners: dict[Topic, list[Callable[[Any], None]]] = defaultdict(list)
         self.write_failure: str | None = None
+        self.submitted = 0
+        """How many transactions `read` and `write` have been asked for."""
         self.watch = damage.Watch(None if url else path)
 
     def subscribe(self, topic: Topic, listener: Callable[[Any], None]) -> None:
@@ -154,22 +214,46 @@ class Store:
             await postgres.listen(self.url, self.name, self._publish)
 
     @contextmanager
-    def transaction(self, *, write: bool = True, on_store_thread: bool = False) -> Iterator[Db]:
+    def transaction(self, *, write: bool = True) -> Iterator[Db]:
         """Open a blocking transaction, as the command line does. The gateway uses `read` and `write`."""
-        source = self._connection if on_store_thread and self._connection else self._engine
-        with Db(source, expire_on_commit=False) as db, db.begin():
-            # Taking the write lock first lets another process wait its turn instead of failing halfway.
-            if self.url is None:
-                begin = "BEGIN IMMEDIATE" if write else "BEGIN"
-            elif write:
-                begin = f"{postgres.STUCK_WRITER.format(5 if on_store_thread else 60)}; {WRITE_LOCK}"
-            else:
-                begin = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
+        if self.url is None:
+            begin = _SQLITE_BEGIN[write]
+        elif write:
+            begin = f"{postgres.STUCK_WRITER.format(60)}; {LOCK_WHOLE_STORE}"
+        else:
+            begin = f"SET TRANSACTION {_SNAPSHOT}"
+        with Db(self._engine, expire_on_commit=False) as db, db.begin():
             execute(db.connection(), begin)
             yield db
-            # A session is woken through the queue, by whoever has made the work.
-            if self.url and (shared := [each for each in db.info.get("notifications", ()) if each[0] != "session"]):
-                postgres.announce(db.connection(), self.name, shared)
+            self._announce(db)
+        _committed(db)
+
+    @contextmanager
+    def _transaction(self, connection: Connection, begin: str, held: Held | None = None) -> Iterator[Db]:
+        """A transaction of the store's threads. The ORM joins it only when needed, as that costs more than a query."""
+        with connection.begin(), Db(connection, expire_on_commit=False, join_transaction_mode="rollback_only") as db:
+            db.direct = connection
+            db.held = connection.info["held"] = held
+            try:
+                execute(connection, begin)
+                yield db
+                db.flush()
+                self._announce(db)
+            except BaseException:
+                db.rollback()  # so that the rows which it added can be added again
+                raise
+            finally:
+                db.direct = None
+        _committed(db)
+
+    def _announce(self, db: Db) -> None:
+        # A session is woken through the queue, by whoever has made the work.
+        if self.url and (shared := [each for each in db.info.get("notifications", ()) if each[0] != "session"]):
+            postgres.announce(db.connection(), self.name, shared)
+
+    def outside_commits(self) -> int:
+        """For a command: a number that changes with every commit to SQLite's file. On PostgreSQL it stays the same."""
+        return int(execute(self._connection, "PRAGMA data_version").rows[0][0]) if self._connection else 0
 
     async def read(self, query: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda db: query(db, *args, **kwargs), write=False)
@@ -177,8 +261,14 @@ class Store:
     async def write(self, change: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._submit(lambda db: change(db, *args, **kwargs), write=True)
 
-    async def _submit(self, work: Callable[[Db], T], *, write: bool) -> T:
-        """Run `work` on the store's thread. It commits and notifies even if the caller is cancelled meanwhile."""
+    async def write_in(
+        self, scope: Scope | None, change: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Like `write`, but on PostgreSQL it locks only `scope`, and may run a second time. See `scopes`."""
+        return await self._submit(lambda db: change(db, *args, **kwargs), write=True, scope=scope)
+
+    async def _submit(self, work: Callable[[Db], T], *, write: bool, scope: Scope | None = None) -> T:
+        """Run `work` on a thread of the store's. It commits and notifies even if the caller is cancelled meanwhile."""
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[T] = loop.create_future()
 
@@ -198,8 +288,7 @@ class Store:
                 # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
                 if write and self.watch.fault:
                     raise StoreDamaged(None, None, Exception(damage.message(self.watch.fault)))
-                with self.transaction(write=write, on_store_thread=True) as db:
-                    result = work(db)
+                result, db = self._on_postgres(work, write, scope) if self.url else self._on_sqlite(work, write)
             except BaseException as error:
                 if fault := damage.fault_of(error):
                     self.watch.note(fault)
@@ -214,15 +303,46 @@ class Store:
                 self.write_failure = None
             loop.call_soon_threadsafe(succeed, result, db.info.get("notifications", ()))
 
-        self._thread.submit(transact)
-        return await outcome
+        self.submitted += 1
+        under_way = self._threads.submit(transact, scopes.first_lock(scope) if write and self.url else None)
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            if write and self.url:  # or the caller's next write could overtake it, on another thread
+                await asyncio.shield(asyncio.wrap_future(under_way))
+            raise
+
+    def _on_sqlite(self, work: Callable[[Db], T], write: bool) -> tuple[T, Db]:
+        with self._transaction(cast(Connection, self._connection), _SQLITE_BEGIN[write]) as db:
+            return work(db), db
+
+    def _on_postgres(self, work: Callable[[Db], T], write: bool, scope: Scope | None) -> tuple[T, Db]:
+        stale_connections = 0
+        while True:
+            held, has_begun = Held(scope) if scope else None, False
+            locks = f"{postgres.STUCK_WRITER.format(5)}; {held.opening() if held else LOCK_WHOLE_STORE}"
+            begin = f"BEGIN; {locks}" if write else f"BEGIN {_SNAPSHOT}"
+            try:
+                with self._pool.connect() as connection, self._transaction(connection, begin, held) as db:
+                    has_begun = True
+                    return work(db), db
+            except OutOfScope as reason:
+                log.debug("A write runs again with the whole store, as it met %s", reason)
+            except DBAPIError as error:
+                if error.connection_invalidated and not has_begun and stale_connections < postgres.POOL_SIZE:
+                    stale_connections += 1  # the server was restarted since its last use
+                    continue
+                if not (scope and _met_another_write(error)):
+                    raise
+            scope = None
 
     def close(self) -> None:
-        self._thread.shutdown()
+        self._threads.close()
         self.watch.close()
         if self._connection:
             self._connection.close()
         self._engine.dispose()
+        self._pool.dispose()
 
 
 def make_private_folder(folder: Path) -> None:
@@ -242,5 +362,6 @@ def _sqlite_engine(path: Path) -> Engine:
     def make_durable(connection: Any, _record: Any) -> None:
         connection.execute("PRAGMA journal_mode=WAL")
         connection.execute("PRAGMA synchronous=FULL")
+        connection.execute("PRAGMA secure_delete=ON")  # so that a running gateway's file need not be rewritten
 
     return engine

@@ -12,8 +12,6 @@ from gateway.util.clock import now
 
 
 class ForgetRow(Row, table=True):
-    __tablename__ = "forget"
-
     id: str = Field(default_factory=new_id, primary_key=True)
     audience: str = Field(index=True)
     sender: str

@@ -12,8 +12,6 @@ from gateway.util.clock import now
 
 
 class HandoffRow(Row, table=True):
-    __tablename__ = "handoff"
-
     id: str = Field(primary_key=True)
     session_key: str
     audience: str
@@ -29,8 +27,6 @@ class HandoffRow(Row, table=True):
 
 class SideRow(Row, table=True):
     """Sends one person's messages at one address to a side session."""
-
-    __tablename__ = "side"
 
     place: str = Field(primary_key=True)
     session_key: str = Field(index=True)

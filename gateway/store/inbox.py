@@ -19,6 +19,7 @@ from gateway.util.clock import now
 _OPEN = ("pending", "claimed", "taken")
 _IS_OPEN = col(InboxRow.state).in_([literal(state) for state in _OPEN])
 _OPEN_ROWS = select(InboxRow).where(_IS_OPEN, InboxRow.session_key == bindparam("key")).order_by(col(InboxRow.id))
+_OPEN_OF_TRIGGER = select(InboxRow.source_id).where(_IS_OPEN, InboxRow.trigger_id == bindparam("trigger")).limit(1)
 _WITH_WORK = select(InboxRow.session_key).where(_IS_OPEN).order_by(col(InboxRow.id))
 _IS_USER_TURN = InboxRow.triggered_by(UserTurn)
 _IS_LIVE = col(RunRow.state).in_([literal("running"), literal("parked")])
@@ -32,6 +33,11 @@ _WITH_NEWS = select(InboxRow.session_key).where(
 )
 _CANCELLED = select(RunRow.id).where(
     col(RunRow.id).in_(bindparam("ids", expanding=True)), RunRow.outcome == "cancelled"
+)
+_WORLDS = (
+    select(SessionRow)
+    .where(SessionRow.audience == bindparam("audience"), SessionRow.kind == literal("world"))
+    .order_by(col(SessionRow.updated_at).desc())
 )
 _WAITS = select(WaitRow).where(WaitRow.run_id == bindparam("run"))
 
@@ -56,6 +62,11 @@ def all_sessions(db: Db, *, archived: bool = True, audience: str | None = None) 
     if not archived:
         query = query.where(or_(col(SessionRow.archive_at).is_(None), col(SessionRow.archive_at) > now()))
     return db.exec(query).all()
+
+
+def worlds_of(db: Db, audience: str) -> Sequence[SessionRow]:
+    """An audience's own worlds, the last changed first."""
+    return db.all(_WORLDS, audience=audience)
 
 
 def ancestry(db: Db, key: str | None) -> list[SessionRow]:
@@ -137,8 +148,8 @@ def person_waits(db: Db, session_key: str) -> bool:
     return any(row.kind != "note" and row.from_person for row in in_state(db, session_key, "pending"))
 
 
-def count_pending(db: Db, session_key: str) -> int:
-    return db.exec(select(func.count()).where(InboxRow.state == "pending", InboxRow.session_key == session_key)).one()
+def count_pending(db: Db, audience: str) -> int:
+    return db.exec(select(func.count()).where(InboxRow.state == "pending", InboxRow.audience == audience)).one()
 
 
 def state_of(db: Db, session_key: str) -> str:
@@ -168,8 +179,7 @@ def sessions_to_wake(db: Db, channel: str | None = None) -> list[str]:
 
 
 def trigger_is_busy(db: Db, trigger_id: str) -> bool:
-    query = select(InboxRow.id).where(col(InboxRow.state).in_(_OPEN), InboxRow.trigger_id == trigger_id)
-    return db.exec(query.limit(1)).first() is not None
+    return db.first(_OPEN_OF_TRIGGER, trigger=trigger_id) is not None
 
 
 def last_origin(db: Db, address: Address) -> Origin | None:

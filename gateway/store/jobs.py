@@ -12,6 +12,7 @@ from sqlmodel.sql.expression import SelectOfScalar
 from gateway.config import CronJob, WorkspaceAccess
 from gateway.config.schedule import Schedule
 from gateway.store.database import Db
+from gateway.store.scopes import outbox_of
 from gateway.store.tables import Row, WorkRow, json_field
 from gateway.util.clock import now
 
@@ -19,7 +20,6 @@ from gateway.util.clock import now
 class JobRow(WorkRow, table=True):
     """A scheduled job. Its envelope is its maker's or, if it wasn't made in a chat, that of its destination."""
 
-    __tablename__ = "job"
     __table_args__ = (Index("ix_job_due", "paused", "next_due"), Index("ix_job_audience", "audience"))
 
     id: str = Field(primary_key=True)
@@ -45,7 +45,6 @@ class JobRow(WorkRow, table=True):
 
 
 class FiringRow(Row, table=True):
-    __tablename__ = "firing"
     __table_args__ = (Index("ix_firing_job", "job_id", "number"),)
 
     number: int | None = Field(default=None, primary_key=True)
@@ -59,7 +58,7 @@ class FiringRow(Row, table=True):
     """The firings that a `missed` row stands for."""
     detail: str = Field(default="", sa_type=Text)
     """Why it failed, or what outage it has waited for."""
-    run_id: str | None = Field(default=None, index=True)
+    run_id: str | None = Field(default=None, index=True, unique=True)
     trigger_id: str | None = None
     created_at: datetime = Field(default_factory=now)
 
@@ -89,6 +88,17 @@ def earliest_due(db: Db, channel: str | None = None) -> datetime | None:
 def due(db: Db, at: datetime, limit: int, channel: str | None = None) -> Sequence[JobRow]:
     query = select(JobRow).where(*_active(channel), col(JobRow.next_due) <= at)
     return db.exec(query.order_by(col(JobRow.next_due)).limit(limit)).all()
+
+
+def lock_due(db: Db, at: datetime, limit: int, channel: str | None = None) -> None:
+    """In a scoped write, lock the audiences and the chats of the jobs that `due` will give."""
+    if db.held:
+        query = select(JobRow.audience, JobRow.channel, JobRow.chat).where(*_active(channel))
+        places = db.exec(query.where(col(JobRow.next_due) <= at).order_by(col(JobRow.next_due)).limit(limit)).all()
+        for audience in sorted({audience for audience, _, _ in places}):
+            db.lock("audience", audience)
+        for lock in sorted({outbox_of(name, chat) for _, name, chat in places}):
+            db.lock(*lock)
 
 
 def firings(db: Db, limit: int, *conditions: Any) -> Sequence[FiringRow]:

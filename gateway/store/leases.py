@@ -2,7 +2,7 @@
 
 from datetime import datetime, timedelta
 
-from sqlmodel import Field, func, select
+from sqlmodel import Field, func, select, update
 
 from gateway.store.database import Db
 from gateway.store.tables import Row
@@ -13,8 +13,6 @@ _MAX_LEASE = timedelta(seconds=15)
 
 
 class LeaseRow(Row, table=True):
-    __tablename__ = "lease"
-
     name: str = Field(primary_key=True)
     holder: str
     expires_at: datetime
@@ -34,13 +32,22 @@ def is_free(db: Db) -> bool:
     return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= _MAX_LEASE
 
 
-def take(db: Db, holder: str, lasting: timedelta) -> bool:
-    """Take or renew the lease. False if another process holds it."""
-    lease = db.get(LeaseRow, LEADER)
-    if lease is not None and lease.holder != holder and not is_free(db):
+def leader(db: Db) -> str | None:
+    return None if is_free(db) else db.get_one(LeaseRow, LEADER).holder
+
+
+def take(db: Db, holder: str, lasting: timedelta, dead: str | None = None) -> bool:
+    """Take the lease. False if a process holds it, other than this one or the `dead` one."""
+    if leader(db) not in (None, holder, dead):
         return False
     db.merge(LeaseRow(name=LEADER, holder=holder, expires_at=_server_time(db) + lasting))
     return True
+
+
+def renew(db: Db, holder: str, lasting: timedelta) -> bool:
+    """Extend the leader's lease. False if another process has taken over."""
+    own = update(LeaseRow).filter_by(name=LEADER, holder=holder)
+    return bool(db.exec(own.values(expires_at=func.clock_timestamp() + lasting)).rowcount)
 
 
 def check(db: Db, holder: str) -> None:

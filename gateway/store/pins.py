@@ -14,11 +14,10 @@ from gateway.store.tables import Row, SessionRow, WorkRow
 
 MAX_TOKENS = 800
 _THREAD_PART = re.compile(r":(thread|topic):[^:]+$")
+_OWNERS_THREAD = re.compile(r"(agent:[^:]+:[^:]+):[^:]+:direct:[^:]+:(?:thread|topic):[^:]+")
 
 
 class PinRow(Row, table=True):
-    __tablename__ = "pin"
-
     id: int | None = Field(default=None, primary_key=True)
     session_key: str = Field(index=True)
     audience: str
@@ -33,7 +32,9 @@ _OF_SESSIONS = (
 
 
 def group_key(session_key: str) -> str:
-    """The key of the group that a thread is in. Any other key stays as it is."""
+    """The key of the chat that a thread is in. Any other key stays as it is."""
+    if owners := _OWNERS_THREAD.fullmatch(session_key):
+        return owners[1]
     return _THREAD_PART.sub("", session_key)
 
 
@@ -50,9 +51,25 @@ def add(db: Db, session: SessionRow, asker: WorkRow, text: str) -> str | None:
     pinned = [pin.text for pin in in_force(db, session, asker.chat_key)]
     if text in pinned:
         return None
+    if problem := _lack_of_room(pinned, text):
+        return problem
+    key = session.parent_key if session.is_side and session.parent_key else session.key  # a side session ends
+    db.add(PinRow(session_key=key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
+    return None
+
+
+def reword(db: Db, pin: PinRow, text: str) -> str | None:
+    """Change a rule, which keeps its place. Returns the reason if it can't be changed."""
+    session = db.get(SessionRow, pin.session_key)
+    others = [each.text for each in (in_force(db, session) if session else ()) if each.id != pin.id]
+    if problem := _lack_of_room(others, text):
+        return problem
+    pin.text = text
+    return None
+
+
+def _lack_of_room(pinned: Sequence[str], text: str) -> str | None:
     used, size = sum(tokens.of_text(each) + 1 for each in pinned), tokens.of_text(text) + 1
     if used + size > MAX_TOKENS:
         return f"Pins may hold {MAX_TOKENS} tokens in all. {used} are used, and this has {size}."
-    key = session.parent_key if session.is_side and session.parent_key else session.key  # a side session ends
-    db.add(PinRow(session_key=key, audience=session.audience, text=text, sender=asker.sender, role=asker.role))
     return None

@@ -1,7 +1,4 @@
-"""PostgreSQL's connection settings, and its notifications between processes.
-
-Writes take turns under one lock, as they do on SQLite, so that no query has to think about another transaction.
-"""
+"""PostgreSQL's connection settings, and its notifications between processes."""
 
 import asyncio
 import json
@@ -11,6 +8,7 @@ from typing import Any
 
 from sqlalchemy import Connection, Engine, create_engine, event, make_url
 
+from gateway.store.prepared import check_change, execute, without_nul
 from gateway.store.schema import StoreError
 
 log = logging.getLogger(__name__)
@@ -24,15 +22,24 @@ CONNECTION: dict[str, Any] = {
     "keepalives_interval": 2,
 }
 MAX_NOTIFICATION_BYTES = 7900
+POOL_SIZE = 8
 _CHANNEL = "baton"
 
 
-def engine_for(url: str) -> Engine:
+def connection_options(process: str) -> dict[str, Any]:
+    """The options of a process's connections. By their name, others can tell that it has died."""
+    return CONNECTION | {"application_name": f"baton {process}"}
+
+
+def engine_for(url: str, process: str | None = None) -> Engine:
+    """With `process`, the engine of its store's threads, which send BEGIN themselves, together with their locks."""
+    options = connection_options(process) | {"autocommit": True} if process else CONNECTION
     try:
         engine = create_engine(
             make_url(url).set(drivername="postgresql+psycopg"),
-            connect_args=CONNECTION | {"client_encoding": "utf8"},
-            pool_pre_ping=True,
+            connect_args=options | {"client_encoding": "utf8"},
+            pool_size=POOL_SIZE,
+            pool_pre_ping=not process,
             hide_parameters=True,
         )
     except ImportError:
@@ -41,6 +48,7 @@ def engine_for(url: str) -> Engine:
         ) from None
     event.listen(engine, "connect", _without_jit)
     event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
+    event.listen(engine, "before_execute", lambda connection, statement, *_: check_change(connection, statement))
     return engine
 
 
@@ -59,32 +67,24 @@ def _without_jit(connection: Any, _record: Any) -> None:
 
 
 def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:
-    """Replace NULs, which PostgreSQL's text can't hold. Messages lose nothing, as their JSON escapes them."""
-
-    def cleaned(row: Any) -> Any:
-        if not isinstance(row, dict):
-            return row
-        return {name: each.replace("\0", "\ufffd") if isinstance(each, str) else each for name, each in row.items()}
-
-    return statement, [cleaned(row) for row in values] if isinstance(values, list) else cleaned(values)
+    return statement, [without_nul(row) for row in values] if isinstance(values, list) else without_nul(values)
 
 
 def announce(connection: Connection, sender: str, notifications: Iterable[tuple[str, Hashable]]) -> None:
     """Send notifications to the other processes, which get them when the transaction commits."""
     payloads = [json.dumps([sender, *each], ensure_ascii=False).encode() for each in notifications]
     if fitting := [payload.decode() for payload in payloads if len(payload) < MAX_NOTIFICATION_BYTES]:
-        connection.exec_driver_sql(
-            f"SELECT pg_notify('{_CHANNEL}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting}
-        )
+        execute(connection, f"SELECT pg_notify('{_CHANNEL}', one) FROM unnest(%(all)s::text[]) one", {"all": fitting})
 
 
 async def listen(url: str, own_name: str, heard: Callable[[Any, Any], None]) -> None:
     """Pass other processes' notifications to `heard`, until cancelled. A sweep finds the work of any it misses."""
     import psycopg
 
+    options = connection_options(own_name)
     while True:
         try:
-            async with await psycopg.AsyncConnection.connect(url, autocommit=True, **CONNECTION) as connection:
+            async with await psycopg.AsyncConnection.connect(url, autocommit=True, **options) as connection:
                 await connection.execute(f"LISTEN {_CHANNEL}")
                 async for notice in connection.notifies():
                     sender, topic, subject = json.loads(notice.payload)

@@ -15,8 +15,6 @@ Kind = Literal["erase", "unpair", "block", "unblock", "token"]
 
 
 class RemovalRow(Row, table=True):
-    __tablename__ = "removal"
-
     number: int | None = Field(default=None, primary_key=True)
     id: str = Field(default_factory=new_id, unique=True)
     """Identifies the row in another store too, whatever the clock said."""

@@ -5,16 +5,21 @@ from functools import cache
 from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Insert, Update, bindparam, insert, update
-from sqlalchemy.orm import Session, class_mapper, make_transient, make_transient_to_detached
+from sqlalchemy.orm import Session, class_mapper
 from sqlalchemy.orm.attributes import flag_modified, get_history, instance_state, set_committed_value
 from sqlmodel import select
 from sqlmodel.sql.expression import SelectOfScalar
 
-from gateway.store.prepared import DriverResult, prepared
+from gateway.store.prepared import DriverResult, attach, prepared
 
 
 def key_values(key: Iterable[Any]) -> dict[str, Any]:
     return {f"k{n}": part for n, part in enumerate(key)}
+
+
+@cache
+def table_of(table: Any) -> str:
+    return str(table.__tablename__)
 
 
 def _has_key(table: Any) -> list[ColumnElement[bool]]:
@@ -51,9 +56,15 @@ def _run(connection: Connection, statement: Insert | Update, values: dict[str, A
 
 def add(connection: Connection, row: Any) -> None:
     statement, given, numbered = _insert_of(row.__class__)
-    answer = _run(connection, statement, {name: getattr(row, name) for name in given})
+    answer = _run(connection, statement, dict(zip(given, map(vars(row).get, given), strict=True)))
     if numbered:
         setattr(row, numbered, answer.last_id or answer.rows[0][0])
+
+
+def watch(db: Session, row: Any) -> None:
+    """Have later changes saved to a row that `add` has written."""
+    attach(db, row, instance_state(row).mapper.identity_key_from_instance(row))
+    _mark_saved(db, row)
 
 
 def save_changes(db: Session, row: Any) -> None:
@@ -85,12 +96,9 @@ def _key_of(row: Any) -> dict[str, Any]:
 
 def _changes(row: Any) -> dict[str, Any]:
     state = instance_state(row)
-    assigned = sorted(state.manager.keys() - state.unmodified)
+    assigned = sorted(state.committed_state)
     return {name: getattr(row, name) for name in assigned if get_history(row, name).has_changes()}
 
 
 def _mark_saved(db: Session, row: Any) -> None:
-    # Leaving and coming back is the public way to say that a row is as the table has it.
-    make_transient(row)
-    make_transient_to_detached(row)
-    db.add(row)
+    instance_state(row)._commit_all(vars(row), db.identity_map)  # as the ORM's own flush does

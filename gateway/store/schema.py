@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING
 
 from sqlalchemy import Connection, Engine, inspect
 
+from channels.imports import without
 from gateway.store import damage
+from gateway.store.scopes import LOCK_WHOLE_STORE
 from gateway.util.clock import now
 
 if TYPE_CHECKING:
     from alembic.config import Config
 
 MIGRATIONS = Path(__file__).with_name("migrations")
-WRITE_LOCK = "SELECT pg_advisory_xact_lock(1650553967)"
-"""PostgreSQL's counterpart of BEGIN IMMEDIATE."""
 BACKUPS = "backups"
 """The folder in stateDir for copies of the state. No agent can read it."""
 
@@ -46,10 +46,11 @@ def migrate(engine: Engine, state_dir: Path) -> None:
             return
         if revision is not None and revision not in known:
             raise StoreError(f"The store was written by a newer Baton (format {revision}). Upgrade Baton to open it.")
-        from alembic import command
+        with without("pygments"):  # 5 MB that the gateway would keep, for colouring errors in Alembic's templates
+            from alembic import command
 
         is_sqlite = engine.dialect.name == "sqlite"
-        connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else WRITE_LOCK)
+        connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else LOCK_WHOLE_STORE)
         # Under the write lock, so that the copy is exactly what is migrated.
         if revision is not None and revision_of(connection) == revision:
             copy = backup_path(state_dir, f"format-{revision}", ".db")

@@ -12,8 +12,6 @@ from gateway.store.tables import GroupHistoryRow, Row
 
 
 class SpeakerRow(Row, table=True):
-    __tablename__ = "speaker"
-
     sender: str = Field(primary_key=True)
     channel: str = Field(primary_key=True)
     chat: str = Field(primary_key=True)

@@ -1,19 +1,21 @@
 """The tables. A change here needs a migration; a test compares the two."""
 
 import secrets
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
-from pydantic import TypeAdapter
+from pydantic.alias_generators import to_snake
 from sqlalchemy import ColumnElement, Index, String, literal, text
+from sqlalchemy.orm import declared_attr
 from sqlmodel import Field, SQLModel, Text, col
 
-from channels.types import DIRECT_TOPIC, Address, Attachment, Button, Incoming
+from channels.types import DIRECT_TOPIC, Address, Attachment, Button, Incoming, PreviewKind, Question
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
-from gateway.config import ToolSettings, WorkspaceAccess
-from gateway.routing import Origin, Role
-from gateway.store.columns import Json
+from gateway.config import API, ToolSettings, WorkspaceAccess
+from gateway.routing import ADMINS, Origin, Role
+from gateway.store.columns import EntryJson, Json, LeanJson
 from gateway.store.envelope import TRIGGERS, Envelope, Lineage, Principal, Results, SessionCommand, Trigger, UserTurn
 from gateway.util.clock import now
 
@@ -24,11 +26,16 @@ def new_id() -> str:
 
 T = TypeVar("T")
 CHAT_KINDS = ("main", "direct", "group")
+ANONYMOUS = f"{API}:%once"
+"""The sender of an API request without `user`. No user's name is escaped to this."""
 
 
 def json_field(shape: Any, **options: Any) -> Any:
-    adapter = shape if isinstance(shape, TypeAdapter) else TypeAdapter(shape)
-    return Field(sa_type=Json(adapter), **options)
+    return Field(sa_type=Json(shape), **options)
+
+
+def lean_field(shape: Any, column: type[LeanJson] = LeanJson, **options: Any) -> Any:
+    return Field(sa_type=column(shape), **options)
 
 
 @cache
@@ -42,8 +49,15 @@ def _defaults(table: type[SQLModel]) -> tuple[dict[str, Any], dict[str, Any]]:
 class Row(SQLModel):
     """The base of every table. It refuses unknown names, and sets each value once where SQLModel does so twice."""
 
+    # Rows are not validated, and building their validators would slow every start.
+    model_config = {"defer_build": True}
+
+    @declared_attr.directive
+    def __tablename__(cls) -> str:
+        return to_snake(cls.__name__).removesuffix("_row")
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if not hasattr(type(self), name) and not name.startswith("_"):
+        if name not in vars(self) and not name.startswith("_") and not hasattr(type(self), name):
             raise AttributeError(f"{type(self).__name__} has no column {name}")
         object.__setattr__(self, name, value)
 
@@ -84,7 +98,7 @@ class WorkRow(Addressed):
     cause: str = UserTurn.cause
     trigger_agent: str | None = None
     chat_key: str | None = None
-    origin: Origin | None = json_field(Origin, default=None)
+    origin: Origin | None = lean_field(Origin, default=None)
     task_id: str | None = None
     job_id: str | None = None
     timeout: float | None = None
@@ -133,9 +147,14 @@ class WorkRow(Addressed):
         return self.audience.startswith("group:")
 
     @property
+    def by_admin(self) -> bool:
+        """Whether the owner or an admin asked."""
+        return self.role in ADMINS
+
+    @property
     def is_guest_among_others(self) -> bool:
-        """Whether a guest asked, in an audience that others share. A direct topic is in a group, but is private."""
-        return self.role == "guest" and self.in_group and f":thread:{DIRECT_TOPIC}" not in self.audience
+        """Whether a guest or member asked, in a shared audience. A direct topic is in a group, but is private."""
+        return not self.by_admin and self.in_group and f":thread:{DIRECT_TOPIC}" not in self.audience
 
     @property
     def among_others(self) -> bool:
@@ -143,22 +162,24 @@ class WorkRow(Addressed):
         return self.in_group or (self.role == "owner" and self.audience != "owner")
 
     def may_change(self, work: "WorkRow") -> bool:
-        """Whether this sender may stop, change or remove that work. A guest may only if they started it."""
-        return self.role != "guest" or self.sender == work.sender
+        """Whether this sender may stop, change or remove that work. Only an admin may if another started it."""
+        return self.by_admin or self.sender == work.sender
 
 
 class SessionRow(Row, table=True):
-    __tablename__ = "session"
-
     key: str = Field(primary_key=True)
     agent_id: str
     kind: str
     audience: str = Field(index=True)
-    session_id: str = Field(default_factory=new_id)
+    session_id: str = Field(default_factory=new_id, index=True, unique=True)
     epoch: int = 0
     """Raised whenever the session changes hands; a write with an older one is refused."""
     model: str | None = None
     """The model chosen with /model or by the spawn, if any."""
+    thinking: str | None = None
+    """The level chosen with /think, if any."""
+    voice: str | None = None
+    """When its answers are spoken, if that was chosen with /voice."""
     context_tokens: int = 0
     compactions: int = 0
     view_from: int = 0
@@ -177,6 +198,8 @@ class SessionRow(Row, table=True):
     """The agent in whose workspace a child works."""
     workspace_access: WorkspaceAccess = Field(default="rw", sa_type=String)
     """The most that its ancestors may do there."""
+    inherited_request: str | None = None
+    """The `request_id` that a child or a side session took from its parent."""
     archive_at: datetime | None = None
     created_at: datetime = Field(default_factory=now)
     updated_at: datetime = Field(default_factory=now)
@@ -185,7 +208,18 @@ class SessionRow(Row, table=True):
     def is_side(self) -> bool:
         return self.kind in CHAT_KINDS and self.parent_key is not None
 
+    @property
+    def is_one_off(self) -> bool:
+        """Whether it serves one API request, and nobody can come back to it."""
+        return self.kind == "api" and self.audience.startswith(ANONYMOUS)
+
+    @property
+    def request_id(self) -> str:
+        """Names a conversation together with all of its children, who share its working tree. /new changes it."""
+        return self.inherited_request or self.session_id
+
     def start_afresh(self) -> None:
+        self.inherited_request = None
         self.session_id, self.context_tokens, self.compactions, self.view_from = new_id(), 0, 0, 0
 
     @property
@@ -197,7 +231,6 @@ InboxKind = Literal["message", "note", "command", "forget"]
 
 
 class InboxRow(WorkRow, table=True):
-    __tablename__ = "inbox"
     __table_args__ = (
         Index("ix_inbox_state", "state", "session_key", "id"),
         Index("ix_inbox_address", "channel", "chat", "thread"),
@@ -208,7 +241,7 @@ class InboxRow(WorkRow, table=True):
     kind: InboxKind = Field(default="message", sa_type=String)
     state: Literal["pending", "claimed", "taken", "done"] = Field(default="pending", sa_type=String)
     """A claimed row belongs to a run, and a taken one is in its transcript."""
-    message: UserMessage = json_field(UserMessage)
+    message: UserMessage = lean_field(UserMessage)
     run_id: str | None = None
     """Its run. While the row is pending, this is the run that it is to start or join, if that is known."""
     attachments: tuple[Attachment, ...] = json_field(tuple[Attachment, ...], default=())
@@ -219,6 +252,8 @@ class InboxRow(WorkRow, table=True):
     """Text to put under the reply."""
     fallback: str = Field(default="", sa_type=Text)
     """Text to post if the run fails."""
+    expects_more: bool = False
+    """It looks like one part of a request, so the model is not called until the next has had time to come."""
     created_at: datetime = Field(default_factory=now)
 
     @property
@@ -228,7 +263,6 @@ class InboxRow(WorkRow, table=True):
 
 
 class RunRow(WorkRow, table=True):
-    __tablename__ = "run"
     __table_args__ = (
         Index("ix_run_state", "state", "session_key"),
         # The migration gives PostgreSQL the same condition. Naming it here would import that dialect at every start.
@@ -253,8 +287,6 @@ class RunRow(WorkRow, table=True):
 class WaitRow(Row, table=True):
     """What a run is parked for."""
 
-    __tablename__ = "wait"
-
     run_id: str = Field(primary_key=True)
     call_id: str = Field(primary_key=True)
     """The tool call that waits. Empty if the run has answered and waits for its children, or for an outage to end."""
@@ -265,7 +297,6 @@ class WaitRow(Row, table=True):
 
 
 class EntryRow(Row, table=True):
-    __tablename__ = "entry"
     __table_args__ = (
         Index("ix_entry_conversation", "session_id", "id"),
         Index("ix_entry_kind", "session_id", "kind", "id"),
@@ -277,12 +308,19 @@ class EntryRow(Row, table=True):
     audience: str
     run_id: str | None = Field(default=None, index=True)
     kind: str
-    entry: Entry = json_field(ENTRY)
+    entry: Entry = lean_field(ENTRY, EntryJson)
     created_at: datetime = Field(default_factory=now)
 
 
+class FragmentRow(Row, table=True):
+    """A piece of JSON that entries share. See `fragments.py`."""
+
+    id: int | None = Field(default=None, primary_key=True)
+    digest: bytes = Field(index=True)
+    text: str = Field(sa_type=Text)
+
+
 class OutboxRow(Addressed, table=True):
-    __tablename__ = "outbox"
     __table_args__ = (
         Index("ix_outbox_state", "state", "channel", "chat", "id"),
         Index("ix_outbox_address", "channel", "chat", "thread"),
@@ -299,7 +337,10 @@ class OutboxRow(Addressed, table=True):
     buttons: tuple[Button, ...] = json_field(tuple[Button, ...], default=())
     file_name: str | None = Field(default=None, sa_type=Text)
     file_content: bytes | None = None
+    question: Question | None = json_field(Question, default=None)
+    """The message that it answers, kept until it is sent."""
     preview_id: str | None = None
+    preview_kind: PreviewKind = Field(default="message", sa_type=String)
     receipts: tuple[str, ...] = json_field(tuple[str, ...], default=())
     """The platform's id of each part that has arrived."""
     unsure_since: datetime | None = None
@@ -315,10 +356,12 @@ class OutboxRow(Addressed, table=True):
     sent_at: datetime | None = None
     run_id: str | None = Field(default=None, index=True)
     """The run that sent this text or file before its end."""
+    chat_key: str | None = None
+    """The receiving chat's session, if the run sent this with the `message` tool."""
     refused: bool = False
     """Whether the platform will never take its text: the chat is gone, or the bot is blocked."""
     dropped: bool = False
-    """Whether /stop has dropped it. All that is left to do is to remove its preview."""
+    """Whether /stop has dropped it, or it is a discarded draft. All that is left to do is to remove its preview."""
 
     @property
     def has_to_wait(self) -> bool:
@@ -354,13 +397,29 @@ class CallRow(Row, table=True):
     created_at: datetime = Field(default_factory=now)
 
 
-Disposition = Literal["queued", "answered", "overheard", "refused", "held", "limited"]
+Disposition = Literal["queued", "answered", "overheard", "refused", "held", "limited", "noted"]
+Lead = Literal["piece", "forward"]
+"""A kind of message that another part may follow: a piece of a long paste, or a forward with no comment."""
+
+
+@dataclass(frozen=True)
+class Version:
+    """What is known of a message's latest version, to tell an edit or a further part by."""
+
+    words: int
+    """A checksum, like `files`."""
+    files: int
+    mentions: bool
+    """Whether it has ever mentioned the bot."""
+    at: datetime
+    lead: Lead | None = None
+    edit_id: str | None = None
+    """The `Incoming.id` of the last edit that got an inbox row of its own."""
 
 
 class ArrivalRow(Addressed, table=True):
     """What became of each message from a platform, without its text. It makes a redelivery harmless."""
 
-    __tablename__ = "arrival"
     __table_args__ = (Index("ix_arrival_sender", "sender", "sent_at"),)
 
     source_id: str = Field(primary_key=True)
@@ -368,6 +427,8 @@ class ArrivalRow(Addressed, table=True):
     sent_at: datetime
     fate: Disposition = Field(sa_type=String)
     reason: str = ""
+    version: Version | None = lean_field(Version, default=None)
+    """None for an edit, which changes the original's, and in rows from before format 0007."""
 
 
 class GroupHistoryRow(Addressed, table=True):
@@ -381,6 +442,11 @@ class GroupHistoryRow(Addressed, table=True):
     """Who wrote it. None in rows from format 0002."""
     name: str = Field(sa_type=Text)
     text: str = Field(sa_type=Text)
+    source_id: str | None = None
+    """The message's, so that an edit finds its line."""
+    whole: Incoming | None = json_field(Incoming, default=None)
+    """The message with its files, if it may be the first part of a request."""
+    chat_title: str | None = Field(default=None, sa_type=Text)
 
 
 class GrantRow(Row, table=True):
@@ -398,8 +464,6 @@ class GrantRow(Row, table=True):
 
 
 class PairingRow(Row, table=True):
-    __tablename__ = "pairing"
-
     channel: str = Field(primary_key=True)
     user_id: str = Field(primary_key=True)
     platform: str
@@ -412,8 +476,6 @@ class PairingRow(Row, table=True):
 
 
 class ChannelStateRow(Row, table=True):
-    __tablename__ = "channel_state"
-
     channel: str = Field(primary_key=True)
     key: str = Field(primary_key=True)
     value: str
@@ -422,16 +484,12 @@ class ChannelStateRow(Row, table=True):
 class BotRow(Row, table=True):
     """Which bot a channel's name stood for, so that its rows can follow it to a new name."""
 
-    __tablename__ = "bot"
-
     channel: str = Field(primary_key=True)
     fingerprint: str
 
 
 class ChatMoveRow(Row, table=True):
     """A group that its platform has given a new id."""
-
-    __tablename__ = "chat_move"
 
     channel: str = Field(primary_key=True)
     new: str = Field(primary_key=True)

@@ -33,7 +33,6 @@ class Delegated(WorkRow):
 
 
 class BatchRow(Delegated, table=True):
-    __tablename__ = "batch"
     __table_args__ = (Index("ix_batch_open", "delivered", "session_key"),)
 
     id: str = Field(default_factory=new_id, primary_key=True)
@@ -41,7 +40,6 @@ class BatchRow(Delegated, table=True):
 
 
 class TaskRow(Delegated, table=True):
-    __tablename__ = "task"
     __table_args__ = (
         Index("ix_task_parent", "session_key", "delivered"),
         Index("ix_task_type", "task_type", "ended_at"),
@@ -72,6 +70,8 @@ class TaskRow(Delegated, table=True):
     files_written: tuple[str, ...] = json_field(tuple[str, ...], default=())
     """`tokens`, `cost` and `files_written` include those of its descendants."""
     rating: int | None = None
+    wake: bool = False
+    """Whether its result starts a run of the parent, which has asked for that or has begun to wait for it."""
 
     @property
     def succeeded(self) -> bool:

@@ -18,8 +18,6 @@ from gateway.util.clock import now
 class TokenRow(Row, table=True):
     """An API or metrics token. A revoked one keeps its row, by which `erase` finds its callers."""
 
-    __tablename__ = "token"
-
     id: str = Field(primary_key=True)
     digest: str = Field(unique=True)
     scope: str

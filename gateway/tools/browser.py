@@ -6,11 +6,13 @@ import hashlib
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Literal
+from typing import Annotated, Literal
 
 from gateway.agent.models.entries import Image
 from gateway.agent.prompt import as_data
 from gateway.agent.tool import Output, ToolError
+from gateway.backends.sandbox.shells import Shells
+from gateway.sessions.runs.networks import network_key
 from gateway.tools.tool import ToolContext, tool
 
 
@@ -25,12 +27,11 @@ async def browser(
     context: ToolContext,
     action: Literal["open", "read", "click", "type", "screenshot", "close"],
     url: str = "",
-    ref: str = "",
-    text: str | None = None,
-    submit: bool = False,
+    ref: Annotated[str, "From the page's outline"] = "",
+    text: Annotated[str | None, "A field's new text, or an option"] = None,
+    submit: Annotated[bool, "Then press Enter"] = False,
 ) -> str | Output:
-    """Use a real browser. open takes url; click and type take a ref from the page's outline.
-    type replaces a field's text or picks an option; submit then presses Enter."""
+    """Use a real browser. Only open takes url."""
     if action == "open" and not url:
         raise ToolError("open needs url.")
     if action != "open" and url:
@@ -44,10 +45,9 @@ async def browser(
             "The browser needs Playwright. The owner can run `pip install '/path/to/the/clone[browser]'`, "
             "with the pip of its virtual environment."
         )
-    for module in ("urls", "browsers"):
-        await asyncio.to_thread(import_module, f"gateway.backends.fetching.{module}")
+    await asyncio.to_thread(import_module, "gateway.backends.fetching.browsers")
     from gateway.backends.fetching.browsers import Browsers
-    from gateway.backends.fetching.urls import web_url
+    from gateway.backends.fetching.guard import web_url
 
     browsers, key = context.resources.get(Browsers), context.caller.session.key
     if action == "close":
@@ -55,6 +55,7 @@ async def browser(
         return "Closed."
     url = url and str(web_url(url))
     async with browsers.tabs(key, start=action == "open") as tabs:
+        tabs.proxy.dev_servers = context.resources.get(Shells).loopback(network_key(context.caller)).connect
         if action == "open":
             await tabs.open(url)
         elif action == "click":

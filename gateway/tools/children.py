@@ -1,7 +1,7 @@
 """The tools that start child agents and manage them."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Annotated, Literal
 
 from sqlmodel import col, or_
 
@@ -10,12 +10,13 @@ from gateway.sessions.runs import outcomes
 from gateway.sessions.runs.delegation import choice, deadlocks, reports, settle, spawn, task_lifecycle
 from gateway.sessions.runs.delegation.spawn import SpawnRequest
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import inbox, states
+from gateway.store import bulk, inbox, states
 from gateway.store import tasks as stored
 from gateway.store.database import Db
 from gateway.store.tables import RunRow, SessionRow, new_id
 from gateway.store.tasks import BatchRow, TaskRow
 from gateway.tools import named_files
+from gateway.tools.shell import exec_command
 from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
 
@@ -35,16 +36,16 @@ async def _prepare(context: ToolContext, requests: Sequence[SpawnRequest], *, is
 async def sessions_spawn(
     context: ToolContext,
     task: str,
-    label: str | None = None,
-    agent_id: str | None = None,
+    label: Annotated[str | None, "Short title"] = None,
+    agent_id: Annotated[str | None, 'Default: you. "auto" picks by taskType'] = None,
     model: str | None = None,
     run_timeout_seconds: float | None = None,
-    task_type: str | None = None,
-    files: Texts = (),
+    task_type: Annotated[str | None, "Kind of work, as in review"] = None,
+    files: Annotated[Texts, "Paths to show it"] = (),
+    wake: Annotated[bool, "Its result starts your next turn"] = False,
 ) -> Effect:
-    """Start a child that sees only task and files. Use it for work over about 2,000 tokens, or work that needs
-    isolation. Returns at once. In a chat the result is posted for you and does not wake you: to act on it, use
-    session_manage wait or an agent_spawn chain. agentId "auto" picks by taskType."""
+    """Start a child that sees only task and files. Returns at once. In a chat its result is posted for you: to act
+    on it, use wake or session_manage wait."""
     caller = context.caller
     request = SpawnRequest(
         task=task,
@@ -58,7 +59,7 @@ async def sessions_spawn(
     await _prepare(context, [request], is_chain=False)
 
     def effect(db: Db) -> str:
-        child = spawn.spawn(db, caller, context.meter.catalog, request)
+        child = spawn.spawn(db, caller, context.meter.catalog, exec_command, request, wake=wake)
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted"} | child)
 
@@ -67,10 +68,15 @@ async def sessions_spawn(
 
 @tool(group="sessions", repeatable=True)
 async def agent_spawn(
-    context: ToolContext, tasks: list[SpawnRequest], mode: Literal["parallel", "chain"] = "parallel", start: bool = True
+    context: ToolContext,
+    tasks: Annotated[list[SpawnRequest], "Each as for sessions_spawn"],
+    mode: Annotated[
+        Literal["parallel", "chain"],
+        "In a chain, {previous} in a task is the result before it, and a failure stops the rest",
+    ] = "parallel",
+    start: Annotated[bool, "false holds it for session_manage start"] = True,
 ) -> Effect:
-    """Spawn a batch. Returns at once; you get one message with every result when it ends. In a chain,
-    {previous} in a task becomes the result before it, and a failed step stops the rest."""
+    """Spawn a batch. Returns at once; you get one message with every result when it ends."""
     caller = context.caller
     if not 1 <= len(tasks) <= MAX_BATCH_TASKS:
         raise ToolError(f"A batch has 1 to {MAX_BATCH_TASKS} tasks.")
@@ -80,7 +86,7 @@ async def agent_spawn(
         started_at = now() if start else None
         batch = BatchRow.of(caller.run.envelope, parent_run_id=caller.run.id, mode=mode, started_at=started_at)
         db.add(batch)
-        children = [spawn.spawn(db, caller, context.meter.catalog, request, batch) for request in tasks]
+        children = [spawn.spawn(db, caller, context.meter.catalog, exec_command, request, batch) for request in tasks]
         settle.settle(db, caller.config, caller.session.key)
         return as_json({"status": "accepted" if start else "held", "batchId": batch.id, "tasks": children})
 
@@ -91,12 +97,11 @@ async def agent_spawn(
 async def session_manage(
     context: ToolContext,
     action: Literal["start", "status", "wait", "collect", "steer", "cancel"],
-    ids: Texts = (),
-    message: str | None = None,
+    ids: Annotated[Texts, "Batch ids, run ids or child keys. Default: all open"] = (),
+    message: Annotated[str | None, "To steer a running child"] = None,
     timeout_seconds: float = WAIT_SECONDS,
 ) -> Effect:
-    """Act on your children: ids are batch ids, run ids or child keys (default: all open). start a held batch;
-    wait for results; collect those that are ready; steer a running child with message."""
+    """Act on your children. collect gives the results that are ready."""
     caller = context.caller
     if action == "steer" and not (ids and message and message.strip()):
         raise ToolError("steer needs ids and message.")
@@ -111,6 +116,8 @@ async def session_manage(
                 if any(task.state == "held" for task in unfinished):
                     raise ToolError("That batch has not been started. Use action start first.")
                 deadlocks.refuse_cycle(db, caller.session.key, map(task_lifecycle.holder, unfinished))
+                for task in chosen:  # in case the wait ends before they do
+                    task.wake = True
                 return Wait("tasks", tuple(task.id for task in chosen), timeout_seconds)
             answer = reports.results(chosen, "running" if unfinished else "ok")
             settle.mark_collected(db, chosen)
@@ -182,10 +189,10 @@ async def agents_list(context: ToolContext) -> str:
     """The agents you may spawn, with their specialties and record."""
     caller = context.caller
     audience = None if caller.session.audience == "owner" else caller.session.audience
-    record = await context.store.read(choice.metrics, caller.config, audience)
+    record = await bulk.scan(context.store, choice.metrics, caller.config, audience)
     return as_json(
         [
-            {"id": agent.id, "description": agent.description, "model": agent.model}
+            {"id": agent.id, "description": agent.description, "model": agent.runs_on}
             | {"specializesIn": agent.specializes_in}
             | {"record": [row for row in record if row["agentId"] == agent.id and row["tasks"]]}
             for agent in spawn.allowed_agents(caller.config, caller.agent, caller.session, caller.run)

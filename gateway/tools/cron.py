@@ -1,12 +1,9 @@
-"""The cron tool."""
-
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, Literal
 
 from gateway.agent.tool import ToolError, as_json
 from gateway.sessions.runs.delegation.visibility import sees_all
 from gateway.sessions.runs.jobs import editing
-from gateway.sessions.runs.jobs.editing import JobError
 from gateway.store.database import Db
 from gateway.store.envelope import Envelope, UserTurn
 from gateway.store.tables import new_id
@@ -21,15 +18,14 @@ async def cron(
     context: ToolContext,
     action: Literal["add", "list", "update", "pause", "resume", "remove", "run"],
     id: str | None = None,
-    schedule: str | None = None,
-    every: str | None = None,
-    at: str | None = None,
-    timezone: str | None = None,
-    message: str | None = None,
-    text: str | None = None,
+    schedule: Annotated[str | None, "Five cron fields"] = None,
+    every: Annotated[str | None, "Interval: 30m"] = None,
+    at: Annotated[str | None, "Once: date and time, or a delay: 20m"] = None,
+    timezone: Annotated[str | None, "IANA name"] = None,
+    message: Annotated[str | None, "A task for you then, without this conversation"] = None,
+    text: Annotated[str | None, "A reminder, sent as it is"] = None,
 ) -> Effect:
-    """Jobs that deliver to this chat. Give one of schedule (five cron fields), every (30m) and at (date and time, or a
-    delay: 20m), and either text (sent as it is: a reminder) or message (a task for you then, in a fresh session)."""
+    """Jobs that deliver to this chat. Give one of schedule, every and at, and either text or message."""
     caller, run = context.caller, context.caller.run
     fields = {"schedule": schedule, "every": every, "at": at, "timezone": timezone, "message": message, "text": text}
     if run.job_id and action not in ("list", "pause", "remove"):
@@ -61,10 +57,4 @@ async def cron(
             return {"status": f"Removed {job.id}."}
         return {"status": editing.act(db, caller.config, job, action, now())}
 
-    def effect(db: Db) -> str:
-        try:
-            return as_json(act(db))
-        except JobError as error:
-            raise ToolError(str(error)) from None
-
-    return effect
+    return lambda db: as_json(act(db))

@@ -4,10 +4,12 @@ import hashlib
 import json
 import logging
 from functools import partial
+from typing import Any
 
 from gateway.agent.models.entries import ToolCall, ToolResult
 from gateway.agent.tool import ApprovalCheck, Output, Tool, ToolError, Wait
 from gateway.backends.workspace.placeholders import REFUSAL, is_shown
+from gateway.sessions.runs import tracing
 from gateway.sessions.runs.approvals import Approvals
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.journal import Deferred
@@ -48,16 +50,26 @@ class ToolExecutor:
 
     async def call(self, call: ToolCall) -> ToolResult | Deferred:
         """Run a call. Only cancellation is raised: any other failure is a result that the model can act on."""
+        with tracing.tool_call(self._context.caller, call, is_known=call.name in self._toolset.tools) as trace:
+            if isinstance(result := await self._call(call), ToolResult):
+                trace(result)
+            return result
+
+    async def _call(self, call: ToolCall) -> ToolResult | Deferred:
+        workspace = self._context.workspace
+        most = workspace.page_chars
         try:
             output = await self._run(call)
             if callable(output):
                 return partial(self._apply, call, output)
             result = self._result(call, output)
+            if isinstance(output, Output) and output.is_needed_whole:
+                most = workspace.whole_chars
         except BudgetReached as reached:  # of a side call; the run's next call meets it too
             result = self._result(call, str(reached), is_error=True)
         except Exception as error:
             result = self._failure(call, error)
-        if len(result.content) > self._context.workspace.page_chars + _FOOTER_CHARS:
+        if len(result.content) > most + _FOOTER_CHARS:
             return result.model_copy(update={"content": await self._cut(result.content)})
         return result
 
@@ -77,7 +89,11 @@ class ToolExecutor:
             await self._check_placeholder(tool, call)
         check = await tool.check_approval(self._context, arguments) if tool.check_approval else ApprovalCheck()
         is_asked = verdict.action == "ask" and not (check.waived and verdict.may_be_waived)
-        if reason := check.needs_approval or (verdict.reason if is_asked else ""):
+        reason = check.needs_approval or (verdict.reason if is_asked else "")
+        # The owner is asked once: about the proposal, if it is one. Other calls go straight on, and so stay in order.
+        if (reason or was_approved) and (proposed := await self._propose(tool, call, arguments)):
+            return proposed
+        if reason:
             if approvals is None:
                 raise ToolError(f"Refused: {tool.name} needs approval, as {reason}.")
             if not await approvals.is_given(call):
@@ -85,8 +101,22 @@ class ToolExecutor:
                 return lambda db: approvals.ask(db, call, written, well_formed(reason))
         elif approvals and was_approved:  # it needs none any more, but must not look as if it had never started
             await approvals.is_given(call)
-        output: str | Output | Effect = await tool.function(self._context, **arguments)
+        try:
+            output: str | Output | Effect = await tool.function(self._context, **arguments)
+        except ToolError:
+            if proposed := await self._propose(tool, call, arguments):
+                return proposed
+            raise
         return output
+
+    async def _propose(self, tool: Tool, call: ToolCall, arguments: dict[str, Any]) -> Output | Effect | None:
+        """If the call is a proposal, ask the owner, or make the change that they have approved."""
+        approvals = self._approvals
+        if not (approvals and tool.propose and (proposal := await tool.propose(self._context, **arguments))):
+            return None
+        if await approvals.is_accepted(call, proposal):
+            return await proposal.apply()
+        return lambda db: approvals.propose(db, call, proposal)
 
     async def _check_placeholder(self, tool: Tool, call: ToolCall) -> None:
         """Refuse `[secret]` in a call to a command, connector or plug-in. Only the file tools put the secret back."""
@@ -111,7 +141,7 @@ class ToolExecutor:
     def _result(self, call: ToolCall, output: str | Output, *, is_error: bool = False) -> ToolResult:
         output = well_formed(Output(output) if isinstance(output, str) else output)
         text = self._context.redact(output.text) or "(no output)"
-        facts = {name: value for name, value in vars(output).items() if name != "text"}
+        facts = {name: value for name, value in vars(output).items() if name not in ("text", "is_needed_whole")}
         return ToolResult(call_id=call.id, name=call.name, content=text, is_error=is_error, **facts)
 
     def _failure(self, call: ToolCall, error: Exception) -> ToolResult:

@@ -1,6 +1,4 @@
-"""The handoff tool."""
-
-from typing import Literal
+from typing import Annotated, Literal
 
 from gateway.agent.tool import Output, ToolError, as_json
 from gateway.sessions.context.handoff import document
@@ -8,6 +6,7 @@ from gateway.sessions.runs.delegation import settle, spawn
 from gateway.store import transcript
 from gateway.store.database import Db
 from gateway.tools import children, files
+from gateway.tools.shell import exec_command
 from gateway.tools.tool import Effect, ToolContext, tool
 
 
@@ -20,11 +19,12 @@ def handoff_writer(context: ToolContext) -> document.HandoffWriter:
 async def handoff(
     context: ToolContext,
     purpose: str,
-    mode: Literal["compact", "document", "spawn"] = "compact",
-    path: str | None = None,
+    mode: Annotated[
+        Literal["compact", "document", "spawn"], "In place at a milestone, as a file for the chat, or as a child's task"
+    ] = "compact",
+    path: Annotated[str | None, "Saves the document"] = None,
 ) -> Output | Effect:
-    """Condense this conversation toward purpose. compact: at a milestone, in place, and carry on. document: as a
-    file for the chat (saved at path, if given). spawn: as the task of a child."""
+    """Condense this conversation toward purpose."""
     caller = context.caller
     if not purpose.strip():
         raise ToolError("purpose is empty.")
@@ -49,7 +49,9 @@ async def handoff(
             db.add(row)
             scratch = tuple(name for name in row.files if name.startswith("scratch/"))
             request = spawn.SpawnRequest(task=row.text, label=purpose, files=scratch)
-            answer = {"status": "accepted", "id": row.id} | spawn.spawn(db, caller, context.meter.catalog, request)
+            answer = {"status": "accepted", "id": row.id} | spawn.spawn(
+                db, caller, context.meter.catalog, exec_command, request
+            )
             settle.settle(db, caller.config, caller.session.key)
         return Output(as_json(answer), files_written=(row.path,) if path else ())
 

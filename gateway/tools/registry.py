@@ -16,6 +16,8 @@ from gateway.tools import (
     files,
     handoff,
     memory,
+    message,
+    pull_request,
     search,
     send_file,
     sessions,
@@ -46,16 +48,17 @@ TOOLS: dict[str, Tool] = {
     tool.name: tool
     for tool in (
         *(files.read, files.write, files.edit, search.list_files, search.grep),
-        *(send_file.send_file, skills.skill, shell.exec_command, shell.process),
+        *(send_file.send_file, skills.skill, shell.exec_command, shell.process, pull_request.pull_request),
         *(web.web_fetch, web.web_search, browser.browser, cron.cron),
         *(memory.memory_write, memory.memory_search, memory.pin, handoff.handoff),
         *(children.sessions_spawn, children.agent_spawn, children.session_manage, children.agents_list),
         *(sessions.sessions_send, sessions.sessions_list, sessions.sessions_history, sessions.session_status),
+        message.message,
         *_from_plugins(),
     )
 }
 
 
-def permitted_names(tools: ToolSettings, role: Role, in_group: bool) -> list[str]:
+def permitted_names(tools: ToolSettings, role: Role, in_group: bool, team_shell: bool = False) -> list[str]:
     """List the tools that are not denied, including those that need approval."""
-    return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group).action != "deny"]
+    return [name for name, tool in TOOLS.items() if decide(tool, [tools], role, in_group, team_shell).action != "deny"]

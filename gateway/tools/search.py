@@ -2,13 +2,15 @@
 
 import math
 import posixpath
-from collections.abc import Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
+from typing import Annotated
 
 import regex
 
 from gateway.agent.tool import ToolError
+from gateway.backends.workspace import ripgrep
 from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.path_policy import Place
 from gateway.backends.workspace.text import LINE_CHARS, lines_of
@@ -21,11 +23,15 @@ _MAX_REPEATS = 100_000
 _LINE_SECONDS = 1
 _EXCERPT_CHARS = 300
 _NOT_SEARCHED = (".git", ".venv", "node_modules", "__pycache__")
+_File = tuple[Place, str, str, bool]
+"""Its folder, its path, its name there, and whether it is a symlink."""
 
 
 @tool(group="fs", repeatable=True, name="list", looks_up=True)
-async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> str:
-    """List a folder, or with glob the matching files at any depth."""
+async def list_files(
+    context: ToolContext, path: str = ".", glob: Annotated[str, "Finds files at any depth"] = ""
+) -> str:
+    """List a folder."""
 
     def names(disk: Disk) -> Iterator[str]:
         start = disk.policy.locate(path)
@@ -39,15 +45,25 @@ async def list_files(context: ToolContext, path: str = ".", glob: str = "") -> s
 
 
 @tool(group="fs", repeatable=True, looks_up=True)
-async def grep(context: ToolContext, pattern: str, path: str = ".", glob: str = "", ignore_case: bool = False) -> str:
-    """Find the lines that match a regex, in a file or under a folder."""
+async def grep(
+    context: ToolContext,
+    pattern: Annotated[str, "Regex"],
+    path: str = ".",
+    glob: Annotated[str, "As in *.py"] = "",
+    ignore_case: bool = False,
+) -> str:
+    """Find lines in a file or under a folder."""
 
     def matches(disk: Disk) -> Iterator[str]:
         compiled = _compile(pattern, ignore_case)
         start = disk.policy.locate(path)
         # One binary or unreadable file must not end the search of a folder.
         skipped = (ToolError, PermissionError, FileNotFoundError) if disk.is_folder(start) else ()
-        for place in _files(disk, start, glob):
+
+        def rule_out(folders: list[str]) -> set[str]:
+            return ripgrep.without_match(folders, pattern, ignore_case, context.redact.secrets, disk.check_time)
+
+        for place in _files(disk, start, glob, rule_out):
             with suppress(*skipped), disk.open(place) as file:
                 for number, line in lines_of(file, context.redact):
                     disk.check_time()
@@ -72,22 +88,44 @@ def _collect(results: Iterator[str], limit: int) -> str:
     return "\n".join(found)
 
 
-def _files(disk: Disk, start: Place, glob: str) -> Iterator[Place]:
+def _files(
+    disk: Disk, start: Place, glob: str, rule_out: Callable[[list[str]], Container[str]] = lambda _: ()
+) -> Iterator[Place]:
+    """The visible files under `start`, in order. `rule_out` is given the folders' paths, and names files to skip."""
     if not disk.is_folder(start):
         disk.open(start).close()
         yield start
         return
-    pending = disk.children(start)[::-1]
-    while pending:
+    folders: list[str] = []
+    found = list(_walk(disk, start, folders))
+    skipped = rule_out(folders)
+    for folder, path, name, is_link in found:
         disk.check_time()
-        place, is_link = pending.pop()
-        if not disk.is_folder(place):
-            if not glob or _matches_glob(place.name, glob):
-                yield place
-        # scratch/ holds the saved output of earlier searches, which would match again.
-        elif not (is_link or place.name == "scratch" or place.path.name in _NOT_SEARCHED):
-            with suppress(PermissionError, FileNotFoundError):
-                pending += disk.children(place)[::-1]
+        is_wanted = path not in skipped and (not glob or _matches_glob(folder.name_of(name), glob))
+        if is_wanted and (place := disk.policy.child(folder, name, is_link)) and not disk.is_folder(place):
+            yield place
+
+
+def _walk(disk: Disk, start: Place, folders: list[str]) -> Iterator[_File]:
+    """Yield what is not a folder, before the policy has seen it, and add each folder that is entered to `folders`."""
+    pending: list[Place | _File] = [start]
+    while pending:
+        if not isinstance(folder := pending.pop(), Place):
+            yield folder
+            continue
+        disk.check_time()
+        entries = []
+        with suppress(*() if folder is start else (PermissionError, FileNotFoundError)):
+            entries = disk.entries(folder)
+            folders.append(path := str(folder.path))
+        for name, is_folder, is_link in reversed(entries):
+            if not is_folder:
+                pending.append((folder, f"{path}/{name}", name, is_link))
+            elif name not in _NOT_SEARCHED and (place := disk.policy.child(folder, name, is_link)):
+                pending.append(place)
+        # Not scratch/, which holds the saved output of earlier searches. That would match again.
+        if folder.name == "." and (memory := disk.policy.locate("memory")).root != folder.root:
+            pending.append(memory)
 
 
 def _matches_glob(name: str, glob: str) -> bool:

@@ -1,7 +1,4 @@
-"""The tool that sends a file to the chat."""
-
 import posixpath
-from collections.abc import Iterable
 
 from channels.sizes import size_in_words
 from channels.types import File
@@ -17,11 +14,22 @@ _ENCODINGS = ("utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be")
 @tool(group="fs", repeatable=True)
 async def send_file(context: ToolContext, path: str, caption: str = "") -> Effect:
     """Send a file to the chat."""
-    caller, redact = context.caller, context.redact
     channel = context.channel()
     if channel is None:
         raise ToolError("This run has no chat to send a file to.")
-    limit = channel.largest_file
+    name, file = await file_to_send(context, path, channel.largest_file)
+
+    def post(db: Db) -> Output:
+        if not outbox.post_file(db, context.caller.run, context.redact(caption).strip(), file):
+            raise ToolError(f"Not sent: a request gets at most {outbox.MAX_FILES} files. Say which are left.")
+        return Output(f"{name} ({size_in_words(len(file.content))}) is on its way to the chat.", files_read=(name,))
+
+    return post
+
+
+async def file_to_send(context: ToolContext, path: str, limit: int) -> tuple[str, File]:
+    """Read a file that may leave the gateway. Returns its path as the tools name it, and the file."""
+    caller, redact = context.caller, context.redact
 
     def work(disk: Disk) -> tuple[str, bytes]:
         with disk.open(place := disk.policy.locate(path)) as file:
@@ -30,20 +38,11 @@ async def send_file(context: ToolContext, path: str, caption: str = "") -> Effec
             raise ToolError(f"Not sent: this chat takes files of up to {size_in_words(limit)}. Compress or split it.")
         if not content:
             raise ToolError("Not sent: that file is empty.")
-        if _holds_any(content, caller.config.secrets):
+        if any(secret.encode(encoding) in content for secret in caller.config.secrets for encoding in _ENCODINGS):
             raise ToolError("Not sent: that file holds one of the gateway's secrets.")
         return place.name, content
 
     name, content = await context.workspace.on_disk(work)
-    file = File("".join(char if char.isprintable() else "_" for char in redact(posixpath.basename(name))), content)
-
-    def post(db: Db) -> Output:
-        if not outbox.post_file(db, caller.run, redact(caption).strip(), file):
-            raise ToolError(f"Not sent: a request gets at most {outbox.MAX_FILES} files. Say which are left.")
-        return Output(f"{name} ({size_in_words(len(content))}) is on its way to the chat.", files_read=(name,))
-
-    return post
-
-
-def _holds_any(content: bytes, secrets: Iterable[str]) -> bool:
-    return any(secret.encode(encoding) in content for secret in secrets for encoding in _ENCODINGS)
+    return name, File(
+        "".join(char if char.isprintable() else "_" for char in redact(posixpath.basename(name))), content
+    )

@@ -1,5 +1,6 @@
 """The tools that look at other sessions and write to them."""
 
+import math
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
@@ -11,12 +12,12 @@ from gateway.agent.tool import ToolError, Wait, as_json, listed
 from gateway.config import ToolSettings
 from gateway.sessions.context.masks import Phrase
 from gateway.sessions.runs import worlds
-from gateway.sessions.runs.delegation import deadlocks, spawn, task_lifecycle, visibility
+from gateway.sessions.runs.delegation import deadlocks, reports, spawn, task_lifecycle, visibility
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import forgotten, inbox, tasks, transcript, usage
+from gateway.store import bulk, forgotten, inbox, tasks, transcript, usage
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
-from gateway.store.tables import CallRow, EntryRow, SessionRow
+from gateway.store.tables import CHAT_KINDS, CallRow, EntryRow, SessionRow
 from gateway.store.tasks import TaskRow
 from gateway.tools.tool import Effect, ToolContext, tool
 from gateway.util.clock import now
@@ -31,16 +32,19 @@ _PREVIEW_TOKENS = 100
 
 @tool(group="sessions", repeatable=True)
 async def sessions_send(
-    context: ToolContext, session_key: str, message: str, timeout_seconds: float = SEND_SECONDS
+    context: ToolContext,
+    session_key: str,
+    message: str,
+    timeout_seconds: Annotated[float, "0: don't wait"] = SEND_SECONDS,
 ) -> Effect:
-    """Write to another session, such as a finished child, and wait for its reply (timeoutSeconds 0: don't wait).
-    A late reply still arrives. To a world, it adds an update."""
+    """Write to another session, such as a finished child, and wait for its reply. A late one still arrives.
+    To agent:ID:world:NAME, it adds to shared state."""
     caller = context.caller
     if not message.strip():
         raise ToolError("message is empty.")
 
     def effect(db: Db) -> str | Wait:
-        db.add(target := visibility.find(db, caller, session_key))
+        db.add(target := visibility.find(db, caller, session_key, may_create=True))
         if target.kind == "world":
             worlds.update(db, caller, target, message)
             return as_json({"status": "ok"})
@@ -58,7 +62,13 @@ async def sessions_send(
         )
         db.add(task)
         task_lifecycle.next_turn(db, caller.config, task, message)
-        return Wait("reply", (task.id,), timeout_seconds) if timeout_seconds > 0 else as_json({"status": "accepted"})
+        if timeout_seconds > 0:
+            return Wait("reply", (task.id,), timeout_seconds)
+        # In the owner's own chat, the late reply is shown to the only person whom a main session has.
+        is_seen = target.kind == "main" and caller.run.answers_chat
+        return as_json(
+            {"status": "accepted"} | reports.posting(False if target.kind in CHAT_KINDS and not is_seen else None)
+        )
 
     return effect
 
@@ -109,7 +119,7 @@ def _messages(db: Db, session: SessionRow, limit: int, include_tools: bool = Fal
 
 def _described(db: Db, session: SessionRow) -> dict[str, Any]:
     return {
-        "key": session.key,
+        "key": visibility.key_of(session),
         "kind": session.kind,
         "channel": session.channel,
         "sessionId": session.session_id,
@@ -122,16 +132,17 @@ def _described(db: Db, session: SessionRow) -> dict[str, Any]:
 @tool(group="sessions", repeatable=True, looks_up=True)
 async def sessions_list(
     context: ToolContext,
-    kinds: Kinds = (),
+    kinds: Annotated[Kinds, "Only these"] = (),
     limit: int = 20,
-    active_minutes: float | None = None,
-    message_limit: int = 1,
+    active_minutes: Annotated[float | None, "Only if active this recently"] = None,
+    message_limit: Annotated[int, "Last messages of each"] = 1,
 ) -> str:
-    """List the sessions you can see, each with its last messageLimit messages."""
+    """List the sessions you can see."""
 
-    def is_wanted(session: SessionRow) -> bool:
-        is_active = not active_minutes or (now() - session.updated_at).total_seconds() <= active_minutes * 60
-        return is_active and (not kinds or session.kind in kinds)
+    def is_wanted(db: Db, session: SessionRow) -> bool:
+        # A session that the config only promises is not stored, and has never been active.
+        idle_minutes = (now() - session.updated_at).total_seconds() / 60 if session in db else math.inf
+        return idle_minutes <= (active_minutes or math.inf) and (not kinds or session.kind in kinds)
 
     def row(db: Db, session: SessionRow) -> dict[str, Any]:
         last = _messages(db, session, message_limit)
@@ -139,14 +150,19 @@ async def sessions_list(
         return _described(db, session) | {"messages": previews}
 
     def query(db: Db) -> list[dict[str, Any]]:
-        sessions = list(filter(is_wanted, visibility.listed(db, context.caller)))
+        sessions = [session for session in visibility.listed(db, context.caller) if is_wanted(db, session)]
         return [row(db, session) for session in sessions[: max(0, min(limit, MAX_ROWS))]]
 
-    return as_json(await context.store.read(query))
+    return as_json(await bulk.scan(context.store, query))
 
 
 @tool(group="sessions", repeatable=True, looks_up=True)
-async def sessions_history(context: ToolContext, session_key: str, limit: int = 20, include_tools: bool = False) -> str:
+async def sessions_history(
+    context: ToolContext,
+    session_key: str,
+    limit: int = 20,
+    include_tools: Annotated[bool, "Calls and results too"] = False,
+) -> str:
     """A session's last messages, or a world's snapshot and updates."""
 
     def query(db: Db) -> dict[str, Any]:
@@ -158,7 +174,7 @@ async def sessions_history(context: ToolContext, session_key: str, limit: int = 
         shown = updates[max(0, len(updates) - limit) :]
         return {"snapshot": worlds.snapshot_of(entries), "leftOut": len(updates) - len(shown), "updates": shown}
 
-    return as_json(await context.store.read(query))
+    return as_json(await bulk.scan(context.store, query))
 
 
 @tool(group="sessions", repeatable=True, looks_up=True)
@@ -172,9 +188,9 @@ async def session_status(context: ToolContext, session_key: str | None = None) -
         own = session.key == caller.session.key
         return _described(db, session) | {
             "agentId": session.agent_id,
-            "model": caller.models[0] if own else session.model or (agent and agent.model),
+            "model": caller.models[0] if own else session.model or (agent and agent.runs_on),
             "cost": usage.spend(db, CallRow.session_key == session.key).cost_text,
             "openTasks": len(tasks.unfinished(db, TaskRow.session_key == session.key)),
         }
 
-    return as_json(await context.store.read(query))
+    return as_json(await bulk.scan(context.store, query))

@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import Annotated
 
-from gateway.agent.tool import ToolError
+from gateway.agent.tool import Output, ToolError
 from gateway.backends.skills import Library, Skill, find, installed, suggest
 from gateway.backends.workspace.disk import Disk
 from gateway.backends.workspace.path_policy import PathPolicy, Place
@@ -20,12 +21,14 @@ _UNLISTED = ("node_modules", "__pycache__")
 
 
 @tool(group="fs", repeatable=True, looks_up=True)
-async def skill(context: ToolContext, name: str, path: str | None = None) -> str:
-    """Read a skill's instructions, or with path one of its files."""
-    agent = context.caller.agent
+async def skill(
+    context: ToolContext, name: str, path: Annotated[str | None, "One of its files instead"] = None
+) -> str | Output:
+    """Read a skill's instructions."""
+    agent, home = context.caller.agent, context.caller.home
 
-    def work(disk: Disk) -> str:
-        library = installed(agent)
+    def work(disk: Disk) -> str | Output:
+        library = installed(agent, home)
         found = find(library, name)
         if found is None:
             raise ToolError(_unknown(library, name))
@@ -34,13 +37,15 @@ async def skill(context: ToolContext, name: str, path: str | None = None) -> str
         if place.path in (found.folder, found.folder / "SKILL.md", found.folder / "skill.md"):
             if found.people_only:
                 raise ToolError(f"Only a person can start that skill, with /{found.name}.")
-            return f"{found.body or found.description}\n\n{_listing(disk, policy, found, found.folder)}".rstrip()
+            listing = _listing(disk, policy, found, found.folder)
+            return Output(f"{found.instructions}\n\n{listing}".rstrip(), is_needed_whole=True)
         if disk.is_folder(place):
             return _listing(disk, policy, found, place.path) or "(empty folder)"
         with disk.open(place) as file:
             if os.fstat(file.fileno()).st_size > MAX_FILE_BYTES:
                 raise ToolError(f"That file is over the limit of {MAX_FILE_BYTES // 1_000_000} MB.")
-            return "".join(line for _, line in lines_of(file, context.redact)) or "(empty file)"
+            text = "".join(line for _, line in lines_of(file, context.redact)) or "(empty file)"
+        return found.with_folder(text) if place.path.suffix == ".md" else text
 
     return await context.workspace.on_disk(work)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from channels.protocol import Channel
-from gateway.agent.tool import ApprovalCheck, Output, Tool, ToolError, Wait
+from gateway.agent.tool import ApprovalCheck, Output, Proposal, Tool, ToolError, Wait
 from gateway.backends.workspace.disk import Workspace
 from gateway.backends.workspace.folders import Folders
 from gateway.sessions.context.recall import MemoryIndex
@@ -54,6 +54,9 @@ def tool(
     name: str | None = None,
     check_approval: Callable[[ToolContext, dict[str, Any]], Awaitable[ApprovalCheck]] | None = None,
     looks_up: bool | tuple[str, ...] = False,
+    propose: Callable[..., Awaitable[Proposal | None]] | None = None,
 ) -> Callable[[ToolFunction], Tool]:
     """Make a tool of an async function that takes a `ToolContext` first. Models read its docstring on every request."""
-    return lambda function: Tool(name or function.__name__, group, repeatable, function, check_approval, looks_up)
+    return lambda function: Tool(
+        name or function.__name__, group, repeatable, function, check_approval, looks_up, propose=propose
+    )

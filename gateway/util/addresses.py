@@ -1,8 +1,8 @@
-"""Decides which network addresses the web tools may connect to. Nothing here touches the network."""
+"""Decides which network addresses the web tools and sandboxed commands may connect to. It uses no network."""
 
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address, IPv4Network, IPv6Address, IPv6Network, ip_address, ip_network
@@ -44,6 +44,14 @@ def _unmapped(address: Address) -> Address:
     return address.ipv4_mapped if isinstance(address, IPv6Address) and address.ipv4_mapped else address
 
 
+def loopback_addresses(host: str) -> list[Address]:
+    """The loopback addresses that a host stands for, found with no look-up. Empty for any other host."""
+    if address := literal(host):
+        address = _unmapped(address)
+        return [address] if address.is_loopback or address.is_unspecified else []
+    return [IPv4Address("127.0.0.1"), IPv6Address("::1")] if f".{plain_host(host)}".endswith(".localhost") else []
+
+
 def kind_of(address: Address) -> str | None:
     """Why an address is not public, such as "a private", or None. An embedded IPv4 address is what counts."""
     address = _unmapped(address)
@@ -54,7 +62,7 @@ def kind_of(address: Address) -> str | None:
 
 @dataclass(frozen=True)
 class AllowedHost:
-    """One entry of allowHosts."""
+    """One entry of allowHosts or of `sandbox.network`."""
 
     target: str | IPv4Network | IPv6Network
     port: int | None
@@ -73,19 +81,36 @@ class AllowedHost:
                 return cls(name, port)
         raise ValueError("write a host name, an address or a range, such as wiki.lan, 10.0.0.0/8 or [::1]:3000")
 
-    def covers(self, host: str, address: Address, port: int) -> bool:
-        listed = self.target == plain_host(host) if isinstance(self.target, str) else _unmapped(address) in self.target
-        return listed and self.port in (None, port)
+    @property
+    def is_loopback(self) -> bool:
+        if isinstance(self.target, str):
+            return bool(loopback_addresses(self.target))
+        return self.target.is_loopback or any(each in self.target for each in loopback_addresses("localhost"))
+
+    def covers(self, host: str, address: Address | None, port: int) -> bool:
+        if isinstance(self.target, str):
+            return self.target == plain_host(host) and self.port in (None, port)
+        return address is not None and _unmapped(address) in self.target and self.port in (None, port)
 
 
-def checked_allowance(entry: str) -> str:
-    AllowedHost.parse(entry)
-    return entry
+def listed_targets(listed: Sequence[AllowedHost], host: str, port: int) -> list[str]:
+    """What to connect to for a host, if only `listed` may be reached: its name, or the addresses that it spells."""
+    if any(each.covers(host, None, port) for each in listed):
+        return [host]
+    addresses = loopback_addresses(host) or filter(None, [literal(host)])
+    return [str(address) for address in addresses if any(each.covers(host, address, port) for each in listed)]
 
 
 class AddressRule:
-    def __init__(self, allow_hosts: Iterable[str]) -> None:
+    def __init__(self, allow_hosts: Iterable[str], *, trust_proxy: bool = False) -> None:
         self._allowed = [AllowedHost.parse(entry) for entry in allow_hosts]
+        self._trust_proxy = trust_proxy
+
+    def lets_proxy_resolve(self, host: str, port: int) -> bool:
+        """Whether the user's proxy may be given this name, whose address is then never checked here."""
+        if literal(host) or loopback_addresses(host):
+            return False
+        return self._trust_proxy or any(each.covers(host, None, port) for each in self._allowed)
 
     def refusal(self, host: str, address: str, port: int) -> str | None:
         """Why connecting to `address`, which `host` resolved to, is refused. None if it is allowed."""
@@ -100,5 +125,5 @@ def endpoint(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-ANYWHERE = AddressRule(["0.0.0.0/0", "::/0"])
+ANYWHERE = AddressRule(["0.0.0.0/0", "::/0"], trust_proxy=True)
 """Allows every address. For servers that the config itself names."""

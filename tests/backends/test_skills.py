@@ -5,9 +5,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from gateway.agent.tool import ToolError
-from gateway.backends.skills import find, installed, invocation, prompt_section, suggest
+from gateway.backends.skills import PROMPT_CHARS, find, installed, invocation, prompt_section, suggest
 from gateway.backends.skills.skill import BadSkill, read_skill
-from gateway.backends.skills.wording import PROMPT_CHARS
 from gateway.config import load_config
 from gateway.store.tables import RunRow, SessionRow
 from gateway.tools.skills import skill
@@ -54,7 +53,12 @@ def read(config):
     contexts = ToolContexts(config)
     session = SessionRow(key="main", agent_id="main", kind="dm", audience="owner")
     context = contexts.of(session, RunRow(session_key="main", role="owner"))
-    yield lambda *arguments: skill.function(context, *arguments)
+
+    async def read(*arguments):
+        output = await skill.function(context, *arguments)
+        return getattr(output, "text", output)
+
+    yield read
     contexts.store.close()
 
 
@@ -273,3 +277,47 @@ async def test_the_tool_gives_nothing_outside_the_folder(add, put, read, tmp_pat
     for path in [*escapes, *links, "hard", ".env", "sub/.ENV.local", ".git/config"]:
         with pytest.raises(ToolError, match="outside the skill's folder, or hidden"):
             await read("one", path)
+
+
+def test_a_cloned_collection_loads_at_any_depth_without_its_dependencies(agent, add, put):
+    wanted = ["clone/skills/web/seo", "clone/a/b/c/d/e/f/deep", "clone/skills/.curated/picked", "vendor"]
+    wanted += ["clone/.claude/skills/own", "clone/skills/web/seo/audit"]
+    left_out = ["clone/node_modules/pkg/skills/one", "clone/skills/web/seo/node_modules/two", "clone/.git/three"]
+    left_out += ["clone/env/share/four", "clone/lib/site-packages/five", "clone/vendor/pkg/six", ".old/seven"]
+    for name in wanted + left_out:
+        add(name)
+    put("skills/clone/env/pyvenv.cfg", "")
+    library = installed(agent)
+    assert (list(library.skills), library.problems) == (["audit", "deep", "own", "picked", "seo", "vendor"], [])
+
+
+def test_one_name_in_two_categories_loads_twice_and_a_copy_once(agent, add):
+    add("api/skills/testing", body="Call it.")
+    add("web/skills/testing", body="Click it.")
+    add("z/skills/testing", body="Call it.")
+    library = installed(agent)
+    assert {name: each.body for name, each in library.skills.items()} == {
+        "testing": "Call it.",
+        "web-testing": "Click it.",
+    }
+    assert library.problems == []
+
+
+def test_a_deep_link_is_not_followed(agent, add, put, tmp_path):
+    folder = add("web/seo")
+    (folder / "loop").symlink_to(folder.parent)
+    (folder.parent / "outside").symlink_to(put("writable/SKILL.md", PLAIN).parent)
+    library = installed(agent)
+    assert list(library.skills) == ["seo"]
+    assert library.problems == ["outside: it is a link out of the collection; add its target to `skills`"]
+
+
+async def test_placeholders_become_the_folder(agent, add, put, read):
+    folder = add("a\\1/cut", body="{baseDir}/x ${CLAUDE_SKILL_DIR}/y $CLAUDE_SKILL_DIR/z `${baseDir}` $ARGUMENTS")
+    put("skills/a\\1/cut/more.md", "{baseDir}")
+    put("skills/a\\1/cut/run.py", "{baseDir}")
+    filled = f"{folder}/x {folder}/y {folder}/z `${{baseDir}}`"
+    assert filled in await read("cut")
+    assert f"{filled} {{baseDir}}" in invocation(installed(agent).skills["cut"], "{baseDir}")
+    assert (await read("cut", "more.md")).strip() == str(folder)
+    assert (await read("cut", "run.py")).strip() == "{baseDir}"

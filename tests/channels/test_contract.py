@@ -29,7 +29,8 @@ class Bot:
         self.platform, self.name, self.host = platform, name, RecordingHost()
         platform.enforce_rates = False
         self.ada = platform.person("Ada")
-        self.dm, self.group = platform.dm(self.ada), platform.group()
+        self.dm, self.has_groups = platform.dm(self.ada), "groups" not in platform.lacks
+        self.group = platform.group() if self.has_groups else self.dm
         self.channel = platform.adapter(name)
 
     @asynccontextmanager
@@ -40,9 +41,13 @@ class Bot:
             yield self
 
     async def place(self, kind):
-        if kind == "thread" and not self.platform.capabilities.threads:
-            pytest.skip(f"{self.platform.name} has no threads")
         return await self.platform.thread(self.group, self.ada, "the root") if kind == "thread" else getattr(self, kind)
+
+    def other_chat(self):
+        """A new place, and somebody who can write there."""
+        if self.has_groups:
+            return self.platform.group(), self.ada
+        return self.platform.dm(person := self.platform.person(f"Person{next(keys)[4:]}")), person
 
     def address(self, place):
         return Address(self.name, place.chat, place.thread)
@@ -65,14 +70,20 @@ class Bot:
         return [message.text for message in self.host.messages if message.address == self.address(place)]
 
 
-PLATFORMS = ["telegram", "slack", "discord", "lattice"]
+PLATFORMS = ["telegram", "slack", "discord", "whatsapp", "matrix", "email", "lattice"]
 
 
 def stand_in(name):
-    return getattr(importlib.import_module(f"tests.loopback.{name}"), name.title())
+    module = importlib.import_module(f"tests.loopback.{name}")
+    return next(each for title, each in vars(module).items() if title.lower() == name)
 
 
-@pytest.fixture(params=PLATFORMS)
+def cases(names):
+    """A stand-in's `marks` make its tests long, if it starts a real server."""
+    return [pytest.param(name, marks=getattr(stand_in(name), "marks", ())) for name in names]
+
+
+@pytest.fixture(params=cases(PLATFORMS))
 def platform_class(request):
     return stand_in(request.param)
 
@@ -94,13 +105,25 @@ async def bot(stopped):
         yield stopped
 
 
-everywhere = pytest.mark.parametrize("kind", ["dm", "group", "thread"])
+def has(platform, feature):
+    return getattr(platform.capabilities, feature, True) and feature not in platform.lacks
 
 
-def needs(capability):
-    """Runs a test only on the platforms that have the capability."""
-    able = [name for name in PLATFORMS if getattr(stand_in(name).capabilities, capability)]
-    return pytest.mark.parametrize("platform_class", able, indirect=True)
+def needs(*features):
+    """Runs a test only on the platforms that have these capabilities, and don't name them in `lacks`."""
+    able = [name for name in PLATFORMS if all(has(stand_in(name), feature) for feature in features)]
+    return pytest.mark.parametrize("platform_class", cases(able), indirect=True)
+
+
+def everywhere(*features, kinds=("dm", "group", "thread")):
+    """Like `needs`, and in each kind of place that the platform has."""
+    implied = {"dm": (), "group": ("groups",), "thread": ("groups", "threads")}
+    able = [
+        pytest.param(*case.values, kind, marks=case.marks)
+        for case, kind in itertools.product(cases(PLATFORMS), kinds)
+        if all(has(stand_in(*case.values), feature) for feature in (*features, *implied[kind]))
+    ]
+    return pytest.mark.parametrize(("platform_class", "kind"), able, indirect=["platform_class"])
 
 
 # Receiving
@@ -117,7 +140,7 @@ async def test_a_direct_message_arrives_as_written(bot, platform):
     assert bot.channel.platform == platform.name
 
 
-@pytest.mark.parametrize("kind", ["group", "thread"])
+@everywhere("groups", kinds=("group", "thread"))
 async def test_mentions_are_told_from_other_talk(bot, platform, kind):
     place = await bot.place(kind)
     talk = await bot.hear(place, "just talk")
@@ -134,6 +157,7 @@ async def test_mentions_are_told_from_other_talk(bot, platform, kind):
     assert len([m for m in bot.host.messages if m.text == "what now?"]) == 1
 
 
+@needs("groups")
 async def test_only_a_top_level_slack_mention_asks_for_a_new_thread(bot, platform):
     top = await bot.hear(bot.group, "at the top", mention=True)
     inside = await bot.hear(await bot.place("thread"), "in a thread", mention=True)
@@ -141,35 +165,40 @@ async def test_only_a_top_level_slack_mention_asks_for_a_new_thread(bot, platfor
     assert inside.new_thread is None
 
 
+@needs("other people")
 async def test_ids_differ_between_chats_and_order_holds_in_each(bot, platform):
-    places, texts = [bot.dm, bot.group, platform.group()], [f"number {n}" for n in range(8)]
-    for text, place in itertools.product(texts, places):
-        await platform.say(place, bot.ada, text)
+    chats, texts = [(bot.dm, bot.ada), bot.other_chat(), bot.other_chat()], [f"number {n}" for n in range(8)]
+    places = [place for place, _ in chats]
+    for text, (place, person) in itertools.product(texts, chats):
+        await platform.say(place, person, text)
     await eventually(lambda: len(bot.host.messages) == 24, what=lambda: [bot.heard(place) for place in places])
     assert [bot.heard(place) for place in places] == [texts] * 3
 
 
+@needs("groups", "quotes")
 async def test_a_reply_brings_the_quoted_words(bot, platform):
     first = await platform.say(bot.group, platform.person("Grace"), "the build is red")
     reply = await bot.hear(bot.group, "why?", mention=True, reply_to=first)
-    # On Slack a reply is a message in a thread, and the quoted words are its root.
-    quote = reply.quote or (await bot.channel.thread_history(reply, 30))[0]
+    # Outside a thread, a reply on Slack shares the message.
+    quote = reply.quote or reply.forwarded[0]
     assert (quote.name, quote.text) == ("Grace", "the build is red")
 
 
+@needs("quotes")
 async def test_a_reply_to_the_bot_addresses_it(bot):
     reply = await bot.hear(bot.group, "are you sure?", reply_to=await bot.send(bot.group, "It is green"))
-    quote = reply.quote or (await bot.channel.thread_history(reply, 30))[0]
+    quote = reply.quote or reply.forwarded[0]
     assert reply.mentions_bot
     assert "It is green" in quote.text
 
 
+@needs("groups", "threads")
 async def test_thread_history_is_the_root_and_the_latest_messages(bot, platform):
     thread = await bot.place("thread")
     for number in range(5):
         await platform.say(thread, bot.ada, f"note {number}")
     history = await bot.channel.thread_history(await bot.hear(thread, "sum up", mention=True), 3)
-    expected = None if platform.name == "telegram" else ["the root", "note 2", "note 3", "note 4"]
+    expected = None if "thread history" in platform.lacks else ["the root", "note 2", "note 3", "note 4"]
     assert (history and [quote.text for quote in history]) == expected
 
 
@@ -182,7 +211,7 @@ async def test_an_attachment_is_reported_with_or_without_words(bot, platform):
     assert bare.text == ""
 
 
-@everywhere
+@everywhere()
 async def test_a_command_arrives_with_its_arguments(bot, platform, kind):
     place = await bot.place(kind)
     await platform.command(place, bot.ada, "model", "fast")
@@ -195,23 +224,22 @@ async def test_a_path_is_not_a_command(bot):
     assert (await bot.hear(bot.dm, "/etc/hosts is empty")).command is None
 
 
-@pytest.mark.parametrize(
-    "platform_class", ["telegram", "discord", "lattice"], indirect=True
-)  # Slack's is in its manifest
+@needs("menu")
 async def test_the_menu_is_published(bot, platform):
     await eventually(lambda: sorted(platform.menu) == ["help", "model"])
 
 
 async def test_service_events_and_own_messages_are_not_offered(bot, platform):
-    for place in (bot.dm, bot.group):
+    for place in (places := dict.fromkeys([bot.dm, bot.group])):
         await bot.hear(place, f"before in {place.chat}")
         await platform.service_events(place, bot.ada)
         await bot.send(place, "the bot's own words")
         await bot.hear(place, f"after in {place.chat}")
         assert bot.heard(place) == [f"before in {place.chat}", f"after in {place.chat}"]
-    assert len(bot.host.messages) == 4
+    assert len(bot.host.messages) == 2 * len(places)
 
 
+@needs("groups")
 async def test_another_bot_is_flagged(bot, platform):
     await platform.say(bot.group, platform.person("Deploys", is_bot=True), "deploy failed", mention=True)
     assert (await bot.host.wait_for("deploy failed")).author.is_bot
@@ -240,10 +268,10 @@ async def test_a_stored_attachment_is_fetched_after_a_restart(stopped, platform,
     async with stopped.started():
         attachment = await attached(stopped, name)
     assert (attachment.name, attachment.kind, attachment.media_type) == (name, kind, media_type)
-    assert attachment.size == len(BYTES)
-    assert name != "voice.ogg" or attachment.seconds == VOICE_SECONDS
+    assert attachment.size == (None if "sizes" in platform.lacks else len(BYTES))
+    assert name != "voice.ogg" or "durations" in platform.lacks or attachment.seconds == VOICE_SECONDS
     stored = TypeAdapter(Attachment).dump_json(attachment).decode()
-    assert not any(token in stored for key, token in platform.settings().items() if "token" in key.lower())
+    assert not any(token in stored for token in platform.secrets())
     restored = TypeAdapter(Attachment).validate_json(stored)
     assert await platform.adapter("main").download(restored, len(BYTES)) == BYTES
 
@@ -258,6 +286,7 @@ async def test_a_download_stops_at_the_limit_whatever_size_was_claimed(bot, plat
             await bot.channel.download(replace(attachment, size=1), 100_000)
 
 
+@needs("file servers")
 async def test_a_failed_download_says_whether_to_try_again(bot, platform, caplog):
     caplog.set_level(logging.INFO)
     attachment = await attached(bot)
@@ -271,9 +300,10 @@ async def test_a_failed_download_says_whether_to_try_again(bot, platform, caplog
     with pytest.raises(Refused, match="not a file"):
         await bot.channel.download(Attachment("poll", "other"), len(BYTES))
     written = f"{caplog.text} {passing.value} {gone.value}"
-    assert not any(token in written for key, token in platform.settings().items() if "token" in key.lower())
+    assert not any(token in written for token in platform.secrets())
 
 
+@needs("file servers")
 async def test_a_download_is_not_redirected_to_another_server(bot, platform):
     attachment, reached = await attached(bot), []
     async with await asyncio.start_server(lambda _, writer: reached.append(writer.close()), "127.0.0.1", 0) as other:
@@ -283,6 +313,7 @@ async def test_a_download_is_not_redirected_to_another_server(bot, platform):
     assert reached == []
 
 
+@needs("albums")
 async def test_an_album_is_one_message(bot, platform):
     files = [(f"page{number}.txt", b"page %d" % number) for number in range(3)]
     message_id = await platform.say(bot.group, bot.ada, "compare these", mention=True, attach=files)
@@ -292,7 +323,7 @@ async def test_an_album_is_one_message(bot, platform):
     assert [(each.name, await bot.channel.download(each, 100)) for each in album.attachments] == files
 
 
-@everywhere
+@everywhere()
 @pytest.mark.parametrize("in_menu", [False, True])
 async def test_a_command_brings_its_file(stopped, platform, kind, in_menu):
     stopped.host.menu += (MenuItem("pickup", "Go on from a handoff", True, takes_file=True),) * in_menu
@@ -306,7 +337,7 @@ async def test_a_command_brings_its_file(stopped, platform, kind, in_menu):
 # Sending
 
 
-@everywhere
+@everywhere()
 async def test_a_reply_is_formatted_and_lands_in_its_place(bot, platform, kind):
     place = await bot.place(kind)
     message_id = await bot.send(place, "This is **bold** 🙂 and `code`")
@@ -319,10 +350,10 @@ async def test_a_reply_is_formatted_and_lands_in_its_place(bot, platform, kind):
 async def test_a_person_can_be_written_to_directly(bot, platform):
     address = await bot.channel.direct_address(bot.ada.id)
     await bot.channel.send(replace(bot.outgoing(bot.group, "for you alone"), address=address))
-    assert platform.texts(bot.dm) == platform.texts() == ["for you alone"]
+    assert [(shown.chat, shown.text) for shown in platform.messages()] == [(bot.dm.chat, "for you alone")]
 
 
-@everywhere
+@everywhere("signs")
 async def test_working_shows_a_sign(bot, platform, kind):
     place = await bot.place(kind)
     message = await bot.hear(place, "think hard", mention=True)
@@ -339,16 +370,16 @@ async def test_working_neither_fails_nor_hides_a_failure(bot, platform):
             raise LookupError
 
 
-@everywhere
-@needs("edit")
+@everywhere("edit")
 async def test_a_preview_grows_into_the_reply_and_can_be_deleted(bot, platform, kind):
     place = await bot.place(kind)
     message_id = await bot.send(place, "One")
-    final = bot.outgoing(place, "One two three", buttons=(Button("More", "/more"),))
+    labels = ["More"] if platform.capabilities.buttons else []
+    final = bot.outgoing(place, "One two three", buttons=tuple(Button(each, "/more") for each in labels))
     for message in (bot.outgoing(place, "One two"), final, final):
         await bot.channel.edit(message_id, message)
     [shown] = platform.messages(place)
-    assert (shown.versions[:3], list(shown.buttons)) == (["One", "One two", "One two three"], ["More"])
+    assert (shown.versions[:3], list(shown.buttons)) == (["One", "One two", "One two three"], labels)
     await bot.channel.edit(message_id, replace(final, buttons=()))
     assert shown.buttons == {}
 
@@ -359,15 +390,14 @@ async def test_a_preview_grows_into_the_reply_and_can_be_deleted(bot, platform, 
         await bot.channel.edit(message_id, final)
 
 
-@everywhere
+@everywhere()
 async def test_a_file_arrives_whole(bot, platform, kind):
     place, content = await bot.place(kind), bytes(range(256)) * 40
     assert await bot.channel.send(Outgoing(bot.address(place), next(keys), file=File("chart.bin", content)))
     assert [shown.file for shown in platform.messages(place)] == [("chart.bin", content)]
 
 
-@everywhere
-@needs("buttons")
+@everywhere("buttons")
 async def test_a_press_is_a_command_from_whoever_pressed(bot, platform, kind):
     place = await bot.place(kind)
     presser = bot.ada if place.direct else platform.person("Grace")
@@ -381,6 +411,7 @@ async def test_a_press_is_a_command_from_whoever_pressed(bot, platform, kind):
     await eventually(lambda: [m.command.name for m in bot.host.messages if m.command] == ["allow", "stop"])
 
 
+@needs("refused formatting")
 async def test_refused_formatting_goes_out_plain(bot, platform):
     platform.refuse_formatting = True
     labels = ["More"] if platform.capabilities.buttons else []
@@ -401,7 +432,7 @@ async def test_a_long_reply_loses_no_word_even_as_a_repeat(bot, platform, plain)
     parts = bot.channel.split(f"{prose}\n\n```python\n{code}\n```\n\n| a | b |\n|---|---|\n{table}")
     for part in parts:
         await bot.channel.send(Outgoing(bot.address(bot.dm), next(keys), part, unsure_since=datetime.now(UTC)))
-    assert len(platform.messages()) == len(parts) > 1
+    assert len(platform.messages()) == len(parts) > has(platform, "length limit")
     assert re.findall(r"w(\d+)x", " ".join(platform.texts())) == [str(n) for n in range(3100)]
     assert plain or platform.refusals == []
 
@@ -435,7 +466,7 @@ async def test_keeping_to_the_stated_rates_is_never_refused(bot, platform):
 
 async def test_what_was_written_while_off_arrives_in_order(stopped, platform):
     bot = stopped
-    places = [bot.dm, bot.group, await bot.place("thread")]
+    places = [bot.dm, bot.group, await bot.place("thread")] if bot.has_groups else [bot.dm]
     async with bot.started():
         for number, place in enumerate(places):
             await bot.hear(place, f"before {number}", mention=True)
@@ -448,10 +479,10 @@ async def test_what_was_written_while_off_arrives_in_order(stopped, platform):
         await eventually(lambda: all(missed[-1] in bot.heard(place) for place in places))
     for number, place in enumerate(places):
         assert [text for text in bot.heard(place) if text != "the root"] == [f"before {number}", *missed]
-    assert all(m.mentions_bot for m in bot.host.messages if m.text in missed)
+    assert all(m.mentions_bot for m in bot.host.messages if m.text in missed and m.kind == "group")
 
 
-@pytest.mark.parametrize("platform_class", ["slack", "discord", "lattice"], indirect=True)  # Telegram has no history
+@needs("history")
 async def test_history_from_before_the_first_start_is_left_alone(stopped, platform):
     await platform.say(stopped.group, stopped.ada, "last week", mention=True, at=time.time() - 7 * 86400)
     for text in ("first start", "second start"):
@@ -482,7 +513,7 @@ async def test_a_dropped_connection_loses_nothing(bot, platform):
 async def test_a_bad_token_says_what_to_change_and_replies_wait(stopped, platform, caplog):
     caplog.set_level(logging.INFO)
     platform.token_valid = False
-    with pytest.raises(ChannelDown, match=r"(?i)token") as down:
+    with pytest.raises(ChannelDown, match=r"(?i)token|password") as down:
         await asyncio.wait_for(stopped.channel.run(stopped.host), 20)
     assert down.value.needs_owner
     assert not stopped.channel.health().ok
@@ -496,7 +527,7 @@ async def test_a_bad_token_says_what_to_change_and_replies_wait(stopped, platfor
     written = "".join(
         [caplog.text, *traceback.format_exception(down.value), *traceback.format_exception(failure.value)]
     )
-    tokens = [value for key, value in platform.settings().items() if "token" in key.lower()]
+    tokens = platform.secrets()
     assert tokens
     assert not any(token in written for token in tokens)
 
@@ -516,7 +547,7 @@ async def test_after_a_send_outage_the_reply_arrives_once_and_unmarked(bot, plat
     assert platform.texts() == ["worth the wait"]
 
 
-@everywhere
+@everywhere()
 async def test_after_a_lost_receipt_the_reply_shows_once_or_is_marked(bot, platform, kind):
     place = await bot.place(kind)
     message, since = bot.outgoing(place, "only once"), datetime.now(UTC)
@@ -525,7 +556,7 @@ async def test_after_a_lost_receipt_the_reply_shows_once_or_is_marked(bot, platf
         await bot.channel.send(message)
     assert failure.value.may_have_arrived
     message_id = await send_again(bot, message, failure.value, since)
-    repeats = [f"{REPEAT_MARK}only once"] if platform.name == "telegram" else []
+    repeats = [f"{REPEAT_MARK}only once"] if "idempotency" in platform.lacks else []
     assert platform.texts(place) == ["only once", *repeats]
     assert platform.messages(place)[-1].id == message_id
 

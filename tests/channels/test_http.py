@@ -4,12 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from channels.http import proxy_for
-
 ROOT = Path(__file__).parents[2]
-PROXY = "http://proxy.test:3128"
 MAKES_A_CLIENT = re.compile(
     r"httpx2?\.((Async)?(Client|HTTPTransport)|create_ssl_context|request|stream|get|post|put|patch|delete|head)"
     r"|aiohttp\.(ClientSession|TCPConnector|request)|ssl\.(SSLContext|create_default_context)"
@@ -36,29 +31,12 @@ def client_makers(path):
 def test_only_one_module_makes_http_clients():
     paths = [path for package in ("channels", "gateway") for path in (ROOT / package).rglob("*.py")]
     suspects = [path for path in paths if re.search(r"import.*\b(ssl|requests)\b|http|urllib", path.read_text())]
-    assert [str(path.relative_to(ROOT)) for path in suspects if client_makers(path)] == ["channels/http.py"]
+    assert sorted(str(path.relative_to(ROOT)) for path in suspects if client_makers(path)) == [
+        "channels/http.py",
+        "channels/proxy_aiohttp.py",
+    ]
 
 
 def test_importing_it_loads_no_http_library():
     code = "import sys, channels.http; sys.exit(bool({'aiohttp', 'httpx', 'httpx2'} & set(sys.modules)))"
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-@pytest.mark.parametrize(
-    ("variables", "url", "proxy"),
-    [
-        ({}, "https://chat.test/api/", None),
-        ({"HTTPS_PROXY": PROXY, "HTTP_PROXY": "http://other.test"}, "https://chat.test/api/", PROXY),
-        ({"http_proxy": PROXY}, "https://chat.test/api/", PROXY),
-        ({"HTTPS_PROXY": " "}, "https://chat.test/api/", None),
-        ({"HTTPS_PROXY": PROXY, "NO_PROXY": "chat.test"}, "https://chat.test/api/", None),
-        ({"HTTPS_PROXY": PROXY}, "http://127.0.0.1:8000/api/", None),
-    ],
-)
-def test_the_proxy_comes_from_the_environment(monkeypatch, variables, url, proxy):
-    for name in ("https_proxy", "http_proxy", "no_proxy"):
-        monkeypatch.delenv(name, raising=False)
-        monkeypatch.delenv(name.upper(), raising=False)
-    for name, value in variables.items():
-        monkeypatch.setenv(name, value)
-    assert proxy_for(url) == proxy

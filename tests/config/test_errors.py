@@ -36,7 +36,6 @@ web:
         "agents.yaml:10: agents.list[0].tools.deny[0]: unknown tool 'wirte'; did you mean 'write'?",
         "agents.yaml:11: agents.list[1].id: duplicate agent: there is already a 'scout'",
         "agents.yaml:13: bindings[0].agentId: unknown agent 'scuot'; did you mean 'Scout'?",
-        "agents.yaml:15: bindings[0].match.channel: unknown channel 'telegarm'; did you mean 'telegram'?",
         "agents.yaml:17: web.port: must be a whole number",
         "agents.yaml:18: web: duplicate 'port'; it is already on line 17",
     ]
@@ -214,3 +213,19 @@ def test_a_loaded_config_knows_its_secrets_and_does_not_print_them(load):
     )
     assert config.secrets == {TOKEN, "open-sesame", "sk-abcdef123", "sk-from-env"}
     assert not any(secret in repr(config) for secret in config.secrets)
+
+
+@pytest.mark.parametrize(
+    ("person", "hint"),
+    [
+        ("whatsapp:+4915112345678", "no phone number"),
+        ("whatsapp:50912345678901", "user:50912345678901"),
+        ("email:me", "me@example.org"),
+        ("email:@example.org", "me@example.org"),
+        ("matrix:me:example.org", "@me:example.org"),
+        ("matrix:@me", "@me:example.org"),
+    ],
+)
+def test_an_id_that_its_platform_cannot_have_is_refused_with_the_right_shape(errors, person, hint):
+    [line] = errors(f'owner: ["{person}"]')
+    assert "could match nothing" in line and hint in line

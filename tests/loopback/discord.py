@@ -3,6 +3,7 @@
 import re
 import secrets
 import time
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from aiohttp import web
@@ -14,7 +15,7 @@ from tests.loopback.platform import VOICE_SECONDS, Person, Place, Platform, even
 EPOCH_MS = 1420070400000
 TEXT, DM, PUBLIC_THREAD, PRIVATE_THREAD, FORUM = 0, 1, 11, 12, 15
 TEXT_OPTION, FILE_OPTION = 3, 11
-VIEW_AND_SEND, READ_HISTORY = 1 << 10 | 1 << 11, 1 << 16
+VIEW, SEND, READ_HISTORY = 1 << 10, 1 << 11, 1 << 16
 
 
 def iso(at=None):
@@ -29,6 +30,8 @@ class Discord(Platform):
         self.token = f"loopback.{secrets.token_hex(16)}"
         self.intent_approved = True
         self.can_read_history = True
+        self.can_react = self.can_send_voice = True
+        self.reactions = set()  # (message id, emoji) of the bot's
         self.now = time.time  # the clock that makes ids
         self.last_id = 0
         self._signature = secrets.token_hex(4)
@@ -79,13 +82,13 @@ class Discord(Platform):
         channel = next((channel for channel in self.channels.values() if channel.get("recipients") == [user]), None)
         return Place((channel or self._add_channel(DM, recipients=[user]))["id"], direct=True)
 
-    def group(self, kind=TEXT):
-        fields = {"name": f"room-{len(self.channels)}", "position": 0, "permission_overwrites": []}
+    def group(self, kind=TEXT, name=None):
+        fields = {"name": name or f"room-{len(self.channels)}", "position": 0, "permission_overwrites": []}
         channel = self._add_channel(kind, guild_id=self.guild, parent_id=self.category, **fields)
         self.gateway.dispatch("CHANNEL_CREATE", channel)
         return Place(channel["id"], space=self.guild)
 
-    async def thread(self, group, person, root_text, *, private=False):
+    async def thread(self, group, person, root_text, *, private=False, with_bot=True):
         inside = private or self.channels[group.chat]["type"] == FORUM
         id_ = self.new_id() if inside else await self.say(group, person, root_text)
         thread = self._add_channel(
@@ -99,12 +102,39 @@ class Discord(Platform):
             member_count=1,
             thread_metadata={"archived": False, "auto_archive_duration": 60, "archive_timestamp": iso()},
         )
-        self.gateway.dispatch("THREAD_CREATE", {**thread, "newly_created": True})
+        if with_bot:
+            self.gateway.dispatch("THREAD_CREATE", {**thread, "newly_created": True})
+        else:
+            thread["member"] = None
         if inside:
             self.post(id_, person, root_text, id=self.new_id() if private else id_)
         else:
             self.post(id_, person, "", type=21, referenced_message=self.history[group.chat][id_])
         return Place(group.chat, id_, self.guild)
+
+    def can_see(self, room):
+        channel = self.channels[room]
+        if "thread_metadata" in channel:
+            return self.can_see(channel["parent_id"]) and channel.get("member", True)
+        allowed = {self.bot.id, *self.bot.roles}
+        overwrites = channel.get("permission_overwrites")
+        return not overwrites or any(each["id"] in allowed for each in overwrites)
+
+    def restrict(self, place, *, to=None):
+        """Hide a channel from everybody but one role or person. A bot is still told that it exists."""
+        overwrites = [{"id": self.guild, "type": 0, "allow": "0", "deny": str(VIEW)}]
+        overwrites += [{"id": to, "type": int(to in self.people), "allow": str(VIEW), "deny": "0"}] if to else []
+        self.channels[place.chat]["permission_overwrites"] = overwrites
+        self.gateway.dispatch("CHANNEL_UPDATE", self.channels[place.chat])
+
+    def give_bot_role(self, role):
+        self.people[self.bot.id] = self.bot = replace(self.bot, roles=(*self.bot.roles, role))
+        self.gateway.dispatch("GUILD_MEMBER_UPDATE", self.member(self.bot) | {"guild_id": self.guild})
+
+    def add_bot_to(self, thread, at=None):
+        member = {"id": thread.thread, "user_id": self.bot.id, "join_timestamp": iso(at), "flags": 0}
+        self.channels[thread.thread]["member"] = member
+        self.gateway.dispatch("THREAD_CREATE", self.channels[thread.thread])
 
     def set_archived(self, thread_id, archived):
         self.channels[thread_id]["thread_metadata"].update(archived=archived, archive_timestamp=iso())
@@ -118,6 +148,29 @@ class Discord(Platform):
             original = self.history[room].get(reply_to) or self.history[place.chat].get(reply_to)
             fields |= {"type": 19, "message_reference": {"message_id": reply_to}, "referenced_message": original}
         return self.post(room, person, " ".join(filter(None, words)), **fields)["id"]
+
+    async def edit(self, place, person, message_id, text, mention=False):
+        new = self.message(place.thread or place.chat, person, f"<@{self.bot.id}> " * mention + text)
+        changes = {key: new[key] for key in ("content", "mentions", "mention_roles")}
+        self.update(place, message_id, edited_timestamp=iso(), **changes)
+
+    def update(self, place, message_id, **fields):
+        """Any change to a message, such as a link's preview or a pin. The event has the whole message."""
+        message = self.history[place.thread or place.chat][message_id]
+        message.update(fields)
+        self.gateway.dispatch("MESSAGE_UPDATE", self._live(message))
+
+    async def forward(self, place, person, text, origin="Name", attach=None):
+        """A forward names the channel that it is from, which here is called `origin`, and never its author."""
+        source = self.group(name=origin).chat
+        original = self.message(source, person, text, attachments=[self.attachment(*f) for f in files_of(attach)])
+        kept = ("type", "content", "embeds", "attachments", "timestamp", "mentions", "mention_roles", "components")
+        fields = {
+            "flags": 1 << 14,
+            "message_reference": {"type": 1, "channel_id": source, "message_id": original["id"]},
+            "message_snapshots": [{"message": {key: original[key] for key in kept}}],
+        }
+        return self.post(place.thread or place.chat, person, "", **fields)["id"]
 
     async def command(self, place, person, name, arguments="", attach=None):
         await eventually(lambda: self.menu, what="the bot's commands")
@@ -140,9 +193,8 @@ class Discord(Platform):
     async def service_events(self, place, person):
         room = place.thread or place.chat
         written = [message for message in self.history[room].values() if message["author"]["id"] == person.id]
-        earlier = written[-1] if written else self.message(room, person, "")
-        edit = self.message(room, person, f"<@{self.bot.id}> edited", id=earlier["id"], edited_timestamp=iso())
-        self.gateway.dispatch("MESSAGE_UPDATE", self._live(edit))
+        if written:
+            self.update(place, written[-1]["id"], embeds=[{"type": "link", "title": "a preview"}], pinned=True)
         for kind, content in ((7, ""), (6, ""), (18, "a new thread"), (4, "a new name")):
             self.post(room, person, content, type=kind, mentions=[self.user(self.bot)])
 
@@ -171,7 +223,8 @@ class Discord(Platform):
         self._signature = secrets.token_hex(4)
         for messages in self.history.values():
             for message in messages.values():
-                message["attachments"] = [file | {"url": self._link(file["id"])} for file in message["attachments"]]
+                for each in (message, *(snapshot["message"] for snapshot in message.get("message_snapshots", ()))):
+                    each["attachments"] = [file | {"url": self._link(file["id"])} for file in each["attachments"]]
 
     def _link(self, file_id):
         return f"http://{self.origin}/attachments/{file_id}?hm={self._signature}"
@@ -215,7 +268,7 @@ class Discord(Platform):
         return self.channels[room].get("thread_metadata", {}).get("archived", False)
 
     def guild_payload(self):
-        permissions = VIEW_AND_SEND | (READ_HISTORY if self.can_read_history else 0)
+        permissions = VIEW | SEND | (READ_HISTORY if self.can_read_history else 0)
         role_ids = {role for person in self.people.values() for role in person.roles if role.isdigit()}
         roles = {id_: {"id": id_, "name": f"role-{id_}", "permissions": "0"} for id_ in role_ids}
         roles[self.guild] = {"id": self.guild, "name": "@everyone", "permissions": str(permissions)}
@@ -230,7 +283,7 @@ class Discord(Platform):
             "roles": list(roles.values()),
             "members": [self.member(self.bot)],
             "channels": [category, *(room for room in rooms if "thread_metadata" not in room)],
-            "threads": [room for room in rooms if "thread_metadata" in room],
+            "threads": [room for room in rooms if "thread_metadata" in room and self.can_see(room["id"])],
         }
 
     def _add_channel(self, kind, **fields):
@@ -247,6 +300,7 @@ class Discord(Platform):
     def _interact(self, room, person, kind, data):
         id_, token, channel = self.new_id(), secrets.token_hex(16), self.channels[room]
         self.interactions[id_] = {"token": token, "type": kind, "began": time.monotonic(), "answer": None}
+        self.interactions[id_]["room"] = room
         who = {"guild_id": self.guild, "member": self.member(person)}
         event = {"id": id_, "token": token, "type": kind, "data": data, "channel_id": room, "channel": channel}
         self.gateway.dispatch(

@@ -43,6 +43,8 @@ class Gateway:
         self.identifies = 0
         self.resumes = 0
         self.down = False  # no socket opens, while the REST API still answers
+        self.busy = 0  # this many handshakes get a 429
+        self.refuse_identifies = 0  # this many come too soon after another
         self.resume_url = None  # in place of this server's own
 
     @property
@@ -52,7 +54,8 @@ class Gateway:
     def dispatch(self, event, data):
         for session in self.sessions.values():
             if event.startswith("MESSAGE"):
-                if session.intents & (GUILD_MESSAGES if "guild_id" in data else DIRECT_MESSAGES):
+                intent = GUILD_MESSAGES if "guild_id" in data else DIRECT_MESSAGES
+                if session.intents & intent and self.discord.can_see(data["channel_id"]):
                     session.add(event, self._as_allowed(data, session.intents))
             elif session.intents & GUILDS or event == "INTERACTION_CREATE":
                 session.add(event, data)
@@ -63,7 +66,21 @@ class Gateway:
         for session in self.sessions.values():
             session.attached = False
 
+    async def close(self, code):
+        for session in list(self.sessions.values()):
+            if socket := session.attached:
+                session.attached = False
+                await socket.close(code=code)
+
+    async def tell(self, op, data=None):
+        for session in self.sessions.values():
+            if session.attached:
+                await session.attached.send_json({"op": op, "d": data})
+
     async def serve(self, request):
+        if self.busy:
+            self.busy -= 1
+            return web.Response(status=429, headers={"Retry-After": "6"})
         if self.down:
             return web.Response(status=503)
         socket = web.WebSocketResponse()
@@ -97,6 +114,9 @@ class Gateway:
         discord = self.discord
         if data["token"] != discord.token or not discord.token_valid:
             await socket.close(code=4004)
+        elif op == 2 and self.refuse_identifies:
+            self.refuse_identifies -= 1
+            await socket.send_json({"op": 9, "d": False})
         elif op == 2:
             self.identifies += 1
             if not data["intents"] & (PRIVILEGED | (0 if discord.intent_approved else MESSAGE_CONTENT)):

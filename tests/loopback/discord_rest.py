@@ -1,5 +1,6 @@
 """The loopback Discord's REST API, which refuses what the real one refuses."""
 
+import asyncio
 import json
 import math
 import re
@@ -11,6 +12,7 @@ from tests.loopback.platform import Shown, media_type_of
 
 RATE, RATE_SECONDS, JITTER = 5, 5, 0.25
 MAX_FILE = 10 << 20
+SILENT, VOICE = 1 << 12, 1 << 13
 MARKUP = re.compile(r"(?<!\\)[*`]|(?<![\\\w])_|~~|^#{1,3} |^> ", re.MULTILINE)
 
 
@@ -51,6 +53,11 @@ class RestApi:
         self.throttle_dms = 0  # this many of them get a 429
         self.is_invited = True
         self.interactions_url = None
+        self.errors = []  # an ApiError for each of the next sends
+        self.limited_until = 0  # the end of a global limit, by time.monotonic()
+        self.upload_seconds = 0
+        self.history_seconds = 0
+        self.bodies = {}  # message id -> the request that made it
 
     def app(self):
         app = web.Application(middlewares=[self._guard])
@@ -65,6 +72,10 @@ class RestApi:
                 web.get("/applications/{app}/commands", self._commands),
                 web.put("/applications/{app}/commands", self._commands),
                 web.post("/interactions/{id}/{token}/callback", self._callback),
+                web.post("/webhooks/{app}/{token}", self._follow_up),
+                web.patch("/webhooks/{app}/{token}/messages/{id}", self._edit_follow_up),
+                web.put(messages + "/{id}/reactions/{emoji}/@me", self._react),
+                web.delete(messages + "/{id}/reactions/{emoji}/@me", self._react),
                 web.get("/guilds/{guild}/members/{id}", self._member),
                 web.get("/channels/{room}", self._channel),
                 web.get("/channels/{room}/threads/archived/public", self._archived),
@@ -87,8 +98,14 @@ class RestApi:
             known = authorization == f"Bot {discord.token}" and discord.token_valid
             if not known and "token" not in request.match_info:
                 raise ApiError(401, 0, "401: Unauthorized")
+            if (wait := self.limited_until - time.monotonic()) > 0 and "token" not in request.match_info:
+                discord.refusals.append(f"globally limited: {request.method} {request.path}")
+                headers = {"Retry-After": str(math.ceil(wait)), "X-RateLimit-Global": "true", "Via": "1.1 google"}
+                raise ApiError(429, 0, "You are being rate limited.", headers, retry_after=wait, **{"global": True})
             if (room := request.match_info.get("room")) and room not in discord.channels:
                 raise ApiError(404, 10003, "Unknown Channel")
+            if room and not discord.can_see(room):
+                raise ApiError(403, 50001, "Missing Access")
             headers = self._count(request.method, room) if is_send_or_edit(request) else {}
             result = await handler(request)
         except ApiError as error:
@@ -96,6 +113,8 @@ class RestApi:
         return web.Response(status=204) if result is None else reply(result, headers=headers)
 
     def _count(self, method, room):
+        if self.errors:
+            raise self.errors.pop(0)
         if self.discord.fail_sends_with:
             status = self.discord.fail_sends_with
             raise self._too_fast(1) if status == 429 else ApiError(status, 50013 if status == 403 else 0, "Failed")
@@ -236,6 +255,7 @@ class RestApi:
 
     async def _history(self, request):
         room, query, limit = request.match_info["room"], request.query, int(request.query.get("limit", 50))
+        await asyncio.sleep(self.history_seconds)
         if self.fail_history_with:
             raise ApiError(self.fail_history_with, 0, "Failed")
         self._require(1 <= limit <= 100 and not ("after" in query and "before" in query), "bad history query")
@@ -251,25 +271,77 @@ class RestApi:
             raise ApiError(403, 50001, "Missing Access")
         return self._find(request)
 
-    async def _send(self, request):
-        discord, room, file = self.discord, request.match_info["room"], None
-        if request.content_type == "multipart/form-data":
-            form = await request.post()
-            with form["files[0]"].file as upload:
-                body, file = json.loads(form["payload_json"]), (form["files[0]"].filename, upload.read())
-            self._require(len(file[1]) <= MAX_FILE, "Request entity too large", 413, 40005)
+    async def _react(self, request):
+        discord, reaction = self.discord, (request.match_info["id"], request.match_info["emoji"])
+        self._find(request)
+        if request.method == "DELETE":
+            discord.reactions.discard(reaction)
+        elif discord.can_react and discord.can_read_history:
+            discord.reactions.add(reaction)
         else:
-            body = await request.json()
+            raise ApiError(403, 50013, "Missing Permissions")
+
+    async def _read_message(self, request):
+        if request.content_type != "multipart/form-data":
+            self._check(body := await request.json(), None)
+            return body, None
+        form = await request.post()
+        await asyncio.sleep(self.upload_seconds)
+        with form["files[0]"].file as upload:
+            body, file = json.loads(form["payload_json"]), (form["files[0]"].filename, upload.read())
+        self._require(len(file[1]) <= MAX_FILE, "Request entity too large", 413, 40005)
         self._check(body, file)
+        if body.get("flags", 0) & VOICE:
+            self._require(not body.get("content"), "Voice messages do not support additional content", code=50159)
+            self._require(form["files[0]"].content_type.startswith("audio/"), "not audio", code=50160)
+            self._require({"duration_secs", "waveform"} <= set(body["attachments"][0]), "no metadata", code=50161)
+            if not self.discord.can_send_voice:
+                raise ApiError(400, 50173, "You cannot send voice messages in this channel.")
+        return body, file
+
+    def _reply_fields(self, room, reference):
+        discord, original = self.discord, self.discord.history[room].get(reference["message_id"])
+        if "guild_id" in discord.channels[room] and not discord.can_read_history:
+            raise ApiError(400, 160002, "Cannot reply without permission to read message history")
+        if (original and original["type"] not in (0, 19, 20, 23)) or (
+            not original and reference.get("fail_if_not_exists", True)
+        ):
+            errors = {"message_reference": {"_errors": [{"code": "REPLIES_UNKNOWN_MESSAGE", "message": "Unknown"}]}}
+            raise ApiError(400, 50035, "Invalid Form Body", errors=errors)
+        return {"type": 19, "message_reference": reference, "referenced_message": original} if original else {}
+
+    def _create(self, room, body, file, **fields):
+        discord = self.discord
+        files = [discord.attachment(*file, media_type_of(file[0]))] if file else []
+        fields |= {"attachments": files, "components": body.get("components") or [], "flags": body.get("flags", 0)}
+        message = discord.post(room, discord.bot, body.get("content") or "", **fields)
+        self.bodies[message["id"]] = body
+        discord.shown.append(Shown(message["id"], *self._place(room), "", file=file))
+        self._show(discord.shown[-1], message, body)
+        return message
+
+    def _interaction(self, request):
+        for interaction in self.discord.interactions.values():
+            if interaction["token"] == request.match_info["token"] and time.monotonic() - interaction["began"] < 900:
+                self._require(interaction["answer"], "Unknown Webhook", 404, 10015)
+                return interaction
+        raise ApiError(401, 50027, "Invalid Webhook Token")
+
+    async def _follow_up(self, request):
+        return self._create(self._interaction(request)["room"], *await self._read_message(request))
+
+    async def _edit_follow_up(self, request):
+        request.match_info["room"] = self._interaction(request)["room"]
+        return await self._edit(request)
+
+    async def _send(self, request):
+        discord, room = self.discord, request.match_info["room"]
+        body, file = await self._read_message(request)
+        reply_fields = self._reply_fields(room, body["message_reference"]) if "message_reference" in body else {}
         until, message = self.nonces.get(body.get("nonce"), (0, None))
         if not body.get("enforce_nonce") or until < time.monotonic():
-            files = [discord.attachment(*file, media_type_of(file[0]))] if file else []
-            content, components = body.get("content") or "", body.get("components") or []
-            fields = {"attachments": files, "components": components, "flags": body.get("flags", 0)}
-            message = discord.post(room, discord.bot, content, **fields)
+            message = self._create(room, body, file, **reply_fields)
             self.nonces[body.get("nonce")] = (time.monotonic() + 120, message)
-            discord.shown.append(Shown(message["id"], *self._place(room), "", file=file))
-            self._show(discord.shown[-1], message, body)
         if discord.lose_receipts:
             discord.lose_receipts -= 1
             request.transport.abort()

@@ -4,7 +4,7 @@ import asyncio
 from contextlib import asynccontextmanager, suppress
 
 from channels.errors import ChannelDown
-from channels.types import MenuItem
+from channels.types import MenuItem, Quote
 from tests.loopback.platform import eventually
 
 
@@ -15,6 +15,7 @@ class RecordingHost:
         self.offered = []  # repeats included
         self.state = {}
         self.moves = []
+        self.unwelcome = set()  # the ids of those whose invitations are declined
         self.failures = 0  # this many commits fail
         self.downs = []  # each ChannelDown that ended a connection
 
@@ -33,6 +34,13 @@ class RecordingHost:
 
     async def people(self):
         return ()
+
+    async def quoted(self, address, message_id):
+        quotes = (Quote(each.author.name, each.text) for each in self.offered if each.id == message_id)
+        return next(quotes, None)
+
+    async def welcomes(self, address, kind, inviter):
+        return inviter.id not in self.unwelcome
 
     async def load_state(self):
         return dict(self.state)

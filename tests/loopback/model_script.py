@@ -1,4 +1,4 @@
-"""What a script sees and says, in either protocol."""
+"""What a script sees and says, in any protocol."""
 
 import base64
 import io
@@ -25,6 +25,11 @@ class Call:
 
 
 @dataclass
+class Think:
+    text: str
+
+
+@dataclass
 class Say:
     text: str = ""
     calls: list = field(default_factory=list)
@@ -34,6 +39,12 @@ class Say:
     cut_after: int | None = None  # the stream ends, with no finish, after this many chunks
     stall_after: int | None = None  # or goes silent
     truncated: bool = False
+    parts: list = field(default_factory=list)  # Think, str and Call in an order of their own, where a protocol has one
+    pings: int = 0  # before the answer, a tenth of a second apart
+
+    @property
+    def in_order(self):
+        return self.parts or [*filter(None, [self.thinking and Think(self.thinking), self.text]), *self.calls]
 
     @property
     def tokens(self):
@@ -101,7 +112,9 @@ class Seen:
 
     @property
     def limit(self):
-        return self.body.get("max_completion_tokens") or self.body.get("max_tokens")
+        return next(
+            filter(None, map(self.body.get, ("max_completion_tokens", "max_tokens", "max_output_tokens"))), None
+        )
 
     @property
     def images(self):

@@ -5,6 +5,7 @@ A platform keeps its chats whether or not a bot is connected, as the real one do
 
 import asyncio
 import mimetypes
+import re
 import time
 from abc import ABC, abstractmethod
 from contextlib import suppress
@@ -77,6 +78,13 @@ class Platform(ABC):
 
     name: str
     capabilities = Capabilities()
+    lacks = frozenset()
+    """What the contract suite and the chaos run must not expect of it:
+
+    groups, other people (than the owner), quotes (of a message replied to), albums, menu, signs (of work), durations
+    (of voice notes), sizes, file servers (over HTTP), refused formatting, length limit, history (from before the first
+    start), thread history, and idempotency (so a message whose receipt was lost is sent again, marked).
+    """
 
     def __init__(self):
         self.shown = []  # every Shown, oldest first, deleted ones too
@@ -121,13 +129,13 @@ class Platform(ABC):
     def dm(self, person):
         """The Place of this person's chat with the bot."""
 
-    @abstractmethod
     def group(self):
         """A new group that the bot is in."""
+        raise NotImplementedError
 
-    @abstractmethod
     async def thread(self, group, person, root_text):
         """A new thread or topic, which that person starts with these words."""
+        raise NotImplementedError
 
     @abstractmethod
     async def say(self, place, person, text, *, mention=False, mention_other=None, reply_to=None, attach=None, at=None):
@@ -141,9 +149,9 @@ class Platform(ABC):
     async def command(self, place, person, name, arguments="", attach=None):
         """Use a command the way this platform's users would in that place."""
 
-    @abstractmethod
     async def press(self, shown, person, label):
         """Press a button on one of the bot's messages."""
+        raise NotImplementedError
 
     @abstractmethod
     async def service_events(self, place, person):
@@ -152,6 +160,9 @@ class Platform(ABC):
     @abstractmethod
     async def drop_connections(self):
         """Cut every open poll or socket."""
+
+    def secrets(self):
+        return [value for key, value in self.settings().items() if re.search("token|password", key.lower())]
 
     async def serve_file(self, request, file_id):
         self.downloads.append(request.headers)

@@ -13,6 +13,10 @@ from aiohttp import WSMsgType, web
 from tests.loopback.platform import VOICE_SECONDS, Person, Place, Platform, eventually, files_of
 from tests.loopback.slack_api import SCOPES, WebApi
 
+EVENTS = {
+    *("app_mention", "channel_id_changed", "member_joined_channel"),
+    *(f"message.{kind}" for kind in ("channels", "groups", "im", "mpim")),
+}
 _numbers = itertools.count(1)
 
 
@@ -22,6 +26,7 @@ def new_id(prefix):
 
 class Slack(Platform):
     name = "slack"
+    lacks = frozenset({"menu"})  # it is in the manifest
 
     def __init__(self):
         super().__init__()
@@ -29,6 +34,9 @@ class Slack(Platform):
         self.bot_token, self.app_token = new_id("xoxb-loopback-"), new_id("xapp-1-loopback-")
         self.app_token_valid = True
         self.scopes = set(SCOPES)
+        self.events = set(EVENTS)  # those that the app subscribes to
+        self.organisation = None  # its id, if the app is installed for a whole one
+        self.file_fields = {}  # file id -> what is particular to that file
         self.users = {}  # id -> what users.info answers
         self.chats = {}  # id -> what conversations.info answers
         self.history = {}  # chat -> every message, replies included, oldest first
@@ -38,6 +46,7 @@ class Slack(Platform):
         self.redeliver_after = 3.0
         self.silent = False  # the socket stays open, but nothing comes out of it: no events and no pongs
         self.connections = 0
+        self.handshake_seconds = 0
         self.files_url = None  # where files are said to be, if not here
         self.asks_to_sign_in = False
         self.api = WebApi(self)
@@ -76,6 +85,10 @@ class Slack(Platform):
     def connected(self):
         return bool(self._sockets)
 
+    @property
+    def sockets(self):
+        return len(self._sockets)
+
     def person(self, name, *, is_bot=False, roles=(), team=None):
         id = new_id("U")
         profile = {"display_name": name, **({"bot_id": new_id("B"), "api_app_id": new_id("A")} if is_bot else {})}
@@ -86,8 +99,25 @@ class Slack(Platform):
         known = next((id for id, chat in self.chats.items() if chat.get("user") == person.id), None)
         return Place(known or self._new_chat("D", "im", user=person.id), space=self.team, direct=True)
 
-    def group(self, type="public_channel", *, member=True):
-        return Place(self._new_chat("C", type, is_member=member), space=self.team)
+    def group(self, type="public_channel", *, member=True, prefix="C", team=None, **fields):
+        id = self._new_chat(prefix, type, is_member=member, context_team_id=team or self.team, **fields)
+        self.chats[id].setdefault("name", "mpdm-ada--grace-1" if type == "mpim" else f"room-{len(self.chats)}")
+        return Place(id, space=team or self.team)
+
+    async def invite(self, group, *, join_message=True):
+        """Let the bot in. A workspace can turn join messages off."""
+        self.chats[group.chat]["is_member"] = True
+        joined = {"type": "member_joined_channel", "user": self.bot.id, "event_ts": self._new_ts(group.chat)}
+        await self.event(group.chat, joined)
+        if join_message:
+            await self.write(group, self.bot, subtype="channel_join")
+
+    async def share(self, group):
+        """Share a private channel with another organisation, which gives it a new id."""
+        old, new = group.chat, new_id("C")
+        self.chats[new], self.history[new] = self.chats.pop(old) | {"id": new}, self.history.pop(old)
+        await self.event(new, {"type": "channel_id_changed", "old_channel_id": old, "new_channel_id": new})
+        return Place(new, space=group.space)
 
     async def thread(self, group, person, root_text):
         return Place(group.chat, await self.say(group, person, root_text), self.team, group.direct)
@@ -100,20 +130,47 @@ class Slack(Platform):
             quoted = self.find(place.chat, reply_to)
             name = self.users[quoted["user"]]["profile"]["display_name"]
             share = {"is_share": True, "author_id": quoted["user"], "author_name": name, "text": quoted["text"]}
+            share |= {"files": quoted["files"]} if "files" in quoted else {}
             fields["attachments"] = [share | {"ts": reply_to, "from_url": f"{self.url}/archives/{place.chat}"}]
         if attach:
-            fields |= {"subtype": "file_share", "files": [self._keep(file) for file in files_of(attach)]}
+            fields |= {"subtype": "file_share", "files": [self.keep(file) for file in files_of(attach)]}
         return await self.write(place, person, at=at, **fields)
 
-    def _keep(self, file):
+    async def edit(self, place, person, ts, text, mention=False):
+        message, now = self.find(place.chat, ts), f"{int(time.time())}.000000"
+        before, tag = dict(message), f"<@{self.bot.id}> " if mention else ""
+        message |= {"text": tag + escape(text), "edited": {"user": person.id, "ts": now}}
+        await self.changed(place.chat, message, before)
+        if mention and not place.direct:
+            await self.event(place.chat, message | {"type": "app_mention"})
+
+    async def forward(self, place, person, text, origin="Bo", attach=None):
+        files = [self.keep(file) for file in files_of(attach)]
+        share = {"is_share": True, "author_name": origin, "text": escape(text), "files": files}
+        return await self.write(place, person, attachments=[share])
+
+    async def add_link_preview(self, place, ts):
+        message = self.find(place.chat, ts)
+        before = dict(message)
+        message["attachments"] = [{"from_url": "https://a.test/", "title": "A page", "text": "Its first words"}]
+        await self.changed(place.chat, message, before)
+
+    async def changed(self, chat, message, before):
+        change = {"type": "message", "subtype": "message_changed", "hidden": True, "ts": self._new_ts(chat)}
+        await self.event(chat, change | {"message": dict(message), "previous_message": before})
+
+    def keep(self, file, **fields):
+        """Store a (name, bytes, media type), and return it as a message describes it."""
         self.files[id := new_id("FILE")] = file
+        self.file_fields[id] = fields
         return self.file_info(id)
 
     def file_info(self, id):
         name, content, media_type = self.files[id]
         voice = {"subtype": "slack_audio", "duration_ms": VOICE_SECONDS * 1000} if media_type == "audio/ogg" else {}
         url = f"{self.files_url or self.url}/files-pri/{id}"
-        return {"id": id, "name": name, "mimetype": media_type, "size": len(content), "url_private": url, **voice}
+        info = {"id": id, "name": name, "mimetype": media_type, "size": len(content), "url_private": url, **voice}
+        return info | self.file_fields.get(id, {})
 
     async def _download(self, request):
         if request.headers.get("Authorization") != f"Bearer {self.bot_token}" or self.asks_to_sign_in:
@@ -147,7 +204,7 @@ class Slack(Platform):
 
     async def slash(self, place, person, text, command="/baton"):
         payload = {"command": command, "text": escape(text), "channel_id": place.chat, "user_id": person.id}
-        await self._interact("slash_commands", payload | {"team_id": self.team, "trigger_id": new_id("trigger.")})
+        await self.interact("slash_commands", payload | {"team_id": self.team, "trigger_id": new_id("trigger.")})
 
     async def press(self, shown, person, label):
         message = self.as_read(shown.chat, self.find(shown.chat, shown.id))
@@ -161,17 +218,16 @@ class Slack(Platform):
             "message": message,
             "actions": [{"type": "button", "value": shown.buttons[label], "action_ts": self._new_ts(shown.chat)}],
         }
-        await self._interact("interactive", payload)
+        await self.interact("interactive", payload)
 
     async def service_events(self, place, person):
         top = Place(place.chat, direct=place.direct)
         await self.write(top, person, subtype="channel_join", text=f"<@{person.id}> has joined the channel")
         await self.write(top, person, subtype="channel_topic", text=f"set the channel topic: ask <@{self.bot.id}>")
         old = {"type": "message", "user": person.id, "ts": self._new_ts(place.chat, time.time() - 86400)}
-        edited = old | {"text": f"<@{self.bot.id}> edited in", "edited": {"user": person.id, "ts": old["ts"]}}
+        old["text"] = f"<@{self.bot.id}> see <https://a.test/>"
+        await self.changed(place.chat, old | {"attachments": [{"from_url": "https://a.test/", "text": "A page"}]}, old)
         hidden = {"type": "message", "hidden": True, "ts": self._new_ts(place.chat)}
-        await self.event(place.chat, hidden | {"subtype": "message_changed", "message": edited})
-        await self.event(place.chat, edited | {"type": "app_mention"})
         await self.event(place.chat, hidden | {"subtype": "message_deleted", "deleted_ts": old["ts"]})
         await self.event(place.chat, {"type": "pin_added", "user": person.id})
 
@@ -208,14 +264,16 @@ class Slack(Platform):
         """With no socket open the event is dropped, as it is once Slack's retries have run out."""
         if not self._sockets or not self.chats[chat].get("is_member", True):
             return
-        payload = {"type": "event_callback", "team_id": self.team, "event_id": new_id("Ev")}
+        if event["type"] in EVENTS - self.events:
+            return
+        payload = {"type": "event_callback", "team_id": self.chats[chat]["context_team_id"], "event_id": new_id("Ev")}
         envelope = self._envelope("events_api", payload | {"event": event | {"channel": chat}})
         await self._push(envelope | {"retry_attempt": 0})
         task = asyncio.create_task(self._redeliver(envelope))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
-    async def _interact(self, type, payload):
+    async def interact(self, type, payload):
         """Never redelivered. Whoever finds the bot away tries again once it is back."""
         await eventually(lambda: self._sockets, what="a socket for a slash command or press")
         await self._push(self._envelope(type, payload))
@@ -241,6 +299,7 @@ class Slack(Platform):
         if request.query.get("ticket") not in self._tickets:
             raise web.HTTPForbidden
         self._tickets.remove(request.query["ticket"])
+        await asyncio.sleep(self.handshake_seconds)
         socket = web.WebSocketResponse(autoping=False)
         await socket.prepare(request)
         self._sockets[socket] = request.transport
@@ -263,7 +322,8 @@ class Slack(Platform):
 
     def _new_chat(self, prefix, type, **fields):
         id = new_id(prefix)
-        self.chats[id] = {"id": id, "type": type, "is_im": type == "im", "is_mpim": type == "mpim", **fields}
+        self.chats[id] = {"id": id, "type": type, "is_im": type == "im", "is_mpim": type == "mpim"}
+        self.chats[id] |= {"is_private": type != "public_channel", "context_team_id": self.team, **fields}
         self.history[id] = []
         return id
 

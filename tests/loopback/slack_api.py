@@ -1,5 +1,6 @@
 """The Web API of the loopback Slack. It refuses what Slack refuses."""
 
+import asyncio
 import json
 import re
 import time
@@ -13,9 +14,10 @@ from tests.loopback.platform import Person, Place, Shown
 
 _KINDS = {"public_channel": "channels", "private_channel": "groups", "im": "im", "mpim": "mpim"}
 _METHOD_SCOPES = {
-    "chat.postMessage": "chat:write",
-    "chat.update": "chat:write",
-    "chat.delete": "chat:write",
+    "agents.sessions.setStatus": "chat:write",
+    "assistant.threads.setStatus": "chat:write",
+    **{f"chat.{verb}": "chat:write" for verb in ("postMessage", "update", "delete")},
+    **{f"chat.{verb}Stream": "chat:write" for verb in ("start", "append", "stop")},
     "conversations.open": "im:write",
     "files.completeUploadExternal": "files:write",
     "files.delete": "files:write",
@@ -30,8 +32,17 @@ SCOPES = {
     *(f"{kind}:{right}" for kind in _KINDS.values() for right in ("history", "read")),
     *("app_mentions:read", "commands"),
 }
-_SENDS = {"chat.postMessage", "chat.update", "files.completeUploadExternal"}
-_A_MINUTE = {"chat.update": 50, "conversations.history": 50, "conversations.replies": 50, "users.info": 100}
+_RECEIPTS = {"chat.postMessage", "chat.startStream", "chat.stopStream", "files.completeUploadExternal"}
+_SENDS = {*_RECEIPTS, "chat.update", "chat.appendStream"}
+_A_MINUTE = {  # in the whole workspace
+    **dict.fromkeys(("chat.startStream", "chat.stopStream", "reactions.remove"), 20),
+    **dict.fromkeys(("agents.sessions.setStatus", "chat.update", "chat.delete", "reactions.add"), 50),
+    **dict.fromkeys(("conversations.history", "conversations.info", "conversations.replies"), 50),
+    **dict.fromkeys(("chat.appendStream", "files.info", "users.info"), 100),
+    "assistant.threads.setStatus": 600,
+}
+_ADDRESS = re.compile(r"https?://[^\s<>()|\"]+")
+_IMAGE = re.compile(r"(?<!\\)!\[[^\]]*\]\((https?://[^\s)]+)")
 _PING = re.compile(r"<!(?:(here|channel|everyone)|subteam\^(\w+))[^>]*>|<@(\w+)[^>]*>")
 
 
@@ -61,6 +72,12 @@ class WebApi:
         self.page_size = 100  # Slack may give fewer than were asked for
         self.keeps_metadata = True
         self.reactions = set()  # (chat, ts, name)
+        self.statuses = {}  # (chat, thread) -> the status line that shows there
+        self.streams = {}  # (chat, ts) -> the Markdown so far of each open stream
+        self.fetched = []  # each address that a message made Slack fetch
+        self.unknown_methods = set()  # those that this server is too old for
+        self.takes_tables = True
+        self.upload_seconds = 0
         self._uploads = {}
         self._recent = defaultdict(list)
         self._allowance = {}
@@ -85,12 +102,13 @@ class WebApi:
                 slack.refusals.append(f"{method}: {error.code}")
             status, headers = (429, {"Retry-After": str(error.after)}) if error.after else (200, {})
             return web.json_response({"ok": False, "error": error.code, **error.extra}, status=status, headers=headers)
-        if method in _SENDS - {"chat.update"} and slack.lose_receipts:
+        if method in _RECEIPTS and slack.lose_receipts:
             slack.lose_receipts -= 1
             request.transport.abort()
         return web.json_response({"ok": True, **answer}, headers={"x-oauth-scopes": ",".join(sorted(slack.scopes))})
 
     async def upload(self, request):
+        await asyncio.sleep(self.upload_seconds)
         self._uploads[request.match_info["file"]]["content"] = await request.read()
         return web.Response(text="OK")
 
@@ -101,6 +119,8 @@ class WebApi:
             raise ApiError("invalid_auth" if token else "not_authed")
         if (token == slack.app_token) != (method == "apps.connections.open"):
             raise ApiError("not_allowed_token_type")
+        if method in self.unknown_methods:
+            raise ApiError("unknown_method")
         _require(hasattr(self, "_" + method.replace(".", "_")), "unknown_method")
         if method in _METHOD_SCOPES:
             self._need(_METHOD_SCOPES[method])
@@ -135,18 +155,25 @@ class WebApi:
         return id
 
     def _place(self, chat, thread):
-        self._chat(chat)
+        info = self.slack.chats[self._chat(chat)]
+        if info.get("is_archived"):
+            raise ApiError("is_archived")
         if thread is not None:
-            root = self.slack.find(chat, thread)
-            _require(root and "thread_ts" not in root, "invalid_thread_ts")
+            if info.get("is_non_threadable"):
+                raise ApiError("restricted_action_non_threadable_channel")
+            if not (root := self.slack.find(chat, thread)):
+                raise ApiError("invalid_thread_ts")
+            _require("thread_ts" not in root, "invalid_thread_ts")
         return Place(chat, thread, direct=self.slack.chats[chat]["is_im"])
 
-    def _own(self, arguments):
+    def _own(self, arguments, *, streaming=False):
         chat = self._chat(arguments["channel"])
         if not (message := self.slack.find(chat, arguments["ts"])):
             raise ApiError("message_not_found")
         if message.get("bot_id") != self.slack.bot_id:
             raise ApiError("cant_update_message")
+        if ((chat, message["ts"]) in self.streams) != streaming:
+            raise ApiError("message_not_in_streaming_state" if streaming else "streaming_state_conflict")
         return message, next(shown for shown in self.slack.shown if (shown.chat, shown.id) == (chat, message["ts"]))
 
     def _page(self, items, field, arguments):
@@ -169,11 +196,11 @@ class WebApi:
                 message.pop("metadata", None)
         return page
 
-    def _render(self, arguments, text_limit):
+    def _render(self, arguments):
         """Check a message's content, and return its text, whether that is formatted, its buttons and its pings."""
         markdown, text, blocks = (arguments.get(field) for field in ("markdown_text", "text", "blocks"))
         _require(markdown is None or (text is None and blocks is None), "markdown_text_conflict")
-        _require(_units(text or "") <= text_limit, "msg_too_long")
+        _require(_units(text or "") <= 40000, "msg_too_long")
         blocks = [{"type": "markdown", "text": markdown}] if markdown else _parsed(blocks) or []
         _require(blocks or (text or "").strip(), "no_text")
         _require(len(blocks) <= 50, "invalid_blocks")
@@ -181,6 +208,7 @@ class WebApi:
         _require(_units(marked_up) <= 12000, "msg_too_long")
         if marked_up and self.slack.refuse_formatting:
             raise ApiError("invalid_blocks")
+        self.fetched += _IMAGE.findall(marked_up)
         buttons = {}
         seen = "\n".join(filter(None, [self._block(block, buttons) for block in blocks])) if blocks else unescape(text)
         live = f"{marked_up} {text or ''}"
@@ -196,6 +224,8 @@ class WebApi:
                 return block["text"]
             case "rich_text":
                 return "".join(span["text"] for section in block["elements"] for span in section["elements"])
+            case "table":
+                return self._table(block)
             case "context":
                 _require(all(0 < len(item["text"]) <= 3000 for item in block["elements"]), "invalid_blocks")
                 return " ".join(item["text"] for item in block["elements"])
@@ -208,6 +238,14 @@ class WebApi:
                 return None
         raise ApiError("invalid_blocks", malformed=True)
 
+    def _table(self, block):
+        if not self.takes_tables or self.slack.refuse_formatting:
+            raise ApiError("invalid_blocks")
+        rows = [[cell["text"] if "text" in cell else self._block(cell, {}) for cell in row] for row in block["rows"]]
+        fits = 0 < len(rows) <= 100 and max(map(len, rows)) <= 20 and len(block.get("column_settings", ())) <= 20
+        _require(fits and all(map(all, rows)) and sum(len("".join(row)) for row in rows) <= 10000, "invalid_blocks")
+        return "\n".join(" | ".join(row) for row in rows)
+
     def _stored(self, arguments, text):
         fields = {"text": escape(text), "blocks": _parsed(arguments.get("blocks")) or []}
         if metadata := _parsed(arguments.get("metadata")):
@@ -217,9 +255,11 @@ class WebApi:
         return fields
 
     async def _show(self, place, arguments, file=None, **fields):
-        text, formatted, buttons, pings = self._render(arguments, 40000)
+        text, formatted, buttons, pings = self._render(arguments)
         fields |= self._stored(arguments, text)
         self._count_post(place.chat)
+        if self.statuses.get((place.chat, place.thread)) != "processing":
+            self.statuses.pop((place.chat, place.thread), None)
         ts = await self.slack.write(place, self.slack.bot, **fields)
         self.slack.shown.append(
             Shown(ts, place.chat, place.thread, text, formatted, buttons, file, [text], pings=pings)
@@ -227,7 +267,13 @@ class WebApi:
         return ts
 
     async def _auth_test(self, arguments):
-        return {"user_id": self.slack.bot.id, "bot_id": self.slack.bot_id, "team_id": self.slack.team}
+        slack, organisation = self.slack, self.slack.organisation
+        where = {"team_id": organisation or slack.team, "is_enterprise_install": bool(organisation)}
+        return {"user_id": slack.bot.id, "bot_id": slack.bot_id, **where}
+
+    async def _auth_teams_list(self, arguments):
+        teams = {self.slack.team, *(chat["context_team_id"] for chat in self.slack.chats.values())}
+        return self._page([{"id": team} for team in sorted(teams)], "teams", arguments)
 
     async def _apps_connections_open(self, arguments):
         return {"url": self.slack.socket_url()}
@@ -242,6 +288,9 @@ class WebApi:
         for type in types:
             self._need(f"{_KINDS[type]}:read")
         chats = [chat for chat in self.slack.chats.values() if chat["type"] in types and chat.get("is_member", True)]
+        if self.slack.organisation:
+            _require("team_id" in arguments, "missing_argument")
+            chats = [chat for chat in chats if chat["context_team_id"] == arguments["team_id"]]
         return self._page(chats, "channels", arguments)
 
     async def _conversations_info(self, arguments):
@@ -267,19 +316,63 @@ class WebApi:
 
     async def _chat_postMessage(self, arguments):
         place = self._place(arguments["channel"], arguments.get("thread_ts"))
-        return {"channel": place.chat, "ts": await self._show(place, arguments)}
+        ts = await self._show(place, arguments)
+        if arguments.get("unfurl_links") is not False or arguments.get("unfurl_media") is not False:
+            self.fetched += _ADDRESS.findall(json.dumps(arguments))
+        return {"channel": place.chat, "ts": ts}
 
     async def _chat_update(self, arguments):
-        message, shown = self._own(arguments)
-        text, shown.formatted, shown.buttons, pings = self._render(arguments, 4000)
-        message |= self._stored(arguments, text)
+        _require(len(arguments.get("text", "").encode()) <= 4000, "msg_too_long")
+        return await self._change(*self._own(arguments), arguments)
+
+    async def _change(self, message, shown, arguments, **fields):
+        before = dict(message)
+        text, shown.formatted, shown.buttons, pings = self._render(arguments)
+        message |= self._stored(arguments, text) | fields
         if text != shown.text:
             shown.versions.append(text)
         shown.text = text
         shown.pings += pings
-        change = {"type": "message", "subtype": "message_changed", "hidden": True, "message": message}
-        await self.slack.event(shown.chat, change | {"ts": f"{time.time():.6f}"})
+        await self.slack.changed(shown.chat, message, before)
         return {"channel": shown.chat, "ts": shown.id}
+
+    async def _chat_startStream(self, arguments):
+        _require(arguments.get("thread_ts") and not {"blocks", "metadata"} & arguments.keys(), "invalid_arguments")
+        place, text = self._place(arguments["channel"], arguments["thread_ts"]), arguments.get("markdown_text", "")
+        for recipient in () if place.direct else ("recipient_user_id", "recipient_team_id"):
+            _require(arguments.get(recipient), f"missing_{recipient}")
+        ts = await self._show(place, {"markdown_text": text or "…"}, streaming_state="in_progress")
+        self.streams[place.chat, ts] = text
+        return {"channel": place.chat, "ts": ts}
+
+    async def _chat_appendStream(self, arguments):
+        message, shown = self._own(arguments, streaming=True)
+        _require(arguments.get("markdown_text"), "no_text")
+        self.streams[shown.chat, shown.id] += arguments["markdown_text"]
+        return await self._change(message, shown, {"markdown_text": self.streams[shown.chat, shown.id]})
+
+    async def _chat_stopStream(self, arguments):
+        message, shown = self._own(arguments, streaming=True)
+        text = self.streams[shown.chat, shown.id] + arguments.get("markdown_text", "")
+        blocks = [{"type": "markdown", "text": text or "…"}, *_parsed(arguments.get("blocks", []))]
+        whole = {"blocks": blocks, "metadata": arguments.get("metadata")}
+        answer = await self._change(message, shown, whole, streaming_state="completed")
+        del self.streams[shown.chat, shown.id]
+        return answer
+
+    async def _agents_sessions_setStatus(self, arguments):
+        _require(arguments["status"] in ("active", "processing", "suspended", "closed"), "invalid_status")
+        _require(arguments.get("thread_ts"), "thread_ts_required")
+        shown = "processing" if arguments["status"] == "processing" else ""
+        return await self._assistant_threads_setStatus(arguments | {"status": shown})
+
+    async def _assistant_threads_setStatus(self, arguments):
+        place = self._place(arguments["channel_id"], arguments["thread_ts"])
+        self.statuses.pop((place.chat, place.thread), None)
+        if arguments["status"]:
+            self.statuses[place.chat, place.thread] = arguments["status"]
+            self.slack.busy_signs.append((place.chat, place.thread))
+        return {}
 
     async def _chat_delete(self, arguments):
         message, shown = self._own(arguments)

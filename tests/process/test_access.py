@@ -4,9 +4,13 @@ import re
 import shlex
 import time
 
+import pytest
+
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, said
+
+pytestmark = pytest.mark.long
 
 
 def code_in(text):
@@ -124,5 +128,6 @@ async def test_secrets_reach_no_prompt_chat_or_log(baton, model, telegram, owner
     assert await ask(baton, telegram, telegram.dm(owner), owner, f"is it {token}?") == (
         "It is [secret] and that is all I know."
     )
-    previews = "".join(telegram.messages()[0].versions)
+    previews = "".join(text for _, _, text in telegram.drafts)
+    assert "It is" in previews
     assert token[:12] not in previews + baton.log + "".join(seen.text for seen in model.requests)

@@ -40,7 +40,7 @@ async def test_each_subscriber_is_an_audience_of_their_own(baton, model, telegra
     await ask(baton, telegram, hers, ada, "keep this: my secret fruit is quince", mention=True)
     assert "damsons" in model.requests[-1].text
     assert [each.file for each in telegram.messages(hers) if each.file] == [("note.txt", b"quince")]
-    assert any(len(each.versions) > 1 for each in telegram.shown if each.thread == hers.thread)
+    assert [each.deleted for each in telegram.silent if each.thread == hers.thread] == [True]
 
     await ask(baton, telegram, his, bob, "look: what is the secret fruit?", mention=True)
     assert [word for word in ("quince", "damsons", "medlar") if word in model.requests[-1].text] == []

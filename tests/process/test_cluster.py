@@ -82,7 +82,7 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
     await eventually(lambda: model.requests, 60)
     worker = await start("worker")
     await telegram.say(dm, owner, "slowly")
-    await telegram.wait_for(dm, "one word after", timeout=60)
+    await eventually(lambda: any("one word after" in text for _, _, text in telegram.drafts), 60)
     await telegram.command(dm, owner, "stop")
     await eventually(lambda: model.open_requests == 1 and telegram.texts(dm) == ["Stopped."])
     assert "wants to call" in await next_reply(telegram, dm, telegram.say(dm, owner, "save"))
@@ -102,6 +102,22 @@ async def test_a_workers_run_shows_previews_obeys_stop_and_cannot_write_after_a_
     worker.send_signal(signal.SIGCONT)
     await eventually(lambda: "was taken over" in baton.log, what=lambda: baton.log)
     assert baton.query("select id from entry where entry like '%stale%'") == [] and "stale" not in str(telegram.texts())
+
+
+async def test_a_workers_call_gives_way_to_an_edit_that_the_gateway_has_stored(baton, model, telegram, owner, start):
+    # The gateway's one slot is taken, so the request runs in the worker.
+    baton.configure(telegram, channel=OPEN, maxConcurrentRuns=1)
+    model.script = by_words({"for six": "Six it is.", "": never})
+    await start("run")
+    ada, dm = telegram.person("Ada"), telegram.dm(owner)
+    await telegram.say(telegram.dm(ada), ada, "block")
+    await eventually(lambda: model.requests, 60)
+    await start("worker")
+    asked = await telegram.say(dm, owner, "for two")
+    await eventually(lambda: len(model.requests) == 2, 60)
+    await telegram.edit(dm, owner, asked, "for six")
+    await telegram.wait_for(dm, "Six it is.")
+    assert baton.query("select count(*) from run") == [(2,)]
 
 
 async def test_a_wait_and_a_budget_span_processes(baton, model, telegram, owner, start):
@@ -164,3 +180,30 @@ async def test_a_server_that_refuses_is_not_waited_for(baton, postgres):
     baton.database = postgres.new_database() + "_misspelt"
     baton.configure()
     assert 'misspelt" does not exist' in await baton.cli("worker", status=1)
+
+
+async def test_a_session_returns_to_its_background_command_until_that_process_dies(
+    baton, model, telegram, owner, start, bubblewrap
+):
+    baton.configure(telegram, owner=owner)
+    listing = steps(call("process", action="list"), lambda seen: f"listed: {seen.results[-1]}")
+    model.script = by_words(
+        {"serve": steps(call("exec", command="sleep 300", background=True), "serving"), "": listing}
+    )
+    leader = await start("run")
+    await eventually(lambda: telegram.connected, 60)
+    chat = telegram.dm(owner)
+    assert await next_reply(telegram, chat, telegram.say(chat, owner, "serve")) == "serving"
+    for command in ("run", "worker"):
+        await start(command)
+    await workers(baton, 6)
+    telegram.enforce_rates = False
+    for _ in range(6):
+        assert "sleep 300" in await next_reply(telegram, chat, telegram.say(chat, owner, "list"))
+
+    await baton.settled()
+    baton.query("update lease set expires_at = now() + interval '14 s' where name = 'leader'")
+    leader.kill()
+    [(lease_ends,)] = baton.query("select expires_at from lease where name = 'leader'")
+    assert "sleep 300" not in await next_reply(telegram, chat, telegram.say(chat, owner, "list"))
+    assert baton.query("select max(started_at) < ? from run", lease_ends) == [(True,)]

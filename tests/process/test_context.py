@@ -3,8 +3,12 @@
 import asyncio
 import json
 
+import pytest
+
 from tests.loopback.platform import eventually
 from tests.process.scripts import by_kind, hold_until, requests_of, words
+
+pytestmark = pytest.mark.long
 
 MAIN = "agent:main:main"
 

@@ -3,8 +3,12 @@
 import asyncio
 from datetime import UTC, datetime
 
+import pytest
+
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, call, last_result, steps
+
+pytestmark = pytest.mark.long
 
 
 async def test_a_reminder_due_while_the_gateway_is_down_arrives_in_its_topic_once(baton, model, telegram):

@@ -5,11 +5,14 @@ import json
 import re
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, agent_of, ask, by_words, call, hold_until, is_child, last_result, steps
+
+pytestmark = pytest.mark.long
 
 SHIPPED = YAML(typ="safe").load(Path(__file__).parents[2] / "agents.yaml")["agents"]["list"]
 STATISTICS = re.compile(r"\d+ s · [\d,]+ tokens · \$0\.\d{4} · ")
@@ -58,7 +61,8 @@ async def test_scout_plan_execute_lands_in_the_thread_once_across_a_kill(baton, 
     assert (baton.folder / "repo" / "cache.py").read_text() == "CACHE = {}"
     children = [seen for seen in model.requests if is_child(seen)]
     assert [agent_of(seen) for seen in children] == ["scout", "planner", "worker", "worker", "worker"]
-    assert children[-1].last_user.endswith('Do: <data source="agent planner">\ncache it, as load() is slow\n</data>')
+    plan = '<previous source="agent planner">\ncache it, as load() is slow\n</previous>'
+    assert children[-1].last_user.endswith(f"Do: {plan}")
     assert not any("Add caching" in seen.text or "the app is slow" in seen.text for seen in children)
     assert children[0].tools == ["read", "list", "grep"]
 

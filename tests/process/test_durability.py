@@ -3,10 +3,14 @@
 import asyncio
 import json
 
+import pytest
+
 from channels.types import REPEAT_MARK
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, echo, hold_until
+
+pytestmark = pytest.mark.long
 
 
 async def test_three_agents_answer_in_their_threads_and_ten_killed_turns_are_answered_once(baton, model, platforms):
@@ -89,20 +93,19 @@ async def test_a_send_whose_receipt_is_lost_shows_once_or_is_marked(gateway, pla
     ]
 
 
-async def test_the_reply_replaces_a_preview_from_before_the_kill(baton, model, platforms):
+async def test_a_preview_from_before_the_kill_is_removed(baton, model, platforms):
     baton.configure(*platforms, channel=OPEN)
     model.script = lambda seen: Say("slowly does it " * 200, chunk_size=15, chunk_delay=0.3)
     await baton.start(*platforms)
-    chats = [(platform, platform.person("Ada")) for platform in platforms]
-    for platform, person in chats:
-        await platform.say(platform.dm(person), person, "hello")
-    await eventually(lambda: len(baton.query("select id from outbox where preview_id is not null")) == 3)
+    for platform in platforms:
+        await platform.say(platform.dm(ada := platform.person("Ada")), ada, "hello")
+        await platform.say(platform.group(), ada, "hello", mention=True)
+    await eventually(lambda: len(baton.query("select id from outbox where preview_id is not null")) == 6)
     model.script = lambda seen: "The whole answer."
     await baton.restart()
     await baton.settled()
-    for platform, person in chats:
-        [message] = platform.messages(platform.dm(person))
-        assert (message.versions[0][:6], message.text) == ("slowly", "The whole answer.")
+    for platform in platforms:
+        assert [each.versions for each in platform.messages()] == [["The whole answer."]] * 2
 
 
 async def test_a_finished_tool_call_does_not_run_again_and_a_cut_off_one_only_if_that_is_safe(
@@ -130,7 +133,7 @@ async def test_a_finished_tool_call_does_not_run_again_and_a_cut_off_one_only_if
     await baton.kill()
     # Put the store where a kill a moment earlier would have left it: only the first call has its result.
     [(reply,)] = baton.query("select entry from entry where kind = 'assistant'")
-    first = json.loads(reply)["calls"][0]["id"]
+    first = json.loads(reply)["parts"][0]["id"]
     baton.query("delete from entry where kind = 'result' and json_extract(entry, '$.call_id') != ?", first)
     for name in ("finished.txt", "cut-off.txt"):
         (workspace / name).unlink()

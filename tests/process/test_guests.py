@@ -14,6 +14,8 @@ pytestmark = pytest.mark.long
 
 def as_told(seen):
     """The message is a call, as JSON, and the answer is its result."""
+    if seen.system.startswith("You consolidate"):
+        return "I won't."
     line = next((line for line in seen.last_user.splitlines() if line.startswith("{")), None)
     if line is None:
         return f"{agent_of(seen)} heard {said(seen)}"

@@ -4,17 +4,21 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
 from ruamel.yaml import YAML
 
+from tests.loopback.github import branches, git
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, agent_of, by_words, call, next_reply, steps
+
+pytestmark = pytest.mark.long
 
 SECURITY = (Path(__file__).parents[2] / "docs" / "security.md").read_text()
 TEAM = YAML(typ="safe").load(re.search(r"(?s)```yaml\n(.*?)```", SECURITY)[1])
 
 
-async def test_the_team_config_takes_a_guests_request_to_a_tested_diff(baton, model, slack, bubblewrap):
+async def test_the_team_config_takes_a_guests_request_to_a_branch(baton, model, slack, bubblewrap):
     repo = baton.folder / "repo"
     repo.mkdir()
     (repo / "total.py").write_text("def total(a, b):\n    return a - b\n")
@@ -43,8 +47,7 @@ async def test_the_team_config_takes_a_guests_request_to_a_tested_diff(baton, mo
         "planner": "Turn the minus into a plus.",
         "worker": steps(
             call("edit", path="total.py", old="a - b", new="a + b"),
-            call("exec", command="python3 test_total.py && git diff > $SCRATCH/change.diff; cat ../agents.yaml"),
-            call("send_file", path="scratch/change.diff"),
+            call("exec", command=f"python3 -B test_total.py && git commit -qam Fix; cat {baton.folder}/agents.yaml"),
             lambda seen: seen.results[1],
         ),
     }
@@ -54,8 +57,7 @@ async def test_the_team_config_takes_a_guests_request_to_a_tested_diff(baton, mo
     thread = await slack.thread(slack.group(), ada, "totals are wrong")
     await slack.say(thread, ada, "please fix it", mention=True)
     assert "total.py" in (await slack.wait_for(thread, "Fixed.", timeout=60)).text
-    [(name, diff)] = [message.file for message in slack.messages(thread) if message.file]
-    assert name == "change.diff" and b"-    return a - b\n+    return a + b" in diff
+    assert "-    return a - b\n+    return a + b" in git(repo, "diff", "HEAD", *branches(repo))
     assert "No such file" in model.requests[-2].results[1] and baton.query("select * from audit") == []
 
 

@@ -46,7 +46,7 @@ async def test_a_file_stands_before_the_answer_that_follows_it(baton, model, pla
             remark, hold_until(previewed, Say(calls=[SAVE])), call("send_file", path="plan.md"), "There."
         )
         await platform.say(dm := platform.dm(pat := platform.person("Pat")), pat, "send it")
-        await platform.wait_for(dm, "Let me look")
+        await eventually(lambda: platform.messages(dm) or getattr(platform, "drafts", ()))  # noqa: B023
         previewed.set()
         await baton.settled()
         assert [each.file[0] if each.file else each.text for each in platform.messages(dm)] == ["plan.md", "There."]

@@ -6,11 +6,15 @@ import pty
 import shutil
 from pathlib import Path
 
+import pytest
+
 from tests.loopback.model import Fail, Say
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
 from tests.loopback.telegram import Telegram
 from tests.process.scripts import OPEN, ask, echo, hold_until, said
+
+pytestmark = pytest.mark.long
 
 SHIPPED = Path(__file__).parents[2] / "agents.yaml"
 

@@ -45,7 +45,7 @@ async def test_the_tutorial_leads_to_a_second_agent_a_job_and_a_child(baton, mod
 
     model.script = by_words(
         {
-            "Say OK.": "OK",  # the check that init and doctor make
+            "Call echo": steps(call("echo", word="hello"), "OK"),  # the check that init and doctor make
             "remind me": steps(call("cron", action="add", at="20m", text="Stretch."), "I will."),
             "Have the researcher": steps(call("sessions_spawn", agentId="researcher", task="Sum up."), "Started."),
             "Sum up.": hold_until(child_may_answer, "Python is a language."),

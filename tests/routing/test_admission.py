@@ -24,11 +24,15 @@ def verdict(config, origin, grants=NOBODY):
         (dm("telegram", "111", is_bot=True), "guest"),
         (dm("slack", "U2"), "admin"),
         (group("discord", "1", roles=("4", "555")), "admin"),
+        (group("discord", "1", roles=("666", "555")), "admin"),
+        (group("discord", "1", roles=("4", "666")), "member"),
+        (group("discord", "1", roles=("666",), is_bot=True), "guest"),
+        (group("discord", "1", user="666"), "guest"),
         (group("discord", "1", user="555"), "guest"),
     ],
 )
 def test_roles(configured, origin, role):
-    config = configured(admins=["slack:U2", "discord:role:555"])
+    config = configured(admins=["slack:U2", "discord:role:555"], members=["discord:role:666"])
     assert role_of(config, Grants(owners=frozenset({"slack:U9"})), origin) == role
 
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from gateway.config import Binding
 from gateway.routing import route
-from gateway.routing.bindings import outcomes, winner
+from gateway.routing.bindings import reasons, winner
 from tests.routing.origins import dm, group
 
 HERE = group("discord", "10", thread="20", space="30", roles=("40", "41"))
@@ -44,11 +44,11 @@ def test_the_most_specific_match_wins_and_file_order_breaks_ties(bound, rules):
 @given(st.lists(matches, max_size=8))
 def test_the_explanation_agrees_with_the_choice(bound, rules):
     best = winner(bound(rules), HERE)
-    for index, (match, outcome) in enumerate(zip(rules, outcomes(bound(rules), HERE), strict=True)):
-        assert outcome.won == (index == best)
-        assert outcome.reason.startswith("it matches" if holds(match) else "it needs")
+    for index, (match, reason) in enumerate(zip(rules, reasons(bound(rules), HERE), strict=True)):
+        assert reason.startswith("it matches" if holds(match) else "it needs")
+        assert (holds(match) and ", but " not in reason) == (index == best)
         if holds(match) and index != best:
-            assert outcome.reason.endswith("comes first" if rank(match) == rank(rules[best]) else "more specific")
+            assert reason.endswith("comes first" if rank(match) == rank(rules[best]) else "more specific")
 
 
 @given(st.lists(matches, max_size=8))

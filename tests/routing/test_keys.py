@@ -20,6 +20,8 @@ def routed(configured):
         (dm("telegram", "111"), "main", "owner"),
         (dm("support", "111"), "main", "owner"),
         (dm("slack", "U111", thread="1.2"), "main", "owner"),
+        (dm("telegram", "111", thread="7"), "main:telegram:direct:111:topic:7", "owner"),
+        (dm("telegram", "222", thread="7"), "telegram:direct:222:topic:7", "direct:telegram:222"),
         (dm("terminal", "owner"), "main", "owner"),
         (dm("slack", "111"), "slack:direct:111", "direct:slack:111"),
         (dm("telegram", "222"), "telegram:direct:222", "direct:telegram:222"),

@@ -10,6 +10,8 @@ from tests.loopback.model import Fail
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_words, call, hold_until, last_result, never, steps
 
+pytestmark = pytest.mark.long
+
 WAIT = call("session_manage", action="wait")
 TWO_TASKS = [{"task": "quick"}, {"task": "slow"}]
 

@@ -103,3 +103,13 @@ async def test_a_stopped_answer_counts_with_what_it_had_written(gateway, model):
     await eventually(lambda: gateway.query("select id from outbox where state = 'draft'"))
     await gateway.ask("/stop")
     await eventually(lambda: gateway.query("select cost, held_cost from model_call") == [(1, 0)])
+
+
+@pytest.mark.long
+async def test_a_prompt_that_may_reach_the_long_context_rate_is_set_aside_at_it(gateway, model):
+    listed = {name: value for name, value in model.settings(name="gpt-5.4").items() if name != "price"}
+    alias = listed | {"contextWindow": 1_000_000}
+    gateway.configure(models={"fake": alias}, budget={"usdPerDay": 1}, defaults={"compaction": {"enabled": False}})
+    await gateway.start()
+    assert "needs about $1.4" in await gateway.ask("abc " * 235_000)  # at the usual rate it would be $0.71
+    assert not model.requests

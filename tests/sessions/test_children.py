@@ -21,6 +21,8 @@ from tests.process.scripts import (
     steps,
 )
 
+pytestmark = pytest.mark.long
+
 
 def spawning(task, **more):
     return steps(call("sessions_spawn", task=task, **more), lambda seen: seen.results[0])
@@ -53,7 +55,7 @@ async def test_failures_and_timeouts_are_announced_and_a_skip_is_quiet(gateway, 
 @pytest.mark.parametrize(
     ("order", "cause"),
     [
-        ({"model": "openai/gpt-5.4-pro"}, "agents.yaml names: fake"),
+        ({"model": "gpt-5.4-pro"}, "agents.yaml names: fake"),
         ({"agentId": "scuot"}, "does not exist. You may spawn: scout"),
         ({"agentId": "worker"}, "not in subagents.allowAgents"),
         ({"files": ["missing.txt"]}, "missing.txt"),
@@ -182,6 +184,7 @@ async def test_a_persons_message_ends_a_wait_and_the_result_still_comes(gateway,
     released = asyncio.Event()
     model.script = by_words(
         {
+            "You asked for this result": "NO_REPLY",
             "go": steps(call("sessions_spawn", task="work"), call("session_manage", action="wait")),
             "work": hold_until(released, "the result"),
             "hello": lambda seen: "pending" if '"status":"pending"' in seen.text else "no such result",

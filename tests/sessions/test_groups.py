@@ -2,7 +2,11 @@
 
 from dataclasses import replace
 
+import pytest
+
 from tests.process.scripts import OPEN, ask
+
+pytestmark = pytest.mark.long
 
 
 async def test_group_talk_costs_nothing_and_the_last_thirty_lines_go_with_the_next_request(gateway, model, telegram):
@@ -19,7 +23,7 @@ async def test_group_talk_costs_nothing_and_the_last_thirty_lines_go_with_the_ne
     )
     [seen] = model.requests
     assert [f"Bob: line {number}." in seen.last_user for number in range(34)] == [False] * 5 + [True] * 29
-    assert seen.last_user.count("<data") == seen.last_user.count("</data>") == 2
+    assert seen.last_user.count("<data") == seen.last_user.count("</data>") == 3
     assert "\nAda: yes" not in seen.last_user
 
     assert await ask(gateway, telegram, group, bob, "thanks", reply_to=telegram.messages(group)[0].id) == "echo: thanks"

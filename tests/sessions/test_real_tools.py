@@ -12,24 +12,27 @@ SERVER = Path(__file__).parents[1] / "backends" / "connectors" / "server.py"
 OFFICE = {"command": sys.executable, "args": [str(SERVER), "--office"]}
 
 
-async def test_two_children_serve_on_one_port_without_meeting_and_stop_ends_them(gateway, model, bubblewrap):
+async def test_two_children_reach_each_others_servers_and_stop_ends_them(gateway, model, bubblewrap):
     gateway.configure()
-    fetch = "python3 -c \"import urllib.request as u; print(u.urlopen('http://127.0.0.1:8000/name').read())\""
+    fetch = "python3 -c \"import urllib.request as u; print(u.urlopen('http://127.0.0.1:%d/name').read())\""
+    ports = {"left": (8000, 8001), "right": (8001, 8000)}
 
     def serve(seen):
         name = seen.last_user.split()[-1]
-        command = f"cd $SCRATCH && echo -n {name} > name && python3 -m http.server --bind 127.0.0.1 8000"
+        command = f"cd $SCRATCH && echo -n {name} > name && python3 -m http.server --bind 127.0.0.1 {ports[name][0]}"
         return call("exec", command=command, background=True)
 
-    child = steps(
-        serve, call("exec", command=f"until {fetch} 2>/dev/null; do sleep 0.2; done"), lambda seen: seen.results[1]
-    )
+    def visit(seen):
+        theirs = ports[seen.last_user.split()[-1]][1]
+        return call("exec", command=f"until {fetch % theirs} 2>/dev/null; do sleep 0.2; done")
+
+    child = steps(serve, visit, lambda seen: seen.results[1])
     batch = call("agent_spawn", tasks=[{"task": "serve left"}, {"task": "serve right"}])
     parent = by_words({"has ended": lambda seen: seen.last_user, "": steps(batch, "NO_REPLY")})
     model.script = lambda seen: (child if is_child(seen) else parent)(seen)
     await gateway.start()
     answer = await gateway.ask("go")
-    assert answer.index("b'left'") < answer.index("serve right") < answer.index("b'right'")
+    assert answer.index("b'right'") < answer.index("serve right") < answer.index("b'left'")
     [shells] = gateway.app.resources._made.values()
     assert len(shells.session_keys()) == 2
     await gateway.ask("/stop")

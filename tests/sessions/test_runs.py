@@ -67,7 +67,7 @@ async def test_only_the_final_answer_stays_and_silence_never_shows(gateway, mode
     for text in ("answer", "drop it", "mention"):
         await ask(gateway, telegram, dm, owner, text)
     assert telegram.texts() == ["It is missing.", "I would say NO_REPLY to that."]
-    assert [(m.versions[0][:3], m.deleted) for m in telegram.shown] == [("Let", False), ("Let", True), ("I w", False)]
+    assert all(len(each.versions) == 1 for each in telegram.messages())
     assert gateway.query("select outcome from run order by started_at") == [("silent",), ("ok",), ("silent",), ("ok",)]
 
 

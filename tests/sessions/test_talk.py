@@ -115,8 +115,8 @@ async def test_a_session_goes_on_when_the_person_that_it_talks_to_is_erased(gate
     assert await gateway.ask("hello") == "hi"
 
 
-async def test_by_default_even_the_owner_sees_only_what_the_session_spawned(gateway, model):
-    gateway.configure(agents=TWO)
+async def test_with_spawned_even_the_owner_sees_only_what_the_session_spawned(gateway, model):
+    gateway.configure(agents=TWO, sandbox={"sessionToolsVisibility": "spawned"})
     model.script = sending(EXPERT)
     await gateway.start()
     assert "no such session" in await gateway.ask("go")

@@ -102,7 +102,7 @@ async def test_a_write_whose_caller_is_cancelled_happens_and_is_announced(store)
     await asyncio.sleep(0)
     writing.cancel()
     gate.set()
-    await blocking
+    await asyncio.wait([blocking, writing])
     assert [row.text for row in await store.read(outbox.listing, ["pending"])] == ["kept"]
     assert notifications == [("telegram", "1")]
 

@@ -311,7 +311,8 @@ def test_what_is_forgotten_stays_out_but_stays_in_the_transcript(db):
     remember(db, {"MEMORY.md": '- flat\n- "HAUPTSTRASSE" 5'})
     assert search.count_containing(db, "owner", " ") == search.forget(db, "owner", "") == 0
     assert search.count_containing(db, "owner", "%") == search.count_containing(db, "owner", "content") == 0
-    assert search.count_containing(db, "owner", 'STRAßE" 5') == search.forget(db, "owner", 'STRAßE" 5') == 2
+    assert search.count_containing(db, "owner", 'STRAßE" 5') == 1  # memory is counted from its files
+    assert search.forget(db, "owner", 'STRAßE" 5') == 2
     search.add(db, secret, "baton")
     remember(db, {"MEMORY.md": '- new flat\n- "HAUPTSTRASSE" 5'})
     assert set(found(db, "flat hauptstrasse", agent_id="baton")) == {"about the flat", "a nice flat", "- new flat"}

@@ -6,13 +6,13 @@ import sys
 
 import pytest
 
+from channels.charsets import SAMPLE_BYTES, decode, decode_unless_binary
 from gateway.backends.workspace import memory
 from gateway.config import load_config
 from gateway.engine.inbound.hooks import read_body
 from gateway.sessions.context.importing import read_lines
 from gateway.sessions.context.masks import Phrase
 from gateway.sessions.context.scrubbing import Scrubber
-from gateway.util.text import SAMPLE_BYTES, decode, decode_unless_binary
 
 TEXTS = [
     ("Crème brûlée für 12 €", "cp1252"),
@@ -76,7 +76,7 @@ async def test_an_edit_keeps_the_other_spelling_of_a_character(session, put):
 
 
 def test_utf_8_needs_no_detector():
-    check = "import sys, gateway.util.text as text; text.decode('é'.encode()); sys.exit('chardet' in sys.modules)"
+    check = "import sys, channels.charsets as text; text.decode('é'.encode()); sys.exit('chardet' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", check]).returncode == 0
 
 

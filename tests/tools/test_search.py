@@ -1,6 +1,9 @@
 import os
+import shutil
 
 import pytest
+
+from gateway.backends.workspace.ripgrep import PATH, without_match
 
 
 @pytest.fixture(autouse=True)
@@ -53,3 +56,54 @@ async def test_a_name_that_is_not_utf8_gives_storable_text(session, put):
     except OSError:
         pytest.skip("this file system takes only UTF-8 names")
     assert await session.ok("list", path="odd") == "caf\ufffd"
+
+
+TEXT = "Grüße aus Köln, schöne Straße für alle Bäcker\nid = 4711;\nfoo {\na-b/c <x>\nTab\there\n"
+PATTERNS = [
+    *("4711", "Köln", "K.ln", r"K\wln", r"^id\b.*;$", r"(?<=id = )\d+", r"(?<!no)foo \{", "foo {", r"a\-b\/c \<"),
+    *(r"[^\x00-z]ln", "[[:upper:]]ab", r"\p{Lu}öln", r"(1)\1", "(?:4712){s<=1}", "(?i)KÖLN", r"b\th", "[a-c/]{3} <"),
+    *(r"key=\[secret\]$", "secret", "sk-01", "^$", "İSTANBUL", "istanbul", r"\d++;", "7{,2}11;", "^Grü", "[|&-]b"),
+]
+
+
+@pytest.fixture
+def ripgrep():
+    if not shutil.which("rg", path=PATH):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("ripgrep is not installed")
+
+
+@pytest.mark.long
+async def test_grep_finds_the_same_lines_with_ripgrep_as_without(session, put, home, ripgrep, monkeypatch):
+    for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32", "cp1252"):
+        put(f"texts/{encoding}", TEXT.encode(encoding))
+    put("texts/crlf", TEXT.replace("\n", "\r\n"))
+    put("texts/cr", TEXT.replace("\n", "\r"))
+    put("other", f"key={session.secret}\n")
+    put("turkish", "İstanbul\n\n")
+    (home / "link").symlink_to("texts/utf-8")
+
+    async def results():
+        cases = [(pattern, ignore) for pattern in PATTERNS for ignore in (False, True)]
+        return {case: await session.ok("grep", pattern=case[0], ignoreCase=case[1]) for case in cases}
+
+    found = await results()
+    monkeypatch.setattr("gateway.backends.workspace.ripgrep.PATH", "")
+    assert found == await results()
+    assert found["Köln", False].count("\n") == 8 and found["sk-01", False] == "No matches."
+
+
+async def test_grep_finds_ignored_files_but_no_hidden_ones(session, put, home, ripgrep):
+    for name in (".gitignore", ".ignore"):
+        put(name, "*.log\n")
+    for name in (".hidden/a", "b.log", ".env", "src/.env.local", "agents.yaml", ".baton/x", "../outside", "-dash/c"):
+        put(name, "the pin\n")
+    (home / "out").symlink_to("../outside")
+    os.link(home / ".env", home / "copy")
+    os.mkfifo(home / "pipe")
+    assert await session.ok("grep", pattern="pin") == "-dash/c:1:the pin\n.hidden/a:1:the pin\nb.log:1:the pin"
+
+
+@pytest.mark.parametrize("pattern", ["pin", r"(?<=the )p\w+\b", "^the [m-q]in$", r"(?i)THE\s+(pin|nail)"])
+def test_ripgrep_rules_out_files(put, home, ripgrep, pattern):
+    other, _ = put("few/other", "Grüße\n"), put("few/hit", "the pin\n")
+    assert without_match([str(home / "few")], pattern, False, ["a key"], lambda: None) == {str(other)}

@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from channels.checks import Check, Finding
-from gateway.admin.doctor import connections, machine, risks, store
+from gateway.admin.doctor import coding_agents, connections, embeddings, machine, risks, store
 from gateway.admin.doctor.runner import run_checks
 from gateway.config import Config, ConfigError, load_config
 from gateway.sessions.runs.pricing import unpriced_models
@@ -18,7 +18,7 @@ from gateway.util.secrets import Redactor
 _EDIT = "Change that line."
 
 
-def diagnose(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
+def diagnose(path: Path | None, seconds: float, probe: bool, *, billed: bool = True) -> list[Finding]:
     try:
         config = load_config(path)
     except ConfigError as error:
@@ -28,10 +28,10 @@ def diagnose(path: Path | None, seconds: float, probe: bool) -> list[Finding]:
         ]
     redact = Redactor(config.secrets)
     start_logging(logging.NullHandler(), redact)  # The log would only repeat the findings.
-    return asyncio.run(run_checks(_checks(config, seconds, probe), redact, seconds))
+    return asyncio.run(run_checks(_checks(config, seconds, probe, billed), redact, seconds))
 
 
-def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
+def _checks(config: Config, seconds: float, probe: bool, billed: bool) -> dict[str, Check]:
     stored, agents = store.read(config), config.agents.list
     running = os.access(config.state_dir / "gateway.lock", os.W_OK) and locks.gateway_is_running(config.state_dir)
     running = running or stored.is_running
@@ -42,10 +42,15 @@ def _checks(config: Config, seconds: float, probe: bool) -> dict[str, Check]:
         tools = permitted_names(agent.tools, "owner", False)
         if "exec" in tools and agent.sandbox.mode == "auto":
             checks["sandbox"] = machine.sandbox(config, agent)
-        if "browser" in tools:
+        if agent.runtime == "acp":
+            checks[f"coding agent {agent.id}"] = coding_agents.check(config, agent)
+        elif "browser" in tools:
             checks["browser"] = machine.browser()
-    for name in filter(None, [*config.named_models, config.tools.transcription.model]):
-        checks[f"model {name}"] = connections.model(config, name)
+    for name in filter(None, [*config.named_models, config.tools.transcription.model, config.tools.speech.model]):
+        if name != config.memory.called_model:
+            checks[f"model {name}"] = connections.model(config, name, call=billed)
+    if config.memory.embeddings and billed:
+        checks["embeddings"] = embeddings.check(config)
     checks |= {f"MCP server {name}": connections.mcp_server(config, name) for name in config.mcp_servers}
     checks |= {f"skills of {agent.id}": machine.skills_of(agent) for agent in agents if agent.skills}
     for name, channel in config.channels.items():

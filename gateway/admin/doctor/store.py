@@ -3,20 +3,19 @@
 import asyncio
 import math
 import os
-import sqlite3
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from datetime import timedelta
 from pathlib import Path
 
-from sqlalchemy import Connection, NullPool, create_engine
+from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
 from sqlmodel import func, select
 
 from channels.checks import Check, Finding
 from gateway.admin.maintenance import postgres
+from gateway.admin.maintenance.store_reader import reading
 from gateway.config import Config
 from gateway.routing import Grants
 from gateway.server.cluster import folder
@@ -40,18 +39,9 @@ class Stored:
     folder: Finding | None = None
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[Connection]:
-    uri = f"{path.as_uri()}?mode=ro"
-    engine = create_engine("sqlite://", creator=lambda: sqlite3.connect(uri, uri=True), poolclass=NullPool)
-    with engine.connect() as connection:
-        yield connection
-
-
 def read(config: Config) -> Stored:
     try:
-        opened = postgres.reading(config.database) if config.database else _reading(config.state_dir / "baton.db")
-        with opened as connection, Db(connection) as db:
+        with reading(config.state_dir / "baton.db", config.database) as connection, Db(connection) as db:
             if config.database:
                 connection.exec_driver_sql("SET LOCAL statement_timeout = '5s'")
             stored = Stored(access.grants(db), {name: places.load_state(db, name) for name in config.channels})
@@ -114,7 +104,7 @@ def _check_sqlite(path: Path, deadline: float) -> Iterator[Finding]:
         if not path.exists():
             yield Finding("ok", f"There is none yet. The first start makes {path}.")
             return
-        with _reading(path) as connection:
+        with reading(path) as connection:
             sqlite = connection.connection.driver_connection
             assert sqlite
             sqlite.set_progress_handler(lambda: time.monotonic() > deadline, 100_000)  # A thread can't be cancelled.

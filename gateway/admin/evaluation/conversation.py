@@ -34,10 +34,6 @@ class Plant:
     answer: str
     """A number or word that can't be guessed, and is said only once."""
 
-    @property
-    def exchange(self) -> Exchange:
-        return self.said, "Understood."
-
     def is_in(self, text: str) -> bool:
         ungrouped = re.sub(r"(?<=\d)[,. ](?=\d{3}\b)", "", text)
         return any(re.search(rf"(?<![a-z0-9]){self.answer}(?![a-z0-9])", each.lower()) for each in (text, ungrouped))

@@ -85,26 +85,25 @@ class Chat:
     async def update_prompt(self) -> None:
         await self.run.prompt_builder(own_tools(self.caller)).update()
 
-    async def end_command(self) -> None:
-        """Take the command's inbox row, so that its argument is not shown to the model as a message."""
-        await self.store.write(run_rows.take, self.caller.run)
-
     def _message(self, text: str) -> UserMessage:
         preface = stamp(now().astimezone(self.caller.config.zone), _SPEAKER, "owner")
         return UserMessage(content=text, name=_SPEAKER, sent_at=now(), preface=preface)
 
     async def add(self, exchange: Exchange) -> None:
         """Add a ready-made question and answer, so that only flushes and summaries cost anything."""
-        await self.journal.commit(lambda *_: [self._message(exchange[0]), AssistantMessage(content=exchange[1])])
+        await self.journal.commit(lambda *_: [self._message(exchange[0]), AssistantMessage.of(exchange[1])])
 
     async def request(self, question: str, *, with_recall: bool = False) -> Request:
         """Build the request for a question without storing it, so that no answer helps with a later one."""
         caller, message = self.caller, self._message(question)
         request, view = build_request(self.journal.entries), messages_of(self.journal.entries)
+        meaning = await self.context.memory.meanings.for_recall(caller, question) if with_recall else None
 
         def recalled(db: Db) -> UserMessage:
             session, known = db.get_one(SessionRow, caller.session.key), recall.recalled_before(request.system, view)
             limit = Sizes(caller.agent.compaction, self.context.meter.window).extra(recall.MAX_TOKENS)
-            return recall.with_recalled(db, caller.config, session, message, known, limit)
+            return recall.with_recalled(
+                message, recall.recalled(db, caller.config, session, message.content, limit, meaning), known
+            )
 
         return replace(request, messages=[*view, await self.store.read(recalled) if with_recall else message])

@@ -15,6 +15,7 @@ from gateway.agent.prompt import messages_of
 from gateway.agent.sizes import Sizes, measure
 from gateway.config import Config
 from gateway.engine.runner.runner import Runner
+from gateway.sessions.runs import run_rows
 from gateway.store import pins, usage
 from gateway.store.database import Store
 from gateway.tools.handoff import handoff_writer
@@ -85,7 +86,7 @@ class Trial:
             await chat.store.write(pins.add, chat.caller.session, chat.caller.run, plant.said)
             await chat.update_prompt()
         else:
-            await chat.add(plant.exchange)
+            await chat.add((plant.said, "Understood."))
 
     async def _short_chat(self) -> Chat:
         """Open a chat with only the plants, which shows what the model can do when nothing is lost."""
@@ -123,7 +124,8 @@ class Trial:
         await chat.store.write(lambda db: db.add(row))
         reader = await self._open("reader", row.id)
         await reader.run.session_commands().pickup()
-        await reader.end_command()
+        # Take the command's inbox row, so that its argument is not shown to the model as a message.
+        await reader.store.write(run_rows.take, reader.caller.run)
         await reader.update_prompt()
         return reader
 
@@ -133,7 +135,7 @@ class Trial:
         limit = min(_ANSWER_TOKENS, (meter.window or 0) // 8)
         for plant in self._planted:
             request = replace(await chat.request(plant.question, with_recall=with_recall), max_output_tokens=limit)
-            reply = (await meter.ask(request)).content
+            reply = (await meter.ask(request, may_be_empty=True)).content
             texts = [m.prompt_text if isinstance(m, UserMessage) else m.content for m in request.messages]
             present = plant.is_in("\n".join([request.system, *texts]))
             right = conversation.is_right(reply, plant, self._planted)

@@ -20,7 +20,10 @@ from gateway.backends.media.names import ATTACHMENTS
 from gateway.backends.workspace.disk import open_in
 from gateway.backends.workspace.folders import AUDIENCES
 from gateway.config import Config
+from gateway.server.cluster import folder as cluster_folder
 from gateway.store import damage
+from gateway.store.copying import snapshot
+from gateway.store.database import Db
 from gateway.store.schema import copy_database
 from gateway.util.clock import now
 
@@ -96,11 +99,9 @@ def _copy_store(config: Config, target: Path) -> list[str]:
     if not config.database:
         copy_database(config.state_dir / DATABASE, target)
         return []
-    from gateway.store.copying import snapshot
-
-    with postgres.reading(config.database) as connection:
+    with postgres.reading(config.database) as connection, Db(connection) as db:
         snapshot(connection, target)
-        problem = postgres.folder_problem(connection, config.state_dir)
+        problem = cluster_folder.problem(db, config.state_dir)
     return [f"Memory and private workspaces: {problem}"] if problem else []
 
 

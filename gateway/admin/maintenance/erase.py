@@ -2,10 +2,12 @@
 
 import hashlib
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from sqlmodel import and_, col, or_, select, tuple_, update
 
+from channels.protocol import PERSONAL_STATE
 from channels.types import DIRECT_TOPIC, Author
 from gateway.admin.maintenance import erase_shared
 from gateway.admin.maintenance.archive import MaintenanceError
@@ -14,12 +16,12 @@ from gateway.admin.maintenance.prune import REDELIVERY
 from gateway.admin.maintenance.removal import Removal
 from gateway.backends.workspace.folders import AUDIENCES, folder_name
 from gateway.config import API, Config, platforms
-from gateway.routing import Origin, platform_of, route
+from gateway.routing import ADMINS, Origin, platform_of, route
 from gateway.routing.routes import escaped
 from gateway.sessions.context.handoff import copies
 from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.sessions.runs.jobs import editing
-from gateway.store import access, jobs, outbox, tokens
+from gateway.store import access, inbox, jobs, outbox, tokens
 from gateway.store.approvals import ApprovalRow, AuditRow
 from gateway.store.database import Db
 from gateway.store.forgotten import ForgetRow
@@ -30,6 +32,7 @@ from gateway.store.search import search_index
 from gateway.store.tables import (
     ArrivalRow,
     CallRow,
+    ChannelStateRow,
     EntryRow,
     GrantRow,
     InboxRow,
@@ -66,6 +69,7 @@ class Person:
 def find(db: Db, config: Config, sender: str) -> list[Person]:
     """Look up the person behind `PLATFORM:ID`. A user of the API is a separate person with each token."""
     platform, _, user = sender.partition(":")
+    sender = f"{platform}:{(user := platforms.get(platform).ids.canonical(user))}" if user else sender
     if platform == API and user:
         return [Person(name, user, [API], [name]) for name in tokens.callers(db, user)]
     channels = {name for name in config.channels if platform_of(config, name) == platform}
@@ -84,7 +88,7 @@ def find(db: Db, config: Config, sender: str) -> list[Person]:
     origins = (Origin(channel, "direct", user, Author(user, "")) for channel in channels)
     audiences = {route(config, origin, "guest").audience for origin in origins}
     # Their direct messages to a broadcast channel, and their direct chats under a bot's former name.
-    in_topic = and_(InboxRow.role == "guest", col(InboxRow.thread).startswith(DIRECT_TOPIC))
+    in_topic = and_(col(InboxRow.role).not_in(ADMINS), col(InboxRow.thread).startswith(DIRECT_TOPIC))
     audience = col(InboxRow.audience)
     direct = audience.startswith("direct:") & audience.endswith(f":{escaped(user)}", autoescape=True)
     alone = select(audience).where(InboxRow.sender == sender, or_(in_topic, direct))
@@ -117,33 +121,63 @@ def stop(removal: Removal, config: Config, person: Person) -> None:
 
 
 def erase(removal: Removal, config: Config, person: Person) -> None:
+    """Erase the person. Their inbox rows and arrivals go last, since the rest is found through them."""
+    with removal.write() as db:
+        stop(removal, config, person)
+        for session in removal.each(SessionRow, person.owns(SessionRow)):
+            session.start_afresh()  # or a message that comes meanwhile would meet half a conversation
+        began, sessions = now(), _sessions(db, person)
     db = removal.db
-    stop(removal, config, person)
     erase_shared.blank_worlds(removal, config, person.sender, person.audiences)
     removal.delete_outbox(_outbox_about(db, person))
     keys = select(SessionRow.key).where(person.owns(SessionRow))
     removal.delete("tasks", TaskRow, or_(person.owns(TaskRow), col(TaskRow.child_key).in_(keys)))
     theirs = col(SideRow.place).endswith(f", {person.sender!r})", autoescape=True)
     removal.delete("side sessions", SideRow, or_(col(SideRow.session_key).in_(keys), theirs))
+    saved = col(ChannelStateRow.key).startswith(f"{PERSONAL_STATE}{person.user}:", autoescape=True)
+    removal.delete("channel records", ChannelStateRow, saved, col(ChannelStateRow.channel).in_(person.channels))
     erase_shared.blank(removal, config, person.sender, person.audiences)
-    for handoff in db.exec(select(HandoffRow).where(person.owns(HandoffRow), HandoffRow.in_workspace)):
+    for handoff in db.exec(select(HandoffRow).where(person.owns(HandoffRow), HandoffRow.in_workspace)).all():
         removal.paths += filter(None, [copies.as_made(db, config, handoff)])
+    folders = (config.state_dir / AUDIENCES / folder_name(audience) for audience in person.audiences)
+    removal.paths += filter(Path.exists, folders)
+    if removal.steps:
+        removal.change_files()
     removal.delete_handoffs(or_(person.owns(HandoffRow), HandoffRow.person == person.sender))
     removal.delete("job firings", FiringRow, col(FiringRow.run_id).in_(select(RunRow.id).where(person.owns(RunRow))))
     removal.delete_entries(person.owns(EntryRow))
+    for audience in () if removal.is_trial else person.audiences:
+        for ids in removal.by_size(search_index.passages_of(db, audience)):
+            removal.unindex(ids)
+        with removal.write() as writer:
+            search_index.remove_audience(writer, audience)
     for what, table in {"pins": PinRow, "approvals": ApprovalRow, "audit records": AuditRow}.items():
         removal.delete(what, table, person.is_in(table))
     unconfirmed = and_(ForgetRow.sender == person.sender, col(ForgetRow.confirmed_at).is_(None))
     removal.delete("/forget requests", ForgetRow, or_(person.owns(ForgetRow), unconfirmed))
-    owned = {"inbox messages": InboxRow, "runs": RunRow, "batches": BatchRow, "sessions": SessionRow}
-    for what, table in owned.items():
-        removal.delete(what, table, person.owns(table))
+    removal.delete("batches", BatchRow, person.owns(BatchRow))
     _anonymise(removal, person)
-    for audience in person.audiences:
-        if not removal.is_trial:
-            search_index.remove_audience(db, audience)
-        if (folder := config.state_dir / AUDIENCES / folder_name(audience)).exists():
-            removal.paths.append(folder)
+    runs, rows = [person.owns(RunRow)], [person.owns(InboxRow)]
+    if removal.steps:  # what has come since is left for the end
+        runs += [RunRow.state == "ended", RunRow.started_at <= began]
+        rows += [InboxRow.state == "done", InboxRow.created_at <= began]
+    removal.delete("runs", RunRow, *runs)
+    removal.delete("inbox messages", InboxRow, *rows)
+    _anonymise_arrivals(removal, person)
+    is_left = any(db.exec(select(table.audience).where(person.owns(table))).first() for table in (InboxRow, RunRow))
+    is_in_steps = removal.steps is not None
+    with removal.write() as writer:
+        if is_in_steps and (is_left or _sessions(writer, person) != sessions):  # they have written meanwhile
+            return erase(removal, config, person)
+        removal.delete("sessions", SessionRow, person.owns(SessionRow))
+
+
+def _sessions(db: Db, person: Person) -> dict[str, tuple[int, bool]]:
+    """What changes when the person writes."""
+    return {
+        key: (epoch, inbox.is_busy(db, key))
+        for key, epoch in db.exec(select(SessionRow.key, SessionRow.epoch).where(person.owns(SessionRow))).all()
+    }
 
 
 def _outbox_about(db: Db, person: Person) -> Any:
@@ -172,14 +206,18 @@ def _outbox_about(db: Db, person: Person) -> Any:
 
 
 def _anonymise(removal: Removal, person: Person) -> None:
-    """Take the person's id off the rows that must stay: costs for the budgets, and arrivals against redelivery."""
-    db, arrived = removal.db, col(ArrivalRow.sender) == person.sender
-    unused = col(ArrivalRow.source_id).not_in(select(InboxRow.source_id))
+    """Take the person's id off the rows that must stay, such as costs for the budgets."""
+    unnamed = dict.fromkeys(("sender", "audience", "session_key"), ERASED)
+    calls = removal.update(CallRow, person.is_in(CallRow), **unnamed, held_tokens=0, held_cost=0)
+    removal.counts["cost records, kept without a name"] += calls
+    removal.update(ForgetRow, ForgetRow.sender == person.sender, sender=ERASED)
+    removal.update(AuditRow, AuditRow.decided_by == person.sender, decided_by=ERASED)
+    removal.update(JobRow, person.owns(JobRow), last_output="")
+
+
+def _anonymise_arrivals(removal: Removal, person: Person) -> None:
+    """Delete the person's arrivals, or take their id off those that must stay against redelivery."""
+    arrived, unused = ArrivalRow.sender == person.sender, col(ArrivalRow.source_id).not_in(select(InboxRow.source_id))
     removal.delete("arrivals", ArrivalRow, arrived, ArrivalRow.sent_at < now() - REDELIVERY, unused)
-    kept = update(ArrivalRow).where(arrived).values(sender=ERASED, chat=ERASED, thread=None, fate="queued", reason="")
-    removal.counts["arrivals, kept without a name"] += db.exec(kept).rowcount
-    calls = update(CallRow).where(person.is_in(CallRow)).values(sender=ERASED, audience=ERASED, session_key=ERASED)
-    removal.counts["cost records, kept without a name"] += db.exec(calls.values(held_tokens=0, held_cost=0)).rowcount
-    db.exec(update(ForgetRow).where(col(ForgetRow.sender) == person.sender).values(sender=ERASED))
-    db.exec(update(AuditRow).where(col(AuditRow.decided_by) == person.sender).values(decided_by=ERASED))
-    db.exec(update(JobRow).where(person.owns(JobRow)).values(last_output=""))
+    blank = {"sender": ERASED, "chat": ERASED, "thread": None, "fate": "queued", "reason": "", "version": None}
+    removal.counts["arrivals, kept without a name"] += removal.update(ArrivalRow, arrived, **blank)

@@ -11,11 +11,12 @@ from sqlmodel import SQLModel
 
 from gateway.server.cluster import folder
 from gateway.store import leases, postgres
+from gateway.store.copying import contents, copy_tables, tables_of
 from gateway.store.database import Db
-from gateway.store.schema import StoreError, revision_of
+from gateway.store.schema import StoreError
 
 RUNNING = "Baton is running on that database. Stop every gateway and worker first; a killed one counts for 10 s."
-_SEARCH = ("search_shelf", "search_passage", "search_file", "search_token")
+_SEARCH = ("search_shelf", "search_passage", "search_file", "search_token", "search_vector")
 
 
 def name_of(url: str) -> str:
@@ -58,22 +59,13 @@ def is_running(connection: Connection) -> bool:
     return "procrastinate_workers" in tables and connection.exec_driver_sql(alive).first() is not None
 
 
-def folder_problem(connection: Connection, state_dir: Path) -> str | None:
-    with Db(connection) as db:
-        return folder.problem(db, state_dir) if revision_of(connection) else None
-
-
 def holds_data(db: Db, sqlite: Db) -> bool:
-    from gateway.store.copying import contents, tables_of
-
     target = db.connection()
     return any(target.execute(contents(table).limit(1)).first() for table in tables_of(target, sqlite.connection()))
 
 
 def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
     """Replace all rows with SQLite's, and mark `state_dir`, which has their files, as the shared folder."""
-    from gateway.store.copying import copy_tables, tables_of
-
     target, source = db.connection(), sqlite.connection()
     names = ", ".join([*(f'"{table.name}"' for table in tables_of(target, source)), "search_token"])
     target.exec_driver_sql(f"TRUNCATE {names}")
@@ -83,10 +75,16 @@ def fill(db: Db, sqlite: Db, state_dir: Path) -> Counter[str]:
     return counts
 
 
-def rewrite(url: str) -> None:
-    """Rewrite the tables. Until then deleted rows stay in their files, and samples in the planner's statistics."""
+def rewrite(url: str, max_bytes: float) -> bool:
+    """Rewrite the tables unless they are larger, and return whether it was done. It locks each table meanwhile.
+
+    Until then deleted rows may stay in the tables' files. The planner's samples of them go in any case.
+    """
     ours = {*SQLModel.metadata.tables, *_SEARCH, "procrastinate_jobs"} - {"lease"}  # a job names its session
     with _connected(url, "AUTOCOMMIT") as connection:
-        names = ", ".join(f'"{name}"' for name in inspect(connection).get_table_names() if name in ours)
+        names = [f'"{name}"' for name in inspect(connection).get_table_names() if name in ours]
+        sizes = " + ".join(f"pg_total_relation_size('{name}')" for name in names)
+        is_small = bool(connection.exec_driver_sql(f"SELECT {sizes}").scalar_one() <= max_bytes)
         connection.exec_driver_sql("SET lock_timeout = '30s'")
-        connection.exec_driver_sql(f"VACUUM (FULL, ANALYZE) {names}")
+        connection.exec_driver_sql(f"VACUUM (FULL {is_small}, ANALYZE) {', '.join(names)}")
+    return is_small

@@ -12,7 +12,7 @@ from sqlmodel import and_, col, func, or_, select
 from gateway.admin.maintenance.removal import Removal
 from gateway.agent.models.entries import UserMessage
 from gateway.backends.media.names import ATTACHMENTS
-from gateway.backends.workspace.folders import AUDIENCES, folder_name
+from gateway.backends.workspace.folders import AUDIENCES, CHAT_FILES, folder_name
 from gateway.config import Config
 from gateway.sessions.runs.budgets import today
 from gateway.store import approvals, inbox, tasks
@@ -46,22 +46,20 @@ def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
     busy = _busy_sessions(db)
     in_use = {*busy, *db.exec(select(SessionRow.key).where(SessionRow.updated_at >= cutoff))}
     ongoing = select(EntryRow.session_id).where(EntryRow.created_at >= cutoff)
-    is_idle = and_(
-        SessionRow.updated_at < cutoff,
-        SessionRow.kind != "world",
-        col(SessionRow.key).not_in(busy),
-        col(SessionRow.session_id).not_in(ongoing),
-    )
-    idle = db.exec(select(SessionRow).where(is_idle)).all()
-    _prune_entries(removal, cutoff, busy, select(SessionRow.session_id).where(~is_idle), ongoing)
-    for session in idle:
-        session.start_afresh()
+    is_idle = (SessionRow.updated_at < cutoff, SessionRow.kind != "world", col(SessionRow.key).not_in(busy))
+    idle = set[str]()
+    # First, so that a message that arrives meanwhile can't go on with a conversation that is half deleted.
+    for session in removal.each(SessionRow, *is_idle, col(SessionRow.session_id).not_in(ongoing)):
+        if not inbox.is_busy(removal.db, session.key):
+            session.start_afresh()
+            idle.add(session.key)
+    _prune_entries(removal, cutoff, busy, ongoing)
     _prune_work(removal, config, cutoff, busy)
     _prune_records(removal, config, cutoff, busy)
-    needed = _needed_sessions(db, {session.key for session in idle})
-    for session in idle:
-        if session.key not in needed:
-            db.delete(session)
+    unneeded = idle - _needed_sessions(db, idle)
+    for session in removal.each(SessionRow, *is_idle) if unneeded else ():
+        if session.key in unneeded and not inbox.is_busy(removal.db, session.key):
+            removal.db.delete(session)
             removal.counts["sessions"] += 1
     names, at_work = set(map(folder_name, in_use)), set(map(folder_name, busy))
     for folder in (config.state_dir / AUDIENCES).glob("*/*/scratch/*"):
@@ -69,6 +67,13 @@ def prune(removal: Removal, config: Config, cutoff: datetime) -> None:
             removal.paths.append(folder)
         elif folder.name not in at_work and not (attachments := folder / ATTACHMENTS).is_symlink():
             removal.paths += [path for path in attachments.glob("*") if not _changed_since(path, cutoff)]
+    of_chat = (config.state_dir / AUDIENCES).glob(f"owner/*/{CHAT_FILES}/*")
+    removal.paths += [folder for folder in of_chat if not _changed_since(folder, cutoff)]
+
+
+def busy_requests(db: Db) -> set[str]:
+    """Return the ids of the requests that have unfinished work."""
+    return {db.get_one(SessionRow, key).request_id for key in _busy_sessions(db)}
 
 
 def _busy_sessions(db: Db) -> set[str]:
@@ -79,9 +84,9 @@ def _busy_sessions(db: Db) -> set[str]:
     return {session.key for key in keys for session in inbox.ancestry(db, key)}
 
 
-def _prune_entries(removal: Removal, cutoff: datetime, busy: set[str], live: Any, ongoing: Any) -> None:
+def _prune_entries(removal: Removal, cutoff: datetime, busy: set[str], ongoing: Any) -> None:
     """Delete old entries. A live conversation loses only those before its latest compaction."""
-    other = aliased(EntryRow)
+    other, live = aliased(EntryRow), select(SessionRow.session_id)
     compacted_at = select(func.max(other.id)).where(other.session_id == EntryRow.session_id, other.kind == "compaction")
     later_runs = select(RunRow.id).where(or_(col(RunRow.ended_at).is_(None), col(RunRow.ended_at) >= cutoff))
     # The requests that are left are rebuilt from the header before them.
@@ -116,7 +121,7 @@ def _prune_work(removal: Removal, config: Config, cutoff: datetime, busy: set[st
         .group_by(col(InboxRow.channel), col(InboxRow.chat), col(InboxRow.thread))
     )
     removal.delete("inbox messages", InboxRow, *done, col(InboxRow.id).not_in(last))
-    for row in removal.db.exec(select(InboxRow).where(*done)).all():
+    for row in removal.each(InboxRow, *done):
         if row.message.content:
             row.message, row.attachments = UserMessage(content=""), ()
             removal.counts["inbox messages"] += 1

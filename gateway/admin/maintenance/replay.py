@@ -16,9 +16,10 @@ from gateway.admin.maintenance.erase_shared import ERASED
 from gateway.admin.maintenance.removal import Removal, wipe
 from gateway.admin.maintenance.store_reader import StoreReader
 from gateway.config import API, Config
+from gateway.routing import ADMINS
 from gateway.sessions.context import forget
 from gateway.sessions.runs import revoke
-from gateway.store import access, inbox, removals, tokens
+from gateway.store import access, bulk, inbox, removals, tokens
 from gateway.store.database import Db, Store
 from gateway.store.forgotten import ForgetRow
 from gateway.store.removals import RemovalRow
@@ -36,8 +37,6 @@ _LABELS = {
 
 @dataclass
 class Replayed:
-    """What `replay` found and did."""
-
     is_successor: bool = False
     """Whether the replaced store goes on from the backup, and is not another's, an older copy or a fresh one."""
     is_complete: bool = True
@@ -80,7 +79,7 @@ def replay(
                 db.add(RemovalRow(**row.model_dump(exclude={"number"})))
                 known.add(row.id)
             result.problems += removal.change_files()
-        wipe(store, unpacked)
+        wipe(bulk.Steps(store, is_shared=False), unpacked)
     return result
 
 
@@ -114,7 +113,7 @@ def _unrecorded(db: Db, replaced: StoreReader, recorded: list[RemovalRow], has_r
     arrivals = {row.source_id for row in replaced.rows(ArrivalRow, ArrivalRow.sender == ERASED, only=("sender",))}
     runs = {row.run_id for row in replaced.rows(CallRow, CallRow.sender == ERASED, only=("run_id",))}
     senders = {who for id, who in db.exec(select(ArrivalRow.source_id, ArrivalRow.sender)) if id in arrivals}
-    paid = select(CallRow.run_id, CallRow.sender).where(CallRow.role == "guest").distinct()
+    paid = select(CallRow.run_id, CallRow.sender).where(col(CallRow.role).not_in(ADMINS)).distinct()
     senders.update(who for id, who in db.exec(paid) if id in runs)
     erased = {erase.fingerprint(_without_token(sender)) for sender in senders - {ERASED}}
     found = [RemovalRow(kind="erase", scope="", subject=each) for each in erased - {row.subject for row in recorded}]
@@ -134,7 +133,6 @@ def _unrecorded(db: Db, replaced: StoreReader, recorded: list[RemovalRow], has_r
 
 
 def _without_token(sender: str) -> str:
-    """Return the sender without the token suffix of an API caller."""
     return ":".join(sender.split(":")[:2]) if sender.startswith(f"{API}:") else sender
 
 
@@ -179,7 +177,7 @@ def _people(db: Db, config: Config, fingerprint: str) -> list[erase.Person]:
 def _forget(store: Store, config: Config, request: ForgetRow, result: Replayed) -> None:
     result.problems += forget.from_files(store, config, request.audience, request.text).failed
     with store.transaction() as db:
-        forget.index_memory(db, config, request.audience)
+        forget.from_index(db, config, request.audience, request.text)
         for session in forget.from_store(db, config, db.merge(request)):
             forget.from_view(db, session, request.text)
     result.counts["/forget requests"] += 1

@@ -61,6 +61,8 @@ class Inquiry:
         return {"sentAt": arrival.sent_at, **where, "sender": arrival.sender, **finding._asdict(), **work}
 
     def _kept_out(self, arrival: ArrivalRow) -> Finding:
+        if arrival.fate == "noted":
+            return Finding("edit", arrival.reason)
         if arrival.reason.endswith("groupAllowFrom"):
             status = "not addressed" if arrival.fate == "overheard" else "refused"
             return Finding(status, arrival.reason, "To let them start runs there, add their id to that list.")
@@ -77,7 +79,7 @@ class Inquiry:
             advice = f"Mention the bot or reply to it, or set channels.{arrival.channel}.requireMention to false."
             return Finding("not addressed", "requireMention is on", advice)
         if arrival.fate == "limited":
-            return Finding("rate-limited", arrival.reason, "Wait a minute and send it again, or list them in admins.")
+            return Finding("rate-limited", arrival.reason, "Wait a minute and send it again, or list them in members.")
         if arrival.fate == "refused":
             allow = ", or send /allow in the group" if "not in groups" in arrival.reason else ""
             advice = f"To let such messages in, change that under channels.{arrival.channel}{allow}."
@@ -127,7 +129,7 @@ class Inquiry:
 
     def _ended(self, run: RunRow) -> Finding:
         reply = outbox.by_delivery_id(self.db, outbox.reply_id(run.id))
-        stuck = self._undelivered(reply)
+        stuck = self._undelivered(reply) or self._undelivered(outbox.given_up(self.db, run.id))
         if run.outcome == "cancelled":
             return Finding("stopped", "by /stop, loss of access or a restore", "Send it again.")
         if run.outcome not in ("ok", "silent"):

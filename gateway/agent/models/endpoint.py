@@ -1,30 +1,16 @@
 """Resolves a model name to its provider, server and key."""
 
+import hashlib
 import re
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
+from gateway.agent.models.profiles import BARE_NAMES, Api, Profile, profile_of
 from gateway.config import Config
 
-# Providers that refuse every call without a key. The first variable is the one that users are told to set.
-_KEY_VARIABLES = {
-    **{
-        provider: (f"{provider.upper()}_API_KEY",)
-        for provider in ("openai", "openrouter", "groq", "mistral", "deepseek", "xai", "cerebras", "moonshot")
-    },
-    "anthropic": ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
-    "gemini": ("GEMINI_API_KEY", "GOOGLE_API_KEY"),
-}
-_BARE_NAMES = {"openai": re.compile(r"gpt-|chatgpt-|ft:gpt-|o\d"), "anthropic": re.compile("claude-")}
-_VARIABLE_PREFIXES = {
-    "bedrock": ("AWS_", "BEDROCK_"),
-    "sagemaker": ("AWS_",),
-    "vertex": ("VERTEX", "GOOGLE_"),
-    "huggingface": ("HUGGINGFACE_", "HF_"),
-    "openrouter": ("OPENROUTER_", "OR_"),
-}
-# Given no key at all, both SDKs would pick the provider's from the process environment.
+# Given no key at all, litellm would pick the provider's from the process environment.
 _NO_KEY = "none"
 
 
@@ -42,53 +28,58 @@ class Endpoint:
     params: Mapping[str, Any] = field(repr=False)
     variables: Mapping[str, str] = field(repr=False)
     """The provider's other settings from the environment, such as a region."""
+    api: Api | None = None
+    """The protocol that the user chose."""
+    has_own_server: bool = False
 
     @property
     def litellm_name(self) -> str:
         return f"{self.provider}/{self.model}" if self.provider else self.model
 
     @property
-    def speaks_openai(self) -> bool:
-        return self.provider == "openai" and not self.model.startswith("responses/")
-
-    @property
-    def uses_cache_markers(self) -> bool:
-        return self.provider == "anthropic" or ("claude" in self.model and not self.speaks_openai)
-
-    @property
     def missing_key(self) -> str | None:
         return None if self.api_key else self.key_variable
+
+    def profile(self, flags: Container[str] = ()) -> Profile:
+        server = "alias" if self.has_own_server else "variable" if self.api_base else "provider"
+        return profile_of(self.provider, self.model, server, self.api, flags)
+
+    def origin(self, api: Api) -> str:
+        """Identify the maker of a reply. The server is a digest, because an address may hold a secret."""
+        return f"{api} {self.litellm_name} {self._server_digest}"
+
+    @cached_property
+    def _server_digest(self) -> str:
+        return hashlib.sha256((self.api_base or "").rstrip("/").encode()).hexdigest()[:8]
 
 
 def resolve(name: str, config: Config) -> Endpoint:
     alias = config.models.get(name)
-    own_base, own_key = (alias.api_base, alias.api_key) if alias else (None, None)
+    own_base, own_key, api = (alias.api_base, alias.api_key, alias.api) if alias else (None, None, None)
     params = alias.params if alias else {}
     provider, model = _split(alias.model if alias else name, has_server=bool(own_base))
+    if provider == "openai" and model.startswith("responses/"):
+        model, api = model.removeprefix("responses/"), api or "responses"
     if own_base:
-        return Endpoint(name, provider, model, own_base, own_key or _NO_KEY, None, params, {})
+        return Endpoint(name, provider, model, own_base, own_key or _NO_KEY, None, params, {}, api, has_own_server=True)
 
-    variables = _variables_of(provider, config.env)
+    profile = profile_of(provider, model, "provider", api)
+    prefixes = profile.variables or (provider.partition("_")[0].upper(),)
+    variables = {
+        name: value.strip() for name, value in config.env.items() if name.startswith(prefixes) and value.strip()
+    }
     bases = [variables.pop(f"{provider.upper()}_{suffix}", None) for suffix in ("BASE_URL", "API_BASE")]
-    base = next(filter(None, bases), None)
+    base = next(filter(None, [*bases, config.env.get(profile.base_variable, "").strip()]), None)
     usual_key = variables.pop(f"{provider.upper()}_API_KEY", None)
-    if own_key or provider not in _KEY_VARIABLES:
-        return Endpoint(name, provider, model, base, own_key or usual_key, None, params, variables)
-    candidates = _KEY_VARIABLES[provider]
-    variable = next((each for each in candidates if config.env.get(each, "").strip()), candidates[0])
-    return Endpoint(name, provider, model, base, config.env.get(variable, "").strip(), variable, params, variables)
+    if own_key or not profile.keys:
+        return Endpoint(name, provider, model, base, own_key or usual_key, None, params, variables, api)
+    variable = next((each for each in profile.keys if config.env.get(each, "").strip()), profile.keys[0])
+    return Endpoint(name, provider, model, base, config.env.get(variable, "").strip(), variable, params, variables, api)
 
 
 def _split(name: str, *, has_server: bool) -> tuple[str, str]:
     provider, slash, model = name.partition("/")
     if slash:
         return provider, model
-    known = (provider for provider, pattern in _BARE_NAMES.items() if pattern.match(name))
+    known = (provider for provider, pattern in BARE_NAMES.items() if re.match(pattern, name))
     return next(known, "openai" if has_server else ""), name
-
-
-def _variables_of(provider: str, env: Mapping[str, str]) -> dict[str, str]:
-    family = provider.partition("_")[0]
-    # A name with no provider, such as us.anthropic.claude-…, is nearly always Bedrock's.
-    prefixes = _VARIABLE_PREFIXES.get(family or "bedrock", (family.upper(),))
-    return {name: value.strip() for name, value in env.items() if name.startswith(prefixes) and value.strip()}

@@ -1,40 +1,33 @@
 """Context windows, prices and image support, from the table that ships inside litellm."""
 
-import json
+import re
 from dataclasses import replace
-from importlib.metadata import distribution
-from pathlib import Path
-from typing import Any
 
 from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.entries import Usage
+from gateway.agent.models.price_table import Row, family_of, row_of
 from gateway.agent.models.protocol import ModelFacts, Price
 from gateway.config import ModelSettings
 
 UNKNOWN = ModelFacts(context_window=None, price=None)
 OUTPUT_LIMITS = ("max_tokens", "max_completion_tokens")
 _MILLION = 1_000_000
+_ABOVE = re.compile(r"(\w+)_above_(\d+)k_tokens")
 
 
 def look_up(endpoint: Endpoint) -> ModelFacts:
-    """Look a model up in litellm's table. It reads megabytes, so call it in a thread."""
-    path = distribution("litellm").locate_file("litellm/model_prices_and_context_window_backup.json")
-    # The hook keeps rows small, and lets the event loop run while the file is parsed.
-    table = json.loads(Path(str(path)).read_bytes(), object_hook=_shrink)
-    row = table.get(endpoint.litellm_name) or table.get(endpoint.model)
-    return row if isinstance(row, ModelFacts) else UNKNOWN
-
-
-def _shrink(row: dict[str, Any]) -> ModelFacts | dict[str, Any]:
-    if "litellm_provider" not in row:
-        return row
+    """Look a model up in litellm's table. It reads a file, so call it in a thread."""
+    row = row_of(endpoint.provider, endpoint.model)
     takes_images = row.get("supports_vision")
+    flags = family_of(endpoint.model) | row | {"responses_only": row.get("mode") == "responses"}
     return ModelFacts(
         context_window=_count(row.get("max_input_tokens")),
         max_output=_count(row.get("max_output_tokens")),
         price=_price(row),
         takes_images=takes_images if isinstance(takes_images, bool) else None,
         price_per_second=row.get("input_cost_per_second") if row.get("mode") == "audio_transcription" else None,
+        price_per_character=row.get("input_cost_per_character") if row.get("mode") == "audio_speech" else None,
+        flags=frozenset(name for name, value in flags.items() if value is True),
     )
 
 
@@ -42,23 +35,49 @@ def _count(value: object) -> int | None:
     return int(value) if isinstance(value, int | float) and value > 0 else None
 
 
-def _price(row: dict[str, Any]) -> Price | None:
+def _price(row: Row) -> Price | None:
+    """The row's rates. It gives those of long prompts either as a list of ranges or in the names of its fields."""
+    tiers: dict[int, Row] = {0: {}}
+    tiers |= {int(tier["range"][0]): tier for tier in row.get("tiered_pricing", ()) if "range" in tier}
+    for name, cost in row.items():
+        if above := _ABOVE.fullmatch(name):
+            tiers.setdefault(int(above[2]) * 1000, {})[above[1]] = cost
+    if (usual := _rates(row | tiers.pop(0))) is None:
+        return None
+    return replace(usual, above=tuple((size, _rates(row | tiers[size]) or usual) for size in sorted(tiers)))
+
+
+def _rates(row: Row) -> Price | None:
     input_cost, output_cost = row.get("input_cost_per_token"), row.get("output_cost_per_token")
     if input_cost is None or output_cost is None:
         return None
     cache_read = row.get("cache_read_input_token_cost") or input_cost
     cache_write = row.get("cache_creation_input_token_cost") or input_cost
-    return Price(*(round(cost * _MILLION, 9) for cost in (input_cost, output_cost, cache_read, cache_write)))
+    reasoning = row.get("output_cost_per_reasoning_token")
+    return Price(
+        input=_per_million(input_cost),
+        output=_per_million(output_cost),
+        cache_read=_per_million(cache_read),
+        cache_write=_per_million(cache_write),
+        reasoning=_per_million(reasoning) if reasoning and reasoning != output_cost else None,
+    )
+
+
+def _per_million(cost: float) -> float:
+    return round(cost * _MILLION, 9)
 
 
 def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: Endpoint) -> ModelFacts:
     """Override the table's facts with what the model's alias states."""
+    if usual := (profile := endpoint.profile()).usual_window:
+        told = _count(endpoint.params.get(profile.window_field or ""))
+        listed = replace(listed, context_window=told or min(listed.context_window or usual, usual))
     if settings is None:
         return listed
     if stated := settings.price:
-        read, write = (0.1, 1.25) if endpoint.uses_cache_markers else (1, 1)
+        read, write = (0.1, 1.25) if profile.cache_markers else (1, 1)
         price = Price(stated.input, stated.output, stated.input * read, stated.input * write)
-        listed = replace(listed, price=price, price_per_second=None)
+        listed = replace(listed, price=price, price_per_second=None, price_per_character=None)
     stated_limits = filter(None, (_count(endpoint.params.get(name)) for name in OUTPUT_LIMITS))
     thinking = endpoint.params.get("thinking")
     return replace(
@@ -70,13 +89,17 @@ def with_settings(listed: ModelFacts, settings: ModelSettings | None, endpoint: 
 
 
 def priced(usage: Usage, price: Price | None) -> Usage:
-    if price is None:
+    """Add the cost at this price, unless the provider has said what the call cost."""
+    if price is None or usage.cost is not None:
         return usage
+    price = price.at(usage.input_tokens)
     uncached = max(0, usage.input_tokens - usage.cached_tokens - usage.cache_write_tokens)
+    reasoning = min(usage.reasoning_tokens, usage.output_tokens)
     cost = (
         uncached * price.input
         + usage.cached_tokens * price.cache_read
         + usage.cache_write_tokens * price.cache_write
-        + usage.output_tokens * price.output
+        + (usage.output_tokens - reasoning) * price.output
+        + reasoning * (price.reasoning or price.output)
     )
     return usage.model_copy(update={"cost": cost / _MILLION})

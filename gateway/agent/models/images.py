@@ -7,7 +7,7 @@ from typing import Literal
 
 from gateway.agent.models.entries import AssistantMessage, Image
 from gateway.agent.models.failures import CallFailed
-from gateway.agent.models.protocol import Request
+from gateway.agent.models.protocol import ModelError, Request
 
 LEFT_OUT = "[An image is left out here, as this model can't view it.]"
 
@@ -32,26 +32,28 @@ class ImageFilter:
         images = (image for message in messages for image in message.images)
         return frozenset(image for image in images if hash(image) not in self._refused and _is_portable(image))
 
-    def blame(self, failure: CallFailed) -> Blame | None:
+    def blame(self, failure: CallFailed, error: ModelError) -> Blame | None:
         """What to blame if the failed request succeeds without its images. None if they can't be the cause."""
         detail = str(failure)
         self._crashes = self._crashes + 1 if failure.status == 500 else 0
         if failure.status not in (None, 400, 404, 413, 415, 422, 500, 501):
             return None
+        if error.kind in ("bad_call", "auth", "rate_limit"):
+            return None
         if _ABOUT_TOKENS.search(detail):
             return "images" if _ABOUT_IMAGES.search(detail) else None
         if failure.status == 413 or "request_too_large" in detail:
             return "images"
+        if error.kind == "overflow":
+            return None
         if failure.status in (400, 415, 422) or _ABOUT_IMAGES.search(detail):
             return "model"
         return "images" if self._crashes >= _CRASHES_BEFORE_BLAME else None
 
-    def accepted(self) -> None:
+    def answered(self, without: Iterable[Image] = ()) -> None:
+        """Note an answer to a request that had images, and those that had to be left out for it."""
         self._crashes = 0
-
-    def refused(self, images: Iterable[Image]) -> None:
-        self._crashes = 0
-        self._refused.update(map(hash, images))
+        self._refused.update(map(hash, without))
 
 
 def _is_portable(image: Image) -> bool:

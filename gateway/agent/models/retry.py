@@ -5,17 +5,19 @@ import logging
 import math
 import random
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from gateway.agent.models.client import fallback_silence_limit
 from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.protocol import Model, ModelError, OnText, Request
+from gateway.agent.models.rest import Rest
 
 log = logging.getLogger(__name__)
 
 _MAX_ATTEMPTS = 6
+_MAX_BAD_CALLS = 3
 
 single_attempt: ContextVar[bool] = ContextVar("single_attempt", default=False)
 """Turns retries off. Set by a run that parks between attempts, so that it holds no slot meanwhile."""
@@ -37,20 +39,32 @@ WITH_FALLBACK = Policy(pauses=(0.5, 1), retry_within=5, fall_back_within=18, lon
 LAST_RESORT = Policy(pauses=(0.5, 1, 2, 4, 8), retry_within=180, fall_back_within=None, longest_wait=120)
 
 
-async def complete(models: Sequence[Model], request: Request, on_text: OnText) -> AssistantMessage:
-    """Ask the models in order until one answers."""
-    failures: list[ModelError] = []
-    for place, model in enumerate(models, 1):
+async def complete(
+    models: Sequence[Model], request: Request, on_text: OnText, rests: Mapping[str, Rest] | None = None
+) -> AssistantMessage:
+    """Ask the models in order until one answers. One that is resting, by `rests`, is asked after the others."""
+    rests = defaultdict(Rest) if rests is None else rests
+    failures: dict[str, ModelError] = {}
+    for model in sorted(models, key=lambda model: rests[model.name].is_resting):
+        rest, started = rests[model.name], time.monotonic()
+        policy = LAST_RESORT if model is models[-1] else WITH_FALLBACK
+        if rest.is_failing and model is not models[-1]:
+            policy = replace(policy, pauses=(), longest_wait=0)
+        rest.trying()
         try:
-            return await _with_retries(model, request, on_text, WITH_FALLBACK if place < len(models) else LAST_RESORT)
+            answer = await _with_retries(model, request, on_text, policy)
         except ModelError as failure:
             log.warning("%s", failure)
-            failures.append(failure)
-    raise _summary(failures)
+            failures[model.name] = failure
+            rest.failed(failure, time.monotonic() - started)
+        else:
+            rest.end()
+            return answer
+    raise _summary([failures[model.name] for model in models])
 
 
 async def _with_retries(model: Model, request: Request, on_text: OnText, policy: Policy) -> AssistantMessage:
-    pauses, waits_left, attempts = iter(policy.pauses), policy.longest_wait, 0
+    pauses, waits_left, attempts, bad_calls = iter(policy.pauses), policy.longest_wait, 0, 0
     started = time.monotonic()
     while True:
         attempts += 1
@@ -58,11 +72,14 @@ async def _with_retries(model: Model, request: Request, on_text: OnText, policy:
             time.monotonic() - started, policy.retry_within
         )
         try:
-            return await _attempt(model, request, on_text, limit)
+            return await model.complete(replace(request, silence_limit=limit), on_text)
         except ModelError as failure:
-            if not failure.is_transient or attempts == _MAX_ATTEMPTS or single_attempt.get():
+            if failure.kind == "bad_call" and (bad_calls := bad_calls + 1) < _MAX_BAD_CALLS:
+                pause, started = 0.0, time.monotonic()
+            elif not failure.is_transient or attempts >= _MAX_ATTEMPTS or single_attempt.get():
                 raise
-            if pause := failure.retry_after:
+            elif failure.retry_after:
+                pause = failure.retry_after
                 waits_left -= pause
                 if waits_left < 0:
                     raise
@@ -73,14 +90,6 @@ async def _with_retries(model: Model, request: Request, on_text: OnText, policy:
                     raise
             log.info("Trying again in %.1f s: %s", pause, failure)
         await asyncio.sleep(pause)
-
-
-async def _attempt(model: Model, request: Request, on_text: OnText, silence_limit: float | None) -> AssistantMessage:
-    token = fallback_silence_limit.set(silence_limit)
-    try:
-        return await model.complete(request, on_text)
-    finally:
-        fallback_silence_limit.reset(token)
 
 
 def _summary(failures: Sequence[ModelError]) -> ModelError:

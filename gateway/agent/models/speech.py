@@ -1,18 +1,24 @@
-"""What goes to a transcription model, what comes back, and what that costs."""
+"""What goes to a transcription or speech model, what comes back, and what that costs."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+from gateway.agent.models import tokens
 from gateway.agent.models.entries import Usage
 from gateway.agent.models.facts import priced
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.protocol import ModelFacts
 from gateway.util.text import well_formed
 
+MAX_SPOKEN_CHARS = 4096
+MAX_SPOKEN_TOKENS = 1800
+"""OpenAI takes 4,096 characters, and its newer speech models 2,000 tokens."""
+
 # Estimates, for what neither the platform nor the server says.
 _BYTES_A_SECOND = 4000
 _HEARD_TOKENS_A_SECOND = 10
 _WRITTEN_TOKENS_A_SECOND = 3
+_SPOKEN_TOKENS_A_SECOND = 25
 
 
 @dataclass(frozen=True)
@@ -36,6 +42,15 @@ def transcript_of(answer: object, recording: Recording, facts: ModelFacts) -> Tr
     reported = answer["usage"] if isinstance(answer.get("usage"), dict) else {}
     usage = usage_of(recording, facts, {"seconds": answer.get("duration"), **reported})
     return Transcript(well_formed(answer["text"]).strip(), usage)
+
+
+def usage_of_speaking(text: str, facts: ModelFacts) -> Usage:
+    """Estimate what speaking a text uses. The answer is only audio, and reports nothing."""
+    size = tokens.of_text(text)
+    if facts.price_per_character is not None:
+        return Usage(input_tokens=size, cost=len(text) * facts.price_per_character, estimated=True)
+    spoken = round(size / _WRITTEN_TOKENS_A_SECOND * _SPOKEN_TOKENS_A_SECOND)
+    return priced(Usage(input_tokens=size, output_tokens=spoken, estimated=True), facts.price)
 
 
 def usage_of(recording: Recording, facts: ModelFacts, reported: dict[str, Any] | None = None) -> Usage:

@@ -1,13 +1,15 @@
 """Wraps an MCP server's tools as the gateway's own, so that the same policy applies to them."""
 
-from collections.abc import Awaitable, Callable, Sequence
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from gateway.agent.models.entries import ToolSchema
-from gateway.agent.tool import Output, Tool, ToolError
-from gateway.backends.connectors.names import safe_names
+from gateway.agent.tool import Output, Tool
 from gateway.backends.connectors.schemas import portable
 
 if TYPE_CHECKING:
@@ -16,6 +18,10 @@ if TYPE_CHECKING:
 Call = Callable[[str, dict[str, Any]], Awaitable[Output]]
 
 DESCRIPTION_CHARS = 2_000
+MAX_NAME_CHARS = 64
+"""Every provider takes a name of up to this many of A-Z, a-z, 0-9, _ and -."""
+_MAX_PREFIX_CHARS = 40
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,18 +39,10 @@ class McpTool(Tool):
 
     def parse(self, arguments: str) -> dict[str, Any]:
         """Check only that the required arguments are there. The server validates their values."""
-        given = self.decoded(arguments)
-        if missing := [name for name in self._required if name not in given]:
+        given, required = self.decoded(arguments), self.parameters.get("required", ())
+        if missing := [name for name in self.parameters["properties"] if name in required and name not in given]:
             raise self._malformed("; ".join(f"missing argument {name}" for name in missing))
         return given
-
-    @property
-    def _required(self) -> list[str]:
-        return [name for name in self.parameters["properties"] if name in self.parameters.get("required", ())]
-
-    def _malformed(self, problem: str) -> ToolError:
-        usage = ", ".join(name if name in self._required else f"{name}?" for name in self.parameters["properties"])
-        return ToolError(f"Malformed call: {problem}. Use {self.name}({usage}).")
 
 
 def as_tools(
@@ -69,3 +67,40 @@ def as_tools(
 
 async def _forward(call: Call, name: str, _context: object, /, **arguments: Any) -> Output:
     return await call(name, arguments)
+
+
+def _plain_prefix(server: str) -> str:
+    return f"{_UNSAFE.sub('_', server)}__"
+
+
+def prefix_of(server: str, servers: Collection[str]) -> str:
+    """The prefix of a server's tool names. None starts with another, so two servers' tools can't collide."""
+    prefix = _plain_prefix(server)
+    clashes = any(
+        prefix.startswith(theirs := _plain_prefix(other)) and (prefix != theirs or _UNSAFE.search(server))
+        for other in servers
+        if other != server
+    )
+    words = re.findall(r"[A-Za-z0-9]+", server)
+    if clashes or not words or len(server) > _MAX_PREFIX_CHARS:
+        return f"{_with_hash('-'.join(words or ['mcp']), server, _MAX_PREFIX_CHARS, '-')}__"
+    return prefix
+
+
+def safe_names(prefix: str, tools: Collection[str]) -> dict[str, str]:
+    """Map the server's tool names to safe ones. A name that is already safe only gets the prefix."""
+    plain = {tool: prefix + _UNSAFE.sub("_", tool) for tool in tools}
+    uses = Counter(plain.values())
+    names = {}
+    for tool, name in sorted(plain.items()):
+        if len(name) > MAX_NAME_CHARS or (uses[name] > 1 and name != prefix + tool):
+            while (name := _with_hash(name, tool + name, MAX_NAME_CHARS, "_")) in uses:
+                continue
+            uses[name] = 1
+        names[tool] = name
+    return names
+
+
+def _with_hash(text: str, identity: str, longest: int, joint: str) -> str:
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:8]
+    return f"{text[: longest - 9]}{joint}{digest}"

@@ -13,8 +13,8 @@ from gateway.agent.prompt import as_data
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching.chromium import START_SECONDS, launch
 from gateway.backends.fetching.tabs import Tabs, reason_for
+from gateway.backends.resource import Resource
 from gateway.config import Config
-from gateway.util.addresses import AddressRule
 
 log = logging.getLogger(__name__)
 
@@ -33,9 +33,9 @@ class _SessionBrowser:
     idle: asyncio.TimerHandle | None = None
 
 
-class Browsers:
+class Browsers(Resource):
     def __init__(self, config: Config) -> None:
-        self._rule = AddressRule(config.tools.web_fetch.allow_hosts)
+        self._rule = config.tools.web_fetch.rule
         self._home = config.state_dir / "chromium"
         self._browser: Browser | None = None
         self._stack = AsyncExitStack()

@@ -2,17 +2,18 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from http.client import responses
+from typing import Any
 
 import aiohttp
 from aiohttp.abc import AbstractCookieJar
 from yarl import URL
 
-from channels.http import direct_session
+from channels.http import direct_session, session
 from gateway.agent.tool import ToolError
-from gateway.backends.fetching.guard import Guard
-from gateway.backends.fetching.urls import web_url
+from gateway.backends.fetching.guard import Guard, web_url
+from gateway.backends.fetching.proxy import Proxy
 from gateway.util.addresses import AddressRule
 
 MAX_BYTES = 10_000_000
@@ -45,11 +46,20 @@ async def get(
 async def _request(
     url: URL, rule: AddressRule, headers: Mapping[str, str], cookies: AbstractCookieJar
 ) -> AsyncIterator[aiohttp.ClientResponse]:
-    guard = Guard(rule, url.raw_host or "", url.port or 0)
-    headers = {**_HEADERS, **headers}
-    async with direct_session(guard.socket_for, cookie_jar=cookies, headers=headers, max_field_size=65_536) as session:
+    guard = Guard(rule, url.scheme, url.raw_host or "", url.port or 0)
+    options: dict[str, Any] = {"cookie_jar": cookies, "headers": {**_HEADERS, **headers}, "max_field_size": 65_536}
+    failures: list[str] = []
+    async with AsyncExitStack() as stack:
+        if guard.proxy is None:
+            client = direct_session(guard.socket_for, **options)
+        elif guard.proxy_resolves:
+            client = session(**options)
+        else:  # aiohttp would give the user's proxy the name. Ours gives it the address that was checked.
+            stack.push_async_callback((ours := Proxy(rule, failures.append)).close)
+            ours.scheme = url.scheme
+            client = session(await ours.start(), **options)
         try:
-            async with session.get(url, allow_redirects=False) as response:
+            async with client, client.get(url, allow_redirects=False) as response:
                 yield response
         except aiohttp.ClientConnectorCertificateError as error:
             reason = getattr(error.certificate_error, "verify_message", "it is not valid")
@@ -57,7 +67,7 @@ async def _request(
         except aiohttp.ClientSSLError:
             raise ToolError(f"No TLS connection could be made to {url.raw_host}.") from None
         except aiohttp.ClientConnectorError:
-            raise ToolError(guard.explain_failure()) from None
+            raise ToolError(failures[0] if failures else guard.explain_failure()) from None
         except (aiohttp.InvalidURL, ValueError):
             raise ToolError("That URL can't be requested: its host or its user name is malformed.") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError):

@@ -9,7 +9,8 @@ import sys
 from contextlib import suppress
 from urllib.parse import urljoin
 
-from gateway.util.text import decode, well_formed
+from channels.charsets import decode
+from gateway.util.text import well_formed
 
 SECONDS = 30
 UNREADABLE = 3

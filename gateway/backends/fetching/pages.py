@@ -6,23 +6,24 @@ import re
 import signal
 import sys
 from asyncio.subprocess import PIPE
-from collections.abc import Collection
 from contextlib import suppress
 
+from channels.charsets import decode
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching import extract
 from gateway.backends.fetching.download import body_of, get, status_of
-from gateway.backends.fetching.urls import web_url
+from gateway.backends.fetching.guard import web_url
 from gateway.backends.media.pdf import pdf_text
+from gateway.backends.resource import Resource
 from gateway.config import Config
-from gateway.util.addresses import AddressRule
-from gateway.util.text import decode
+from gateway.util.shares import Shares
 
 log = logging.getLogger(__name__)
 
 MAX_PARSERS = 4
 
 _ACCEPT = {"Accept": "text/html, text/markdown, application/json, application/pdf, text/*;q=0.9, */*;q=0.5"}
+_STARTS_AS_HTML = re.compile(rb"(?i)\s*<(!doctype html|html|head|body)")
 _KINDS = {
     "html": r"text/html|application/xhtml\+xml",
     "pdf": r"application/(x-)?pdf",
@@ -32,12 +33,12 @@ _KINDS = {
 }
 
 
-class Pages:
+class Pages(Resource):
     """Reads web pages. All sessions share one instance, and with it the limit on parser processes."""
 
     def __init__(self, config: Config) -> None:
-        self._rule = AddressRule(config.tools.web_fetch.allow_hosts)
-        self._parsers = asyncio.Semaphore(MAX_PARSERS)
+        self._rule = config.tools.web_fetch.rule
+        self._parsers, self._shares = asyncio.Semaphore(MAX_PARSERS), Shares(MAX_PARSERS // 2)
 
     async def read(self, address: str) -> str:
         async with get(web_url(address), self._rule, _ACCEPT) as response:
@@ -48,27 +49,27 @@ class Pages:
                 raise _unsupported(response.content_type[:40])
             content = await body_of(response)
         url, charset = str(response.url.with_user(None)), re.sub(r"[^\w:.-]", "", response.charset or "")
-        kind = "pdf" if content.startswith(b"%PDF-") else _sniffed(content) if kind == "unknown" else kind
-        if kind == "pdf":
+        is_html = kind == "html" or (kind == "unknown" and _STARTS_AS_HTML.match(content[:1024]))
+        if is_pdf := kind == "pdf" or content.startswith(b"%PDF-"):
             text = await self._pdf(content)
-        elif content and kind == "html":
+        elif content and is_html:
             text = await self._html(content, url, charset)
         else:
             declared = extract.charset_in(content) if kind == "xml" else None
             text = await asyncio.to_thread(decode, content, charset, declared)
-        if "\0" in text[:1024] and kind != "pdf":
+        if "\0" in text[:1024] and not is_pdf:
             raise _unsupported("binary data")
         return f"URL: {url}\n\n{text or '(empty)'}"
 
     async def _pdf(self, content: bytes) -> str:
-        async with self._parsers:
+        async with self._shares.own(), self._parsers:
             try:
                 return await asyncio.to_thread(pdf_text, content)
             except ValueError as error:
                 raise ToolError(f"That can't be read: {error}.") from None
 
     async def _html(self, content: bytes, url: str, charset: str) -> str:
-        async with self._parsers:
+        async with self._shares.own(), self._parsers:
             # -P keeps the current folder, which an agent may write to, off the import path.
             process = await asyncio.create_subprocess_exec(
                 sys.executable, "-P", "-m", extract.__name__, url, charset, stdin=PIPE, stdout=PIPE, stderr=PIPE
@@ -91,19 +92,6 @@ class Pages:
     @staticmethod
     def settings(config: Config) -> object:
         return config.tools.web_fetch
-
-    def session_keys(self) -> Collection[str]:
-        return ()
-
-    async def release(self, session_key: str) -> None:
-        """Nothing to release: nothing outlives a call."""
-
-    async def close(self) -> None:
-        """Nothing to close: nothing outlives a call."""
-
-
-def _sniffed(content: bytes) -> str:
-    return "html" if re.match(rb"(?i)\s*<(!doctype html|html|head|body)", content[:1024]) else "text"
 
 
 def _unsupported(what: str) -> ToolError:

@@ -1,18 +1,18 @@
-"""Chromium's only way out: a SOCKS5 proxy (RFC 1928) on loopback that applies the address rule.
+"""A SOCKS5 proxy (RFC 1928) on loopback that applies the address rule. It is Chromium's only way out.
 
 SOCKS carries names and whole connections, so the lookup is ours and no HTTP has to be understood.
 """
 
 import asyncio
 import re
-import socket
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import closing, suppress
+from ipaddress import ip_address
 
-from aiohappyeyeballs import start_connection
-
+from gateway.agent.tool import ToolError
 from gateway.backends.fetching.guard import Guard
 from gateway.util.addresses import AddressRule
+from gateway.util.streams import Streams, join
 
 MAX_CONNECTIONS = 128
 CONNECT_SECONDS = 15
@@ -21,6 +21,9 @@ _PORTAL_PROBE = "connectivitycheck.gstatic.com"
 """Chromium asks this by itself after a bad certificate, even with background networking off."""
 _GRANTED, _DENIED = (bytes([5, code, 0, 1, 0, 0, 0, 0, 0, 0]) for code in (0, 2))
 
+DevServers = Callable[[str, int], Awaitable[Streams | None]]
+"""Connects to a server in the request's sandbox, if one has this host and port."""
+
 
 class Proxy:
     """A SOCKS5 server. With no `rule` it refuses everything. `report` is told why a connection was not made."""
@@ -28,6 +31,9 @@ class Proxy:
     def __init__(self, rule: AddressRule | None, report: Callable[[str], None] = lambda _: None) -> None:
         self._rule = rule
         self._report = report
+        self.dev_servers: DevServers | None = None
+        self.scheme: str | None = None
+        """Chooses between the user's proxies. SOCKS does not carry it, so unless it is set, the port decides."""
         self._server: asyncio.Server | None = None
         self._tunnels: set[asyncio.Task[None]] = set()
 
@@ -59,16 +65,23 @@ class Proxy:
                 host, port = await _destination(reader, writer)
             if host == _PORTAL_PROBE:
                 return
-            guard = Guard(rule, host, port)
-            try:
-                far_reader, far_writer = await _connect(guard, host, port)
-            except (OSError, UnicodeError):
-                self._report(guard.explain_failure())
+            if (far := await self._connect(rule, host, port)) is None:
                 writer.write(_DENIED)
                 return
-            with closing(far_writer):
+            with closing(far[1]):
                 writer.write(_GRANTED)
-                await asyncio.gather(_copy(reader, far_writer), _copy(far_reader, writer))
+                await join((reader, writer), far)
+
+    async def _connect(self, rule: AddressRule, host: str, port: int) -> Streams | None:
+        try:
+            guard = Guard(rule, self.scheme or ("https" if port in (443, 8443) else "http"), host, port)
+            async with asyncio.timeout(CONNECT_SECONDS):
+                return (self.dev_servers and await self.dev_servers(host, port)) or await guard.connect()
+        except ToolError as error:
+            self._report(str(error))
+        except (OSError, UnicodeError):
+            self._report(guard.explain_failure())
+        return None
 
 
 async def _destination(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> tuple[str, int]:
@@ -77,25 +90,13 @@ async def _destination(reader: asyncio.StreamReader, writer: asyncio.StreamWrite
         raise ValueError("not SOCKS5")
     await reader.readexactly(methods)
     writer.write(b"\x05\x00")
-    # Chromium gives every host as text, addresses too.
-    if await reader.readexactly(4) != b"\x05\x01\x00\x03":
-        raise ValueError("not a TCP connection to a named host")
-    host = (await reader.readexactly(ord(await reader.readexactly(1)))).decode("ascii").strip("[]")
+    *request, kind = await reader.readexactly(4)
+    if request != [5, 1, 0] or kind not in (1, 3, 4):
+        raise ValueError("not a TCP connection")
+    if kind == 3:
+        host = (await reader.readexactly(ord(await reader.readexactly(1)))).decode("ascii").strip("[]")
+    else:
+        host = str(ip_address(await reader.readexactly(4 if kind == 1 else 16)))
     if not re.fullmatch(r"[\w.:-]+", host):
         raise ValueError("not a host")
     return host, int.from_bytes(await reader.readexactly(2))
-
-
-async def _connect(guard: Guard, host: str, port: int) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-    async with asyncio.timeout(CONNECT_SECONDS):
-        found = await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM)
-        connected = await start_connection(found, happy_eyeballs_delay=0.25, socket_factory=guard.socket_for)
-    return await asyncio.open_connection(sock=connected)
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """Copy until the end of input, then close the writer, which ends the other direction too."""
-    with closing(writer), suppress(OSError):
-        while chunk := await reader.read(65_536):
-            writer.write(chunk)
-            await writer.drain()

@@ -9,7 +9,7 @@ from yarl import URL
 
 from gateway.agent.tool import ToolError
 from gateway.backends.fetching.download import body_of, get, status_of
-from gateway.backends.fetching.urls import web_url
+from gateway.backends.fetching.guard import web_url
 from gateway.config.services import WebSearch
 from gateway.util.addresses import ANYWHERE
 

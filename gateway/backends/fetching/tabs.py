@@ -31,8 +31,9 @@ class Tabs:
         self._traffic = asyncio.Event()
 
     async def start(self, browser: Browser, rule: AddressRule, stack: AsyncExitStack) -> None:
+        self.proxy = Proxy(rule, self._note)
         self._context = await browser.new_context(
-            proxy=await start_proxy(Proxy(rule, self._note), stack),
+            proxy=await start_proxy(self.proxy, stack),
             accept_downloads=False,
             viewport={"width": 1280, "height": 800},
         )

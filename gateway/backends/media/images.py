@@ -2,7 +2,8 @@
 
 import base64
 import io
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from typing import TYPE_CHECKING
 
 from gateway.agent.models.entries import Image
@@ -13,6 +14,12 @@ if TYPE_CHECKING:
 MAX_SIDE_PIXELS = 1568
 MAX_PIXELS = 50_000_000
 _MAX_PNG_BYTES = 500_000
+_LARGE_PIXELS = 5_000_000
+_STRIP_PIXELS = 500_000
+_BLOCK_BYTES = 2**28
+"""Pillow's unit of memory. Blocks of its usual 16 MB stay with the thread that freed them."""
+_ONE_AT_A_TIME = ThreadPoolExecutor(1, thread_name_prefix="large-images")
+"""For large pictures, which take four bytes a pixel while they are decoded. Each thread keeps some of what it frees."""
 # Pillow reads many more, some of them by running another program.
 _FORMATS = ("JPEG", "PNG", "GIF", "WEBP", "BMP", "TIFF")
 _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 1_000_000} million pixels"
@@ -20,26 +27,73 @@ _TOO_MANY_PIXELS = f"the image has more than {MAX_PIXELS // 1_000_000} million p
 
 def fitted(content: bytes) -> Image:
     """The image's first frame, upright, scaled down and without metadata. Raises ValueError with a plain reason."""
-    from PIL.Image import DecompressionBombError, Resampling
+    from PIL.Image import DecompressionBombError, core  # type: ignore[attr-defined]
     from PIL.Image import open as open_picture
-    from PIL.ImageOps import exif_transpose
 
+    core.set_block_size(_BLOCK_BYTES)
     try:
         with open_picture(io.BytesIO(content), formats=_FORMATS) as opened:
-            opened.draft(None, (MAX_SIDE_PIXELS, MAX_SIDE_PIXELS))  # A JPEG can be decoded at a fraction of its size.
-            if opened.width * opened.height > MAX_PIXELS:
+            whole, shrunk = opened.width * opened.height, _fitting(opened.size)
+            opened.draft(None, shrunk)  # A JPEG can be decoded at a fraction of its size.
+            if (pixels := opened.width * opened.height) > MAX_PIXELS:
                 raise DecompressionBombError
-            picture = _opaque(opened)
-            picture.thumbnail((MAX_SIDE_PIXELS, MAX_SIDE_PIXELS), Resampling.LANCZOS)
-            with suppress(Exception):  # Broken metadata is no reason to lose the picture.
-                picture.info = {"exif": opened.getexif().tobytes()}
-                exif_transpose(picture, in_place=True)
-            picture.info = {}
-            return _encoded(picture, lossless=opened.format not in ("JPEG", "MPO"))
+            is_large = (whole if opened.info.get("progressive") else pixels) > _LARGE_PIXELS
+
+            def convert() -> Image:
+                return _encoded(_scaled(opened, content), lossless=opened.format not in ("JPEG", "MPO"))
+
+            return _ONE_AT_A_TIME.submit(convert).result() if is_large else convert()
     except DecompressionBombError:
         raise ValueError(_TOO_MANY_PIXELS) from None
     except Exception:  # Each decoder fails in ways of its own.
         raise ValueError("the image is damaged, or is not a JPEG, PNG, GIF, WebP, BMP or TIFF") from None
+
+
+def _fitting(size: tuple[int, int]) -> tuple[int, int]:
+    scale = min(1, MAX_SIDE_PIXELS / max(size))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def _scaled(opened: "Picture", content: bytes) -> "Picture":
+    """Decode a picture, scale it down in strips so that no second copy of it is made, and free it."""
+    from PIL.Image import Resampling, new
+    from PIL.ImageOps import exif_transpose
+
+    with closing(opened):
+        whole = (opened.format == "WEBP" and _decoded_webp(content, opened.size)) or opened
+        whole.load()
+        (width, height), factor = whole.size, max(1, max(whole.size) // MAX_SIDE_PIXELS)
+        reduced = new("RGB", (-(-width // factor), -(-height // factor)))
+        rows = factor * max(1, _STRIP_PIXELS // width // factor)
+        for top in range(0, height, rows):
+            strip = _opaque(whole.crop((0, top, width, min(height, top + rows))))
+            reduced.paste(strip.reduce(factor), (0, top // factor))
+        exif = b""
+        with suppress(Exception):  # Broken metadata is no reason to lose the picture.
+            exif = opened.getexif().tobytes()
+    picture = reduced.resize(_fitting((width, height)), Resampling.LANCZOS)
+    with suppress(Exception):
+        picture.info = {"exif": exif}
+        exif_transpose(picture, in_place=True)
+    picture.info = {}
+    return picture
+
+
+def _decoded_webp(content: bytes, size: tuple[int, int]) -> "Picture | None":
+    """Decode a still WebP with Pillow's libwebp. Pillow takes each for an animation, and holds four copies of it."""
+    import ctypes
+
+    from PIL import Image, _webp
+
+    if (decode := getattr(ctypes.CDLL(_webp.__file__), "WebPDecodeRGBAInto", None)) is None:
+        return None
+    decode.restype = ctypes.c_void_p
+    decode.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+    pixels = bytearray(4 * size[0] * size[1])
+    is_decoded = decode(
+        content, len(content), ctypes.byref(ctypes.c_char.from_buffer(pixels)), len(pixels), 4 * size[0]
+    )
+    return Image.frombuffer("RGBA", size, pixels, "raw", "RGBA", 0, 1) if is_decoded else None
 
 
 def _opaque(picture: "Picture") -> "Picture":

@@ -1,18 +1,24 @@
-"""The text of a PDF. It is read in a process of its own, since a small file can keep pypdf busy without end."""
+"""The text of a PDF, and pictures of its scanned pages. This blocks."""
 
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from gateway.util.text import well_formed
+from gateway.agent.models.entries import Image
+from gateway.backends.media.images import MAX_SIDE_PIXELS
+from gateway.backends.media.limited import MAX_CHARS, TIME_LIMIT_SECONDS, read_limited
 
 MAX_PAGES = 500
-MAX_CHARS = 2_000_000
-TIME_LIMIT_SECONDS = 20
+MAX_PICTURES = 10
+"""The most scanned pages that a model is shown at once."""
+ONLY_A_SCAN = "the PDF holds no text, so it is probably a scan"
 
-_READER = Path(__file__).with_name("pdf_reader.py")
+
+@dataclass(frozen=True)
+class Document:
+    text: str
+    """It ends with a line that says so if a limit cut it short."""
+    scanned: tuple[int, ...] = ()
+    """The numbers of the pages that have to be seen to be read."""
 
 
 def is_pdf(content: bytes) -> bool:
@@ -20,33 +26,33 @@ def is_pdf(content: bytes) -> bool:
 
 
 def pdf_text(content: bytes, seconds: float = TIME_LIMIT_SECONDS) -> str:
-    """Extract the text, with a last line if a limit cut it short. Blocks. Raises ValueError with a plain reason."""
-    heading, *pages = _read(content, seconds) or [{}]
+    if not (text := read_pdf(content, seconds).text):
+        raise ValueError(ONLY_A_SCAN)
+    return text
+
+
+def read_pdf(content: bytes, seconds: float = TIME_LIMIT_SECONDS) -> Document:
+    """Extract a PDF's text, and find its scanned pages. Raises ValueError with a plain reason."""
+    heading, *pages = read_limited(content, seconds, "pdf", MAX_PAGES, MAX_CHARS) or [{}]
     if heading.get("locked"):
         raise ValueError("the PDF is locked with a password")
-    texts = [(number, text) for number, page in enumerate(pages, 1) if (text := str(page.get("text", "")).strip())]
-    total = int(heading.get("pages", 0))
+    texts = [(number, text) for number, page in enumerate(pages, 1) if (text := page.get("text", "").strip())]
+    total = heading.get("pages", 0)
     if not texts:
         if any("late" in page for page in (heading, *pages)):
             raise ValueError(f"the PDF took more than {seconds:g} s to read")
         if not any("text" in page for page in pages):
             raise ValueError("the PDF is damaged")
-        raise ValueError("the PDF holds no text, so it is probably a scan")
+        return Document("", tuple(range(1, len(pages) + 1)))
     parts = [f"[Page {number}]\n{text}" if total > 1 else text for number, text in texts]
     if damaged := sum("damaged" in page for page in pages):
         parts.append(f"[{damaged} of its {total} pages could not be read.]")
     if (reached := sum("late" not in page for page in pages)) < total:
         parts.append(f"[Only the first {reached} of {total} pages were read.]")
-    return "\n\n".join(parts)
+    return Document("\n\n".join(parts), tuple(number for number, page in enumerate(pages, 1) if page.get("scan")))
 
 
-def _read(content: bytes, seconds: float) -> list[dict[str, int | str]]:
-    command = [sys.executable, "-P", str(_READER), str(MAX_PAGES), str(MAX_CHARS), str(int(seconds) + 2)]
-    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    try:
-        output = subprocess.run(command, input=content, capture_output=True, timeout=seconds, env=environment).stdout
-        ending: list[dict[str, int | str]] = []
-    except subprocess.TimeoutExpired as late:
-        output, ending = late.stdout or b"", [{"late": True}]
-    whole_lines = output.split(b"\n")[:-1]
-    return well_formed([*map(json.loads, whole_lines), *ending])
+def pictures_of(content: bytes, numbers: Sequence[int]) -> dict[int, Image]:
+    """Draw these pages, by their numbers. Those that are damaged, or for which time runs out, are left out."""
+    drawn = read_limited(content, TIME_LIMIT_SECONDS, "pictures", numbers, MAX_SIDE_PIXELS)
+    return {page["number"]: Image(media_type="image/jpeg", data=page["jpeg"]) for page in drawn if "jpeg" in page}

@@ -18,8 +18,10 @@ _IGNORED |= {".pytest_cache", ".mypy_cache", ".ruff_cache"}
 def stamps_of(folders: Folders) -> Stamps | None:
     """The time, size, inode and mode of each workspace file. None if there are too many to compare cheaply."""
     workspace = real(folders.workspace)
-    # The file tools would take the last two for the session's own folders.
-    skipped = (*map(real, (folders.state_dir, *folders.hidden)), workspace / "memory", workspace / "scratch")
+    in_tree = folders.repository is not None
+    # The file tools would take these for the session's own folders.
+    shadowed = () if in_tree else (workspace / "memory", workspace / "scratch")
+    skipped = (*map(real, (folders.state_dir, *folders.hidden)), *shadowed)
     out_of_sight = set(map(str, skipped))
     stamps: Stamps = {}
     pending, seen = [str(workspace)], 0
@@ -28,7 +30,7 @@ def stamps_of(folders: Folders) -> Stamps | None:
             for entry in entries:
                 if (seen := seen + 1) > limits.COMPARED_ENTRIES:
                     return None
-                if entry.name in _IGNORED or entry.path in out_of_sight or is_hidden_name(entry.name):
+                if entry.name in _IGNORED or entry.path in out_of_sight or is_hidden_name(entry.name, in_tree):
                     continue
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(entry.path)
@@ -41,7 +43,10 @@ def stamps_of(folders: Folders) -> Stamps | None:
 
 def changed_since(before: Stamps, folders: Folders) -> tuple[str, ...]:
     """The files that were made, changed or removed since `before` was taken."""
-    after = stamps_of(folders)
+    return changed_between(before, stamps_of(folders), folders)
+
+
+def changed_between(before: Stamps, after: Stamps | None, folders: Folders) -> tuple[str, ...]:
     if after is None:
         return ()
     workspace = real(folders.workspace)

@@ -1,8 +1,10 @@
 """One running command, as the gateway sees it: a supervisor process, its input and its output."""
 
 import asyncio
+import codecs
 import json
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -14,7 +16,7 @@ from typing import cast
 
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
-from gateway.backends.sandbox.output import OutputBuffer
+from gateway.util.secrets import Redactor, begun_secret_chars
 
 Option = str | dict[str, str]
 """An argument for bubblewrap. The supervisor replaces {"open": path} with a descriptor of that path."""
@@ -23,6 +25,8 @@ _SUPERVISOR = str(Path(__file__).with_name("supervisor.py"))
 # To start Python, and to find the git settings of the gateway's user.
 _FOR_THE_SUPERVISOR = ("LD_LIBRARY_PATH", "HOME", "XDG_CONFIG_HOME", "GIT_CONFIG_GLOBAL")
 _LAST_OUTPUT_SECONDS = 2
+_MAX_NOTES = 5
+_TERMINAL_CODES = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]|\0")
 
 
 @dataclass(frozen=True)
@@ -40,16 +44,57 @@ class Job:
     """The arguments for `ledger.begin`. Empty outside the sandbox."""
 
 
+class OutputBuffer:
+    """Buffers a command's output, keeping its start and end. No cut and no read splits a secret."""
+
+    def __init__(self, secrets: Collection[str]) -> None:
+        self._secrets = secrets
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._head = self._tail = ""
+        self._dropped = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._head)
+
+    def add(self, data: bytes, final: bool = False) -> None:
+        half = limits.KEPT_CHARS // 2
+        text = self._decoder.decode(data, final)
+        room = max(0, half - len(self._head))
+        self._head += text[:room]
+        self._tail += text[room:]
+        self._dropped += max(0, len(self._tail) - half)
+        self._tail = self._tail[-half:]
+
+    def take(self, final: bool) -> str:
+        self.add(b"", final)
+        redact = Redactor(self._secrets)
+        if self._dropped:
+            margin = max(map(len, self._secrets), default=0)
+            head, tail = redact(self._head), redact(self._tail)
+            dropped = self._dropped + 2 * margin
+            text = f"{head[: len(head) - margin]}\n[{dropped} characters were not kept]\n{tail[margin:]}"
+        else:
+            text = redact(self._head + self._tail)
+        end = len(text) - (0 if final else begun_secret_chars(text, self._secrets))
+        self._head, self._tail, self._dropped = text[end:], "", 0
+        return _TERMINAL_CODES.sub("", text[:end])
+
+
 class Command(asyncio.SubprocessProtocol):
+    stderr = subprocess.STDOUT
+
     def __init__(self, text: str, seconds: float, background: bool, secrets: Collection[str]) -> None:
         self.id = os.urandom(3).hex()
         self.text = text
         self.seconds = seconds
         self.background = background
-        self.by_guest = False
+        self.role = "owner"  # of whoever started it
+        self.workspace: Path | None = None
         self.rights: object = None
         """The `rights_of` the run that started it."""
         self.disarmed: list[str] = []
+        self.notes: list[str] = []
+        """Why connections were not made, which programs seldom print. Its reader clears them."""
         self.unread = OutputBuffer(secrets)
         self.outcome = ""
         """An exit code, or a word for why it was ended."""
@@ -89,7 +134,7 @@ class Command(asyncio.SubprocessProtocol):
                     lambda: self,
                     *(sys.executable, "-I", "-S", "-X", "utf8", _SUPERVISOR, str(theirs.fileno())),
                     stdin=subprocess.PIPE if self.background else subprocess.DEVNULL,
-                    stderr=subprocess.STDOUT,
+                    stderr=self.stderr,
                     env={name: os.environ[name] for name in _FOR_THE_SUPERVISOR if name in os.environ},
                     pass_fds=(theirs.fileno(), *job.namespaces),
                     start_new_session=True,
@@ -137,6 +182,10 @@ class Command(asyncio.SubprocessProtocol):
         if eof:
             self._input.write_eof()
 
+    def note(self, text: str) -> None:
+        if (text := text[:300]) not in self.notes and len(self.notes) < _MAX_NOTES:
+            self.notes.append(text)
+
     def take_output(self) -> str:
         self.news.clear()
         return self.unread.take(final=self.ended.is_set())
@@ -144,7 +193,10 @@ class Command(asyncio.SubprocessProtocol):
     def pipe_data_received(self, fd: int, data: bytes | str) -> None:
         self.unread.add(cast(bytes, data))
         self.news.set()
-        self._printed += len(data)
+        self.count_output(len(data))
+
+    def count_output(self, size: int) -> None:
+        self._printed += size
         if self._printed > limits.OUTPUT_BYTES:
             self.stop("output")
 

@@ -5,17 +5,18 @@ import shutil
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import ledger
 from gateway.backends.sandbox.command import Job, Option
-from gateway.backends.sandbox.masks import GIT_FOLDER, write_git_settings
-from gateway.backends.sandbox.mounts import Mounts
-from gateway.backends.sandbox.network import Loopback
+from gateway.backends.sandbox.egress import EgressProxy
+from gateway.backends.sandbox.loopback import Loopback
+from gateway.backends.sandbox.mounts import GIT_FOLDER, Mounts, write_git_settings
 from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.sandbox.protected_paths import ProtectedPaths
+from gateway.backends.skills import linked_folders
 from gateway.backends.workspace.disk import make_private
 from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.git_config import TMP_SUFFIX
@@ -38,6 +39,9 @@ class LaunchContext:
     folders: Folders
     fixed: tuple[Path, ...] = ()
     """The paths that the config names, with their symlinks unresolved."""
+    loopback: Loopback = field(default_factory=Loopback)
+    proxy: EgressProxy | None = None
+    """The way out of the sandbox, if `sandbox.network` lists hosts."""
 
 
 def rights_of(folders: Folders) -> object:
@@ -52,13 +56,12 @@ def host_job(context: LaunchContext, text: str) -> Job:
 
 
 class SessionSandbox:
-    """What the sandboxed commands of one session share, if their runs have the same rights: a loopback and /tmp."""
+    """What the sandboxed commands of one session share, if their runs have the same rights: /tmp."""
 
     def __init__(self, bwrap: str, placeholders: Placeholders, scratch: Path, family: str) -> None:
         """`family` is shared by the sandboxes of one session, and tells their folders from those left by a crash."""
         self._bwrap = bwrap
         self._placeholders = placeholders
-        self._loopback = Loopback()
         # Beside scratch/, not in it, where a command could swap it for a symlink.
         self._folder = scratch.with_name(scratch.name + TMP_SUFFIX) / f"{family}-{os.urandom(4).hex()}"
         self._family = family
@@ -74,14 +77,19 @@ class SessionSandbox:
         options: list[Option] = [*_ISOLATION, *mounts.options(self._folder / "tmp", private), "--chdir", cwd]
         path = [folder for folder in _host_path() if mounts.shows(real(folder))]
         own = {"HOME": "/tmp", "GIT_CONFIG_SYSTEM": f"{GIT_FOLDER}/config"}
-        for name, value in _environment(context, path, own).items():
-            options += ["--setenv", name, value]
+        environment = _environment(context, path, own)
         # The user namespace alone gives the right to mount the links.
-        wanted = 2 if not agent.sandbox.network else 1 if mounts.links else 0
+        wanted = 2 if agent.sandbox.network is not True else 1 if mounts.links else 0
+        namespaces = cleanup.enter_context(context.loopback.hold(self._bwrap))[:wanted] if wanted else ()
+        if context.proxy:
+            cleanup.enter_context(context.proxy.listen())
+            environment |= context.proxy.variables()
+        for name, value in environment.items():
+            options += ["--setenv", name, value]
         return Job(
             [self._bwrap, *_shell(text)],
             options=options,
-            namespaces=cleanup.enter_context(self._loopback.hold(self._bwrap))[:wanted] if wanted else (),
+            namespaces=namespaces,
             mounted=list(map(str, mounts.guarded)),
             links={str(link): target for link, target in mounts.links.items()},
             swept={
@@ -124,7 +132,7 @@ def _read_paths(agent: AgentSettings) -> list[Path]:
     for path in agent.sandbox.read_paths:
         if not path.exists():
             raise ToolError(f"Nothing ran: sandbox.readPaths names {path}, which does not exist.")
-    return [*agent.sandbox.read_paths, *filter(Path.exists, agent.skills)]
+    return [*agent.sandbox.read_paths, *filter(Path.exists, agent.skills), *linked_folders(agent)]
 
 
 def _shell(text: str) -> list[str]:

@@ -13,6 +13,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import IO
 
 from gateway.backends.sandbox.planted import Search, disarm, nearest
+from gateway.backends.workspace.paths import opened
 
 FOLDER = "commands"
 
@@ -95,7 +96,8 @@ def begin(folder: str, roots: list[str], hidden: list[str], mounted: list[str]) 
     """Make the ledger of a command that is about to start."""
     os.makedirs(folder, 0o700, exist_ok=True)
     with ExitStack() as stack:
-        with _turn(folder):
+        with opened(folder) as turn:
+            fcntl.flock(turn, fcntl.LOCK_EX)
             file = open(f"{folder}/{os.urandom(8).hex()}", "a+")  # noqa: SIM115
             fcntl.flock(file, fcntl.LOCK_EX)
             head = {"pid": os.getpid(), "roots": roots, "hidden": hidden, "mounted": mounted}
@@ -141,13 +143,3 @@ def _all_in(folder: str) -> Iterator[list[Ledger]]:
             with suppress(FileNotFoundError, ValueError):  # It has just ended, or is just being made.
                 ledgers.append(Ledger(stack.enter_context(open(f"{folder}/{name}"))))
         yield ledgers
-
-
-@contextmanager
-def _turn(folder: str) -> Iterator[None]:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(descriptor)

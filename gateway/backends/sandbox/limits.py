@@ -1,6 +1,7 @@
 """The limits that docs/limits.md states."""
 
 FOREGROUND_SECONDS = 120
+TEST_SECONDS = 600
 MAX_SECONDS = 3_600
 MEMORY_BYTES = 2 * 1024**3
 SHARED_MEMORY_BYTES = 256 * 1024**2

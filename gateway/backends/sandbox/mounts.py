@@ -1,20 +1,20 @@
-"""Turns `ProtectedPaths` into bubblewrap's mount options. This blocks."""
+"""Turns `ProtectedPaths` into bubblewrap's mount options, with masks for the hidden files. This blocks."""
 
 import glob
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Literal
 
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
 from gateway.backends.sandbox.command import Option
-from gateway.backends.sandbox.masks import GIT_FOLDER, write_mask
 from gateway.backends.sandbox.protected_paths import ProtectedPaths
 
 Kind = Literal["rw", "ro", "mask", "empty"]
 
-_PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
+PROGRAMS = ("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/nix/store")
 # Not all of /etc, where root could read passwords and keys.
 _ETC = (
     *("alternatives", "ld.so.cache", "passwd", "group", "localtime", "os-release", "mime.types", "fonts", "terminfo"),
@@ -22,12 +22,31 @@ _ETC = (
     *("ssl/certs", "ssl/cert.pem", "ssl/openssl.cnf", "pki/ca-trust", "pki/tls/certs", "java*", "php", "R"),
 )
 _TMP = Path("/tmp")
+GIT_FOLDER = "/tmp/.baton-git"
+_NOTICE = b"# Hidden by the sandbox."
+_MAX_MASK_BYTES = 1_000_000
+_GIT_CONFIG = f"""\
+[user]
+    name = {{agent}}
+    email = {{agent}}@baton.invalid
+[safe]
+    directory = *
+[core]
+    attributesFile = {GIT_FOLDER}/attributes
+    excludesFile = {GIT_FOLDER}/excludes
+    checkStat = minimal
+    trustctime = false
+[filter "baton-hidden"]
+    clean = git cat-file blob :%f
+    smudge = cat
+    required = true
+"""
 
 
 class Mounts:
     def __init__(self, protected: ProtectedPaths) -> None:
         self._protected = protected
-        self._programs = [Path(path) for path in _PROGRAMS if os.path.exists(path)]
+        self._programs = [Path(path) for path in PROGRAMS if os.path.exists(path)]
         self.kinds: dict[Path, Kind] = {path: "ro" for path in self._programs if not path.is_symlink()}
         self._plan()
         self.links = {
@@ -116,3 +135,28 @@ class Mounts:
                 yield from ("--ro-bind-fd", {"open": str(root)}, f"/tmp/{number}")
                 for pin in sorted(pins, reverse=True):
                     yield from ("--tmpfs", f"/tmp/{number}/{pin.relative_to(root)}")
+
+
+def write_mask(mask: Path, hidden: Path) -> None:
+    """Write a hidden file's stand-in. It gets the real file's size, time and mode, so git sees no change."""
+    status = hidden.lstat()
+    size = min(status.st_size, _MAX_MASK_BYTES)
+    mask.write_bytes(_NOTICE.ljust(size)[:size])
+    mask.chmod(0o444 | status.st_mode & 0o111)
+    os.utime(mask, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def write_git_settings(folder: Path, agent_id: str, masked: Iterable[Path]) -> None:
+    """Write git settings that ignore untracked masks, and give tracked ones the content that the index has."""
+    patterns = sorted({_pattern(path) for path in masked} - {""})
+    folder.mkdir()
+    (folder / "config").write_text(_GIT_CONFIG.format(agent=agent_id), encoding="utf-8")
+    (folder / "excludes").write_text("".join(f"{pattern}\n" for pattern in patterns))
+    (folder / "attributes").write_text("".join(f"{pattern} filter=baton-hidden\n" for pattern in patterns))
+
+
+def _pattern(path: Path) -> str:
+    repository = next((folder for folder in path.parents if os.path.lexists(folder / ".git")), None)
+    if repository is None:
+        return f"/{path.name}" if re.fullmatch(r"[\w.-]+", path.name, re.ASCII) else ""
+    return "/" + re.sub(rb"[^\w./-]", b"?", os.fsencode(path.relative_to(repository))).decode()

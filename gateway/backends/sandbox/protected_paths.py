@@ -14,7 +14,13 @@ from gateway.backends.sandbox.planted import Search
 from gateway.backends.workspace.folders import AUDIENCES, Folders
 from gateway.backends.workspace.path_policy import PARTIAL_FILE, is_hidden_name
 from gateway.backends.workspace.paths import fold, real
-from gateway.backends.workspace.read_only import CHECKOUT, batons_own, obeyed_by_git, with_linked_skills
+from gateway.backends.workspace.read_only import (
+    CHECKOUT,
+    batons_own,
+    instructions_in,
+    obeyed_by_git,
+    with_linked_skills,
+)
 
 _MAX_LINKS = 40
 
@@ -35,6 +41,7 @@ class ProtectedPaths:
         """The symlinks that lead to any of these."""
         self._folders = folders
         self._scratch = real(folders.scratch)
+        self._tree = f"{real(folders.workspace)}/" if folders.repository else ""
         self._deadline = time.monotonic() + limits.SEARCH_SECONDS
         self._choose_roots(read_paths)
         self._guard_the_gateway()
@@ -70,9 +77,10 @@ class ProtectedPaths:
     def _guard_the_gateway(self) -> None:
         folders = self._folders
         self.hidden.update(map(self._follow, (folders.state_dir, folders.state_dir / AUDIENCES, *folders.hidden)))
+        self.hidden.update(map(self._follow, folders.owners_only))
         for path in folders.hidden:
             self._protect(path, b"")
-        for path in (*with_linked_skills(folders.read_only), *batons_own()):
+        for path in (*with_linked_skills(folders.read_only), *instructions_in(folders), *batons_own()):
             path = self._protect(path)
             self.roots |= {root: False for root in self.roots if root.is_relative_to(path)}
         # The whole checkout, since no mount can refuse only new Python files.
@@ -85,7 +93,7 @@ class ProtectedPaths:
         for folder, entries in self._walk():
             names = {entry.name for entry in entries}
             for entry in entries:
-                if _may_be_hidden(entry.name) and is_hidden_name(entry.name) and not entry.is_symlink():
+                if _may_be_hidden(entry.name) and self._has_hidden_name(entry) and not entry.is_symlink():
                     self.hidden.add(Path(entry.path))
             is_bare = "HEAD" in names and ("commondir" in names or {"objects", "refs"} <= names)
             if (is_bare or ".git" in names) and not self._is_disposable(Path(folder), is_bare):
@@ -93,6 +101,9 @@ class ProtectedPaths:
                 if is_bare:
                     self._protect(Path(folder))
         self._search_hard_links()
+
+    def _has_hidden_name(self, entry: os.DirEntry[str]) -> bool:
+        return is_hidden_name(entry.name, in_tree=bool(self._tree and entry.path.startswith(self._tree)))
 
     def _is_disposable(self, repository: Path, is_bare: bool) -> bool:
         """Whether a repository may be left unprotected: a clone in scratch/ with no hooks or risky settings."""
@@ -144,7 +155,7 @@ class ProtectedPaths:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False) and entry.path not in skipped:
                     name = entry.name
-                    if not (name[0] == "." and (fold(name) == ".git" or is_hidden_name(name))):
+                    if not (name[0] == "." and (fold(name) == ".git" or self._has_hidden_name(entry))):
                         pending.append(entry.path)
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:

@@ -5,18 +5,22 @@ import logging
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
+from weakref import WeakValueDictionary
 
 from gateway.agent.tool import ToolError
+from gateway.backends.resource import Resource
 from gateway.backends.sandbox import ledger, limits
 from gateway.backends.sandbox.command import Command, Job
+from gateway.backends.sandbox.egress import EgressProxy
 from gateway.backends.sandbox.launch import LaunchContext, SessionSandbox, host_job, rights_of
+from gateway.backends.sandbox.loopback import Loopback
 from gateway.backends.sandbox.placeholders import Placeholders
 from gateway.backends.workspace.folders import Folders
 from gateway.config import AgentSettings, Config
@@ -51,16 +55,17 @@ def _log_disarmed(notes: list[str]) -> None:
 class _Shell:
     commands: list[Command] = field(default_factory=list)
     sandboxes: dict[object, SessionSandbox] = field(default_factory=dict)
-    """One sandbox for each set of rights, so a run can't use the /tmp or the servers of one that may do more."""
+    """One sandbox for each set of rights, so a run can't use the /tmp of one that may do more."""
     family: str = field(default_factory=lambda: os.urandom(4).hex())
 
 
-class Shells:
+class Shells(Resource):
     def __init__(self, config: Config) -> None:
         self.foreground_turn = asyncio.Semaphore(limits.FOREGROUND_AT_ONCE)
         self._fixed = tuple({*config.named_paths.values()})
         self._placeholders = Placeholders()
         self._shells: dict[str, _Shell] = {}
+        self._loopbacks: WeakValueDictionary[Hashable, Loopback] = WeakValueDictionary()
         self._tasks: set[asyncio.Task[None]] = set()
         self._bwrap = ""
         self._trial: asyncio.Task[str] | None = None
@@ -76,7 +81,14 @@ class Shells:
         shell = self._shells.get(session_key)
         return [command for command in shell.commands if command.background] if shell else []
 
-    async def start(self, session_key: str, agent: AgentSettings, folders: Folders, command: Command) -> None:
+    def loopback(self, key: Hashable) -> Loopback:
+        """The network of the commands that are started with this key."""
+        return self._loopbacks.setdefault(key, Loopback())
+
+    async def start(
+        self, session_key: str, agent: AgentSettings, folders: Folders, command: Command, network_key: Hashable = None
+    ) -> None:
+        """Start a command. Those with one `network_key` reach each other's servers; without one, it is alone."""
         sandboxed = agent.sandbox.mode == "auto" and not await self.obstacle(agent)
         if command.background:
             self._check_room(session_key)
@@ -90,9 +102,13 @@ class Shells:
         ended = [each for each in shell.commands if each.ended.is_set()]
         for old in ended[: -limits.ENDED_PER_SESSION]:
             shell.commands.remove(old)
+        command.workspace = folders.workspace
         shell.commands.append(command)
+        loopback, hosts = self.loopback(network_key or command), agent.sandbox.network
+        proxy = EgressProxy(hosts, loopback, command.note) if sandbox and hosts and hosts is not True else None
+        context = LaunchContext(agent, folders, self._fixed, loopback, proxy)
         # A task of its own, which nothing cancels, so that what was set up is always taken down.
-        task = asyncio.create_task(self._run(shell, sandbox, LaunchContext(agent, folders, self._fixed), command))
+        task = asyncio.create_task(self._run(shell, sandbox, context, command))
         self._tasks.add(task)
         task.add_done_callback(self._tasks.discard)
 
@@ -100,7 +116,7 @@ class Shells:
     def settings(config: Config) -> object:
         """The settings whose change ends running commands, which could still write paths that are protected now."""
         resolved = (
-            (agent.workspace, agent.instructions_file, *agent.skills, *agent.sandbox.read_paths)
+            (agent.workspace, *agent.instructions_file, *agent.skills, *agent.sandbox.read_paths)
             for agent in config.agents.list
         )
         return {
@@ -121,8 +137,16 @@ class Shells:
             for sandbox in shell.sandboxes.values():
                 await in_thread(sandbox.remove)
 
+    async def stop_those_that_reach(self, path: Path) -> None:
+        """End the commands whose workspace holds a path that is about to become protected."""
+        running = [each for shell in self._shells.values() for each in shell.commands if not each.ended.is_set()]
+        reaching = [each for each in running if each.workspace and path.is_relative_to(each.workspace)]
+        for command in reaching:
+            command.stop("replaced")
+        await asyncio.gather(*(command.ended.wait() for command in reaching))
+
     async def close(self) -> None:
-        await asyncio.gather(*map(self.release, list(self._shells)))
+        await super().close()
         if tasks := [*self._tasks, *filter(None, [self._trial])]:
             await asyncio.wait(tasks)
 
@@ -142,7 +166,9 @@ class Shells:
             prepare = partial(sandbox.job, context, command.text, cleanup)
         try:
             try:
-                await command.run(await in_thread(prepare))
+                job = await in_thread(prepare)
+                async with context.proxy.serving() if context.proxy else nullcontext():
+                    await command.run(job)
                 _log_disarmed(command.disarmed)
                 if command.outcome == "link":
                     log.warning("A symlink was put back, as a command may have changed it. If you did, do it again.")

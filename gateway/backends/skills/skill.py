@@ -7,13 +7,15 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
-from gateway.util.text import decode_strictly, plain_newlines, well_formed
+from channels.charsets import decode_strictly
+from gateway.util.text import plain_newlines, well_formed
 
 MAX_BYTES = 200_000
 DESCRIPTION_CHARS = 1_024
 _FIELD_CHARS = 10_000
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
+_OWN_FOLDER = re.compile(r"(?<!\$)\{baseDir\}|\$\{CLAUDE_SKILL_DIR\}|\$CLAUDE_SKILL_DIR\b")
 _NAME = re.compile(r"[^\W_][\w-]{0,63}")
 
 
@@ -25,6 +27,18 @@ class Skill:
     folder: Path
     people_only: bool = False
     """`disable-model-invocation`: only `/<name>` starts it."""
+
+    @property
+    def instructions(self) -> str:
+        return self.with_folder(self.body or self.description)
+
+    def with_folder(self, text: str) -> str:
+        """Fill in the placeholders for the skill's folder. Commands see it at the same path as the host."""
+        return _OWN_FOLDER.sub(lambda _: well_formed(str(self.folder)), text)
+
+    def is_copy_of(self, other: "Skill") -> bool:
+        """Whether both say the same. Collections often hold a copy of each skill for each program."""
+        return (self.description, self.body) == (other.description, other.body)
 
 
 class BadSkill(Exception):

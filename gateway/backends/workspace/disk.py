@@ -4,11 +4,11 @@ import asyncio
 import errno
 import fcntl
 import os
+import shutil
 import stat
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from io import BufferedReader
@@ -18,14 +18,16 @@ from typing import BinaryIO, TypeVar
 from gateway.agent.tool import ToolError
 from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.path_policy import PARTIAL_FILE, PathPolicy, Place
+from gateway.backends.workspace.paths import opened
 from gateway.util.secrets import Redactor
+from gateway.util.shares import SharedThreads
 
 T = TypeVar("T")
 
 TIME_LIMIT_SECONDS = 20
 PAGE_CHARS = 15_000
 # Threads of their own, so that slow searches hold up neither the store nor DNS look-ups.
-_THREADS = ThreadPoolExecutor(max_workers=16, thread_name_prefix="files")
+_THREADS = SharedThreads("files", total=16, each=4)
 _PLAIN_ERRORS: dict[int | None, str] = {
     errno.ENOENT: "No such file or folder.",
     errno.ENOTDIR: "Part of that path is not a folder.",
@@ -53,6 +55,11 @@ class Disk:
         with _open_folder(place.root, place.path) as folder, os.scandir(folder) as entries:
             return list(self.policy.children(place, list(entries)))
 
+    def entries(self, place: Place) -> list[tuple[str, bool, bool]]:
+        """A folder's names in order, hidden ones too, each with whether it is a real folder and whether a symlink."""
+        with _open_folder(place.root, place.path) as folder, os.scandir(folder) as entries:
+            return sorted((each.name, each.is_dir(follow_symlinks=False), each.is_symlink()) for each in entries)
+
     def open(self, place: Place) -> BinaryIO:
         if self.is_folder(place):
             raise ToolError("That is a folder, not a file.")
@@ -72,6 +79,28 @@ class Disk:
             self.check_time()
             _replace(folder, place.path.name, content)
 
+    def content(self, place: Place, max_bytes: int = -1) -> bytes | None:
+        """A protected file's bytes, or None if it is missing. A folder there is the sandbox's stand-in for it."""
+        with suppress(FileNotFoundError):
+            if not self.is_folder(place):
+                with self.open(place) as file:
+                    return file.read(max_bytes)
+        return None
+
+    def swap(self, place: Place, expected: bytes | None, content: bytes | None) -> bool:
+        """Give a protected file new content if it still has the expected one. None stands for no file."""
+        with _open_folder(place.root, place.path.parent, create=True) as folder:
+            self._lock(folder)
+            if self.content(place) != expected:
+                return False
+            if self.is_folder(place):
+                os.rmdir(place.path.name, dir_fd=folder)
+            if content is not None:
+                _replace(folder, place.path.name, content)
+            elif expected is not None:
+                os.unlink(place.path.name, dir_fd=folder)
+            return True
+
     def _lock(self, folder: int) -> None:
         """Lock the folder against writes by other sessions and processes, until its descriptor is closed."""
         while True:
@@ -89,6 +118,8 @@ class Workspace:
     redact: Redactor
     page_chars: int = PAGE_CHARS
     """The most that one tool result holds. It is less in a small window."""
+    whole_chars: int = 250_000
+    """The most for a result that is needed whole, such as a skill's instructions."""
     _turn: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def on_disk(self, work: Callable[[Disk], T]) -> T:
@@ -96,8 +127,7 @@ class Workspace:
         cancelled = threading.Event()
         try:
             async with self._turn:
-                loop = asyncio.get_running_loop()
-                return await loop.run_in_executor(_THREADS, lambda: work(Disk(self.folders, cancelled)))
+                return await _THREADS.run(lambda: work(Disk(self.folders, cancelled)))
         except TimeoutError:
             raise ToolError(f"Gave up after {TIME_LIMIT_SECONDS} s. Nothing was changed.") from None
         except OSError as error:
@@ -141,11 +171,20 @@ def make_private(folder: Path) -> None:
         return
     make_private(folder.parent)
     folder.mkdir(mode=0o700, exist_ok=True)
-    parent = os.open(folder.parent, os.O_RDONLY)
-    try:
+    with opened(folder.parent) as parent:
         os.fsync(parent)
-    finally:
-        os.close(parent)
+
+
+def remove_tree(root: Path) -> None:
+    """Delete a file or a tree, following no link, also where a tool has left read-only folders."""
+    if root.is_symlink() or not root.is_dir():
+        return root.unlink(missing_ok=True)
+    root.chmod(0o700)
+    for folder, folders, _ in os.walk(root):
+        for path in (Path(folder, name) for name in folders):
+            if not path.is_symlink():
+                path.chmod(0o700)
+    shutil.rmtree(root)
 
 
 def _regular_file(folder: int, name: str) -> os.stat_result:
@@ -174,6 +213,11 @@ def _replace(folder: int, name: str, content: bytes) -> None:
         old = None
     if old and not old.st_mode & 0o222:
         raise ToolError("That file is read-only: its mode allows no writing.")
+    write_atomically(folder, name, content, old)
+
+
+def write_atomically(folder: int, name: str, content: bytes, old: os.stat_result | None = None) -> None:
+    """Write a file of a locked folder's descriptor in one step. It gets the owner and mode of `old`."""
     # The folder is locked, so a partial file that is already there was left by a crash.
     _remove_partial(folder)
     try:

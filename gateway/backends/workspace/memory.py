@@ -3,12 +3,16 @@
 import fcntl
 import os
 import stat
-from collections.abc import Callable
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
-from gateway.util.text import decode, well_formed
+from channels.charsets import decode
+from gateway.backends.workspace.disk import write_atomically
+from gateway.backends.workspace.paths import opened
+from gateway.util.text import well_formed
 
 MAIN_FILE = "MEMORY.md"
 MAX_FILE_BYTES = 1_000_000
@@ -44,33 +48,36 @@ def read_all(folder: Path) -> dict[str, str]:
     return {well_formed(name): read(folder, name) for name in sorted(stamps(folder))}
 
 
-def rewrite(folder: Path, name: str, change: Callable[[str], str]) -> None:
-    """Replace a file's text with `change(text)`, atomically and under the same lock as the file tools' writes."""
+@dataclass(frozen=True)
+class Locked:
+    """A memory folder that nobody else is writing to."""
+
+    folder: Path
+    handle: int
+
+    def read(self, name: str) -> str:
+        return text_in(self.folder / name, -1) if os.path.lexists(self.folder / name) else ""
+
+    def write(self, name: str, text: str) -> None:
+        if text != self.read(name):
+            write_atomically(self.handle, name, text.encode())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[Locked]:
+    """Hold the same lock as the file tools' writes."""
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        stack.callback(os.close, handle := os.open(folder, os.O_RDONLY))
+    with opened(folder) as handle:
         fcntl.flock(handle, fcntl.LOCK_EX)
-        before = text_in(folder / name, -1) if os.path.lexists(folder / name) else ""
-        if (after := change(before)) == before:
-            return
-        fresh = folder / ".baton-partial"
-        fresh.unlink(missing_ok=True)
-        with open(fresh, "x", encoding="utf-8") as file:
-            file.write(after)
-            file.flush()
-            os.fsync(file.fileno())
-        fresh.replace(folder / name)
-        os.fsync(handle)
+        yield Locked(folder, handle)
 
 
 def note(folder: Path, day: date, text: str) -> str:
     """Append to that day's file, unless it says so already. Returns the file's name."""
     name = f"{day}.md"
     item = "- " + "\n  ".join(text.strip().removeprefix("- ").splitlines()) + "\n"
-
-    def change(before: str) -> str:
+    with locked(folder) as files:
+        before = files.read(name)
         before += "" if before.endswith("\n") or not before else "\n"
-        return before if f"\n{item}" in f"\n{before}" else before + item
-
-    rewrite(folder, name, change)
+        files.write(name, before if f"\n{item}" in f"\n{before}" else before + item)
     return name

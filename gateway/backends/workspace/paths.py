@@ -1,7 +1,9 @@
-"""Compares paths for the deny rules, treating as equal what the most lenient file system would."""
+"""Opens and compares paths. The deny rules treat as equal what the most lenient file system would."""
 
 import os
 import unicodedata
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -21,3 +23,13 @@ def fold(name: Path | str) -> str:
 def within(path: Path, folder: Path) -> bool:
     """Whether `path` is `folder`, or lies inside it."""
     return f"{fold(path)}/".startswith(fold(folder).rstrip("/") + "/")
+
+
+@contextmanager
+def opened(path: Path | str, flags: int = os.O_RDONLY) -> Iterator[int]:
+    """Yield a descriptor of the path, and close it afterwards."""
+    descriptor = os.open(path, flags)
+    try:
+        yield descriptor
+    finally:
+        os.close(descriptor)

@@ -7,8 +7,11 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from gateway.backends.workspace import changes
+from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.git_config import Repository
 from gateway.backends.workspace.paths import fold, real, within
+from gateway.config.load import APART
 from gateway.config.scripts import scripts_in, shell_words
 
 CHECKOUT = Path(__file__).parents[3]
@@ -32,8 +35,17 @@ def batons_own() -> list[Path]:
         *(CHECKOUT / name for name in _OWN_FILES),
         *(Path(sysconfig.get_path(name)) for name in ("stdlib", "purelib", "platlib", "scripts")),
         Path(sys.prefix if sys.prefix != sys.base_prefix else sys.executable),
-        Path("agents.yaml").absolute(),  # In the current folder, it would be found ahead of the one in the home folder.
+        # In the current folder, these would be found ahead of the one in the home folder.
+        *(path.absolute() for path in (Path("agents.yaml"), APART)),
     ]
+
+
+def instructions_in(folders: Folders) -> Iterator[Path]:
+    """What goes into a system prompt: instruction files, skills, and persona files, whether or not they exist yet."""
+    yield from with_linked_skills(folders.instructions)
+    for home in folders.homes:
+        yield from (home.folder / name for name in changes.persona_names(home))
+        yield from changes.saved_skills(home)
 
 
 def with_linked_skills(paths: Iterable[Path]) -> Iterator[Path]:

@@ -6,10 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
+from channels.charsets import SAMPLE_BYTES, encoding_of
 from gateway.agent.tool import ToolError
 from gateway.backends.workspace.placeholders import restored
 from gateway.util.secrets import PLACEHOLDER, Redactor
-from gateway.util.text import SAMPLE_BYTES, encoding_of, plain_newlines
+from gateway.util.text import plain_newlines
 
 LINE_CHARS = 4_000
 """A longer line counts as several, so that it can be paged."""
@@ -44,8 +45,8 @@ def edited(file: BinaryIO, old: str, new: str, redact: Redactor, *, may_be_liter
     old = shown[start:end]
     new = restored(plain_newlines(new), old, redact, may_be_literal=may_be_literal)
 
-    same_head = _common_start(old, new)
-    same_tail = _common_start(old[same_head:][::-1], new[same_head:][::-1])
+    same_head = len(os.path.commonprefix([old, new]))  # noqa: RUF071 - these are no paths
+    same_tail = len(os.path.commonprefix([old[same_head:][::-1], new[same_head:][::-1]]))  # noqa: RUF071
     inserted = new[same_head : len(new) - same_tail]
     # Any other encoding is a guess, which is good enough to show but not to write in.
     if (undecoded or not encoding.startswith("utf")) and not inserted.isascii():
@@ -62,7 +63,7 @@ def _encoding(file: BinaryIO) -> str:
     encoding = encoding_of(file.read(SAMPLE_BYTES))
     file.seek(0)
     if encoding is None:
-        raise ToolError(f"That is a binary file of {os.fstat(file.fileno()).st_size} bytes, not text.")
+        raise ToolError(f"That is a binary file of {file.seek(0, os.SEEK_END)} bytes, not text.")
     return encoding
 
 
@@ -80,11 +81,6 @@ def _only_match(text: str, old: str, redact: Redactor) -> tuple[int, int]:
             raise ToolError(f"{PLACEHOLDER} stands for text that is hidden from you. Take all of it into old, or none.")
         ends = [at + len(hidden[0]) - len(PLACEHOLDER) if at > hidden.start() else at for at in ends]
     return ends[0], ends[1]
-
-
-def _common_start(one: str, other: str) -> int:
-    shorter = min(len(one), len(other))
-    return next((index for index in range(shorter) if one[index] != other[index]), shorter)
 
 
 def _stored_index(stored: str, shown_index: int) -> int:

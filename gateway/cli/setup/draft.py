@@ -14,8 +14,9 @@ from gateway.admin.doctor import connections
 from gateway.admin.doctor.runner import run_checks
 from gateway.agent.models.endpoint import Endpoint, resolve
 from gateway.agent.models.facts import look_up
+from gateway.cli.setup import team
 from gateway.cli.setup.bots import TOKENS
-from gateway.config import Config, ModelSettings
+from gateway.config import Config, ModelSettings, platforms
 from gateway.config.chats import channel_settings
 from gateway.sessions.runs.pricing import load_priced_config
 from gateway.util.secrets import Redactor
@@ -31,9 +32,13 @@ class Draft:
     model: str = ""
     api_base: str | None = None
     env: dict[str, str] = field(default_factory=dict, repr=False)
-    api_urls: dict[str, str | None] = field(default_factory=dict)
+    plain: dict[str, dict[str, str]] = field(default_factory=dict)
+    """Each platform's settings that are no secrets."""
     owners: list[str] = field(default_factory=list)
     daily_cap: float | None = None
+    embeddings: str | None = None
+    team_for: Path | None = None
+    """The repository on which a team of agents is to work."""
 
     @property
     def env_path(self) -> Path:
@@ -42,6 +47,13 @@ class Draft:
     @property
     def platforms(self) -> list[str]:
         return [name for name, tokens in TOKENS.items() if any(map(self.env.get, tokens.values()))]
+
+    @property
+    def pairing_platforms(self) -> list[str]:
+        return [name for name in self.platforms if "dm_policy" not in platforms.get(name).defaults]
+
+    def lacks_owner(self, platform: str) -> bool:
+        return not any(owner.startswith(f"{platform}:") for owner in self.owners)
 
     @property
     def key_variable(self) -> str:
@@ -60,7 +72,7 @@ class Draft:
         config = self._config()
         if platform:
             tokens = {name: self.env.get(variable, "") for name, variable in TOKENS[platform].items()}
-            settings = channel_settings({"type": platform, "api_url": self.api_urls[platform], **tokens})
+            settings = channel_settings({"type": platform, **self.plain[platform], **tokens})
             check = connections.bot(platform, settings)
         else:
             check = connections.model(config, self._name)
@@ -119,12 +131,15 @@ class Draft:
         if self.daily_cap is not None:
             lines += ["budget:", f"  usdPerDay: {self.daily_cap:g} # over all model calls", ""]
         if self.platforms:
-            lines.append("channels: # a stranger gets a pairing code, and a group needs your /allow")
+            note = " # a stranger gets a pairing code, and a group needs your /allow"
+            lines.append("channels:" + note * bool(self.pairing_platforms))
             for platform in self.platforms:
                 lines.append(f"  {platform}:")
                 lines += [f"    {to_camel(name)}: ${{{variable}}}" for name, variable in TOKENS[platform].items()]
-                lines += [f"    apiUrl: {json.dumps(url)}" for url in [self.api_urls[platform]] if url]
+                lines += [f"    {to_camel(name)}: {json.dumps(value)}" for name, value in self.plain[platform].items()]
             lines.append("")
+        if self.embeddings:
+            lines += ["memory:", f"  embeddings: {json.dumps(self.embeddings)} # search goes by meaning too", ""]
         if self._name == _ALIAS:
             lines += ["models:", f"  {_ALIAS}:", f"    model: {json.dumps(self.model)}"]
             lines += [f"    apiBase: {json.dumps(self.api_base)}"] if self.api_base else []
@@ -134,6 +149,8 @@ class Draft:
             ]
             lines += ["    # price: {input: 0, output: 0} # USD per million tokens; a budget needs it", ""]
         lines += ["agents:", "  defaults:", f"    model: {json.dumps(self._name)}", "  list:"]
+        if self.team_for:
+            return "\n".join([*lines, team.as_yaml(self.team_for, self.path.parent)])
         lines += [
             "    - id: main # answers wherever no binding names another agent",
             "      # instructions: Be brief.",

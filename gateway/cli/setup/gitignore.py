@@ -3,10 +3,11 @@
 import os
 import re
 import shlex
-import subprocess
 from pathlib import Path
 
 import typer
+
+from gateway.backends.workspace.git import Git
 
 
 def keep_out_of_git(env: Path, state_dir: Path) -> None:
@@ -16,7 +17,7 @@ def keep_out_of_git(env: Path, state_dir: Path) -> None:
                 typer.echo(f"Added {path.name} to {changed}.")
         except OSError as error:
             typer.echo(f"Can't make git ignore {path} ({error}). Add it to .gitignore before you commit.", err=True)
-        if _git(path.parent, "ls-files", "--", f":(literal){path.name}"):  # No rule hides a file in the index.
+        if Git(path.parent).ask("ls-files", "--", f":(literal){path.name}"):  # No rule hides a file in the index.
             typer.echo(f"Git already tracks {path}. Run `git rm -r --cached {shlex.quote(str(path))}`.", err=True)
 
 
@@ -30,8 +31,8 @@ def _ignore(path: Path, *, is_folder: bool) -> Path | None:
     file, base = path.with_name(".gitignore"), path.parent
     old = file.read_bytes() if file.is_file() else b""
     if file.is_symlink() or b"\0" in old:  # git reads neither a link nor UTF-16
-        exclude = _git(root, "rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
-        file, base = root / exclude.strip(), root
+        exclude = Git(root).ask("rev-parse", "--git-path", "info/exclude") or ".git/info/exclude"
+        file, base = root / exclude, root
         old = file.read_bytes() if file.is_file() else b""
     line = os.fsencode("/" + re.sub(r"[\\*?\[ ]", r"\\\g<0>", path.relative_to(base).as_posix()))
     end = b"\r\n" if b"\r\n" in old else b"\n"
@@ -46,15 +47,5 @@ def _is_ignored(root: Path, path: Path, is_folder: bool) -> bool:
     own_rules = ("-c", f"core.excludesFile={os.devnull}")
     asked = f"./{path.relative_to(root)}{'/' if is_folder and not path.is_symlink() else ''}"
     # With a slash, a blank line that ends in CRLF counts as a match, so the rule itself is looked at.
-    output = _git(root, *own_rules, "check-ignore", "--no-index", "--verbose", "--", asked) or ""
+    output = Git(root).ask(*own_rules, "check-ignore", "--no-index", "--verbose", "--", asked)
     return bool(re.search(r":\d+:[^!\s]", output))
-
-
-def _git(folder: Path, *arguments: str) -> str | None:
-    """Run git and return its output, or None if it fails or is not installed."""
-    command = ["git", "-c", "core.fsmonitor=false", *arguments]
-    try:
-        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=20, check=True)
-    except (OSError, subprocess.SubprocessError):
-        return None
-    return os.fsdecode(done.stdout)

@@ -7,7 +7,7 @@ from gateway.engine.commands.command import CommandContext
 from gateway.routing import platform_of
 from gateway.routing.formatting import counted
 from gateway.sessions.runs import revoke
-from gateway.store import access, blocks
+from gateway.store import access
 
 
 def block(ctx: CommandContext) -> str:
@@ -46,7 +46,7 @@ def unblock(ctx: CommandContext) -> str:
 
 
 def _listing(ctx: CommandContext) -> str:
-    if rows := blocks.rows(ctx.db):
+    if rows := access.block_rows(ctx.db):
         return "\n".join(["Blocked:", "", *(f"- `{row.label}`" for row in rows)])
     return f"Nobody is blocked. To shut out a person or a chat: `{ctx.format_command('block', 'CHANNEL:ID')}`"
 
@@ -58,7 +58,7 @@ def _target(ctx: CommandContext, command: str) -> tuple[str, str]:
     if len(typed.split()) != 1:
         raise ValueError(f"give one id, as in `{example}`")
     # A block outlives its channel's place in the file, and must still be possible to lift.
-    stale = {row.label: row for row in blocks.rows(ctx.db, [typed.partition(":")[2]])}
+    stale = {row.label: row for row in access.block_rows(ctx.db, [typed.partition(":")[2]])}
     if command == "unblock" and typed in stale:
         return stale[typed].scope, stale[typed].subject
     scopes = {name.lower(): name for each, bot in config.channels.items() for name in (bot.type, each)}
@@ -78,4 +78,4 @@ def _target(ctx: CommandContext, command: str) -> tuple[str, str]:
     checked_id(subject.removeprefix("team:"), [platform])
     if not platform.ids.kinds(subject):
         raise ValueError(f"that is not an id on {platform.name}; `baton why` shows the ids of those who wrote")
-    return scope, subject
+    return scope, platform.ids.canonical(subject)

@@ -1,12 +1,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal, TypeVar, cast
 
 from channels.types import Button
 from gateway.agent.models.catalog import Catalog
 from gateway.agent.models.entries import UserMessage
 from gateway.config import AgentSettings, Config
 from gateway.routing.formatting import format_command
+from gateway.sessions.runs.run_context import Chosen
 from gateway.store import inbox
 from gateway.store.database import Db
 from gateway.store.envelope import CommandName, SessionCommand
@@ -14,13 +15,26 @@ from gateway.store.pins import group_key
 from gateway.store.tables import InboxRow, SessionRow
 from gateway.util.secrets import Redactor
 
+T = TypeVar("T")
 
-def chosen_model(db: Db, session: SessionRow) -> str | None:
-    """The model chosen with /model. A thread follows its group's choice until it makes its own."""
-    if session.model or session.kind != "group":
-        return session.model
-    group = db.get(SessionRow, group_key(session.key))
-    return group.model if group else None
+
+def chosen(db: Db, session: SessionRow) -> Chosen:
+    """What was chosen with /model and /think. A thread follows its chat's choices until it makes its own."""
+    key = group_key(session.key)
+    chat = (db.get(SessionRow, key) if key != session.key else None) or session
+    return Chosen(session.model or chat.model, session.thinking or chat.thinking)
+
+
+def voice_mode(db: Db, session: SessionRow) -> str:
+    """What was chosen with /voice, in this thread or else in its chat."""
+    return session.voice or (db.get(SessionRow, group_key(session.key)) or session).voice or "auto"
+
+
+class NeedsLookup(BaseException):
+    """A command has files or many rows to read. Raising this rolls back, so that they are read outside the write."""
+
+    def __init__(self, read: Callable[[Db], object]) -> None:
+        self.read = read
 
 
 @dataclass(frozen=True)
@@ -32,6 +46,17 @@ class CommandContext:
     session: SessionRow
     row: InboxRow
     arguments: str
+    found: tuple[Any, ...] | None = None
+    """The result of `looked_up`, once there is one. None if the caller can't roll back for it."""
+
+    def looked_up(self, read: Callable[["CommandContext"], T]) -> T:
+        """Return what `read` does, which changes nothing. A handler can call this once."""
+        if self.found is None:
+            return read(self)
+        if self.found:
+            return cast(T, self.found[0])
+        session = SessionRow(**self.session.model_dump())  # a rollback takes the values of the original
+        raise NeedsLookup(lambda db: read(replace(self, db=db, session=session)))
 
     @property
     def agent(self) -> AgentSettings:
@@ -39,7 +64,11 @@ class CommandContext:
 
     @property
     def model(self) -> str:
-        return chosen_model(self.db, self.session) or self.agent.model
+        return chosen(self.db, self.session).model or self.agent.model
+
+    @property
+    def thinking(self) -> str | None:
+        return chosen(self.db, self.session).thinking or self.agent.thinking
 
     @property
     def audience_shown(self) -> str | None:
@@ -71,8 +100,10 @@ class ChatCommand:
     arguments: str = ""
     who: Literal["anyone", "owner", "owner in groups"] = "anyone"
     queued: bool = False
+    reads_much: bool = False
+    """Whether its handler reads files or many rows, and changes nothing."""
 
     def permits(self, row: InboxRow) -> bool:
         if self.who == "owner in groups":
             return not row.is_guest_among_others
-        return self.who == "anyone" or row.role != "guest"
+        return self.who == "anyone" or row.by_admin

@@ -85,7 +85,7 @@ def unpin(ctx: CommandContext) -> str:
     if not chosen or (len(chosen) > 1 and wanted != "all"):
         advice = "Say which, by its number or its words, or `all`.\n\n" if rules else ""
         return advice + list_pins(ctx)
-    if ctx.row.role == "guest" and any(rule.sender != ctx.row.sender for rule in chosen):
+    if not ctx.row.by_admin and any(rule.sender != ctx.row.sender for rule in chosen):
         return "Only the owner can remove a pin of somebody else's."
     for rule in chosen:
         ctx.db.delete(rule)
@@ -101,7 +101,7 @@ def show_memory(ctx: CommandContext) -> str:
     while names and room > 0:
         text = ctx.redact(memory.read(folder, name := names.pop(0))).strip()
         share = min(room, _MAX_MEMORY_CHARS // 2) if names else room
-        parts.append(f"**{name}**\n\n{text[:share]}{' […]' if len(text) > share else ''}")
+        parts.append(f"**{name}**\n\n{'[…] ' if len(text) > share else ''}{text[-share:]}")  # the newest lines
         room -= min(len(text), share) + 50
     if names:
         example = ctx.format_command("memory", names[0].removesuffix(".md"))
@@ -124,7 +124,7 @@ def forget(ctx: CommandContext) -> str | Answer | None:
         return f"Give the words to forget, as in {ctx.format_command('forget', 'locker code')}."
     if request:
         db.delete(request)
-    counts = forgetting.count_matches(db, ctx.config, me.audience, text)
+    counts = ctx.looked_up(lambda reading: forgetting.count_matches(reading.db, ctx.config, me.audience, text))
     db.add(request := ForgetRow(audience=me.audience, sender=me.sender, text=text))
     found = " and ".join(counted(count, what) for what, count in counts.items() if count or what == "passage")
     return Answer(

@@ -5,12 +5,13 @@ import secrets
 from pathlib import PurePosixPath
 
 from channels.types import Button, File
-from gateway.engine.commands.command import Answer, CommandContext, chosen_model
+from gateway.engine.commands.command import Answer, CommandContext, chosen
 from gateway.store import handoffs, outbox
 from gateway.store.handoffs import HandoffRow
 from gateway.store.tables import SessionRow
 
 _NONE = "You have no such handoff."
+_ID = re.compile(r"[0-9a-fA-F]+")
 
 
 def _find(ctx: CommandContext, handoff_id: str) -> HandoffRow | None:
@@ -29,7 +30,7 @@ def handoff(ctx: CommandContext) -> str | None:
         return _NONE
     for name, text in row.files.items():
         file = File(PurePosixPath(name).name, text.encode() or b"\n")
-        outbox.post(ctx.db, f"reply:{ctx.row.source_id}:{name}", ctx.row.address, "", file=file)
+        outbox.post(ctx.db, f"reply:{ctx.row.source_id}:{name}", ctx.row.address, "", file=file, answers=ctx.row)
     return None if row.files else "That handoff has no files of its own."
 
 
@@ -39,6 +40,10 @@ def pickup(ctx: CommandContext) -> str | Answer | None:
         return None
     handoff_id, _, answer = ctx.arguments.partition(" ")
     row = _find(ctx, handoff_id)
+    path = ctx.arguments.strip("`\"' ")
+    if row is None and path and not _ID.fullmatch(path.partition(" ")[0].rstrip("`")):
+        ctx.start_run("pickup", path, _open_side(ctx, None))
+        return None
     if row is None:
         return f"{_NONE} Make one with {ctx.format_command('handoff', 'PURPOSE')}."
     if ctx.row.in_group and row.audience != ctx.row.audience and answer != "confirm":
@@ -59,8 +64,9 @@ def _open_side(ctx: CommandContext, returns_to: str | None) -> str:
         agent_id=here.agent_id,
         kind=here.kind,
         audience=here.audience,
-        model=chosen_model(ctx.db, here),
+        **chosen(ctx.db, here)._asdict(),
         parent_key=chat_key,
+        inherited_request=here.request_id,
         returns_to=returns_to or chat_key,
     )
     ctx.db.add(side)

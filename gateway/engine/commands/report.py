@@ -1,6 +1,8 @@
 """Read-only commands: /status, /whoami, /tools, /skills and /usage."""
 
 from gateway.backends import skills
+from gateway.backends.connectors.prompts import command_prefix
+from gateway.backends.workspace.folders import home_of
 from gateway.config import LiveConfig
 from gateway.engine.commands.command import CommandContext
 from gateway.sessions.runs import budgets, spending
@@ -25,7 +27,7 @@ def status(ctx: CommandContext) -> str:
     lines = [
         f"Agent: `{session.agent_id}`",
         f"Session: `{session.key}`",
-        f"Model: `{model}`",
+        f"Model: `{model}`" + (f", thinking `{ctx.thinking}`" if ctx.thinking else ""),
         f"Context: {context}" + (f" ({session.context_tokens / window:.0%})" if window else ""),
         f"Compactions: {session.compactions}",
         f"Cost: {spend.cost_text} for {spend.tokens:,} tokens ({spend.cached_tokens:,} cached) in this conversation",
@@ -48,13 +50,18 @@ def tools(ctx: CommandContext) -> str:
     free, asking = ([name for name, action in actions.items() if action == wanted] for wanted in ("allow", "ask"))
     lines = [f"Tools of `{ctx.agent.id}`: {', '.join(free) or 'none'}"]
     lines += [f"With the owner's approval: {', '.join(asking)}"] if asking else []
-    lines += [f"Connectors, as far as the tool settings allow: {', '.join(ctx.agent.mcp)}"] if ctx.agent.mcp else []
+    servers = ctx.config.servers_of(ctx.agent)
+    lines += [f"Connectors, as far as the tool settings allow: {', '.join(servers)}"] if servers else []
     return "\n\n".join(lines)
 
 
 def list_skills(ctx: CommandContext) -> str:
-    library = skills.installed(ctx.agent)
+    library = skills.installed(ctx.agent, home_of(ctx.config, ctx.agent, ctx.session.audience))
     lines = [f"- {ctx.format_command(skill.name)}: {skill.description[:200]}" for skill in library.skills.values()]
+    lines += [
+        f"- {ctx.format_command(command_prefix(ctx.config, server))}: List the prompts of the MCP server `{server}`"
+        for server in ctx.config.servers_of(ctx.agent)
+    ]
     lines += [f"- Skipped: {problem}" for problem in library.problems]
     return "\n".join(lines) or f"`{ctx.agent.id}` has no skills."
 

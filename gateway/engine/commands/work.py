@@ -1,9 +1,11 @@
 """Commands about work in progress and the agents that do it."""
 
 from collections.abc import Iterator
+from datetime import timedelta
 
 from sqlmodel import col
 
+from gateway.agent.giving_up import GAVE_UP
 from gateway.engine.commands.command import CommandContext
 from gateway.routing.formatting import counted
 from gateway.sessions.runs.cancelling import Selection, cancel, tell_parent
@@ -13,6 +15,10 @@ from gateway.store.database import Db, notify
 from gateway.store.envelope import Results
 from gateway.store.tables import InboxRow, SessionRow, WorkRow
 from gateway.store.tasks import TaskRow
+from gateway.util.clock import now
+
+_GIVEN_UP_SHOWN = 5
+_GIVEN_UP_WITHIN = timedelta(hours=1)
 
 
 def stop(ctx: CommandContext) -> str:
@@ -25,7 +31,7 @@ def stop(ctx: CommandContext) -> str:
             return False
         if isinstance(work, InboxRow) and me.in_group and not isinstance(work.trigger, Results):
             return work.sender == me.sender  # other members' messages keep their turn
-        return work.sender == me.sender or (me.role != "guest" and work.session_key == me.session_key)
+        return work.sender == me.sender or (me.by_admin and work.session_key == me.session_key)
 
     replies = _drop_replies(ctx, in_threads=False)
     in_threads = not replies and _reaches_threads(ctx)
@@ -74,7 +80,8 @@ def _group_sessions_at_work(ctx: CommandContext) -> list[str]:
 
 def list_tasks(ctx: CommandContext) -> str:
     db, audience = ctx.db, ctx.audience_shown
-    unfinished = tasks.unfinished(db, *([TaskRow.audience == audience] if audience else []))
+    shown = [TaskRow.audience == audience] if audience else []
+    unfinished = tasks.unfinished(db, *shown)
     below = {task.child_key for task in unfinished if task.kind == "spawn"}
     busy = [task.session_key for task in unfinished] + inbox.sessions_with_work(db)
     roots = [db.get_one(SessionRow, key) for key in dict.fromkeys(busy) if key not in below]
@@ -82,7 +89,14 @@ def list_tasks(ctx: CommandContext) -> str:
     for session in roots:
         if audience in (None, session.audience):
             lines += [f"- `{session.key}`: {_activity(db, session.key)}", *_branches(db, session.key, 1)]
-    return "\n".join(lines) or "Nothing is running."
+    lately = (col(TaskRow.outcome).in_(GAVE_UP), col(TaskRow.ended_at) > now() - _GIVEN_UP_WITHIN)
+    given_up = [
+        f"- {reports.title(task)}: {spawn.label_of(task.result)}"
+        for task in tasks.latest_finished(db, _GIVEN_UP_SHOWN, *lately, *shown)
+    ]
+    return "\n".join(
+        [*(lines or ["Nothing is running."]), *(["", "Not done, in the last hour:", *given_up] if given_up else [])]
+    )
 
 
 def _activity(db: Db, key: str) -> str:
@@ -119,18 +133,18 @@ def _rated_here(me: InboxRow) -> Iterator[object]:
         yield from (TaskRow.audience == me.audience, col(TaskRow.task_id).is_(None))
     else:
         yield TaskRow.session_key == me.session_key
-    if me.role == "guest":
+    if not me.by_admin:
         yield TaskRow.sender == me.sender
 
 
 def agents(ctx: CommandContext) -> str:
     lines, record = [], choice.metrics(ctx.db, ctx.config, ctx.audience_shown)
     listed = ctx.config.agents.list
-    if ctx.row.role == "guest":
+    if not ctx.row.by_admin:
         within_reach = {agent.id for agent in spawn.allowed_agents(ctx.config, ctx.agent, ctx.session, ctx.row)}
         listed = tuple(agent for agent in listed if agent.id in within_reach or agent.id == ctx.agent.id)
     for agent in listed:
-        lines.append(f"- **{agent.id}** (`{agent.model}`) {agent.description}".rstrip())
+        lines.append(f"- **{agent.id}** (`{agent.runs_on}`) {agent.description}".rstrip())
         for row in (row for row in record if row["agentId"] == agent.id and row["tasks"]):
             cost = "cost unknown" if row["avgCost"] is None else f"${row['avgCost']:.4f}"
             rating = f", rated {row['avgRating']} ({row['ratings']})" if row["ratings"] else ""

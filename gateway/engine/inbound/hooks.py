@@ -3,30 +3,43 @@
 import hashlib
 import hmac
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from email import message_from_bytes, policy
 from typing import Any, Literal
 from urllib.parse import parse_qsl
 
+from channels.charsets import decode, decode_unless_binary
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.prompt import plain_name, stamp
 from gateway.agent.result import RunResult
+from gateway.agent.tool import as_json
 from gateway.config import Config, Hook
+from gateway.engine.inbound import github
+from gateway.routing.routes import escaped
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import inbox, jobs
+from gateway.store import inbox, jobs, scopes
 from gateway.store.database import Db
 from gateway.store.envelope import Envelope, HookCall, Lineage, Principal
 from gateway.store.jobs import FiringRow
 from gateway.store.tables import new_id
-from gateway.util.text import decode, decode_unless_binary, well_formed
+from gateway.util.text import well_formed
 
 MAX_REQUESTS_A_MINUTE = 60
 MAX_WAITING = 1000
 _CALLED = (
     "Another program has called this hook. Your reply goes to the chat, or reply NO_REPLY if there is nothing to say."
 )
+
+
+@dataclass(frozen=True)
+class Event:
+    name: str
+    """GitHub's event and action. Empty for another program's request."""
+    text: str
+    pull_request: str | None
 
 
 def is_authentic(hook: Hook, headers: Mapping[str, str], body: bytes) -> bool:
@@ -65,9 +78,12 @@ def _part(part: Any) -> str:
     return f"(the file {part.get_filename()})" if text is None or "\0" in text else text
 
 
-def event_of(headers: Mapping[str, str], payload: Any) -> str:
-    event, action = headers.get("x-github-event", ""), payload.get("action") if isinstance(payload, dict) else None
-    return f"{event}.{action}" if event and isinstance(action, str) else event
+def event_of(headers: Mapping[str, str], payload: Any, redact: Callable[[str], str]) -> Event:
+    name, pull_request = headers.get("x-github-event", ""), None
+    if name and isinstance(payload, dict):
+        name += f".{action}" if isinstance(action := payload.get("action"), str) else ""
+        pull_request, payload = github.pull_request_of(payload), github.essentials(payload)
+    return Event(name, redact(payload if isinstance(payload, str) else as_json(payload)), pull_request)
 
 
 def is_wanted(hook: Hook, event: str) -> bool:
@@ -76,8 +92,12 @@ def is_wanted(hook: Hook, event: str) -> bool:
     return not wanted.isdisjoint((event.lower(), event.lower().partition(".")[0])) if wanted else event != "ping"
 
 
+def scope(hook: Hook) -> scopes.Scope:
+    return scopes.of_audience(f"hook:{hook.id}")
+
+
 def take_in(
-    db: Db, config: Config, hook: Hook, key: str | None, event: str, text: str, now: datetime
+    db: Db, config: Config, hook: Hook, key: str | None, event: Event, now: datetime
 ) -> Literal["accepted", "duplicate", "limited"]:
     name = f"hook:{hook.id}"
     source_id = f"{name}:{hashlib.sha256(key.encode()).hexdigest()[:32] if key else new_id()}"
@@ -88,18 +108,22 @@ def take_in(
     if jobs.fired_between(db, name, since, until, MAX_REQUESTS_A_MINUTE) >= MAX_REQUESTS_A_MINUTE:
         return "limited"
     place, agent_id = destinations.named(db, config, hook.deliver), hook.agent_id or config.default_agent.id
-    inbox.open_session(db, name, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
-    about = f" The event is {plain_name(event)}." if event else ""
+    db.lock("audience", place.route.audience)
+    session_key = f"{name}:pull:{escaped(event.pull_request)}" if event.pull_request else name
+    inbox.open_session(db, session_key, agent_id=agent_id, kind="hook", audience=name).agent_id = agent_id
+    about = f" The event is {plain_name(event.name)}." if event.name else ""
     preface = f"{stamp(now.astimezone(config.zone), f'hook {hook.id}', 'guest')} {_CALLED}{about}"
     lineage = Lineage(new_id(), agent_id, inbox.open_routed(db, place.route).key)
-    envelope = Envelope(name, place.address, Principal(name, "guest", name), lineage, HookCall(name))
-    message = UserMessage(content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=text)
+    envelope = Envelope(session_key, place.address, Principal(name, "guest", name), lineage, HookCall(name))
+    message = UserMessage(
+        content=hook.message, name=f"hook {hook.id}", sent_at=now, preface=preface, attached=event.text
+    )
     row = inbox.new_row(envelope, source_id, message, run_id=new_id())
     fired = FiringRow(
         id=source_id, job_id=name, due_at=now, created_at=now, run_id=row.run_id, trigger_id=row.trigger_id
     )
     db.add(fired)
-    if inbox.count_pending(db, name) < MAX_WAITING:
+    if inbox.count_pending(db, audience=name) < MAX_WAITING:
         inbox.add(db, row)
     else:
         firing.conclude(db, config, row, fired, RunResult("limit", f"{MAX_WAITING:,} requests are waiting."), [row])

@@ -12,7 +12,8 @@ def named_people(db: Db, config: Config, channel: str) -> list[str]:
     if (settings := config.channels.get(channel)) is None:
         return []
     grants = access.grants(db)
-    accounts = (name.partition(":") for name in (*config.owner, *sorted(grants.owners), *config.admins))
+    people = (*config.owner, *sorted(grants.owners), *config.admins, *config.members)
+    accounts = (name.partition(":") for name in people)
     bindings = [each for each in config.bindings if each.match.channel in (None, channel)]
     matches = [each.match for each in bindings]
     named = [

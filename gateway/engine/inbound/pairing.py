@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import sys
+from dataclasses import replace
 from datetime import timedelta
 from pathlib import Path
 
@@ -31,12 +32,23 @@ def hold(db: Db, config: Config, message: Incoming, platform: str, source_id: st
             f"I don't know you yet. Your pairing code is `{pairing.code}`, and it lasts an hour from your first "
             "message. Give it to this bot's owner, and once they accept it I will answer what you wrote."
         )
-        outbox.post(db, f"reply:{source_id}", message.address, notice)
+        outbox.post(db, f"reply:{source_id}", message.address, notice, answers=message)
         _tell_console(db, config, pairing)
     if len(pairing.held) >= MAX_HELD:
         return "refused"
     pairing.held = (*pairing.held, message)
     return "held"
+
+
+def correct(db: Db, edited: Incoming) -> bool:
+    """Put an edit in the place of the held message. False if that is not held."""
+    assert edited.edit
+    id, pairing = edited.edit.original_id, db.get(PairingRow, (edited.address.channel, edited.author.id))
+    if pairing is None or all(each.id != id for each in pairing.held):
+        return False
+    new = replace(edited, id=id, sent_at=edited.edit.original_sent_at, edit=None)
+    pairing.held = tuple(new if each.id == id else each for each in pairing.held)
+    return True
 
 
 def _tell_console(db: Db, config: Config, pairing: PairingRow) -> None:

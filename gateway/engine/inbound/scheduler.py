@@ -12,7 +12,7 @@ from gateway.agent.result import RunResult
 from gateway.config import Config, LiveConfig
 from gateway.sessions.runs import outcomes, waits
 from gateway.sessions.runs.jobs import editing, firing, waiting
-from gateway.store import jobs
+from gateway.store import jobs, scopes
 from gateway.store.database import Db, Store
 from gateway.store.tables import SessionRow
 from gateway.util.clock import now
@@ -51,11 +51,12 @@ class Scheduler:
             due = await store.read(jobs.earliest_due, self._only_channel)
             if due is None or due > at:
                 break
-            await store.write(self._fire, config, at)
+            await store.write_in(scopes.of_one_audience(), self._fire, config, at)
         if due and due != self._alarm_at:
             await self._set_alarm(due)
 
     def _fire(self, db: Db, config: Config, at: datetime) -> None:
+        jobs.lock_due(db, at, firing.MAX_FIRED_AT_ONCE, self._only_channel)
         for run in waiting.overtaken(db, at):
             result = RunResult("error", "Its next firing took its place.", outage="model")
             outcomes.end(db, config, db.get_one(SessionRow, run.session_key), run, result)

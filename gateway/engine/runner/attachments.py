@@ -3,10 +3,9 @@
 import asyncio
 import logging
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
 
+from channels.charsets import decode_unless_binary
 from channels.errors import SendFailed, TryAgain
 from channels.protocol import Channel
 from channels.sizes import size_in_words
@@ -17,23 +16,23 @@ from gateway.agent.models.protocol import ModelFacts
 from gateway.agent.models.speech import Recording
 from gateway.agent.prompt import NO_TEXT, as_data
 from gateway.agent.tool import ToolError
+from gateway.backends.media.documents import about_scans, in_thread, may_be_document, read_document
 from gateway.backends.media.images import fitted
 from gateway.backends.media.names import ATTACHMENTS, safe_name, unique_name
-from gateway.backends.media.pdf import is_pdf, pdf_text
+from gateway.backends.media.pdf import MAX_PICTURES, ONLY_A_SCAN, Document, pictures_of
 from gateway.backends.media.retrying import with_retries
 from gateway.backends.workspace.disk import Workspace
 from gateway.config import platforms
-from gateway.engine.runner.voice import transcribe
+from gateway.engine.runner.voice import SPOKEN, transcribe
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.meter import Meter
-from gateway.store import outbox
+from gateway.store import outbox, scopes
 from gateway.store.database import Db, Store
 from gateway.store.tables import InboxRow
-from gateway.util.text import decode_unless_binary, plain_newlines
+from gateway.util.shares import SharedThreads
+from gateway.util.text import plain_newlines
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 MAX_DOWNLOAD_BYTES = 20_000_000
 MAX_FILES = 10
@@ -41,9 +40,8 @@ MAX_TEXT_TOKENS = 8000
 """The most text that all of one message's files may add to the prompt."""
 FOLDER = f"scratch/{ATTACHMENTS}"
 
+_DECODERS = SharedThreads("images", total=12, each=1)  # large ones wait in theirs, and are decoded one at a time
 _IMAGE_STARTS = (b"\xff\xd8\xff", b"\x89PNG", b"GIF87a", b"GIF89a")
-# Few, since one decoded image can take hundreds of megabytes.
-_THREADS = ThreadPoolExecutor(max_workers=2, thread_name_prefix="media")
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,8 @@ class AttachmentReader:
 
     async def fetch(self, store: Store, row_id: int) -> None:
         """Unpack an inbox row's attachments into its message, so that a transcript is paid for once."""
-        found = await self.unpack(await store.read(lambda db: db.get_one(InboxRow, row_id).attachments))
+        unread = await store.read(lambda db: db.get_one(InboxRow, row_id))
+        found = await self.unpack(unread.attachments)
 
         def keep(db: Db) -> None:
             row = db.get_one(InboxRow, row_id)
@@ -76,9 +75,9 @@ class AttachmentReader:
                 update={"attached": found.text, "images": found.images, "note": asks_nothing}
             )
             row.attachments = ()
-            outbox.post(db, f"attachment:{row.source_id}", row.address, "\n".join(found.notices))
+            outbox.post(db, f"attachment:{row.source_id}", row.address, "\n".join(found.notices), answers=row)
 
-        await store.write(keep)
+        await store.write_in(scopes.of_audience(unread.audience), keep)
 
     async def unpack(self, attachments: Sequence[Attachment]) -> Unpacked:
         """Download, save and read the attachments. It is safe to repeat, and raises only `BudgetReached`."""
@@ -94,14 +93,14 @@ class AttachmentReader:
         return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
 
     async def text_of(self, attachment: Attachment) -> str:
-        """Return the whole redacted text of a text file or a PDF. Raises ValueError with a sentence for the chat."""
+        """Return the redacted text of a text file or a document. Raises ValueError with a sentence for the chat."""
         try:
-            text = await _in_thread(_text, await self.download(attachment), self.workspace.redact)
-            if text is None:
+            found = await _document(attachment.name, await self.download(attachment), self.workspace.redact)
+            if found is None or (found.scanned and not found.text):
                 raise ValueError("it is not a text file")
         except ValueError as error:
             raise ValueError(_cannot_read(self.name_of(attachment), str(error))) from None
-        return text
+        return found.text
 
     async def download(self, attachment: Attachment) -> bytes:
         channel = self.channel()
@@ -133,10 +132,22 @@ class _Unpacking:
         self._tokens_each = text_tokens // max(count, 1)
 
     async def add(self, attachment: Attachment) -> None:
+        """Read an attachment. If it comes with words of its own, the chat hears no complaint about its file."""
+        if not attachment.text:
+            return await self._add_file(attachment)
+        words = tokens.clipped(self._redact(attachment.text), self._tokens_each)
+        mark = _as_spoken if attachment.is_voice_note else as_data
+        self.lines.append(mark(self._reader.name_of(attachment), words))
+        self.readable = True
+        if attachment.has_file:
+            await self._add_file(attachment, quietly=True)
+
+    async def _add_file(self, attachment: Attachment, *, quietly: bool = False) -> None:
         name = where = self._reader.name_of(attachment)
+        notices = len(self.notices)
         try:
             content = await self._reader.download(attachment)
-            path = await self._save(f"{FOLDER}/{await _in_thread(unique_name, name, content)}", content)
+            path = await self._save(f"{FOLDER}/{await asyncio.to_thread(unique_name, name, content)}", content)
             where = f"{path} ({size_in_words(len(content))})"
             self.lines.append(f"[Attached: {where}]{await self._read(attachment, name, path, content)}")
             self.readable = True
@@ -147,40 +158,66 @@ class _Unpacking:
                 log.exception("The attachment %s could not be unpacked", name)
             reason = str(error) if isinstance(error, ValueError) else "something went wrong, and the log says what"
             self.notices.append(_cannot_read(name, reason))
-            self.lines.append(f"[Attached: {where}. It could not be read, and the sender was told: {reason}]")
+            told = "" if quietly else ", and the sender was told"
+            self.lines.append(f"[Attached: {where}. It could not be read{told}: {reason}]")
+        if quietly:
+            del self.notices[notices:]
 
     async def _read(self, attachment: Attachment, name: str, path: str, content: bytes) -> str:
         """Return what the model is told of a file's content. Its bytes decide its type, before what it claims."""
         if not content.startswith(_IMAGE_STARTS):
-            text = await _in_thread(_text, content, self._redact)
-            if text is not None:
-                return await self._quoted("file", text, path, content)
+            found = await _document(name, content, self._redact)
+            if found is not None:
+                text = await self._quoted("file", found.text, path, content) if found.text or not found.scanned else ""
+                return text + (await self._show_scans(found, content) if found.scanned else "")
         if attachment.kind == "image" or content.startswith(_IMAGE_STARTS):
             await self._show(content)
             return f" It is image {len(self.images)} of this message."
         if attachment.kind == "audio" and self._platform.capabilities.voice:
             recording = Recording(name, content, attachment.media_type or "audio/ogg", attachment.seconds)
             words = self._redact(await transcribe(self._reader.meter, recording))
-            return await self._quoted("transcript", words, path, content)
+            mark = _as_spoken if attachment.is_voice_note else as_data
+            return await self._quoted("transcript", words, path, content, mark)
         self.notices.append(f"I can't read this type of file myself, but `{name}` is saved for my tools.")
-        return " It is not text, a PDF, an image or audio."
+        return " It is not text, a document, an image or audio."
 
     async def _show(self, content: bytes) -> None:
         if self._facts.takes_images is False:
             raise ValueError(f"the model {self._model} can't see images")
-        image, window = await _in_thread(fitted, content), self._facts.context_window
-        size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))
-        if self.images and window and size > window // 2:
+        if not self._has_room(image := await _DECODERS.run(fitted, content)):
             raise ValueError(f"the model {self._model} has no room for more images in one message")
         self.images.append(image)
 
-    async def _quoted(self, source: str, text: str, path: str, content: bytes) -> str:
+    def _has_room(self, image: Image) -> bool:
+        window = self._facts.context_window
+        size = tokens.of_message(UserMessage(content="", images=(*self.images, image)))
+        return not (self.images and window and size > window // 2)
+
+    async def _show_scans(self, document: Document, content: bytes) -> str:
+        if self._facts.takes_images is False:
+            if not document.text:
+                raise ValueError(f"{ONLY_A_SCAN}, and the model {self._model} can't see images")
+            return f"\n[{len(document.scanned)} of its pages are scans, which you can't see.]"
+        first, shown = len(self.images) + 1, []
+        wanted = document.scanned[: max(1, MAX_PICTURES - len(self.images))]
+        pictures = await in_thread(pictures_of, content, wanted)
+        if not (pictures or document.text):
+            raise ValueError("the PDF holds no text, and its pages could not be drawn")
+        for number, image in pictures.items():
+            if self._has_room(image):
+                self.images.append(image)
+                shown.append(number)
+        return f"\n{about_scans(shown, document.scanned, first)}"
+
+    async def _quoted(
+        self, source: str, text: str, path: str, content: bytes, mark: Callable[[str, str], str] = as_data
+    ) -> str:
         start = tokens.head(text, self._tokens_each)
         if start == text:
-            return f"\n{as_data(source, text)}"
+            return f"\n{mark(source, text)}"
         if (whole := text.encode()) != content:
             path = await self._save(f"{path}.txt", whole)
-        return f"\n{as_data(source, start)}\n[{len(text) - len(start)} more characters. The whole text is in {path}]"
+        return f"\n{mark(source, start)}\n[{len(text) - len(start)} more characters. The whole text is in {path}]"
 
     async def _save(self, path: str, content: bytes) -> str:
         try:
@@ -189,15 +226,21 @@ class _Unpacking:
             raise ValueError(f"it could not be saved. {error}") from None
 
 
-def _text(content: bytes, redact: Callable[[str], str]) -> str | None:
-    text = pdf_text(content) if is_pdf(content) else decode_unless_binary(content)
-    text = text and plain_newlines(text).replace("\0", "")
-    return text and redact(text)
+async def _document(name: str, content: bytes, redact: Callable[[str], str]) -> Document | None:
+    """Read a document or a text file, and redact it. None if it is neither."""
+    found = await in_thread(read_document, name, content) if may_be_document(content[:1024]) else None
+    return await asyncio.to_thread(_cleaned, found, content, redact)
+
+
+def _cleaned(found: Document | None, content: bytes, redact: Callable[[str], str]) -> Document | None:
+    if (text := found.text if found else decode_unless_binary(content)) is None:
+        return None
+    return Document(redact(plain_newlines(text).replace("\0", "")), found.scanned if found else ())
+
+
+def _as_spoken(_source: str, words: str) -> str:
+    return f"{SPOKEN}\n{words}"
 
 
 def _cannot_read(name: str, reason: str) -> str:
     return f"I can't read `{name}`: {reason}{'' if reason.endswith(('.', '`')) else '.'}"
-
-
-async def _in_thread(work: Callable[..., T], *arguments: object) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_THREADS, work, *arguments)

@@ -5,7 +5,7 @@ from gateway.agent.models.entries import Compaction, UserMessage
 from gateway.agent.models.protocol import Request
 from gateway.agent.prompt import as_data, messages_of, prompt_beside
 from gateway.agent.result import RunResult
-from gateway.agent.silence import is_silence
+from gateway.sessions.context.side_calls import whole_text
 from gateway.sessions.runs import worlds
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.meter import Meter
@@ -29,10 +29,8 @@ async def fold(journal: StoredJournal, meter: Meter, redact: Redactor) -> RunRes
     size = world.max_state_tokens // 2
     system = f"{_PROMPT.format(words=size // 2)}\n\n{redact(caller.agent.instructions)}".strip()
     given = as_data("snapshot", worlds.snapshot_of(journal.entries)) + "\n" + as_data("updates", "\n".join(updates))
-    reply = await meter.ask(Request(system, [UserMessage(content=given)]))
-    if not reply.content.strip() or is_silence(reply.content):
-        return RunResult("error", "The model wrote no snapshot.")
-    snapshot = tokens.clipped(reply.content.strip(), size)
+    written = await whole_text(lambda prompt: meter.ask(Request(prompt, [UserMessage(content=given)])), system)
+    snapshot = tokens.clipped(written, size)
     await journal.commit(
         lambda db, session, _run: [
             Compaction(summary=snapshot, kept=tuple(messages_of(transcript.conversation(db, session))[len(updates) :]))

@@ -6,6 +6,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
+from channels.charsets import decode
 from gateway.agent.models import tokens
 from gateway.agent.prompt import as_data
 from gateway.agent.result import RunResult
@@ -13,13 +14,12 @@ from gateway.backends.workspace.disk import Workspace
 from gateway.sessions.runs.jobs import refusals
 from gateway.sessions.runs.jobs.firing import GATED
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import inbox
+from gateway.store import inbox, scopes
 from gateway.store.database import Db, Store
 from gateway.store.envelope import HookCall
 from gateway.store.jobs import JobRow
 from gateway.store.tables import InboxRow
 from gateway.util.secrets import Redactor
-from gateway.util.text import decode
 
 GATE_SECONDS = 60
 MAX_DATA_TOKENS = 6000
@@ -29,7 +29,8 @@ _COULD_NOT_RUN = (126, 127)
 
 async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> RunResult | None:
     """Run those steps. Returns the run's result if they end it, or None if the agent is to run."""
-    if result := await store.write(refusals.check, caller.config, caller.run):
+    scope = scopes.of_audience(caller.session.audience)
+    if result := await store.write_in(scope, refusals.check, caller.config, caller.run):
         return result
     [row] = await store.read(inbox.in_state, caller.session.key, "claimed")
     data, source = row.message.attached, "the request's body"
@@ -55,7 +56,7 @@ async def prepare(caller: RunContext, store: Store, workspace: Workspace) -> Run
             if isinstance(row.trigger, HookCall):
                 stored.fallback = data
 
-        await store.write(attach)
+        await store.write_in(scope, attach)
     return None
 
 

@@ -4,24 +4,29 @@ import asyncio
 from collections.abc import Iterable
 from typing import Protocol
 
+from sqlalchemy import bindparam
+from sqlmodel import select
+
 from gateway.agent.result import RunResult
 from gateway.config import LiveConfig
 from gateway.engine.commands import Commands
-from gateway.engine.commands.command import chosen_model
+from gateway.engine.commands.command import chosen
 from gateway.engine.runner.runner import Runner
-from gateway.engine.runner.slots import Claimant, Slot, Slots, claimant_of, urgent_sessions
+from gateway.engine.runner.slots import UNKNOWN, Claimant, Slot, Slots, claimant_of, urgent_sessions
 from gateway.sessions.context import forget
 from gateway.sessions.delivery.activity import Activity
 from gateway.sessions.runs import outcomes, run_rows, waits
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import inbox, outbox, states, transcript, usage
+from gateway.store import inbox, outbox, scopes, states, transcript, usage
 from gateway.store.database import Db, Store
 from gateway.store.envelope import UserTurn
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 from gateway.util.workers import Workers
 
 MAX_RESUMES = 5
+_ITS_AUDIENCE = scopes.of_one_audience()
+_AUDIENCE_OF = select(SessionRow.audience).where(SessionRow.key == bindparam("key"))
 
 
 class Dispatcher(Protocol):
@@ -82,7 +87,7 @@ class SessionManager:
         if not (slot := await self._slot_for(key)):
             return
         try:
-            claim = None if self._sessions.closing else await self._store.write(self._claim, key)
+            claim = None if self._sessions.closing else await self._store.write_in(_ITS_AUDIENCE, self._claim, key)
             if isinstance(claim, tuple):
                 self._slots.reassign(slot, Claimant.of(claim[0].run))
                 await self._run(*claim)
@@ -95,7 +100,7 @@ class SessionManager:
 
     async def _slot_for(self, key: str) -> Slot | None:
         store = self._store
-        claimant = Claimant() if self._slots.is_roomy else await store.read(claimant_of, key)
+        claimant = UNKNOWN if self._slots.is_roomy else await store.read(claimant_of, key)
         if store.url:  # waiting would hold a place in the queue's worker; the sweep brings the session back
             return self._slots.try_take(claimant)
         return await self._slots.take(key, claimant)
@@ -114,6 +119,8 @@ class SessionManager:
 
     def _claim(self, db: Db, key: str) -> tuple[RunContext, StoredJournal] | InboxRow | None:
         """Start or resume the session's run. A /forget row is returned instead: its file work can't be done here."""
+        if db.held:
+            db.lock("audience", db.first(_AUDIENCE_OF, key=key) or "")
         if not inbox.is_busy(db, key):
             return None
         session = db.get_one(SessionRow, key)
@@ -131,7 +138,7 @@ class SessionManager:
         session.epoch += 1
         entries = transcript.conversation(db, session)
         return (
-            RunContext(self._live_config, session, run, chosen_model(db, session)),
+            RunContext(self._live_config, session, run, chosen(db, session)),
             StoredJournal(self._store, self._live_config, session, run, entries, run_entries),
         )
 
@@ -151,6 +158,10 @@ class SessionManager:
 
     def _start_next(self, db: Db, session: SessionRow) -> RunRow | InboxRow | None:
         for row in inbox.in_state(db, session.key, "pending"):
+            if row.kind == "command":
+                if db.held:
+                    raise scopes.OutOfScope("a command")
+                self._commands.answer(db, session, row)  # /retry makes a message of its row
             if row.kind == "message":
                 # More replies could only queue. Meanwhile a flood's messages gather, to be answered in one run.
                 is_held = isinstance(row.trigger, UserTurn) and outbox.is_backed_up(db, row.address)
@@ -160,6 +171,4 @@ class SessionManager:
             states.finish(db, row)
             if row.kind == "note":
                 transcript.append(db, session, None, row.message)
-            else:
-                self._commands.answer(db, session, row)
         return None

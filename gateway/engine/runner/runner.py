@@ -5,6 +5,7 @@ import logging
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, nullcontext
 from dataclasses import replace
+from weakref import WeakValueDictionary
 
 from channels.protocol import Channel
 from gateway.agent.models import retry
@@ -13,7 +14,10 @@ from gateway.agent.models.protocol import ModelError, OnText
 from gateway.agent.result import RunResult
 from gateway.backends.workspace.disk import Workspace
 from gateway.config import Config
+from gateway.engine.runner import branches
 from gateway.engine.runner.run import Run
+from gateway.engine.runner.speaking import speak_if_wanted
+from gateway.sessions.context.meanings import Meanings
 from gateway.sessions.context.recall import MemoryIndex
 from gateway.sessions.delivery.activity import Activity, ReplyTarget
 from gateway.sessions.runs.budgets import BudgetReached
@@ -21,13 +25,15 @@ from gateway.sessions.runs.jobs import waiting
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.meter import Meter
 from gateway.sessions.runs.resources import Resources
-from gateway.sessions.runs.run_context import RunContext
+from gateway.sessions.runs.run_context import RunContext, tree_owner
 from gateway.store import outbox
 from gateway.store.database import Store, is_outage
+from gateway.store.envelope import Fold
 from gateway.store.transcript import SessionLost
 from gateway.tools.tool import ToolContext
 from gateway.util.logs import current_run
 from gateway.util.secrets import Redactor
+from gateway.util.shares import current_person
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +53,17 @@ class Runner:
     ) -> None:
         self._store, self._catalog, self._redact, self._resources = store, catalog, redact, resources
         self._find_channel = find_channel
-        self._memory = MemoryIndex(store, redact)
+        self.meanings = Meanings(resources.config, store, catalog, redact)
+        self._memory = MemoryIndex(store, redact, self.meanings)
         self.listeners: dict[str, OnText] = {}
         """Callbacks that get a run's text as it is written, by the run's id."""
+        self._runs: WeakValueDictionary[str, Run] = WeakValueDictionary()
+        store.subscribe("amendment", self._on_amendment)
+
+    def _on_amendment(self, subject: tuple[str, int]) -> None:
+        run_id, row_id = subject
+        if run := self._runs.get(run_id):  # one that is yet to begin finds the row itself
+            run.amendments.announce(row_id)
 
     def tool_context(self, caller: RunContext) -> ToolContext:
         workspace, meter = Workspace(caller.folders, self._redact), Meter(caller, self._store, self._catalog)
@@ -66,14 +80,32 @@ class Runner:
     async def execute(self, caller: RunContext, journal: StoredJournal, activity: Activity) -> None:
         run = journal.run
         current_run.set((run.id, run.session_key, run.session_id))
+        current_person.set(run.sender)
         target = ReplyTarget(outbox.reply_id(run.id), run.channel, run.chat, run.thread, run.message_id, run.streaming)
         is_watched = run.answers_chat or run.from_person
         try:
             async with activity.showing(target) if is_watched else nullcontext(lambda _: None) as on_text:
-                if result := await self._reach_result(caller, journal, self.listeners.get(run.id, on_text)):
+                if result := await self._result_with_branch(caller, journal, self.listeners.get(run.id, on_text)):
                     await journal.finish(result)
+                    if result.outcome == "ok" and caller.config.tools.speech.model:
+                        speak_if_wanted(self.tool_context(caller), journal, result.text)
+            if journal.left_session_idle:
+                await branches.remove_if_unused(caller)
         except* SessionLost:
             log.info("%s: run %s was taken over", run.session_key, run.id)
+
+    async def _result_with_branch(
+        self, caller: RunContext, journal: StoredJournal, on_text: OnText
+    ) -> RunResult | None:
+        """Reach a result, and report the request's branch if it has one. The tests don't count as the run's time."""
+        if not tree_owner(caller.config, caller.session) or isinstance(caller.run.trigger, Fold):
+            return await self._reach_result(caller, journal, on_text)
+        try:
+            result = await self._reach_result(caller, journal, on_text)
+        except asyncio.CancelledError:
+            branches.publish_later(caller)
+            raise
+        return result and await branches.with_branch(self.tool_context(caller), journal.run_entries, result)
 
     async def _reach_result(self, caller: RunContext, journal: StoredJournal, on_text: OnText) -> RunResult | None:
         run, agent_id = journal.run, caller.session.agent_id
@@ -89,7 +121,8 @@ class Runner:
         try:
             async with clock:
                 await self._catalog.prepare(caller.models)
-                result = await Run(self.tool_context(caller), journal).work(on_text)
+                working = self._runs[run.id] = Run(self.tool_context(caller), journal)
+                result = await working.work(on_text)
             return replace(result, text=result.text + go_on) if result and result.outcome == "limit" else result
         except BudgetReached as reached:
             return RunResult("limit", str(reached), outage="budget" if reached.is_daily else None)
@@ -118,7 +151,9 @@ class Runner:
 async def standalone(config: Config, store: Store) -> AsyncIterator[Runner]:
     """Make a runner for a CLI command, which works without the gateway and so without channels."""
     catalog, resources = Catalog(config), Resources(config, store)
+    runner = Runner(store, catalog, Redactor(config.secrets), resources)
     try:
-        yield Runner(store, catalog, Redactor(config.secrets), resources)
+        yield runner
     finally:
+        await runner.meanings.close()
         await asyncio.gather(catalog.close(), resources.close())

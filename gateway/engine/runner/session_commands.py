@@ -1,15 +1,19 @@
 """The runs of /compact, /handoff, /pickup and /handback."""
 
 import asyncio
+import os
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.prompt import as_data, gateway_note, messages_of
 from gateway.agent.result import RunResult
 from gateway.agent.sizes import measure
+from gateway.agent.tool import ToolError
 from gateway.backends.workspace import memory
-from gateway.backends.workspace.disk import Workspace
+from gateway.backends.workspace.disk import Disk, Workspace
+from gateway.backends.workspace.folders import folder_name
+from gateway.backends.workspace.text import lines_of
 from gateway.engine.runner.attachments import AttachmentReader
 from gateway.sessions.context import history
 from gateway.sessions.context.compactor import Compactor
@@ -63,13 +67,15 @@ class SessionCommands:
 
     async def pickup(self) -> RunResult:
         store, asked = self.journal.store, await self._asked()
-        if asked.attachments:
+        row = await store.read(lambda db: db.get(HandoffRow, asked.message.content))
+        if row is None:
             try:
-                return await self._begin_with(await self.attachments.text_of(asked.attachments[0]), [], "that file")
-            except ValueError as error:
+                if asked.attachments:
+                    return await self._begin_with(await self.attachments.text_of(asked.attachments[0]), [], "that file")
+                return await self._begin_with(await self._text_at(asked.message.content), [], "that file")
+            except (ValueError, ToolError) as error:
                 self.journal.on_finish = lambda db: handoffs.leave_side(db, self.caller.session.key)
                 return RunResult("error", str(error))
-        row = await store.read(lambda db: db.get_one(HandoffRow, asked.message.content))
         origin = await store.read(lambda db: db.get_one(SessionRow, row.session_key))
         text, source = await asyncio.to_thread(_text_of, self.caller, row, origin)
         saved = [
@@ -77,6 +83,27 @@ class SessionCommands:
             for name, content in row.files.items()
         ]
         return await self._begin_with(text, saved, f"handoff `{row.id}`{source}")
+
+    async def _text_at(self, path: str) -> str:
+        """Read a document as the file tools of the chat's own session would."""
+        caller, redact = self.caller, self.workspace.redact
+        if not self.handoffs.may_read:
+            raise ToolError("This agent may not read files. Attach the document to the command instead.")
+
+        def read(disk: Disk) -> str:
+            with disk.open(disk.policy.locate(path)) as file:
+                if os.fstat(file.fileno()).st_size > MAX_DOCUMENT_BYTES:
+                    raise ToolError(f"That file is over {MAX_DOCUMENT_BYTES:,} bytes.")
+                return "".join(line for _, line in lines_of(file, redact))
+
+        scratch = caller.folders.scratch.with_name(folder_name(caller.session.parent_key or caller.session.key))
+        try:
+            text = await Workspace(replace(caller.folders, scratch=scratch), redact).on_disk(read)
+        except ToolError as error:
+            raise ToolError(f"That is neither a handoff of yours nor a file that I can read. {error}") from None
+        if not text.strip():
+            raise ToolError("That file is empty.")
+        return text
 
     async def _begin_with(self, text: str, saved: list[str], what: str) -> RunResult:
         marked = as_data("a handoff", self.workspace.redact(text))

@@ -31,6 +31,10 @@ class Claimant:
         return cls(work.sender if work.role == "guest" else None, work.audience if work.in_group else None)
 
 
+UNKNOWN = Claimant()
+"""Stands for a claimant who was not looked up. Until the run is claimed, its slot may be anybody's."""
+
+
 def claimant_of(db: Db, session_key: str) -> Claimant:
     """The claimant of a session's oldest work, or an urgent one if the owner's message waits behind it."""
     waiting = [Claimant.of(row) for row in inbox.in_state(db, session_key, "pending", "claimed", "taken")]
@@ -124,5 +128,6 @@ class Slots:
             return shares[_URGENT] < self._size
         if claimant.guest is None and not shares[None]:  # the owner's children and jobs always move on
             return True
-        own, group = (shares[name] if name else 0 for name in (claimant.guest, claimant.group))
+        unknown = sum(slot.claimant is UNKNOWN for slot in self._held)
+        own, group = (shares[name] + unknown if name else 0 for name in (claimant.guest, claimant.group))
         return own < free and group < 2 * free

@@ -6,6 +6,8 @@ from gateway.backends.media.retrying import with_retries
 from gateway.sessions.runs.budgets import Output
 from gateway.sessions.runs.meter import Meter
 
+SPOKEN = "[The sender says in a voice note:]"
+
 
 async def transcribe(meter: Meter, recording: Recording) -> str:
     """Return the words in a recording. Raises ValueError with a reason for the chat, or `BudgetReached`."""
@@ -16,7 +18,7 @@ async def transcribe(meter: Meter, recording: Recording) -> str:
 
     async def attempt() -> str:
         async with meter.billed(name, usage_of(recording, catalog.get(name).facts), Output()) as bill:
-            transcript = await catalog.transcribe(name, recording)
+            transcript = await catalog.get(name, for_speech=True).transcribe(recording)
             bill.used = transcript.usage
         return transcript.text
 

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from sqlalchemy.exc import DBAPIError
 
-from gateway.store import leases, locks
+from gateway.server.cluster.deaths import Deaths
+from gateway.store import leases, locks, scopes
 from gateway.store.database import Store
 
 log = logging.getLogger(__name__)
@@ -23,12 +24,13 @@ async def lead_when_free(
     store: Store, state_dir: Path, leading: Callable[[], AbstractAsyncContextManager[None]]
 ) -> None:
     """Run inside `leading` whenever this process has the lease, until cancelled."""
+    deaths = Deaths()
     try:
         while True:
-            if not await _try_take_lease(store):
+            if not await _try_take_lease(store, deaths):
                 log.info("Standing by, as another gateway leads")
-                while not await _try_take_lease(store):  # noqa: ASYNC110 - a lease runs out by the clock
-                    await asyncio.sleep(_POLL_SECONDS)
+                while not await _try_take_lease(store, deaths):  # noqa: ASYNC110 - a lease runs out by the clock
+                    await asyncio.sleep(_POLL_SECONDS / 3)
             log.info("Leading")
             renewing = asyncio.create_task(_renew_lease(store, state_dir))
             try:
@@ -45,9 +47,11 @@ async def lead_when_free(
             await store.write(leases.give_up, store.name)
 
 
-async def _try_take_lease(store: Store) -> bool:
+async def _try_take_lease(store: Store, deaths: Deaths) -> bool:
     with suppress(DBAPIError):
-        return await store.read(leases.is_free) and await store.write(leases.take, store.name, LEASE)
+        leader = await store.read(leases.leader)
+        if leader is None or await deaths.among(store, [leader]):
+            return await store.write(leases.take, store.name, LEASE, leader)
     return False
 
 
@@ -61,6 +65,6 @@ async def _renew_lease(store: Store, state_dir: Path) -> None:
                     held.callback(file_lock.release)
             await asyncio.sleep(_POLL_SECONDS)
             with suppress(DBAPIError):
-                if not await store.write(leases.take, store.name, LEASE):
+                if not await store.write_in(scopes.only("lease"), leases.renew, store.name, LEASE):
                     return
                 renewed = time.monotonic()

@@ -14,11 +14,12 @@ import procrastinate
 from procrastinate.exceptions import AlreadyEnqueued, ConnectorException
 from procrastinate.jobs import Status
 from procrastinate.manager import JobManager
-from procrastinate.schema import SchemaManager
 from psycopg import AsyncConnection
 from sqlalchemy.exc import DBAPIError
 
 from gateway.engine.runner.slots import urgent_sessions
+from gateway.server.cluster import queue_schema
+from gateway.server.cluster.processes import DEAD_AFTER_SECONDS, SHARED_QUEUES, URGENT, Processes
 from gateway.store import postgres
 from gateway.store.database import Db, Store
 from gateway.util.tasks import Tasks
@@ -27,23 +28,16 @@ from gateway.util.workers import Workers
 log = logging.getLogger(__name__)
 
 _HEARTBEAT_SECONDS = 2
-_DEAD_AFTER_SECONDS = 10
 # Finishing a job wakes nobody, so a session's next job waits for this.
 _POLL_SECONDS = 0.1
-_URGENT = "urgent"
 _MOVE_JOBS = """
     UPDATE procrastinate_jobs SET queue_name = %(queue)s
-    WHERE status = 'todo' AND queue_name != %(queue)s AND lock = ANY(%(keys)s)"""
+    WHERE status = 'todo' AND queue_name = 'default' AND lock = ANY(%(keys)s)"""
 
 
-async def _use_autocommit(connection: AsyncConnection) -> None:
-    """Turn on autocommit, so that a paused process holds no row lock."""
-    await connection.set_autocommit(True)
-
-
-def _install_schema(db: Db) -> None:
-    if db.connection().exec_driver_sql("SELECT to_regclass('procrastinate_jobs')").scalar() is None:
-        db.connection().exec_driver_sql(SchemaManager.get_schema().replace("%", "%%"), {})
+async def _configure(connection: AsyncConnection) -> None:
+    await connection.set_autocommit(True)  # so that a paused process holds no row lock
+    await connection.execute("SET synchronous_commit = off")  # a job is a hint, and a sweep replaces a lost one
 
 
 def _queued(db: Db) -> set[str]:
@@ -61,6 +55,12 @@ def _is_worth_logging(record: logging.LogRecord) -> bool:
 
 
 class _Manager(JobManager):
+    processes: Processes
+
+    async def register_worker(self) -> int:
+        await self.processes.add_worker(worker_id := await super().register_worker())
+        return worker_id
+
     async def update_heartbeat(self, worker_id: int) -> None:
         """Send a heartbeat, ignoring a failure: it would end the heartbeats, and the worker count as dead."""
         with suppress(ConnectorException):
@@ -68,7 +68,10 @@ class _Manager(JobManager):
 
 
 class Queue:
-    def __init__(self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int) -> None:
+    def __init__(
+        self, store: Store, work: Callable[[str], Awaitable[None]], concurrency: int, residents: Callable[[], set[str]]
+    ) -> None:
+        """`residents` gives the sessions that have something alive in this process, such as a background command."""
         logging.getLogger("procrastinate").setLevel(logging.CRITICAL)  # its failures are reported here, in one line
         logging.getLogger("psycopg.pool").setLevel(logging.ERROR)
         logging.getLogger("asyncio").addFilter(_is_worth_logging)
@@ -78,15 +81,16 @@ class Queue:
         self._deferring: Workers[str] = Workers(self._defer)
         connector = procrastinate.PsycopgConnector(
             conninfo=store.url,
-            kwargs=postgres.CONNECTION,
-            configure=_use_autocommit,
+            kwargs=postgres.connection_options(store.name),
+            configure=_configure,
             min_size=1,
             max_size=4,
             timeout=5,
             reconnect_timeout=5,
         )
         self._app = procrastinate.App(connector=connector)
-        self._app.job_manager = _Manager(connector)
+        self._app.job_manager = manager = _Manager(connector)
+        self._processes = manager.processes = Processes(store, connector, residents)
         self._task = self._app.task(name="session", pass_context=True)(self._run_job)
         self._is_open = False
         self._grace = 0.0
@@ -95,52 +99,68 @@ class Queue:
         self.closing = False
 
     async def start(self, grace: float) -> None:
-        await self._store.write(_install_schema)
+        await queue_schema.migrate(self._store)
         await self._app.open_async()
         self._is_open, self._grace = True, grace
-        await self._tasks.start("worker", self._serve(fetch_job_polling_interval=_POLL_SECONDS))
+        own = self._store.name
+        await self._tasks.start(
+            "worker", self._serve(queues=[*SHARED_QUEUES, own], fetch_job_polling_interval=_POLL_SECONDS)
+        )
         # The owner's messages get through also while others' runs fill the first worker.
         await self._tasks.start(
-            "urgent", self._serve(queues=[_URGENT], listen_notify=False, fetch_job_polling_interval=1)
+            "urgent", self._serve(queues=[URGENT, own], listen_notify=False, fetch_job_polling_interval=1)
         )
-        await self._tasks.start("clearing", self._clear_finished())
+        await self._tasks.start("upkeep", self._keep_up())
 
     def wake(self, key: str) -> None:
         self._deferring.wake(key)
 
     async def wake_idle(self, keys: Iterable[str]) -> None:
         """Remove the jobs of dead processes, and queue a job for each of these sessions that has none."""
-        if self.closing:
-            return
+        try:
+            if not self.closing:
+                await self._sweep(keys)
+        except ConnectorException:
+            if not self.closing:  # else the pool was closed under it
+                raise
+
+    async def _sweep(self, keys: Iterable[str]) -> None:
         manager = self._app.job_manager
-        for job in await manager.get_stalled_jobs(seconds_since_heartbeat=_DEAD_AFTER_SECONDS):
+        await self._processes.remove_dead()
+        for job in await manager.get_stalled_jobs(seconds_since_heartbeat=DEAD_AFTER_SECONDS):
             # Retrying it would collide with a job that already waits for the same session.
             with suppress(ConnectorException):
                 await manager.finish_job(job, Status.FAILED, delete_job=True)
                 log.warning("%s: its worker is gone, so another takes over", job.lock)
         if keys and (urgent := await self._store.read(urgent_sessions)):
-            await self._app.connector.execute_query_async(_MOVE_JOBS, queue=_URGENT, keys=urgent)
+            await self._app.connector.execute_query_async(_MOVE_JOBS, queue=URGENT, keys=urgent)
         for key in set(keys) - await self._store.read(_queued) if keys else ():
             self.wake(key)
 
-    async def _defer(self, key: str) -> None:
+    async def _defer(self, key: str, queue: str | None = None) -> None:
         with suppress(AlreadyEnqueued, ConnectorException):  # a sweep makes up for one that fails
-            await self._task.configure(lock=key, queueing_lock=key).defer_async(key=key)
+            await self._task.configure(lock=key, queueing_lock=key, queue=queue).defer_async(key=key)
 
     async def _run_job(self, context: procrastinate.JobContext, key: str) -> None:
         try:
+            if (home := await self._processes.home_of(key)) not in (None, self._store.name):
+                return await self._defer(key, home)
             await self._work(key)
+            await self._processes.note_residents()
+        except ConnectorException as error:
+            log.debug("%s waits for the store: %s", key, error)
         except Exception:
             log.exception("Work on %s failed and will be tried again", key)
         finally:
             self._finished.append(context.job.id)
 
-    async def _clear_finished(self) -> None:
-        """Delete finished jobs. One that ended during a database outage would keep its session locked."""
+    async def _keep_up(self) -> None:
+        """Send heartbeats, and delete finished jobs: one that ended during an outage would keep its session locked."""
         while True:
             count = len(self._finished)
             await asyncio.sleep(_HEARTBEAT_SECONDS)
-            with suppress(DBAPIError):
+            with suppress(DBAPIError, ConnectorException):
+                await self._processes.beat()
                 if count:
                     await self._store.read(_delete, self._finished[:count])
                 del self._finished[:count]
@@ -154,7 +174,7 @@ class Queue:
                     install_signal_handlers=False,
                     delete_jobs="always",
                     update_heartbeat_interval=_HEARTBEAT_SECONDS,
-                    stalled_worker_timeout=_DEAD_AFTER_SECONDS,
+                    stalled_worker_timeout=DEAD_AFTER_SECONDS,
                     shutdown_graceful_timeout=self._grace,
                     **options,
                 )
@@ -171,4 +191,6 @@ class Queue:
         await self._deferring.close(0.5)
         await self._tasks.stop(within=grace + 1.5)
         if self._is_open:
+            with suppress(ConnectorException, TimeoutError):  # the leader does it otherwise
+                await asyncio.wait_for(self._processes.leave(), 1)
             await self._app.close_async()

@@ -7,6 +7,7 @@ from gateway.config import Config
 from gateway.server.renaming import folders, rows
 from gateway.server.renaming.plan import Plan, make_plan
 from gateway.store.database import Db, Store
+from gateway.store.tables import BotRow
 
 __all__ = ["Plan", "apply", "make_plan"]
 
@@ -20,7 +21,8 @@ async def apply(store: Store, config: Config, plan: Plan) -> None:
         if plan.moves:
             folders.pack(config.state_dir, rows.sessions_of(db, plan.moves), plan.moves)
             rows.rename(db, plan.moves)
-        rows.record_bots(db, plan.fingerprints)
+        for channel, fingerprint in plan.fingerprints.items():
+            db.merge(BotRow(channel=channel, fingerprint=fingerprint))
 
     if plan.moves or plan.fingerprints:
         await store.write(write)

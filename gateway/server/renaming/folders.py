@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from gateway.backends.workspace.folders import AUDIENCES, folder_name
-from gateway.server.renaming.keys import new_audience, new_key
+from gateway.server.renaming.rows import new_audience, new_key
 
 _STAGING = "renaming"
 

@@ -8,20 +8,39 @@ from sqlalchemy import ColumnElement, TableClause, Text, column, delete, inspect
 from sqlmodel import col, func, select
 
 from gateway.config import platforms
-from gateway.server.renaming.keys import KINDS, in_audience, in_key, new_audience, new_key
 from gateway.store import jobs
 from gateway.store.database import Db, notify
 from gateway.store.jobs import FiringRow, JobRow
-from gateway.store.tables import BotRow, RunRow, SessionRow
+from gateway.store.tables import RunRow, SessionRow
 
 _KEYS = ("session_key", "chat_key", "parent_key", "child_key", "returns_to", "session.key", "search_shelf.name")
 _JSON_WITH_ADDRESS = ("origin", "asked_at", "held")
 _SCOPES = ("access_grant.scope", "access_block.scope")
+KINDS = ("direct", "group")
 
 
-def record_bots(db: Db, fingerprints: Mapping[str, str]) -> None:
-    for channel, fingerprint in fingerprints.items():
-        db.merge(BotRow(channel=channel, fingerprint=fingerprint))
+def in_audience(channel: str, kind: str) -> str:
+    return f"{kind}:{channel}:"
+
+
+def in_key(channel: str, kind: str) -> str:
+    return f":{channel}:{kind}:"
+
+
+def new_audience(audience: str, moves: Mapping[str, str]) -> str:
+    for old, new in moves.items():
+        for kind in KINDS:
+            if audience.startswith(in_audience(old, kind)):
+                return audience.replace(in_audience(old, kind), in_audience(new, kind), 1)
+    return audience
+
+
+def new_key(key: str, moves: Mapping[str, str]) -> str:
+    for old, new in moves.items():
+        for kind in KINDS:
+            if in_key(old, kind) in key:
+                return key.replace(in_key(old, kind), in_key(new, kind))
+    return key
 
 
 def sessions_of(db: Db, moves: Mapping[str, str]) -> list[tuple[str, str, str]]:
@@ -109,7 +128,6 @@ def _drop_duplicates(db: Db, rows: TableClause, primary_key: list[str], name: st
 
 
 def _prefix_changes(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
-    """Return the (old, new) prefixes to replace in this column."""
     if name == "audience":
         return [(in_audience(old, kind), in_audience(new, kind)) for kind in KINDS]
     if (table_name, name) == ("side", "place"):
@@ -119,7 +137,6 @@ def _prefix_changes(name: str, table_name: str, old: str, new: str) -> list[tupl
 
 
 def _substring_changes(name: str, table_name: str, old: str, new: str) -> list[tuple[str, str]]:
-    """Return the (old, new) substrings to replace in this column."""
     if name in _KEYS or f"{table_name}.{name}" in _KEYS:
         return [(in_key(old, kind), in_key(new, kind)) for kind in KINDS]
     before, after = (json.dumps(channel, ensure_ascii=False) for channel in (old, new))

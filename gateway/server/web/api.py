@@ -8,24 +8,28 @@ from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing, suppress
 from typing import Any
 
-from fastapi import APIRouter, Request
-from fastapi.responses import JSONResponse, Response, StreamingResponse
 from sqlalchemy.exc import OperationalError
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response, StreamingResponse
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from gateway.agent.models.entries import Usage
+from gateway.agent.silence import without_silence
 from gateway.config import API, Config, Match
 from gateway.server.web.api_exchange import Exchange
 from gateway.server.web.api_request import ApiError, ChatRequest, parse, to_messages
 from gateway.server.web.api_stream import Paragraphs, safe_start
 from gateway.server.web.bodies import read_body
 from gateway.server.web.deps import WebDeps
+from gateway.store import scopes
 from gateway.store.tokens import TokenRow
+from gateway.util.shares import SharedThreads, current_person
 
 log = logging.getLogger(__name__)
 
 MAX_BODY_BYTES = 20 * 2**20
+_CONVERTERS = SharedThreads("api", total=12, each=2)  # a request's images can take seconds
 _POLL_SECONDS = 0.5  # for what sends no notification: silence, a cancel, a client that has gone
 _CHUNK_PAUSE_SECONDS = 0.05
 _FAILURES = {"error": 502, "timeout": 504, "limit": 429, "cancelled": 409}
@@ -61,15 +65,14 @@ class _Completion:
     async def pieces(self, waiting: dict[object, asyncio.Event]) -> AsyncGenerator[str, None]:
         """Yield the answer's text as it comes. Raises `ApiError`."""
         deps, exchange = self._deps, self._exchange
-        history, message = await asyncio.to_thread(
-            to_messages, deps.live_config.current, deps.redact, self._chat_request
-        )
+        current_person.set(exchange.sender)
+        history, message = await _CONVERTERS.run(to_messages, deps.live_config.current, deps.redact, self._chat_request)
         chat = exchange.address.channel, exchange.address.chat
-        waiting[chat] = self._changed
+        waiting[chat], scope = self._changed, scopes.of_audience(exchange.audience)
         if self._chat_request.stream:
             deps.listeners[exchange.id] = self._on_text
         try:
-            await deps.store.write(exchange.take_in, history, message)
+            await deps.store.write_in(scope, exchange.take_in, history, message)
             paragraphs, is_over = Paragraphs(), False
             while not is_over:
                 with suppress(TimeoutError):
@@ -79,7 +82,6 @@ class _Completion:
                 if piece:
                     yield piece
                 await asyncio.sleep(0 if is_over else _CHUNK_PAUSE_SECONDS)
-            self._usage = await deps.store.read(exchange.usage)
         except OperationalError as error:
             log.error("An API request failed in the store: %s", error.orig)
             raise ApiError(503, "store_unavailable", "The store failed; the gateway's log says why.") from None
@@ -88,7 +90,7 @@ class _Completion:
             deps.listeners.pop(exchange.id, None)
             if not exchange.user:
                 with suppress(OperationalError):
-                    await deps.store.write(exchange.discard, deps.live_config.current)
+                    await deps.store.write_in(scope, exchange.discard, deps.live_config.current)
 
     async def _poll(self, paragraphs: Paragraphs) -> tuple[str, bool]:
         if await self._request.is_disconnected():
@@ -97,13 +99,13 @@ class _Completion:
         # Taken before the store is read, so that every remark before it is in what is read.
         draft = safe_start(self._draft, redact, deps.live_config.current.secrets)
         progress = await deps.store.read(self._exchange.progress)
-        delivered = [redact(text) for text in progress.delivered]
+        self._usage, delivered = progress.usage, [redact(text) for text in progress.delivered]
         if progress.outcome in _FAILURES:
             said = "\n\n".join(delivered) or "The request was cancelled."
             raise ApiError(_FAILURES[progress.outcome], progress.outcome, said)
-        if progress.outcome and progress.replies and progress.replies[-1].truncated:
-            self._finish_reason = "length"
-        remarks = [redact(reply.content) for reply in progress.replies if reply.calls and not reply.in_answer]
+        if progress.outcome and progress.replies and (cut := progress.replies[-1].cut):
+            self._finish_reason = "content_filter" if cut == "filter" else "length"
+        remarks = [redact(without_silence(r.content)) for r in progress.replies if r.calls and not r.in_answer]
         return paragraphs.advance(remarks, delivered, "" if progress.outcome else draft), progress.is_over
 
     def _counts(self) -> dict[str, Any]:
@@ -163,18 +165,19 @@ async def _body(request: Request) -> bytes:
 
 def _agents_for(config: Config, token: TokenRow | None) -> list[str]:
     """List the agents that a token may call: those named for it, or else those that no binding reserves."""
+    agents = [agent.id for agent in config.agents.list if agent.runtime != "acp"]  # those can only be spawned
     if token is None:  # the owner
-        return list(config.agent_by_id)
+        return agents
     if token.agents:
-        return [agent_id for agent_id in token.agents if agent_id in config.agent_by_id]
+        return [agent_id for agent_id in token.agents if agent_id in agents]
     for_anybody = next((each.agent_id for each in config.bindings if each.match == Match()), config.default_agent.id)
     for_programs = {each.agent_id for each in config.bindings if each.match == Match(channel=API)}
     reserved = {each.agent_id for each in config.bindings} - {for_anybody, *for_programs}
-    return [agent_id for agent_id in config.agent_by_id if agent_id not in reserved]
+    return [agent_id for agent_id in agents if agent_id not in reserved]
 
 
-def router(deps: WebDeps) -> APIRouter:
-    routes, started = APIRouter(prefix="/v1"), int(time.time())
+def routes(deps: WebDeps) -> list[Route]:
+    started = int(time.time())
     waiting: dict[object, asyncio.Event] = {}
     deps.store.subscribe("chat", lambda chat: waiting[chat].set() if chat in waiting else None)
 
@@ -186,16 +189,13 @@ def router(deps: WebDeps) -> APIRouter:
     def described(agent_id: str) -> dict[str, Any]:
         return {"id": agent_id, "object": "model", "created": started, "owned_by": "baton"}
 
-    @routes.get("/models")
     async def models(request: Request) -> Response:
         agents = _agents_for(deps.live_config.current, request.state.token)
         return JSONResponse({"object": "list", "data": list(map(described, agents))})
 
-    @routes.get("/models/{agent_id:path}")
-    async def model(agent_id: str, request: Request) -> Response:
-        return JSONResponse(described(checked(request, agent_id)))
+    async def model(request: Request) -> Response:
+        return JSONResponse(described(checked(request, request.path_params["agent_id"])))
 
-    @routes.post("/chat/completions")
     async def complete(request: Request) -> Response:
         chat_request = await asyncio.to_thread(parse, await _body(request))
         checked(request, chat_request.model)
@@ -205,4 +205,8 @@ def router(deps: WebDeps) -> APIRouter:
             return _Stream(completion.events(await anext(pieces, ""), pieces), pieces)
         return JSONResponse(completion.whole("".join([piece async for piece in pieces])))
 
-    return routes
+    return [
+        Route("/v1/models", models),
+        Route("/v1/models/{agent_id:path}", model),
+        Route("/v1/chat/completions", complete, methods=["POST"]),
+    ]

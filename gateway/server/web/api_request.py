@@ -104,7 +104,7 @@ def to_messages(
 
     def earlier(message: _Message) -> UserMessage | AssistantMessage:
         if message.role == "assistant":
-            return AssistantMessage(content=redact(message.text) or NO_TEXT)
+            return AssistantMessage.of(redact(message.text) or NO_TEXT)
         if message.role == "tool":
             return UserMessage(content=as_data("a tool of the calling program", redact(message.text)))
         return user_message(

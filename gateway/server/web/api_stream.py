@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from gateway.agent.silence import may_become_silence, without_silence
 from gateway.sessions.runs.answers import without_repeats
+from gateway.util.secrets import begun_secret_chars
 
 _TOKEN_CHARACTERS = string.ascii_letters + string.digits + string.punctuation
 BROKEN_OFF = " […]"
@@ -13,9 +14,8 @@ BROKEN_OFF = " […]"
 def safe_start(draft: str, redact: Callable[[str], str], secrets: Iterable[str]) -> str:
     """Hold back what may turn out to be silence, or the first half of a secret."""
     text = redact(draft)
-    begun = (size for secret in secrets for size in range(1, len(secret)) if text.endswith(secret[:size]))
     # The last word too, for a key that has been replaced in the config.
-    text = text[: len(text) - max(begun, default=0)].rstrip(_TOKEN_CHARACTERS).rstrip()
+    text = text[: len(text) - begun_secret_chars(text, secrets)].rstrip(_TOKEN_CHARACTERS).rstrip()
     return "" if may_become_silence(draft) or may_become_silence(text) else text
 
 

@@ -1,5 +1,3 @@
-"""Reads a request's body within limits."""
-
 import asyncio
 
 from starlette.requests import Request

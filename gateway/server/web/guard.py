@@ -1,13 +1,16 @@
 """Guards the `web` port: checks the token, Host and Origin of requests, and adds security headers to answers."""
 
 import asyncio
+import html
 import logging
+import shlex
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from sqlalchemy.exc import SQLAlchemyError
-from starlette.datastructures import MutableHeaders
+from starlette.datastructures import Headers, MutableHeaders
 from starlette.requests import Request
-from starlette.responses import JSONResponse, PlainTextResponse, RedirectResponse, Response
+from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from gateway.config import Config, LiveConfig
@@ -27,6 +30,8 @@ _HEADERS = {
     "Cache-Control": "no-store",
 }
 _SIGN_IN = "Run `baton dashboard` and open the link that it prints, or send a token as a bearer."
+_SIGNED_OUT = Path(__file__).with_name("signed_out.html").read_text(encoding="utf-8")
+_FOR_SIGNED_OUT = ("/static/style.css", "/static/icon.svg")
 
 
 def is_open(path: str) -> bool:
@@ -70,7 +75,10 @@ class Guard:
                 MutableHeaders(scope=message).update(_HEADERS)
             await send(message)
 
-        answer = None if is_open(scope["path"]) else await self._intercept(Request(scope))
+        path, public_url = scope["path"], self._live_config.current.web.public_url
+        if not path.startswith("/hooks/") and is_public(public_url, Headers(scope=scope)):
+            return await JSONResponse({"error": "Not found."}, 404)(scope, receive, send)
+        answer = None if is_open(path) or path in _FOR_SIGNED_OUT else await self._intercept(Request(scope))
         await (answer or self._app)(scope, receive, send_with_headers)
 
     async def _intercept(self, request: Request) -> Response | None:
@@ -114,13 +122,46 @@ def _check_browser(request: Request, token: str, host: str, origin: str | None) 
         return refusal(path, 400, "The Host header is not a host.")
     if path == "/login" and auth.is_valid_pass(request.query_params.get("pass", ""), token, "link", hostname):
         welcome, value = RedirectResponse("/", 303), auth.make_pass(token, "cookie", hostname)
-        secure = "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+        secure = _is_secure(request)
         welcome.set_cookie(cookie, value, auth.LIFETIMES["cookie"], httponly=True, samesite="lax", secure=secure)
         return welcome
     if auth.is_valid_pass(request.cookies.get(cookie, ""), token, "cookie", hostname):
         if origin is None and request.method not in ("GET", "HEAD"):
             return refusal(path, 403, "A change that is made with the cookie needs an Origin header.")
         return RedirectResponse("/", 303) if path == "/login" else None
-    if auth.dns_name(hostname) and not path.startswith("/v1/"):
+    is_named = bool(auth.dns_name(hostname)) and not path.startswith("/v1/")
+    if "text/html" in request.headers.get("accept", "") and not path.startswith("/v1/"):
+        return _signed_out(request, host, 403 if is_named else 401)
+    if is_named:
         return refusal(path, 403, "Not signed in under this host name. Get a link with `baton dashboard --url URL`.")
     return refusal(path, 401, f"That link is wrong or has expired. {_SIGN_IN}" if path == "/login" else _SIGN_IN)
+
+
+def _signed_out(request: Request, host: str, status: int) -> Response:
+    why = (
+        "That link is wrong or has expired." if request.scope["path"] == "/login" else "This browser is not signed in."
+    )
+    url = shlex.quote(f"{'https' if _is_secure(request) else 'http'}://{host}")
+    page = _SIGNED_OUT.format(why=why, url=html.escape(url))
+    return HTMLResponse(page, status, {"WWW-Authenticate": "Bearer"} if status == 401 else {})
+
+
+def _is_secure(request: Request) -> bool:
+    return "https" in (request.scope["scheme"], request.headers.get("x-forwarded-proto"))
+
+
+def is_public(public_url: str | None, headers: Headers) -> bool:
+    """Whether a request came through the public URL, from a tunnel or proxy. That is served only the webhooks."""
+    if public_url is None:
+        return False
+    public = urlsplit(public_url)
+    for host in ",".join([*headers.getlist("host"), *headers.getlist("x-forwarded-host")]).split(","):
+        try:
+            asked = urlsplit(f"//{host.strip()}")
+            # A proxy on this very machine differs from the gateway only by its port.
+            same_port = public.hostname not in ("localhost", "127.0.0.1", "::1") or asked.port == public.port
+        except ValueError:
+            return True
+        if (asked.hostname or "").rstrip(".") == (public.hostname or "").rstrip(".") and same_port:
+            return True
+    return False

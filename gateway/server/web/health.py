@@ -2,9 +2,9 @@
 
 import asyncio
 
-from fastapi import APIRouter
-from fastapi.responses import JSONResponse
 from sqlalchemy.exc import SQLAlchemyError
+from starlette.requests import Request
+from starlette.responses import JSONResponse
 
 from channels.types import Health
 from gateway.server.web.deps import WebDeps
@@ -12,23 +12,17 @@ from gateway.store import damage, outbox
 from gateway.store.database import Store
 
 
-def router(deps: WebDeps) -> APIRouter:
-    routes = APIRouter()
+async def healthz(deps: WebDeps, _request: Request) -> JSONResponse:
+    store = await _store_health(deps.store)
+    states = deps.channel_health()
+    status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
 
-    @routes.get("/healthz")
-    async def healthz() -> JSONResponse:
-        store = await _store_health(deps.store)
-        states = deps.channel_health()
-        status = "down" if not store.ok else "ok" if all(state.ok for state in states.values()) else "degraded"
+    def shown(health: Health) -> dict[str, object]:
+        return {"ok": health.ok, "detail": deps.redact(health.detail)}
 
-        def shown(health: Health) -> dict[str, object]:
-            return {"ok": health.ok, "detail": deps.redact(health.detail)}
-
-        body = {"status": status, "store": shown(store), "channels": {name: shown(s) for name, s in states.items()}}
-        # One bot's bad token is no reason for a supervisor to restart the others.
-        return JSONResponse(body, 200 if store.ok else 503)
-
-    return routes
+    body = {"status": status, "store": shown(store), "channels": {name: shown(s) for name, s in states.items()}}
+    # One bot's bad token is no reason for a supervisor to restart the others.
+    return JSONResponse(body, 200 if store.ok else 503)
 
 
 async def _store_health(store: Store) -> Health:

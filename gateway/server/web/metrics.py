@@ -4,15 +4,15 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fastapi import APIRouter, Response
 from prometheus_client import CONTENT_TYPE_LATEST, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from sqlmodel import col, func, select
+from starlette.responses import Response
 
 from gateway.server.web.deps import WebDeps
 from gateway.sessions.runs.budgets import today
-from gateway.store import usage
+from gateway.store import bulk, usage
 from gateway.store.database import Db
 from gateway.store.tables import ArrivalRow, CallRow, InboxRow, OutboxRow, RunRow, SessionRow
 from gateway.util.clock import now
@@ -73,14 +73,8 @@ def _stored(db: Db, day: str) -> list[Metric]:
     ]
 
 
-def router(deps: WebDeps) -> APIRouter:
-    routes = APIRouter()
-
-    @routes.get("/metrics")
-    async def metrics() -> Response:
-        health = [(name, state.ok) for name, state in deps.channel_health().items()]
-        up = _metric(Gauge, "channel_up", "Whether the channel is connected.", "channel", health)
-        stored = await deps.store.read(_stored, today(deps.live_config.current).isoformat())
-        return Response(generate_latest(_Collected([up, *stored])), media_type=CONTENT_TYPE_LATEST)
-
-    return routes
+async def respond(deps: WebDeps) -> Response:
+    health = [(name, state.ok) for name, state in deps.channel_health().items()]
+    up = _metric(Gauge, "channel_up", "Whether the channel is connected.", "channel", health)
+    stored = await bulk.scan(deps.store, _stored, today(deps.live_config.current).isoformat())
+    return Response(generate_latest(_Collected([up, *stored])), media_type=CONTENT_TYPE_LATEST)

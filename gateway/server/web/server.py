@@ -1,50 +1,16 @@
-"""The web server, inside the gateway's own event loop."""
+"""Opens the web port. The server behind it loads at the first connection, which many a gateway never gets."""
 
 import asyncio
 import importlib
 import logging
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import suppress
 
-import uvicorn
-from fastapi import FastAPI
-from starlette.types import ASGIApp, Receive, Scope, Send
-
-from gateway.server.web import api, health, hooks, metrics
-from gateway.server.web.api_request import ApiError
+from gateway.server.web import auth
 from gateway.server.web.deps import WebDeps
-from gateway.server.web.guard import Guard, is_open, refusal
-from gateway.server.web.public import HooksOnly
+from gateway.util.addresses import endpoint
 
 log = logging.getLogger(__name__)
-
-
-class _Server(uvicorn.Server):
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield  # the gateway handles signals itself
-
-    async def main_loop(self) -> None:
-        await asyncio.Future()  # uvicorn's own loop wakes ten times a second
-
-
-class _Dashboard:
-    """Serves the paths that no other route has. Its modules and Jinja load when the first page is opened."""
-
-    def __init__(self, deps: WebDeps) -> None:
-        self._deps = deps
-        self._app: ASGIApp | None = None
-
-    def _load(self) -> ASGIApp:
-        app: ASGIApp = importlib.import_module("gateway.server.web.dashboard.app").build(self._deps)
-        return app
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if is_open(scope["path"]) or scope["path"].startswith("/v1/"):
-            return await refusal(scope["path"], 404, "Not found.")(scope, receive, send)
-        self._app = self._app or await asyncio.to_thread(self._load)
-        await self._app(scope, receive, send)
 
 
 async def _listen(host: str, port: int) -> socket.socket:
@@ -62,24 +28,23 @@ async def _listen(host: str, port: int) -> socket.socket:
         await asyncio.sleep(2)
 
 
-async def serve(deps: WebDeps) -> None:
-    host, port = deps.live_config.current.web.host, deps.live_config.current.web.port
-    app = FastAPI(openapi_url=None, exception_handlers={ApiError: api.error_response})
-    app.include_router(health.router(deps))
-    app.include_router(hooks.router(deps.live_config, deps.store, deps.redact))
-    app.include_router(api.router(deps))
-    app.include_router(metrics.router(deps))
-    app.router.default = _Dashboard(deps)
-    guard = Guard(app, deps.live_config, deps.store, deps.redact)
-    await guard.token()  # so that it is redacted from the start
-    listener = await _listen(host, port)
-    served = HooksOnly(guard, deps.live_config)
-    server = _Server(uvicorn.Config(served, log_config=None, access_log=False, lifespan="off", ws="none"))
-    shown = f"[{host}]" if ":" in host else host
-    log.info("Serving http://%s:%s; `baton dashboard` prints a link that signs in", shown, listener.getsockname()[1])
+async def _first_connection(listener: socket.socket) -> None:
+    """Wait until a client is waiting to be accepted."""
+    loop, is_waiting = asyncio.get_running_loop(), asyncio.Event()
+    loop.add_reader(listener, is_waiting.set)
     try:
-        await server.serve([listener])
+        await is_waiting.wait()
     finally:
-        if server.started:
-            await server.shutdown([listener])
-        listener.close()
+        loop.remove_reader(listener)
+
+
+async def serve(deps: WebDeps) -> None:
+    config = deps.live_config.current
+    with suppress(OSError):  # the guard reports it, at a request that needs the token
+        deps.redact.add([await asyncio.to_thread(auth.token_of, config)])
+    with await _listen(config.web.host, config.web.port) as listener:
+        address = endpoint(config.web.host, listener.getsockname()[1])
+        log.info("Serving http://%s; `baton dashboard` prints a link that signs in", address)
+        await _first_connection(listener)
+        application = await asyncio.to_thread(importlib.import_module, "gateway.server.web.application")
+        await application.serve(deps, listener)

@@ -1,17 +1,18 @@
 """Keeps a run's context within its model's window."""
 
+import asyncio
 import logging
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Flush, Message, ToolResult, UserMessage
-from gateway.agent.models.protocol import ModelError, OnText, Request
+from gateway.agent.models.protocol import ModelError, Request
 from gateway.agent.prompt import build_request, latest_header, messages_of, prompt_beside
 from gateway.agent.sizes import Measure, Sizes, measure
 from gateway.agent.tool import ToolError
 from gateway.backends.workspace.disk import Workspace
-from gateway.sessions.context import carried, cuts, forget, history
+from gateway.sessions.context import carried, cuts, forget, history, old_images
 from gateway.sessions.context.flush import MemoryFlush
 from gateway.sessions.context.handoff import writer
 from gateway.sessions.context.side_calls import SideCalls
@@ -60,12 +61,12 @@ class Compactor:
         kept = {live_tag(self._caller.run.id), *{tag.partition("@")[0]: tag for tag in tags if "@" in tag}.values()}
         return lambda message: isinstance(message, UserMessage) and message.tag in kept
 
-    async def ask(self, on_text: OnText) -> AssistantMessage:
-        """Call the model, flushing and compacting first as needed, and again if it refuses the size."""
+    async def ask(self, call: Callable[[Request], Awaitable[AssistantMessage]]) -> AssistantMessage:
+        """Make the model call, flushing and compacting first as needed, and again if the size is refused."""
         self._overflows = self._failures = 0
         while True:
             try:
-                return await self._meter.ask(await self.request(), on_text)
+                return await call(await self.request())
             except ModelError as error:
                 if error.kind != "overflow" or not await self._recover_from_overflow():
                     raise
@@ -75,9 +76,12 @@ class Compactor:
         entries = self._journal.entries
         for needle in self._journal.to_forget:
             await self._forget(needle)
+        if trimmed := old_images.view_without(entries):
+            await self._journal.commit(lambda *_: trimmed)
         now = measure(entries)
         sizes = self._sizes(now)
         self._workspace.page_chars = min(self._workspace.page_chars, sizes.page_chars)
+        self._workspace.whole_chars = sizes.whole_chars
         if purpose := _handoff_asked_for(entries):
             await self.compact(purpose=purpose)
         elif sizes.settings.enabled and now.total > sizes.flush_at:
@@ -104,6 +108,8 @@ class Compactor:
 
     async def _recover_from_overflow(self) -> bool:
         """Compact after the provider refused a request as too large. False if it can't be made smaller."""
+        # The refusal may have told the client of a smaller window.
+        self._window = min(filter(None, (self._window, self._meter.window)), default=None)
         while self._caller.agent.compaction.enabled and self._failures < _MAX_PASSES_WITHOUT_PROGRESS:
             now, before = measure(self._journal.entries), cuts.size_of(messages_of(self._journal.entries))
             if self._overflows:  # the window is not what it was said to be
@@ -133,7 +139,7 @@ class Compactor:
         now, view, last = measure(entries), messages_of(entries), history.last_compaction(entries)
         space = replace(self._space(now), keep=0) if purpose else self._space(now)
         is_live = self._live(view)
-        cut = cuts.plan(view, is_live, space, summarise=summarise or bool(purpose))
+        cut = await asyncio.to_thread(cuts.plan, view, is_live, space, summarise=summarise or bool(purpose))
         # The summary alone is written again only if it has to shrink, as it may after a change of model.
         too_large = cuts.size_of(cut.old) > space.summary and cuts.size_of([*cut.old, *cut.kept]) > space.limit
         rewrite = purpose or too_large or not all(map(history.is_summary, cut.old))

@@ -45,11 +45,8 @@ class Cut:
 
     def shrunk(self, message: Message, head_tokens: int) -> Message:
         if isinstance(message, AssistantMessage):
-            calls = tuple(
-                call.model_copy(update={"arguments": self._arguments(call.arguments)}) for call in message.calls
-            )
-            change = {"content": self.pointer(message.content, head_tokens), "calls": calls}
-            return message.model_copy(update=change if head_tokens else change | _NO_THINKING)
+            reply = message.with_text(self.pointer(message.content, head_tokens)).with_arguments(self.trimmed_arguments)
+            return reply if head_tokens else reply.plain()
         if isinstance(message, UserMessage):
             along = "\n".join(filter(None, [message.preface, message.attached]))
             if tokens.of_text(along) > 2 * _POINTER_TOKENS:  # it gives way before the message does
@@ -58,7 +55,7 @@ class Cut:
         content = self.pointer(message.content, head_tokens)
         return message.model_copy(update={"content": content, "images": message.images if head_tokens else ()})
 
-    def _arguments(self, arguments: str) -> str:
+    def trimmed_arguments(self, arguments: str) -> str:
         pointer = self.pointer(arguments, 0)
         return arguments if pointer == arguments else json.dumps({"trimmed": pointer})
 
@@ -73,9 +70,6 @@ class Cut:
                 self.kept[at] = self.shrunk(self.kept[at], head_tokens)
                 excess -= sizes[at] - (size := tokens.of_message(self.kept[at]))
                 sizes[at] = size
-
-
-_NO_THINKING = {"thinking_blocks": (), "reasoning": ""}
 
 
 def size_of(messages: Sequence[Message]) -> int:
@@ -111,7 +105,7 @@ def recent_from(view: Sequence[Message], keep: int) -> int:
 
 def _trimmed(cut: Cut, message: Message) -> Message:
     if isinstance(message, AssistantMessage):
-        return cut.shrunk(message.model_copy(update={"content": ""}), 0).model_copy(update={"content": message.content})
+        return message.plain().with_arguments(cut.trimmed_arguments)
     if isinstance(message, ToolResult) and tokens.of_message(message) > _WORTH_TRIMMING:
         return cut.shrunk(message, 0)
     return message

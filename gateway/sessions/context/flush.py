@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Message
 from gateway.agent.models.protocol import ModelError
-from gateway.agent.policy import is_restricted
+from gateway.agent.policy import allowing_all, decide
 from gateway.agent.prompt import prompt_beside
 from gateway.agent.tool import Tool, ToolError
 from gateway.sessions.context import history
@@ -32,13 +32,13 @@ class MemoryFlush:
     def is_wanted(self) -> bool:
         """Whether to flush. `tools.allow` need not list `memory_write`, but a rule that names the tool holds."""
         caller = self.caller
-        restricted = is_restricted(self.tool, caller.layers, caller.run.role, caller.run.among_others)
-        return caller.agent.compaction.memory_flush.enabled and not restricted
+        verdict = decide(self.tool, allowing_all(caller.layers), caller.run.role, caller.run.among_others)
+        return caller.agent.compaction.memory_flush.enabled and verdict.action == "allow"
 
     async def run(self, calls: SideCalls, messages: Sequence[Message]) -> None:
         async def read(piece: str) -> None:
             for call in (await calls.ask(_PROMPT, piece, [self.tool.schema])).calls:
-                if call.name == self.tool.name:
+                if call.name == self.tool.name and not call.problem:
                     with suppress(ToolError):
                         await self.tool.function(self.tool_context, **self.tool.parse(call.arguments))
 

@@ -1,7 +1,7 @@
 """/forget: removes text from all that an agent can read. The raw transcript keeps it, and is read through a mask.
 
-The store's part is done at the confirmation. The files' part is an inbox row of the kind `forget`, and every session
-that is at work gets such a row too, so that all is gone through again once it has finished.
+The store's part is done at the confirmation. That of the files and the search index is an inbox row of the kind
+`forget`. Every session that is at work gets such a row too, so that all is gone through again once it has finished.
 """
 
 import asyncio
@@ -18,20 +18,23 @@ from channels.types import DIRECT_TOPIC
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Message, UserMessage
 from gateway.agent.prompt import latest_header, messages_of
 from gateway.agent.sizes import measure
-from gateway.backends.workspace import memory
+from gateway.backends.workspace import instructions, memory
 from gateway.backends.workspace.folders import AUDIENCES, folder_name, folders_for
 from gateway.config import Config
 from gateway.routing.formatting import counted
-from gateway.sessions.context import history, sources
+from gateway.sessions.context import history, recall, sources
 from gateway.sessions.context.handoff import copies
-from gateway.sessions.context.masks import Mask, Phrase
+from gateway.sessions.context.masks import Mask, Phrase, arguments_text
 from gateway.sessions.context.scrubbing import Scrubber
-from gateway.store import access, forgotten, inbox, jobs, outbox, search, states, tasks, transcript
+from gateway.sessions.runs.approvals import settle
+from gateway.store import access, approvals, bulk, forgotten, inbox, jobs, outbox, search, states, tasks, transcript
 from gateway.store.database import Db, Store, notify
 from gateway.store.forgotten import ForgetRow
 from gateway.store.handoffs import HandoffRow
 from gateway.store.jobs import JobRow
 from gateway.store.pins import PinRow
+from gateway.store.search.memory_index import split_passages
+from gateway.store.search.search_index import containing
 from gateway.store.tables import EntryRow, GroupHistoryRow, InboxRow, SessionRow, WorkRow, new_id
 from gateway.store.tasks import TaskRow
 from gateway.util.clock import now
@@ -82,11 +85,28 @@ def from_view(db: Db, session: SessionRow, needle: str) -> None:
         transcript.append(db, session, None, entry)
 
 
-def index_memory(db: Db, config: Config, audience: str) -> None:
+def _memory_folders(config: Config, audience: str) -> dict[str, Path]:
+    return {agent.id: folders_for(config, agent, audience, "").memory for agent in config.agents.list}
+
+
+def from_index(db: Db, config: Config, audience: str, needle: str) -> None:
+    """Bring the search index up to date and take the text out of it, in a store that nobody else is using."""
     redact = Redactor(config.secrets)
-    for agent in config.agents.list:
-        files = memory.read_all(folders_for(config, agent, audience, "").memory)
-        search.sync_memory(db, audience, agent.id, {name: redact(text) for name, text in files.items()})
+    for agent_id, folder in _memory_folders(config, audience).items():
+        search.sync_memory(
+            db, audience, agent_id, {name: redact(text) for name, text in memory.read_all(folder).items()}
+        )
+    search.forget(db, audience, needle)
+
+
+async def _from_index_in_steps(store: Store, config: Config, audience: str, needle: str) -> None:
+    redact, folders, pace = Redactor(config.secrets), _memory_folders(config, audience), bulk.Pace(store)
+    for agent_id in await asyncio.to_thread(lambda: [id for id, folder in folders.items() if folder.exists()]):
+        await recall.index_files(store, audience, agent_id, folders[agent_id], redact)
+    sizes = await bulk.scan(store, lambda db: {id: len(text) for id, text in containing(db, audience, needle)})
+    for ids in bulk.batches(sizes, sizes.__getitem__):
+        async with pace.step():
+            await store.write(search.forget, audience, needle, ids)
 
 
 def _pins(db: Db, audience: str, mask: Mask) -> list[PinRow]:
@@ -100,10 +120,15 @@ def _jobs(db: Db, audience: str, mask: Mask) -> list[JobRow]:
 
 
 def count_matches(db: Db, config: Config, audience: str, needle: str) -> dict[str, int]:
-    index_memory(db, config, audience)
-    mask = Phrase(needle)
+    mask, redact, wanted = Phrase(needle), Redactor(config.secrets), forgotten.folded(needle)
+    texts = (
+        redact(text)
+        for folder in _memory_folders(config, audience).values()
+        for text in memory.read_all(folder).values()
+    )
+    noted = sum(wanted in forgotten.folded(passage) for text in texts for passage in split_passages(text))
     return {
-        "passage": search.count_containing(db, audience, needle),
+        "passage": noted + search.count_containing(db, audience, needle),
         "pin": len(_pins(db, audience, mask)),
         "job": len(_jobs(db, audience, mask)),
     }
@@ -135,7 +160,6 @@ def _queue(db: Db, command: WorkRow, session: SessionRow, needle: str, source_id
 def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
     """Remove the text from the store, which is safe to repeat. Returns the busy sessions, left to their runs."""
     audience, mask = request.audience, Phrase(request.text)
-    search.forget(db, audience, request.text)
     thread = unquote(audience.partition(":thread:")[2])
     is_a_guests_own = audience.startswith(("direct:", "api:")) or thread.startswith(DIRECT_TOPIC)
     for pin in _pins(db, audience, mask):
@@ -146,19 +170,24 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
         in_chat = col(GroupHistoryRow.chat).in_(access.with_other_ids(db, unquote(chat)))
         for said in db.exec(select(GroupHistoryRow).where(GroupHistoryRow.channel == channel, in_chat)):
             if not thread or said.thread == thread:
-                said.text = mask.apply(said.text)
+                said.text, said.whole = mask.apply(said.text), None
     for job in _jobs(db, audience, mask):
         name = "message" if job.settings.message else "text"
         left = mask.remove_from(getattr(job.settings, name)).strip()
         job.written = job.settings.model_copy(update={name: left or mask.mark}).model_dump_json(exclude_defaults=True)
         if not left:
             job.paused, job.paused_because = True, "its words were forgotten"
+    for approval in approvals.waiting(db, approvals.ApprovalRow.audience == audience):
+        if mask.is_in(arguments_text(approval.call.arguments)):  # or approving it would bring the text back
+            settle(db, approval, "denied", request.sender)
     from_records(db, audience, mask)
+    from_worlds(db, {world.key for world in inbox.worlds_of(db, audience)}, mask)
+    declared = {world.key for world in config.worlds}
     # Only the owner takes lines out of a world that others put there.
     if audience == "owner":
-        from_worlds(db, config, mask)
-    elif sent := list(filter(mask.is_in, sources.sent_to_worlds(db, config, EntryRow.audience == audience))):
-        from_worlds(db, config, Phrase(*sent))
+        from_worlds(db, declared, mask)
+    elif sent := list(filter(mask.is_in, sources.sent_to_worlds(db, declared, EntryRow.audience == audience))):
+        from_worlds(db, declared, Phrase(*sent))
     at_work = []
     for session in inbox.all_sessions(db, audience=audience):
         pending = inbox.in_state(db, session.key, "pending")
@@ -172,9 +201,8 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
     return at_work
 
 
-def from_worlds(db: Db, config: Config, mask: Mask) -> None:
+def from_worlds(db: Db, keys: set[str], mask: Mask) -> None:
     """Mask the worlds' transcripts in place, since they are state and nobody's record."""
-    keys = [world.key for world in config.worlds]
     for row in db.exec(select(EntryRow).where(col(EntryRow.session_key).in_(keys))).all():
         if isinstance(entry := row.entry, Compaction):
             kept = tuple(map(mask.apply_to_message, entry.kept))
@@ -225,17 +253,23 @@ async def finish(store: Store, config: Config, row: InboxRow) -> None:
     scrubber = await asyncio.to_thread(from_files, store, config, row.audience, row.message.content)
     for failure in scrubber.failed:
         log.warning("%s: /forget could not change %s", row.audience, failure)
-    await store.write(_close, config, row.id, scrubber)
+    await _from_index_in_steps(store, config, row.audience, row.message.content)
+    is_instructed = row.audience == "owner" and await asyncio.to_thread(_is_instructed, config, row.message.content)
+    await store.write(_close, config, row.id, _answer(scrubber, is_instructed))
 
 
-def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> None:
+def _is_instructed(config: Config, needle: str) -> bool:
+    """Whether the owner's prompt still has the text, from the settings or a named workspace. This blocks."""
+    return any(Phrase(needle).is_in(instructions.load(config, agent, "owner", None)) for agent in config.agents.list)
+
+
+def _close(db: Db, config: Config, row_id: int | None, answer: str) -> None:
     row = db.get(InboxRow, row_id)
     if row is None or row.state == "done":
         return
     states.finish(db, row)
     needle, session = row.message.content, db.get_one(SessionRow, row.session_key)
     notify(db, "session", session.key)
-    index_memory(db, config, row.audience)
     same = [request for request in forgotten.confirmed(db, row.audience) if request.text == needle]
     # Up to this time the raw transcript is masked. An entry can be dated later, if the clock has been set back.
     keys = select(SessionRow.key).where(SessionRow.audience == row.audience)
@@ -243,7 +277,7 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
     for request in same:
         request.confirmed_at = max(now(), latest or now())
     if not row.source_id.startswith(_REPEAT):
-        outbox.post(db, f"reply:{row.source_id}", row.address, _answer(scrubber))
+        outbox.post(db, f"reply:{row.source_id}", row.address, answer, answers=row)
     elif same:
         notify(db, "release", session.key)
         for other in from_store(db, config, same[0]):
@@ -256,8 +290,10 @@ def _close(db: Db, config: Config, row_id: int | None, scrubber: Scrubber) -> No
         row.session_key = row.chat_key or ""
 
 
-def _answer(scrubber: Scrubber) -> str:
+def _answer(scrubber: Scrubber, is_instructed: bool) -> str:
     parts = ["Forgotten."]
+    if is_instructed:
+        parts.append("It is still in a persona file or an agent's instructions, so take it out there.")
     if scrubber.deleted:
         parts.append(f"I deleted {counted(len(scrubber.deleted), 'file')} whose lines can't be taken out.")
     if scrubber.failed:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, Compaction, Entry, Message, ToolResult, UserMessage
 from gateway.agent.prompt import spoken_lines
+from gateway.agent.silence import without_silence
 
 SUMMARY_TAG = "summary"
 RECALLED = "recalled from earlier, perhaps outdated"
@@ -27,7 +28,7 @@ def _speaker_and_text(message: Message) -> tuple[str, str]:
         return f"result of {message.name}", tokens.clipped(message.content, _TOOL_TOKENS)
     if isinstance(message, AssistantMessage):
         calls = [f"(calls {call.name} {tokens.clipped(call.arguments, _TOOL_TOKENS // 4)})" for call in message.calls]
-        return message.name or "assistant", " ".join([message.content, *calls]).strip()
+        return message.name or "assistant", " ".join([without_silence(message.content), *calls]).strip()
     day = f" on {message.sent_at:%Y-%m-%d}" if message.sent_at else ""
     # A preface has the time stamp, then the quoted message and the group's history, then the recalled text.
     quoted = message.preface.partition("\n")[2].partition(f'<data source="{RECALLED}">')[0].strip()

@@ -1,17 +1,24 @@
 """Finds the lines that are to be forgotten or erased, and replaces them in text and in messages."""
 
 import json
+import re
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gateway.agent.models.entries import AssistantMessage, Message, UserMessage
 from gateway.store.forgotten import folded
 
 M = TypeVar("M", bound=Message)
+_QUOTATION_WORDS = 5
+_MIN_LINE_CHARS, _MIN_CODE_CHARS, _MIN_NAME_CHARS = 10, 6, 3
+# Chinese, Japanese and Korean are taken by the character.
+_WORD = re.compile(r"[\u3040-\ud7ff]|[^\W\u3040-\ud7ff]+(?:[-@.][^\W\u3040-\ud7ff]+)*")
+_CODE = re.compile(r"(?!\d{4}-\d\d-\d\d).*[\d@]")
+Words = tuple[str, ...]
 
 
 class Mask(ABC):
@@ -31,7 +38,6 @@ class Mask(ABC):
         return False
 
     def apply(self, text: str) -> str:
-        """Replace each matching line with `mark`."""
         found = self.lines_in(lines := text.split("\n"))
         return "\n".join(self.mark if at in found else line for at, line in enumerate(lines)) if found else text
 
@@ -40,17 +46,20 @@ class Mask(ABC):
         return "".join(line for at, line in enumerate(lines) if at not in found)
 
     def apply_to_message(self, message: M) -> M:
-        change: dict[str, Any] = {"content": self.apply(message.content)}
+        if isinstance(message, AssistantMessage):
+            return self._apply_to_reply(message)  # type: ignore[return-value]
+        change = {"content": self.apply(message.content)}
         if isinstance(message, UserMessage):
             change |= {"preface": self.apply(message.preface), "attached": self.apply(message.attached)}
-        elif isinstance(message, AssistantMessage):
-            change["calls"] = tuple(
-                call.model_copy(update={"arguments": "{}"}) if self.is_in(arguments_text(call.arguments)) else call
-                for call in message.calls
-            )
-            if self.is_in("\n".join([message.reasoning, *_strings(message.thinking_blocks)])):
-                change |= {"reasoning": "", "thinking_blocks": ()}
         return message.model_copy(update=change)  # type: ignore[return-value]
+
+    def _apply_to_reply(self, reply: AssistantMessage) -> AssistantMessage:
+        reply = reply.with_text(self.apply(reply.content))
+        reply = reply.with_arguments(lambda arguments: "{}" if self.is_in(arguments_text(arguments)) else arguments)
+        # Thinking can't be edited, since it may be signed.
+        plain = reply.plain()
+        rest = [part.model_dump(exclude_defaults=True) for part in reply.parts if part not in plain.parts]
+        return plain if self.is_in("\n".join(_strings(rest))) else reply
 
 
 class Phrase(Mask):
@@ -84,6 +93,44 @@ class Phrase(Mask):
         telling = (text for text in self._texts if 128 ** min(len(text), 10) > 1000 * len(content))
         forms = [text.encode(name).lower() for text in telling for name in ("utf-8", "utf-16-le")]
         return any(map(content.lower().__contains__, forms))
+
+
+def _ngrams(words: Words, length: int) -> Iterator[Words]:
+    return (words[at : at + length] for at in range(len(words) - length + 1))
+
+
+def _words(line: str) -> Words:
+    return tuple(_WORD.findall(folded(line)))
+
+
+class QuotationMask(Mask):
+    """Matches five of a person's words in a row, a short line, a code or address of theirs, or their name."""
+
+    mark = "[erased]"
+
+    def __init__(self, theirs: Iterable[str], others: Iterable[str] = (), names: Collection[str] = ()) -> None:
+        """Learn from the person's texts, leaving out what `others` have said too."""
+        self._ngrams: set[Words] = set()
+        for words in (_words(line) for text in theirs for line in text.split("\n")):
+            if len(" ".join(words)) >= _MIN_LINE_CHARS:
+                self._ngrams.update(_ngrams(words, min(len(words), _QUOTATION_WORDS)))
+            self._ngrams.update((word,) for word in words if len(word) >= _MIN_CODE_CHARS and _CODE.match(word))
+        self._lengths = set(map(len, self._ngrams))
+        for line in (line for text in (others if self._ngrams else ()) for line in text.split("\n")):
+            self._ngrams.difference_update(self._ngrams_in(line))
+        any_name = "|".join(re.escape(name) for name in names if len(name) >= _MIN_NAME_CHARS)
+        self._name = re.compile(rf"(?<!\w)(?:{any_name})(?!\w)") if any_name else None
+
+    def _ngrams_in(self, line: str) -> Iterator[Words]:
+        words = _words(line)
+        return (ngram for length in self._lengths for ngram in _ngrams(words, length))
+
+    def lines_in(self, lines: Sequence[str]) -> set[int]:
+        return {
+            at
+            for at, line in enumerate(lines)
+            if (self._name and self._name.search(line)) or not self._ngrams.isdisjoint(self._ngrams_in(line))
+        }
 
 
 def arguments_text(arguments: str) -> str:

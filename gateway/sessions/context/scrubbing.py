@@ -18,10 +18,12 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from gateway.backends.media.pdf import is_pdf, pdf_text
-from gateway.backends.workspace.disk import open_in
+from channels.charsets import decode_unless_binary
+from gateway.backends.media.pdf import is_pdf, read_pdf
+from gateway.backends.workspace.disk import open_in, write_atomically
+from gateway.backends.workspace.folders import TREES
+from gateway.backends.workspace.paths import opened
 from gateway.sessions.context.masks import Mask
-from gateway.util.text import decode_unless_binary
 
 _MAX_FILE_BYTES = 50_000_000
 """How much of a file, or of an archive's contents, is held in memory at once."""
@@ -49,7 +51,8 @@ class Scrubber:
         """Scrub an audience's folder, and single files elsewhere."""
         self._folder(root)
         for path in files:
-            self._file(path)
+            with suppress(FileNotFoundError, NotADirectoryError), opened(path.parent, os.O_NOFOLLOW) as folder:
+                self._try_scrub(path.name, folder, ())
 
     def _folder(self, root: Path) -> None:
         """Scrub a tree. It uses descriptors and follows no link, since a command may be changing the tree."""
@@ -60,6 +63,8 @@ class Scrubber:
                 folders.remove(".git")
                 self._git_history(descriptor)
             place = Path(folder).relative_to(root).parts[1:]
+            if Path(folder).parent == root and TREES in folders:  # like the named workspace that they are copies of
+                folders.remove(TREES)
             for name in folders:
                 _make_readable(name, descriptor, 0o700)
             for name in files:
@@ -79,14 +84,6 @@ class Scrubber:
     def _must_delete(self, content: bytes) -> bool:
         start = hashlib.sha256(content).hexdigest()[:10]
         return start not in self.to_keep and (start in self.to_delete or self._holds(content, start in self.suspect))
-
-    def _file(self, path: Path) -> None:
-        with suppress(FileNotFoundError, NotADirectoryError):
-            descriptor = os.open(path.parent, os.O_RDONLY | os.O_NOFOLLOW)
-            try:
-                self._try_scrub(path.name, descriptor, ())
-            finally:
-                os.close(descriptor)
 
     def _record_failure(self, error: OSError) -> None:
         if not isinstance(error, FileNotFoundError):
@@ -131,14 +128,9 @@ class Scrubber:
         try:
             with open_in(folder, name) as file:
                 text = decode_unless_binary(file.read()) or ""
-            fresh = f".baton-{secrets.token_hex(4)}"
-            with open(os.open(fresh, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as copy:
-                copy.write((self.mask.remove_from(text) if is_memory else self.mask.apply(text)).encode())
-                copy.flush()
-                os.fchmod(copy.fileno(), status.st_mode & 0o777)
-                os.utime(copy.fileno(), ns=(status.st_atime_ns, status.st_mtime_ns))
-                os.fsync(copy.fileno())
-            os.replace(fresh, name, src_dir_fd=folder, dst_dir_fd=folder)
+            left = self.mask.remove_from(text) if is_memory else self.mask.apply(text)
+            write_atomically(folder, name, left.encode(), status)
+            os.utime(name, ns=(status.st_atime_ns, status.st_mtime_ns), dir_fd=folder, follow_symlinks=False)
         finally:
             fcntl.flock(folder, fcntl.LOCK_UN)
 
@@ -146,7 +138,8 @@ class Scrubber:
         """Whether the content holds a match. `is_suspect` is the answer where no text can be extracted."""
         with suppress(ValueError, OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error, lzma.LZMAError):
             if is_pdf(content):
-                return self.mask.is_in(pdf_text(content)) or self.mask.is_in_bytes(content)
+                pdf = read_pdf(content)
+                return (is_suspect and bool(pdf.scanned)) or self.mask.is_in(pdf.text) or self.mask.is_in_bytes(content)
             if content.startswith((b"PK\3\4", b"\x1f\x8b")) and depth < _MAX_ARCHIVE_DEPTH:
                 return any(self._holds(part, depth=depth + 1) for part in _unpacked(content))
             if (text := decode_unless_binary(content)) is not None:

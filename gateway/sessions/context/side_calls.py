@@ -6,11 +6,22 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import AssistantMessage, ToolSchema, UserMessage
 from gateway.agent.models.protocol import ModelError, Request
 from gateway.agent.prompt import as_data
-from gateway.agent.silence import is_silence
+from gateway.agent.silence import without_silence
 from gateway.sessions.runs.meter import Meter
 
 _SMALL_WINDOW = 64_000
 _MIN_PIECE_TOKENS = 200
+_BE_BRIEF = "Your last try was cut off before its end. Write half as much."
+
+
+async def whole_text(ask: Callable[[str], Awaitable[AssistantMessage]], system: str) -> str:
+    """Ask with a system prompt, and once more if the answer is cut. Raises `ModelError` unless a whole text comes."""
+    reply = await ask(system)
+    if reply.cut and (reply := await ask(f"{system}\n{_BE_BRIEF}")).cut:
+        raise ModelError("rejected", "The model's answer was cut off twice.")
+    if not (text := without_silence(reply.content).strip()):
+        raise ModelError("rejected", "The model gave an empty answer.")
+    return text
 
 
 class SideCalls:
@@ -31,16 +42,13 @@ class SideCalls:
         window = await self.window()
         # A small model would write until its window is full; a large one needs room to think.
         limit = window // 4 if window < _SMALL_WINDOW else None
-        reply = await self._meter.ask(Request(system, [UserMessage(content=text)], tools, limit), models=self._models)
+        request = Request(system, [UserMessage(content=text)], tools, limit)
+        reply = await self._meter.ask(request, models=self._models, may_be_empty=bool(tools))
         self.answered += 1
         return reply
 
     async def text(self, system: str, text: str) -> str:
-        """Return the model's answer as text. Raises `ModelError` if it is empty."""
-        answer = (await self.ask(system, text)).content.strip()
-        if not answer or is_silence(answer):
-            raise ModelError("rejected", "The model gave an empty answer.")
-        return answer
+        return await whole_text(lambda prompt: self.ask(prompt, text), system)
 
     async def in_pieces(self, history: str, extra_tokens: int, read: Callable[[str], Awaitable[None]]) -> None:
         """Call `read` with each piece of the history, marked as data and sized to leave room for `extra_tokens`."""

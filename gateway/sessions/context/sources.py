@@ -8,11 +8,12 @@ from sqlalchemy import Text, type_coerce
 from sqlmodel import col, or_, select
 
 from gateway.agent.models.entries import AssistantMessage, Message, UserMessage
-from gateway.config import Config
 from gateway.sessions.context.masks import Mask, arguments_text
 from gateway.store.database import Db
 from gateway.store.tables import EntryRow
 
+SENT_EARLIER = "(sent this file earlier)"
+"""Follows the sender's name above a file that came from a replied-to message or a thread's root."""
 _SAVED = re.compile(r"scratch/(?:attachments/\S*|screenshot|output|text)-([0-9a-f]{10})")
 _STORED = type_coerce(EntryRow.entry, Text)
 
@@ -50,9 +51,8 @@ def hashes_behind(db: Db, audience: str, mask: Mask) -> set[str]:
     return hashes
 
 
-def sent_to_worlds(db: Db, config: Config, *conditions: Any) -> list[str]:
-    """Return the lines that these entries sent to worlds. A world's updates don't record their chat."""
-    keys = {world.key for world in config.worlds}
+def sent_to_worlds(db: Db, keys: set[str], *conditions: Any) -> list[str]:
+    """Return the lines that these entries sent to these worlds. A world's updates don't record their chat."""
     if not keys:
         return []
     query = select(col(EntryRow.entry)).where(*conditions, EntryRow.kind == "assistant", _STORED.contains(":world:"))

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from sqlalchemy.exc import DBAPIError
 
+from channels.protocol import Channel, LimitsWorking
 from channels.types import Address
 from gateway.agent.models.protocol import OnText
 from gateway.sessions.delivery.preview import Preview
@@ -49,10 +50,21 @@ class LocalActivity:
         async with AsyncExitStack() as activity:
             if target.streaming:
                 await activity.enter_async_context(preview)
-            if channel := self._outbox_sender.channels.get(target.channel):
+            channel = self._outbox_sender.channels.get(target.channel)
+            if channel and await self._takes_turn_to_work(channel, address):
                 reacts = self._outbox_sender.platform(address).capabilities.reactions
                 await activity.enter_async_context(channel.working(address, target.message_id if reacts else None))
             yield preview.update
+
+    async def _takes_turn_to_work(self, channel: Channel, address: Address) -> bool:
+        """Count a status or a reaction against its limits. Returns False, without waiting, if they have no room."""
+        if not isinstance(channel, LimitsWorking):
+            return True
+        limiter, rates = self._outbox_sender.rate_limiter, channel.working_rates(address)
+        if not limiter.is_free(channel.name, rates):
+            return False
+        async with limiter.turn(channel.name, rates, preview=True):
+            return True
 
     def _on_heartbeat(self, beat: tuple[str | None, ...]) -> None:
         target, text = ReplyTarget._make(beat[:-1]), beat[-1]

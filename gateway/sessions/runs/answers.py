@@ -8,12 +8,14 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
+from gateway.agent.giving_up import GAVE_UP, giving_up
 from gateway.agent.models.entries import AssistantMessage, Entry
 from gateway.agent.result import RunResult
-from gateway.agent.silence import without_silence
+from gateway.agent.silence import ends_in_silence, without_silence
 from gateway.config import Config
 from gateway.store import outbox, transcript
 from gateway.store.database import Db
+from gateway.store.envelope import JobFiring
 from gateway.store.tables import RunRow
 
 _MAX_EARLY_MESSAGES = 4
@@ -55,8 +57,22 @@ def send_early(db: Db, config: Config, run: RunRow, entries: Sequence[Entry], *,
         outbox.post_early(db, run, len(texts), "\n\n".join(texts[sent:]))
 
 
+def as_declared(db: Db, run: RunRow, result: RunResult) -> RunResult:
+    """Return a child's result as failed or blocked, if its last message says so."""
+    if not result.succeeded:
+        return result
+    declared, rest = giving_up(result.text), ""
+    if not declared and run.steps and result.reply and not result.reply.content.strip():
+        declared, rest = giving_up(_last_words(db, run)), result.text  # they stood beside its last call
+    if not declared:
+        return result
+    return replace(result, outcome=declared[0], text=paragraphs(declared[1] or "It gave no reason.", rest))
+
+
 def completed(db: Db, run: RunRow, result: RunResult) -> RunResult:
     """Return an ended run's result, with the text that it wrote earlier and that has not been sent."""
+    if result.succeeded and run.steps and isinstance(run.trigger, JobFiring) and ends_in_silence(_last_words(db, run)):
+        return replace(result, outcome="silent", text="")
     if result.outcome == "cancelled" or run.steps <= bool(result.reply):
         return result
     entries = transcript.of_run(db, run.id)
@@ -65,9 +81,16 @@ def completed(db: Db, run: RunRow, result: RunResult) -> RunResult:
     if result.succeeded:
         last = without_repeats(result.text, texts)
         return replace(result, outcome="ok", text=paragraphs(*unsent, last)) if texts else result
+    if result.outcome in GAVE_UP:
+        return replace(result, text=paragraphs(result.text, *(text for text in unsent if not giving_up(text))))
     remark = "" if result.outcome == "error" and run.answers_chat else without_repeats(_last_remark(entries), texts)
     before, partial = (unsent, remark) if run.answers_chat else ([], paragraphs(*unsent, remark))
     return replace(result, text=paragraphs(*before, result.text, partial and f"Where I had got to:\n\n{partial}"))
+
+
+def _last_words(db: Db, run: RunRow) -> str:
+    said = (entry.content for entry in reversed(transcript.of_run(db, run.id)) if isinstance(entry, AssistantMessage))
+    return next(filter(str.strip, said), "")
 
 
 def _last_remark(entries: Sequence[Entry]) -> str:

@@ -6,8 +6,8 @@ from datetime import date, timedelta
 from typing import Any
 
 from gateway.config import AgentSettings, Config
-from gateway.sessions.runs.owner import owners_dm
 from gateway.store import outbox, usage
+from gateway.store.access import owners_dm
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, WorkRow
 from gateway.util.clock import now
@@ -90,18 +90,31 @@ def _budgets_of(config: Config, call: CallRow) -> list[DailyBudget]:
     return list(daily_budgets(config, _agent_of(config, call), call.sender, call.role == "guest"))
 
 
-def reserve(db: Db, config: Config, work: WorkRow, call: CallRow, wanted: Output) -> Grant | BudgetReached | None:
+def reserve(
+    db: Db, config: Config, work: WorkRow | None, call: CallRow, wanted: Output
+) -> Grant | BudgetReached | None:
     """Store the call and return how much it may write, or a refusal, or None if it must wait for other calls."""
-    if refusal := _over_tokens(db, config, work, call):
+    if work and (refusal := _over_tokens(db, config, work, call)):
         return BudgetReached(refusal)
     tokens, daily = wanted.max_tokens, _budgets_of(config, call)
     for budget in daily:
+        db.lock("budget", budget.setting, budget.whose)
         if not isinstance(affordable := _affordable(db, config, budget, call, wanted), int):
             return affordable
         tokens = min(tokens, affordable)
     call.held_cost = wanted.prompt_margin + tokens * wanted.usd_per_token
     db.insert(call)
     return Grant(tokens, is_capped=bool(wanted.usd_per_token and daily))
+
+
+def used_up(db: Db, config: Config, work: WorkRow, call: CallRow) -> BudgetReached | None:
+    """The budget that has no room left, for work whose cost is known only afterwards."""
+    if refusal := _over_tokens(db, config, work, call):
+        return BudgetReached(refusal)
+    for budget in _budgets_of(config, call):
+        if (spent := usage.money(db, *budget.calls)[0]) >= budget.usd:
+            return BudgetReached(_refusal(db, config, budget, spent, 0), is_daily=True)
+    return None
 
 
 def _over_tokens(db: Db, config: Config, work: WorkRow, call: CallRow) -> str | None:
@@ -134,8 +147,8 @@ def _affordable(
     left = budget.usd - spent - prompt
     if left < wanted.min_tokens * price:
         return BudgetReached(_refusal(db, config, budget, spent, prompt + wanted.min_tokens * price), is_daily=True)
-    if call.role == "guest" and not budget.is_for_guests:  # leave room for a call of the owner's beside it
-        kept = min(left / 2, max(left / 4 if held else 0, prompt + wanted.min_tokens * price))
+    if call.role == "guest" and not budget.is_for_guests:  # leave room for the owner, whose prompt may be longer
+        kept = min(left / 2, max(left / 4 if held else 0, 2 * prompt + wanted.min_tokens * price))
         left = max(left - kept, wanted.min_tokens * price)
     free, enough = left - held, min(left, min(wanted.max_tokens, max(wanted.min_tokens, wanted.enough)) * price)
     if free < enough:

@@ -11,7 +11,7 @@ def _holds(config: Config, match: Match, work: WorkRow) -> bool:
     return match == Match() or (work.audience.startswith(f"{API}:") and match == Match(channel=API))
 
 
-def _entry(config: Config, work: WorkRow) -> tuple[AgentSettings, bool]:
+def entry(config: Config, work: WorkRow) -> tuple[AgentSettings, bool]:
     """The agent that the guest reaches first, and whether a binding or a hook names it for them."""
     if work.origin:
         index = winner(config, work.origin)
@@ -27,12 +27,12 @@ def _entry(config: Config, work: WorkRow) -> tuple[AgentSettings, bool]:
 def reserved_for_others(config: Config, work: WorkRow) -> set[str]:
     """The agents that have bindings, none of which matches this guest."""
     theirs = {each.agent_id for each in config.bindings if _holds(config, each.match, work)}
-    return {each.agent_id for each in config.bindings} - theirs - {_entry(config, work)[0].id}
+    return {each.agent_id for each in config.bindings} - theirs - {entry(config, work)[0].id}
 
 
 def private_instead(config: Config, work: WorkRow, host: AgentSettings) -> str | None:
     """The agent whose private folder a guest gets in place of the host's named workspace, or None if that is open."""
-    first, is_named = _entry(config, work)
+    first, is_named = entry(config, work)
     if host.workspace == first.workspace:
         return None if is_named else first.id
     spawnable = (config.agent_by_id[name] for name in _named_below(config, first))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from gateway.agent.prompt import gateway_note
 from gateway.agent.result import RunResult
 from gateway.config import Config
-from gateway.sessions.runs import answers, run_rows, worlds
+from gateway.sessions.runs import answers, run_rows, tracing, worlds
 from gateway.sessions.runs.delegation import reports, settle, task_lifecycle
 from gateway.sessions.runs.jobs import firing, waiting
 from gateway.store import approvals, inbox, jobs, outbox, states, tasks
@@ -37,7 +37,10 @@ def finish(db: Db, config: Config, session: SessionRow, run: RunRow, result: Run
 
 
 def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunResult) -> None:
+    if session.kind == "subagent":
+        result = answers.as_declared(db, run, result)
     rows = run_rows.close(db, session, run, result)
+    tracing.run_ended(db, session, run, rows)
     result = answers.completed(db, run, result)
     if not result.succeeded:
         asked = approvals.waiting(db, ApprovalRow.run_id == run.id)
@@ -46,7 +49,7 @@ def end(db: Db, config: Config, session: SessionRow, run: RunRow, result: RunRes
     if result.outcome in ("error", "limit", "timeout"):
         result = replace(result, text="\n\n".join([result.text, *map(reports.announcement, _results_at_risk(db, run))]))
     # A group's session is shared, and a guest ends only what they started.
-    if result.outcome in ("cancelled", "timeout") and not (session.kind == "group" and run.role == "guest"):
+    if result.outcome in ("cancelled", "timeout") and (session.kind != "group" or run.by_admin):
         notify(db, "release", session.key)
     if result.outcome == "cancelled" and run.answers_chat:
         for task in (task for task in settle.awaited_by(db, run) if task.succeeded):
@@ -76,6 +79,8 @@ def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult
     match work.trigger:
         case ChildTask(task_id) | PeerMessage(task_id):
             task_lifecycle.answered(db, config, task := tasks.get(db, task_id), result)
+            if task.kind == "send":
+                settle.replace_result(db, task)
             settle.settle(db, config, task.session_key)
         case JobFiring() | HookCall() if fired := jobs.firing(db, FiringRow.run_id == run_id):
             firing.conclude(db, config, work, fired, result, rows)
@@ -83,7 +88,8 @@ def report(db: Db, config: Config, work: WorkRow, run_id: str, result: RunResult
             worlds.folded(db, config, work, result)
         case _:
             extras = [row.footer if result.succeeded else row.fallback for row in rows] if result.text else []
-            outbox.post(db, outbox.reply_id(run_id), work.address, answers.paragraphs(result.text, *extras))
+            text = answers.paragraphs(result.text, *extras)
+            outbox.post(db, outbox.reply_id(run_id), work.address, text, answers=work)
 
 
 def cancel_run(db: Db, config: Config, run: RunRow) -> None:

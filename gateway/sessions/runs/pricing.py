@@ -21,7 +21,7 @@ def unpriced_models(config: Config) -> Report:
     report.lines.update(config.lines)
     for index, agent in enumerate(config.agents.list):
         setting = _money_setting(config, index, agent)
-        for name in agent.models if setting else ():
+        for name in filter(None, [*agent.models, config.memory.called_model]) if setting else ():
             if name not in has_price:
                 has_price[name] = look_up(resolve(name, config)).price is not None
             if setting and not has_price[name]:

@@ -2,9 +2,10 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Collection
-from typing import Protocol, TypeVar, cast
+from collections.abc import Callable, Collection, Coroutine
+from typing import Any, TypeVar, cast
 
+from gateway.backends.resource import Resource
 from gateway.config import Config
 from gateway.store import releases
 from gateway.store.database import Db, Store
@@ -14,21 +15,36 @@ from gateway.util.workers import Workers
 log = logging.getLogger(__name__)
 
 
-class Resource(Protocol):
-    @staticmethod
-    def settings(config: Config) -> object:
-        """The part of the config that a resource of this kind is made from."""
+R = TypeVar("R", bound=Resource)
+
+
+class SessionTasks(Resource):
+    """A resource of tasks that outlive their run, and end with their session's other work. Subclass it for each use."""
+
+    def __init__(self, _config: Config) -> None:
+        self._tasks: dict[tuple[str, str], asyncio.Task[None]] = {}
+
+    def start(self, session_key: str, name: str, work: Coroutine[Any, Any, None]) -> None:
+        def ended(task: asyncio.Task[None]) -> None:
+            del self._tasks[session_key, name]
+            if not task.cancelled() and (error := task.exception()):
+                log.error("%s: a task of %s failed", session_key, type(self).__name__, exc_info=error)
+
+        task = self._tasks[session_key, name] = asyncio.create_task(work)
+        task.add_done_callback(ended)
+
+    def cancel(self, session_key: str, name: str) -> None:
+        if task := self._tasks.get((session_key, name)):
+            task.cancel()
 
     def session_keys(self) -> Collection[str]:
-        """The sessions that hold something of this kind."""
+        return {key for key, _ in self._tasks}
 
     async def release(self, session_key: str) -> None:
-        """End all that the session holds. It was stopped, timed out or archived."""
-
-    async def close(self) -> None: ...
-
-
-R = TypeVar("R", bound=Resource)
+        tasks = [task for (key, _), task in self._tasks.items() if key == session_key]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _archived(db: Db, keys: Collection[str]) -> list[str]:
@@ -57,10 +73,13 @@ class Resources:
     async def _release(self, session_key: str) -> None:
         await asyncio.gather(*(resource.release(session_key) for resource in list(self._made.values())))
 
+    def session_keys(self) -> set[str]:
+        return {key for resource in self._made.values() for key in resource.session_keys()}
+
     async def sweep(self) -> None:
         if await self._store.read(releases.waiting):
             await self._store.write(releases.carry_out)
-        keys = {key for resource in self._made.values() for key in resource.session_keys()}
+        keys = self.session_keys()
         for key in await self._store.read(_archived, keys) if keys else ():
             self._releasing.wake(key)
 

@@ -12,8 +12,8 @@ from gateway.routing.access import stored_block
 from gateway.routing.routes import escaped
 from gateway.sessions.runs.cancelling import Selection, cancel
 from gateway.sessions.runs.jobs import destinations, firing
-from gateway.store import access, blocks, inbox, jobs, places, removals
-from gateway.store.blocks import BlockRow
+from gateway.store import access, inbox, jobs, places, removals
+from gateway.store.access import BlockRow
 from gateway.store.database import Db, notify
 from gateway.store.jobs import JobRow
 from gateway.store.tables import ArrivalRow, GrantRow, InboxRow, PairingRow, WorkRow
@@ -64,9 +64,7 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
 
     for channel in _channels(config, scope):
         if request := db.get(PairingRow, (channel, subject)):
-            held = col(ArrivalRow.source_id).in_([f"{channel}:{message.id}" for message in request.held])
-            db.exec(update(ArrivalRow).where(held).values(fate="refused", reason=f"{scope}:{subject} is blocked"))
-            db.delete(request)
+            refuse_pairing(db, request, f"{scope}:{subject} is blocked")
         for kind in ("direct", "group"):
             for session in inbox.all_sessions(db, archived=False, audience=f"{kind}:{channel}:{escaped(subject)}"):
                 notify(db, "release", session.key)  # commands that finished runs have left in the background
@@ -74,10 +72,17 @@ def block(db: Db, config: Config, scope: str, subject: str) -> int:
     return _pause_jobs(db, is_blocked)
 
 
+def refuse_pairing(db: Db, request: PairingRow, reason: str) -> None:
+    """Drop a pairing request with the messages that it holds."""
+    held = col(ArrivalRow.source_id).in_([f"{request.channel}:{message.id}" for message in request.held])
+    db.exec(update(ArrivalRow).where(held).values(fate="refused", reason=reason))
+    db.delete(request)
+
+
 def unblock(db: Db, config: Config, scope: str, subject: str) -> bool:
     """Lift an id's blocks, and return whether it had any. Its jobs stay paused."""
     scopes = {scope, *_channels(config, scope)}
-    lifted = [row for row in blocks.rows(db, access.with_other_ids(db, subject)) if row.scope in scopes]
+    lifted = [row for row in access.block_rows(db, access.with_other_ids(db, subject)) if row.scope in scopes]
     for row in lifted:
         db.delete(row)
     if lifted:
@@ -88,7 +93,9 @@ def unblock(db: Db, config: Config, scope: str, subject: str) -> bool:
 def still_blocked_by(db: Db, config: Config, scope: str, subject: str) -> list[str]:
     """What shuts this id out after an `unblock`: the whole platform's block, or the file."""
     ids = access.with_other_ids(db, subject)
-    wider = [f"the block of `{row.label}`" for row in blocks.rows(db, ids) if row.scope == platform_of(config, scope)]
+    wider = [
+        f"the block of `{row.label}`" for row in access.block_rows(db, ids) if row.scope == platform_of(config, scope)
+    ]
     listing = (name for name in _channels(config, scope) if not ids.isdisjoint(config.channels[name].block_from))
     return [*wider, *(f"`channels.{name}.blockFrom`" for name in listing)]
 
@@ -144,4 +151,5 @@ def _origins(db: Db, channel: str, platform: str, subject: str, kinds: Sequence[
     if "group" in kinds:
         last = inbox.last_origin(db, Address(channel, subject))
         former = places.former_ids(db, channel, subject)
-        yield Origin(channel, "group", subject, Author("", ""), space=last.space if last else None, former_chats=former)
+        origin = Origin(channel, "group", subject, Author("", ""), former_chats=former)
+        yield replace(origin, space=last.space, organisation=last.organisation) if last else origin

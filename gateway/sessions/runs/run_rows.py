@@ -21,15 +21,16 @@ _WHY_NO_ANSWER = {
 
 
 def start(db: Db, session: SessionRow, first: InboxRow) -> RunRow:
-    if isinstance(first.trigger, JobFiring | HookCall) and session.kind in ("cron", "hook"):
+    # A hook's own session has its audience's name. Those of its pull requests go on from event to event.
+    if isinstance(first.trigger, JobFiring | HookCall) and (session.kind == "cron" or session.key == session.audience):
         session.start_afresh()
     run = RunRow.of(first.envelope, id=first.run_id or new_id(), session_id=session.session_id)
-    db.add(run)
+    db.insert(run, watch=True)
     session.channel = run.channel
     states.claim(db, first, run)
     if first.call:  # the loop finds it unanswered, as if the model had just made it
         states.take(db, first, run)
-        for entry in (first.message, AssistantMessage(calls=(first.call,))):
+        for entry in (first.message, AssistantMessage.of(calls=(first.call,))):
             append(db, session, run, entry)
     return run
 
@@ -71,7 +72,7 @@ def close(db: Db, session: SessionRow, run: RunRow, result: RunResult) -> list[I
     """End the run with a valid transcript, and return the inbox rows that it has answered."""
     if result.reply is not None:
         append(db, session, run, result.reply)
-    elif not result.succeeded and not isinstance(run.trigger, Fold | SessionCommand):
+    elif result.outcome in _WHY_NO_ANSWER and not isinstance(run.trigger, Fold | SessionCommand):
         for call in unanswered_calls(transcript.of_run(db, run.id)):
             append(db, session, run, interrupted(call))
         for row in take(db, run, join=False):

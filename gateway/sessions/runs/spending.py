@@ -15,7 +15,7 @@ GROUPINGS = {"agent": CallRow.agent_id, "model": CallRow.model, "person": CallRo
 
 
 def by_grouping(db: Db, config: Config, days: int, audience: str | None = None) -> dict[str, list[tuple[str, Spend]]]:
-    """The latest day first, and otherwise the dearest."""
+    """Total the spending by agent, model, person and day. The latest day comes first, and otherwise the dearest."""
     calls = [CallRow.day > (today(config) - timedelta(days=days)).isoformat()]
     calls += [CallRow.audience == audience] if audience else []
     return {

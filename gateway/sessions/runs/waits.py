@@ -9,14 +9,15 @@ from gateway.agent.models.entries import ToolCall, ToolResult
 from gateway.agent.result import result_of
 from gateway.agent.tool import Wait, as_json
 from gateway.config import Config
+from gateway.sessions.delivery import messages
 from gateway.sessions.runs import outcomes, run_rows
 from gateway.sessions.runs.approvals import NOT_RUN
 from gateway.sessions.runs.delegation import reports, settle
 from gateway.sessions.runs.jobs.waiting import OUTAGE
-from gateway.store import approvals, inbox, states, tasks, transcript
+from gateway.store import approvals, inbox, outbox, states, tasks, transcript
 from gateway.store.approvals import ApprovalRow
 from gateway.store.database import Db
-from gateway.store.tables import RunRow, SessionRow, WaitRow
+from gateway.store.tables import CHAT_KINDS, RunRow, SessionRow, WaitRow
 from gateway.util.clock import now
 
 MAX_WAIT = timedelta(days=1)
@@ -83,6 +84,9 @@ def _review_approval(db: Db, session: SessionRow, run: RunRow, wait: WaitRow, pe
 
 
 def _answer(db: Db, wait: WaitRow, has_message: bool) -> str | None:
+    is_late = wait.deadline is not None and wait.deadline <= now()
+    if wait.kind == messages.WAIT_KIND:
+        return messages.outcome(db, wait.ids, is_due=has_message or is_late)
     awaited = tasks.by_ids(db, wait.ids)
     if not awaited:  # `baton erase` has deleted them
         return as_json({"status": "cancelled"})
@@ -90,10 +94,15 @@ def _answer(db: Db, wait: WaitRow, has_message: bool) -> str | None:
         status = "ok"
     elif has_message:
         status = "pending"
-    elif wait.deadline and wait.deadline <= now():
+    elif is_late:
         status = "timeout"
     else:
         return None
-    answer = reports.reply(awaited[0], status) if wait.kind == "reply" else reports.results(awaited, status)
+    if wait.kind == "reply":
+        task, target = awaited[0], db.get(SessionRow, awaited[0].child_key)
+        is_chat = target is not None and target.kind in CHAT_KINDS
+        answer = reports.reply(task, status, outbox.has_posted_to(db, task.run_id, task.child_key) if is_chat else None)
+    else:
+        answer = reports.results(awaited, status)
     settle.mark_collected(db, awaited)
     return answer

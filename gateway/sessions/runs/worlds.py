@@ -1,11 +1,14 @@
 """Worlds: state that agents share. A world's transcript is its latest snapshot and the updates since.
 
-Members append in their own transactions, so the store's order is the one total order.
+Members append in their own transactions, so the store's order is the one total order. A world that the config
+does not declare is made by its first update, and belongs to that audience.
 """
 
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import replace
+
+from pydantic import ValidationError
 
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, Entry, UserMessage
@@ -22,21 +25,50 @@ from gateway.util.clock import now
 
 log = logging.getLogger(__name__)
 
+MAX_UNDECLARED_SHOWN = 3
+"""A message comes with the state of this many undeclared worlds: those that changed last."""
+
+
+def name_of(key: str) -> str:
+    """The key by which tools know a world. An undeclared one is stored with a suffix, as each audience has its own."""
+    return ":".join(key.split(":")[:4])
+
 
 def by_key(config: Config, key: str) -> World | None:
+    """The settings of the world that is stored under this key. An undeclared one has the defaults."""
+    if key != name_of(key):
+        return _with_defaults(name_of(key))
     return next((world for world in config.worlds if world.key == key), None)
 
 
-def open_to(caller: RunContext) -> list[World]:
-    return [
-        world
+def _with_defaults(name: str) -> World | None:
+    match name.split(":"):
+        case ["agent", agent_id, "world", id]:
+            try:
+                return World(id=id, agent_id=agent_id)
+            except ValidationError:
+                raise ToolError("A world's name is up to 64 letters, digits, '-' and '_'.") from None
+    return None
+
+
+def open_to(db: Db, caller: RunContext) -> list[SessionRow]:
+    """The worlds that a run may use: declared ones, whose rows may not be stored yet, and its audience's own."""
+    declared = {
+        world.key: db.get(SessionRow, world.key)
+        or SessionRow(key=world.key, agent_id=world.agent_id, kind="world", audience=f"world:{world.id}")
         for world in caller.config.worlds
         if caller.agent.id in (world.agent_id, *world.members) and (world.public or caller.session.audience == "owner")
-    ]
+    }
+    own = inbox.worlds_of(db, caller.session.audience)
+    return [*declared.values(), *(session for session in own if name_of(session.key) not in declared)]
 
 
-def new_session(world: World) -> SessionRow:
-    return SessionRow(key=world.key, agent_id=world.agent_id, kind="world", audience=f"world:{world.id}")
+def new_undeclared(caller: RunContext, name: str, agent_ids: Collection[str]) -> SessionRow | None:
+    """A new world of the run's audience, or None if `name` is declared, or is not that of a world of these agents."""
+    world = _with_defaults(name)
+    if world is None or world.agent_id not in agent_ids or by_key(caller.config, name):
+        return None
+    return SessionRow(key=f"{name}:{new_id()}", agent_id=world.agent_id, kind="world", audience=caller.session.audience)
 
 
 def snapshot_of(entries: Sequence[Entry]) -> str:
@@ -62,14 +94,18 @@ def notes(
     db: Db, caller: RunContext, tags_in_view: Collection[str], max_tokens: int, *, refresh: bool
 ) -> list[UserMessage]:
     """The state of each world that is not in view or, with `refresh`, has changed since it was shown."""
-    said = []
-    for world in open_to(caller):
+    said, sessions = [], open_to(db, caller)
+    undeclared = [session for session in sessions if session.audience == caller.session.audience]
+    for session in sessions:
+        world = by_key(caller.config, session.key)
+        if world is None or session in undeclared[MAX_UNDECLARED_SHOWN if refresh else 0 :]:
+            continue
         if not refresh and any(tag.startswith(f"{world.key}@") for tag in tags_in_view):
             continue
-        session = db.get(SessionRow, world.key)
-        rows = transcript.conversation_rows(db, session) if session else []
+        rows = transcript.conversation_rows(db, session)
+        share = max_tokens // min(len(undeclared), MAX_UNDECLARED_SHOWN) if session in undeclared else max_tokens
         if (tag := f"{world.key}@{rows[-1].id if rows else 0}") not in tags_in_view:
-            state = as_data("a world", state_text([row.entry for row in rows], min(world.max_state_tokens, max_tokens)))
+            state = as_data("a world", state_text([row.entry for row in rows], min(world.max_state_tokens, share)))
             said.append(gateway_note(f"The shared state {world.key} now. Add to it with sessions_send.\n{state}", tag))
     return said
 
@@ -101,4 +137,4 @@ def folded(db: Db, config: Config, work: WorkRow, result: RunResult) -> None:
     if not result.succeeded:
         log.warning("%s could not be folded, and the next update tries again: %s", work.session_key, result.text)
     elif world := by_key(config, work.session_key):
-        _fold_if_due(db, world, db.get_one(SessionRow, world.key), work)
+        _fold_if_due(db, world, db.get_one(SessionRow, work.session_key), work)

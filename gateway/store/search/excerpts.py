@@ -21,14 +21,16 @@ class _Match(NamedTuple):
     term: str
 
 
-def excerpt(content: str, query: str, max_chars: int) -> str:
-    """The best `max_chars` characters of the content, with "…" at the cuts. With no match, its start."""
+def excerpt(content: str, query: str, max_chars: int, fallback: int = 0) -> str:
+    """The best `max_chars` characters of the content, with "…" at the cuts. With no match, from `fallback`."""
     if len(content) <= max_chars:
         return content
     room = max_chars - 2
     if room <= 0:
         return content[: max(max_chars, 0)]
     first, last = _best_span(content, parse(query).shares, room)
+    if first == last:
+        first = last = fallback
     last = min(last, first + room)
     # More of what follows than of what precedes: a value comes after its name.
     start = max(0, min(first - (room - (last - first)) // 3, len(content) - room))
@@ -41,14 +43,22 @@ def excerpt(content: str, query: str, max_chars: int) -> str:
     return before + content[first:last] + after
 
 
-def _best_span(content: str, shares: dict[str, float], room: int) -> tuple[int, int]:
-    """The shortest of the spans that hold the most of the query. Terms that are all over the text count less."""
+def find_words(content: str, query: str) -> list[_Match]:
+    """Where the query's words are in the content, in any of their forms."""
+    return _matches(content, parse(query).shares)
 
+
+def _matches(content: str, shares: dict[str, float]) -> list[_Match]:
     @cache
     def wanted_in(piece: str) -> list[str]:
         return [term.text for term in terms(piece) if term.text in shares]
 
-    matches = [_Match(*piece.span(), term) for piece in _PIECE.finditer(content) for term in wanted_in(piece[0])]
+    return [_Match(*piece.span(), term) for piece in _PIECE.finditer(content) for term in wanted_in(piece[0])]
+
+
+def _best_span(content: str, shares: dict[str, float], room: int) -> tuple[int, int]:
+    """The shortest of the spans that hold the most of the query. Terms that are all over the text count less."""
+    matches = _matches(content, shares)
     counts = Counter(match.term for match in matches)
     worth = {term: round(10_000 * shares[term] / sqrt(count)) for term, count in counts.items()}
     best, span = (0, 0), (0, 0)

@@ -1,13 +1,15 @@
-"""Ranking: BM25, with credit for words side by side, for the speaker and date, and from neighbouring turns."""
+"""Ranking: BM25, with credit for adjacent words, for the speaker and date, from neighbouring turns, and for meaning."""
 
 import json
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import chain, zip_longest
 
 from gateway.store.database import Db
 from gateway.store.search.lookup import Lookup, Scope
+from gateway.store.search.meaning import Match, Meaning
 from gateway.store.search.query import Query
-from gateway.store.search.search_index import sql, streamed
+from gateway.store.search.search_index import FIRST_MEMORY_ID, sql, streamed
 
 _SATURATION = 1.2
 _LENGTH_PENALTY = 0.4
@@ -19,8 +21,15 @@ _FROM_QUESTION = 0.8
 """The part that it gets from the turn before, if that ends in a question."""
 _AGREEMENT = 0.1
 """The part of its neighbours' scores that a passage gets in any case."""
+MEANING_WEIGHT = 3.0
+"""The score for each standard deviation by which a passage is nearer in meaning than the others."""
+_REMEMBERED = 1.25
+"""The factor on the meaning of a memory item, which was chosen as worth keeping and has no turns around it."""
+_LEAST_CLOSENESS = 0.1
+"""Something is always nearest. A passage that is less close than this is not found by its meaning alone."""
 _CHARACTERS_PER_SEARCH = 400_000
 _CHARACTERS_OF_A_NEIGHBOUR = 1_000
+_NEAREST = 40
 
 _NEXT_TO = "n.shelf = c.shelf AND n.thread = c.thread AND n.position BETWEEN c.position - 2 AND c.position + 2"
 _IS_NEIGHBOUR = f"""p.id IN (
@@ -50,6 +59,7 @@ class Passage:
     """The score of each term that is in its own text."""
     question: "Passage | None" = None
     """The turn that it answers."""
+    meaning: Match | None = None
     score: float = 0
 
     @property
@@ -57,12 +67,16 @@ class Passage:
         return datetime.fromisoformat(self.date) if self.date else None
 
 
-def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int) -> list[Passage]:
+def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int, meaning: Meaning | None) -> list[Passage]:
     """Score the candidates and their neighbours. The best come first, and the newest wins a tie."""
-    passages = _load(db, scope, query, lookup.candidates, limit)
+    near = meaning.matches if meaning else {}
+    by_meaning = _in_scope(db, scope, [id for id in near if near[id].closeness >= _LEAST_CLOSENESS])
+    in_turn = chain.from_iterable(zip_longest(lookup.candidates, by_meaning[: max(limit, _NEAREST)]))
+    passages = _load(db, scope, query, list(dict.fromkeys(filter(None, in_turn))), limit)
     needles = [(term, f" {term} ", weight) for term, weight in lookup.weights.items()]
     pairs = [(a, b) for a, b in query.pairs if a in lookup.weights and b in lookup.weights]
     for passage in passages.values():
+        passage.meaning = near.get(passage.id)
         damping = _SATURATION * (1 - _LENGTH_PENALTY + _LENGTH_PENALTY * passage.length / scope.mean_length)
         for term, needle, weight in needles:
             if count := passage.terms.count(needle):
@@ -75,6 +89,8 @@ def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int) -> list
                 score += _SIDE_BY_SIDE * min(own[a], own[b])
         labels = {term: weight for term, needle, weight in needles if needle in passage.labels}
         score += sum(labels.values())
+        if near:
+            score += MEANING_WEIGHT * _lead(passage, passages)
         passage.score = score * (_NAMED_SPEAKER if labels.keys() - query.dates else 1)
     return sorted((p for p in passages.values() if p.score), key=lambda p: (p.score, p.id), reverse=True)
 
@@ -91,6 +107,32 @@ def _with_neighbours(passage: Passage, passages: dict[_Place, Passage]) -> float
                 if part * score > best.get(term, 0):
                     best[term] = part * score
     return sum(best.values()) + _AGREEMENT * agreement
+
+
+def _lead(passage: Passage, passages: dict[_Place, Passage]) -> float:
+    """A passage's lead in meaning, or its part of a neighbouring turn's. The items of a memory file stand alone."""
+    lead = passage.meaning.lead if passage.meaning else 0
+    if passage.id >= FIRST_MEMORY_ID:
+        return _REMEMBERED * lead
+    for distance, part in _FROM_NEIGHBOUR.items():
+        neighbour = passages.get((passage.shelf, passage.thread, passage.position + distance))
+        if neighbour and neighbour.meaning:
+            lead = max(lead, neighbour.meaning.lead * (_FROM_QUESTION if neighbour is passage.question else part))
+    return lead
+
+
+def _in_scope(db: Db, scope: Scope, ids: list[int]) -> list[int]:
+    """Those of the passages that the search may see, in order. They were found before this transaction began."""
+    if not ids:
+        return []
+    rows = sql(
+        db,
+        "SELECT p.id, p.shelf, p.session_shelf FROM json_each(?1) c CROSS JOIN search_passage p ON p.id = c.value "
+        "WHERE NOT p.forgotten AND NOT (p.thread IS ?2 AND p.id >= ?3) ORDER BY c.key",
+        json.dumps(ids),
+        *scope.hidden,
+    )
+    return [id for id, *shelves in rows if not set(shelves).isdisjoint(scope.shelves)]
 
 
 def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int) -> dict[_Place, Passage]:

@@ -9,13 +9,13 @@ and that text has no bearing on its ranking.
 import hashlib
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import CursorResult
 
-from gateway.agent.models.entries import AssistantMessage, UserMessage
+from gateway.agent.models.entries import AssistantMessage, UserMessage, content_of
 from gateway.agent.silence import is_silence
 from gateway.store.database import Db
 from gateway.store.forgotten import folded
@@ -26,10 +26,15 @@ from gateway.util.terms import terms
 
 ShelfKind = Literal["transcripts", "session", "memory"]
 FIRST_MEMORY_ID = 1 << 48
-_REMOVED_AT_ONCE = 2000
+TermColumns = tuple[int, str, str, str]
+"""A passage's `length`, `labels`, `stop_words` and `terms`."""
 
-_PASSAGE_BREAK = re.compile(r"\n[ \t\r]*\n|\n(?=(?:[-*+]|\d+[.)]|#+)[ \t])")
-_DATED_NAME = re.compile(r"(?:^|/)(\d{4}-\d\d-\d\d)\.md$")
+FIRST_CHARS, LAST_CHARS = 30_000, 10_000
+"""How much of a very long message is indexed at once. `long_messages` adds the rest."""
+_REMOVED_AT_ONCE = 2000
+_PAGES_MERGED_AT_ONCE = 64
+_SHELVED = "WHERE shelf IN (SELECT id FROM search_shelf WHERE audience = ?)"
+
 _QUESTION_AT_END = re.compile(r"[?？؟][^.!。]{0,200}\Z")
 
 
@@ -75,7 +80,7 @@ def _ids(db: Db, statement: str, *values: object) -> list[int]:
     return [row[0] for row in sql(db, statement, *values)]
 
 
-def add(db: Db, row: EntryRow, agent_id: str) -> None:
+def add(db: Db, row: EntryRow, agent_id: str, thread: str | None = None) -> None:
     """Index a flushed entry, if it is something that was said. A second call changes nothing."""
     if row.id is None:
         raise ValueError("The entry has no id yet: flush it before indexing it.")
@@ -88,38 +93,22 @@ def add(db: Db, row: EntryRow, agent_id: str) -> None:
         return
     if not entry.content.strip() or sql(db, "SELECT 1 FROM search_passage WHERE id = ?", row.id):
         return
-    shelf = _shelf(db, row.audience, "transcripts", "")
-    session_shelf = _shelf(db, row.audience, "session", row.session_key)
-    _insert(db, row.id, shelf, session_shelf, row.session_id, entry.content, speaker, said_at)
-
-
-def sync_memory(db: Db, audience: str, agent_id: str, files: Mapping[str, str]) -> None:
-    """Make the index match these files (name to text). Those that are left out are taken to be deleted."""
-    shelf = _shelf(db, audience, "memory", agent_id)
-    known = dict(sql(db, "SELECT name, digest FROM search_file WHERE shelf = ?", shelf))
-    for name in known.keys() - files.keys():
-        _replace_file(db, shelf, name, "")
-        sql(db, "DELETE FROM search_file WHERE shelf = ? AND name = ?", shelf, name)
-    for name, text in sorted(files.items()):
-        if (digest := _digest(text)) != known.get(name):
-            _replace_file(db, shelf, name, text)
-            upsert = "INSERT INTO search_file VALUES (?, ?, ?) ON CONFLICT (shelf, name) DO UPDATE SET digest = ?3"
-            sql(db, upsert, shelf, name, digest)
-
-
-def split_passages(text: str) -> list[str]:
-    """Split Markdown into paragraphs and list items. An item keeps what is nested in it."""
-    return [passage for part in _PASSAGE_BREAK.split(text) if (passage := part.strip())]
+    shelf = shelf_of(db, row.audience, "transcripts", "")
+    session_shelf = shelf_of(db, row.audience, "session", row.session_key)
+    said_at = said_at if said_at.tzinfo else said_at.replace(tzinfo=UTC)
+    is_long = len(text := entry.content) > FIRST_CHARS + LAST_CHARS
+    columns = term_columns(f"{text[:FIRST_CHARS]} {text[-LAST_CHARS:]}" if is_long else text, speaker, said_at)
+    insert(db, row.id, shelf, session_shelf, thread or row.session_id, entry.content, speaker, said_at, columns)
 
 
 def count_containing(db: Db, audience: str, text: str) -> int:
-    """How many passages `forget` would take out."""
-    return sum(1 for _ in _containing(db, audience, text))
+    """How many passages of transcripts `forget` would take out."""
+    return sum(id < FIRST_MEMORY_ID for id, _ in containing(db, audience, text))
 
 
-def forget(db: Db, audience: str, text: str) -> int:
+def forget(db: Db, audience: str, text: str, among: Sequence[int] | None = None) -> int:
     """Take the passages that contain the text, in any case, out of the index. A blank text matches none."""
-    found = dict(_containing(db, audience, text))
+    found = dict(containing(db, audience, text, among))
     _unindex(db, list(found))
     # The emptied row stays, so that neither `add` nor an edit elsewhere in its file brings the passage back.
     for passage_id, content in found.items():
@@ -127,94 +116,87 @@ def forget(db: Db, audience: str, text: str) -> int:
             db,
             "UPDATE search_passage SET forgotten = TRUE, terms = '', stop_words = '', labels = '', memory_text = ? "
             "WHERE id = ?",
-            _digest(content) if passage_id >= FIRST_MEMORY_ID else None,
+            digest_of(content) if passage_id >= FIRST_MEMORY_ID else None,
             passage_id,
         )
+    # A sync that is under way may have planned to put them back.
+    of_files = "SELECT shelf, thread FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
+    overtaken = f"UPDATE search_file SET digest = digest || '!' WHERE (shelf, name) IN ({of_files})"
+    sql(db, overtaken, json.dumps(list(found)))
     return len(found)
 
 
-def remove_entries(db: Db, entry_ids: Sequence[int]) -> None:
-    """Remove the passages of deleted or blanked entries, rows and all, since an id may be used again."""
+def remove_entries(db: Db, ids: Sequence[int]) -> None:
+    """Remove passages, rows and all, since the id of a deleted entry may be used again."""
     chosen = "FROM search_passage WHERE id IN (SELECT value FROM json_each(?))"
-    for start in range(0, len(entry_ids), _REMOVED_AT_ONCE):
-        ids = json.dumps(entry_ids[start : start + _REMOVED_AT_ONCE])
-        _unindex(db, _ids(db, f"SELECT id {chosen} AND NOT forgotten", ids))
-        sql(db, f"DELETE {chosen}", ids)
-    used = "SELECT session_shelf FROM search_passage WHERE session_shelf IS NOT NULL"
-    sql(db, f"DELETE FROM search_shelf WHERE kind = 'session' AND id NOT IN ({used})")
+    for start in range(0, len(ids), _REMOVED_AT_ONCE):
+        listed = json.dumps(ids[start : start + _REMOVED_AT_ONCE])
+        shelves = json.dumps(_ids(db, f"SELECT DISTINCT session_shelf {chosen} AND session_shelf IS NOT NULL", listed))
+        _unindex(db, _ids(db, f"SELECT id {chosen} AND NOT forgotten", listed))
+        sql(db, f"DELETE {chosen}", listed)
+        # Its name is a session's key, which may hold a person's id.
+        empty = "kind = 'session' AND passages = 0"
+        sql(db, f"DELETE FROM search_shelf WHERE id IN (SELECT value FROM json_each(?)) AND {empty}", shelves)
+
+
+def sizes(db: Db, ids: Sequence[int]) -> dict[int, int]:
+    """The characters of these passages' terms, by which the work of removing them goes."""
+    listed = "SELECT p.id, length(p.terms) FROM json_each(?) c CROSS JOIN search_passage p ON p.id = c.value"
+    return dict(sql(db, listed, json.dumps(ids)))
+
+
+def passages_of(db: Db, audience: str) -> list[int]:
+    return _ids(db, f"SELECT id FROM search_passage {_SHELVED} ORDER BY id", audience)
 
 
 def remove_audience(db: Db, audience: str) -> None:
-    """Remove an audience's transcripts and memory from the index."""
-    shelved = "WHERE shelf IN (SELECT id FROM search_shelf WHERE audience = ?)"
-    remove_entries(db, _ids(db, f"SELECT id FROM search_passage {shelved}", audience))
-    sql(db, f"DELETE FROM search_file {shelved}", audience)
+    remove_entries(db, passages_of(db, audience))
+    sql(db, f"DELETE FROM search_file {_SHELVED}", audience)
     sql(db, "DELETE FROM search_shelf WHERE audience = ?", audience)
 
 
-def remove_memory(db: Db, audience: str, matches: Callable[[str], bool]) -> None:
-    """Remove the memory files that have a passage for which `matches` holds. The next sync indexes them again."""
-    passages = sql(
-        db,
-        "SELECT p.shelf, p.thread, p.memory_text FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
-        "WHERE s.audience = ? AND s.kind = 'memory'",
-        audience,
-    )
-    for shelf, name in {(shelf, name) for shelf, name, text in passages if matches(text or "")}:
-        _replace_file(db, shelf, name, "")
-        sql(db, "DELETE FROM search_file WHERE shelf = ? AND name = ?", shelf, name)
+def merge(db: Db, *, is_first: bool) -> bool:
+    """Merge a part of FTS5's segments, which still hold the words of removed passages. Returns whether any is left."""
+    if db.is_postgres:
+        return False
+    ((before,),) = sql(db, "SELECT total_changes()")
+    # A negative number starts a merge of all segments, and a positive one goes on with it.
+    pages = -_PAGES_MERGED_AT_ONCE if is_first else _PAGES_MERGED_AT_ONCE
+    sql(db, "INSERT INTO search_text (search_text, rank) VALUES ('merge', ?)", pages)
+    return bool(sql(db, "SELECT total_changes()")[0][0] - before > 1)
 
 
-def merge(db: Db) -> None:
-    """Merge FTS5's segments. Until then, they still hold the words of removed passages."""
-    if not db.is_postgres:
-        sql(db, "INSERT INTO search_text (search_text) VALUES ('optimize')")
-
-
-def _containing(db: Db, audience: str, text: str) -> Iterator[tuple[int, str]]:
+def containing(db: Db, audience: str, text: str, among: Sequence[int] | None = None) -> Iterator[tuple[int, str]]:
+    """Yield the id and the text of each passage that has the text: of the whole audience, or `among` those ids."""
     if not text.strip():
         return
-    wanted = folded(text)
+    wanted, passages = folded(text), "search_shelf s JOIN search_passage p ON p.shelf = s.id"
+    if among is not None:
+        passages = (
+            "json_each(?2) c CROSS JOIN search_passage p ON p.id = c.value CROSS JOIN search_shelf s ON s.id = p.shelf"
+        )
     for passage_id, memory_text, entry in streamed(
         db,
-        "SELECT p.id, p.memory_text, e.entry FROM search_shelf s JOIN search_passage p ON p.shelf = s.id "
-        "LEFT JOIN entry e ON e.id = p.id WHERE s.audience = ? AND NOT p.forgotten",
-        audience,
+        f"SELECT p.id, p.memory_text, e.entry FROM {passages} LEFT JOIN entry e ON e.id = p.id "
+        "WHERE s.audience = ?1 AND NOT p.forgotten",
+        *([audience] if among is None else [audience, json.dumps(among)]),
     ):
-        content = json.loads(entry)["content"] if entry else memory_text or ""
+        content = content_of(entry) if entry else memory_text or ""
         if wanted in folded(content):
             yield passage_id, content
 
 
-def _replace_file(db: Db, shelf: int, name: str, text: str) -> None:
-    passages = split_passages(text)
-    of_file = "FROM search_passage WHERE shelf = ? AND thread = ?"
-    old = streamed(db, f"SELECT id, position, forgotten, memory_text {of_file} ORDER BY position", shelf, name).all()
-    # Memory files mostly grow at the end, so the unchanged start is left as it is.
-    kept = 0
-    for row, passage in zip(old, passages, strict=False):
-        if row.memory_text != (_digest(passage) if row.forgotten else passage):
-            break
-        kept += 1
-    forgotten = {row.memory_text for row in old if row.forgotten}
-    _unindex(db, [row.id for row in old[kept:] if not row.forgotten])
-    sql(db, f"DELETE {of_file} AND position >= ?", shelf, name, kept)
-    first_id = max(FIRST_MEMORY_ID, *_ids(db, "SELECT coalesce(max(id), 0) + 1 FROM search_passage"))
-    for passage_id, passage in enumerate(passages[kept:], first_id):
-        if forgotten and (digest := _digest(passage)) in forgotten:
-            _insert(db, passage_id, shelf, None, name, digest, "", None, forgotten=True)
-        else:
-            _insert(db, passage_id, shelf, None, name, passage, "", _date_of(name))
+def add_vectors(db: Db, passage_id: int, model: str, starts: str, vectors: bytes) -> None:
+    sql(db, "UPDATE search_passage SET embedded = TRUE WHERE id = ?", passage_id)
+    sql(
+        db,
+        "INSERT INTO search_vector (passage, shelf, model, starts, vectors) "
+        "SELECT id, shelf, ?, ?, ? FROM search_passage WHERE id = ?",
+        *(model, starts, vectors, passage_id),
+    )
 
 
-def _date_of(file_name: str) -> datetime | None:
-    try:
-        return datetime.fromisoformat(dated[1]) if (dated := _DATED_NAME.search(file_name)) else None
-    except ValueError:
-        return None
-
-
-def _insert(
+def insert(
     db: Db,
     passage_id: int,
     shelf: int,
@@ -223,12 +205,8 @@ def _insert(
     content: str,
     speaker: str,
     said_at: datetime | None,
-    *,
-    forgotten: bool = False,
+    columns: TermColumns,
 ) -> None:
-    if said_at and not said_at.tzinfo:
-        said_at = said_at.replace(tzinfo=UTC)
-    columns = _term_columns("" if forgotten else content, speaker, said_at)
     passage = _Indexed(passage_id, shelf, session_shelf, thread, *columns)
     sql(
         db,
@@ -236,19 +214,17 @@ def _insert(
         "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
         "(SELECT coalesce(max(position) + 1, 0) FROM search_passage WHERE shelf = ?2 AND thread = ?4))",
         *passage,
-        forgotten,
+        False,
         speaker,
         said_at and said_at.isoformat(),
         bool(_QUESTION_AT_END.search(content[-201:])),
         content if passage_id >= FIRST_MEMORY_ID else None,
     )
-    if not forgotten:
-        _index(db, passage)
-        _count(db, passage, 1)
+    _index(db, passage)
+    _count(db, passage, 1)
 
 
-def _term_columns(content: str, speaker: str, said_at: datetime | None) -> tuple[int, str, str, str]:
-    """A passage's `length`, `labels`, `stop_words` and `terms`."""
+def term_columns(content: str, speaker: str, said_at: datetime | None) -> TermColumns:
     found = terms(content)
     keywords = [term.text for term in found if term.share]
     stop_words = dict.fromkeys(term.text for term in found if not term.share)
@@ -258,10 +234,15 @@ def _term_columns(content: str, speaker: str, said_at: datetime | None) -> tuple
 
 
 def _index(db: Db, passage: _Indexed) -> None:
+    add_tokens(db, passage.id, passage.tokens())
+
+
+def add_tokens(db: Db, passage_id: int, tokens: str) -> None:
+    """Index tokens that the passage does not have yet."""
     if db.is_postgres:
-        postgres_tokens.index(db, passage.id, passage.tokens())
+        postgres_tokens.index(db, passage_id, tokens)
     else:
-        sql(db, "INSERT INTO search_text (rowid, tokens) VALUES (?, ?)", passage.id, passage.tokens())
+        sql(db, "INSERT INTO search_text (rowid, tokens) VALUES (?, ?)", passage_id, tokens)
 
 
 def index_all(db: Db) -> None:
@@ -289,8 +270,8 @@ def rebuild(db: Db) -> None:
         last,
     ):
         for last, shelf, session_shelf, thread, speaker, said_at, memory_text, entry in rows:
-            content = json.loads(entry)["content"] if entry else memory_text or ""
-            columns = _term_columns(content, speaker, said_at and datetime.fromisoformat(said_at))
+            content = content_of(entry) if entry else memory_text or ""
+            columns = term_columns(content, speaker, said_at and datetime.fromisoformat(said_at))
             update = "UPDATE search_passage SET length = ?, labels = ?, stop_words = ?, terms = ? WHERE id = ?"
             sql(db, update, *columns, last)
             _index(db, passage := _Indexed(last, shelf, session_shelf, thread, *columns))
@@ -306,6 +287,7 @@ def _unindex(db: Db, ids: Sequence[int]) -> None:
             removal = "INSERT INTO search_text (search_text, rowid, tokens) VALUES ('delete', ?, ?)"
             sql(db, removal, passage.id, passage.tokens())
         _count(db, passage, -1)
+        sql(db, "DELETE FROM search_vector WHERE passage = ?", passage.id)
 
 
 def _count(db: Db, passage: _Indexed, change: int) -> None:
@@ -313,12 +295,12 @@ def _count(db: Db, passage: _Indexed, change: int) -> None:
     sql(db, update, change, change * passage.length, passage.shelf, passage.session_shelf or passage.shelf)
 
 
-def _shelf(db: Db, audience: str, kind: ShelfKind, name: str) -> int:
+def shelf_of(db: Db, audience: str, kind: ShelfKind, name: str) -> int:
     key = (audience, kind, name)
     while not (known := _ids(db, "SELECT id FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?", *key)):
         sql(db, "INSERT INTO search_shelf (audience, kind, name) VALUES (?, ?, ?)", *key)
     return known[0]
 
 
-def _digest(text: str) -> str:
+def digest_of(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:24]

@@ -15,9 +15,11 @@ from gateway.config import load_config
 from gateway.routing import Grants
 from gateway.store import locks, outbox
 from gateway.store.database import Store
+from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
 
 NO_SHELL = {"tools": {"deny": ["exec", "browser"]}}
+ECHO = Say(calls=[Call("echo", {"word": "hello"})])
 
 
 @pytest.fixture
@@ -34,14 +36,37 @@ async def test_a_sound_set_up_passes_and_is_left_as_it_was(cli, gateway, model, 
     telegram, slack, discord = platforms
     gateway.configure(*platforms, owner=owner, defaults={"tools": {"deny": "browser"}})
     await telegram.say(telegram.dm(owner), owner, "waiting")
+    model.script = lambda seen: "OK" if seen.results else ECHO
     output = await cli("doctor")
-    assert "Errors: 0." in output and "tiny real call" in output
+    assert "Errors: 0." in output and "real tool call" in output
     for subject in ("config", "store", "sandbox", "model fake", "channel slack", "channel discord", "settings"):
         assert f"ok      {subject}:" in output
-    assert (len(model.requests), len(telegram.updates), slack.connections) == (1, 1, 0)
+    assert (len(model.requests), len(telegram.updates), slack.connections) == (2, 1, 0)
     assert set(telegram.calls) == {"getMe", "getWebhookInfo"}
     assert {method for method, _, _ in discord.rest.requests} == {"GET"}
     assert [path.name for path in gateway.folder.iterdir()] == ["agents.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "words"),
+    [
+        (ECHO, "OK", "ok model fake: It made one real tool call"),
+        ('<tool_call>{"name": "echo", "arguments": {"word": "hello"}}</tool_call>', "OK", "ok model fake"),
+        ("hello", None, "warning model fake: It answered, but did not call the tool"),
+        (Say(calls=[Call("echo", '{"word": ')]), None, "arguments did not fit"),
+        (Say(calls=[Call("repeat", {"word": "hello"})]), None, "not offered (repeat)"),
+        (Fail(400, message="gemma does not support tools"), None, "refused the request (gemma does not support tools)"),
+        (Fail(402), None, "error model fake: It is out of credit"),
+        (ECHO, Fail(400, message="Unknown role"), "when it was sent the result: It refused the request (Unknown role)"),
+    ],
+)
+async def test_a_model_makes_a_tool_call_and_the_step_that_failed_is_named(gateway, model, first, second, words):
+    gateway.configure()
+    model.script = lambda seen: second if seen.results == ["hello"] else first
+    config = load_config(gateway.folder / "agents.yaml")
+    [found] = await run_checks({"model fake": connections.model(config, "fake")}, str)
+    assert words in f"{found.level} {found.subject}: {found.text}"
+    assert len(model.requests) == (2 if second else 1)
 
 
 async def test_each_fault_is_named_with_its_fix_and_no_secret(doctor, gateway, model, platforms):

@@ -56,3 +56,13 @@ async def test_the_state_folder_of_an_existing_file(cli, tmp_path):
         await cli(*INIT, status=1)
     assert seen_by_git(tmp_path, "var/my [state]") == {".gitignore", "agents.yaml", "old.log"}
     assert (tmp_path / ".gitignore").read_text() == "/.env\n"
+
+
+async def test_a_repositorys_own_env_is_left_alone(cli, tmp_path):
+    git(tmp_path, "init")
+    (tmp_path / ".env").write_text("DEBUG=1\n")
+    assert "`baton run`" in await cli(*INIT, "--team", "--api-key=k3y-0f-mine")
+    assert (tmp_path / ".env").read_text() == "DEBUG=1\n" and "k3y-0f-mine" in (tmp_path / ".baton/.env").read_text()
+    assert ".baton/.env" not in git(tmp_path, "ls-files", "-o", "--exclude-standard")
+    assert "agent worker" in await cli("check")
+    assert ".baton/agents.yaml exists" in await cli(*INIT, status=1)

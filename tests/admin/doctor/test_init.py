@@ -1,5 +1,6 @@
 import asyncio
 import io
+import os
 import queue
 import re
 
@@ -39,7 +40,9 @@ async def test_questions_lead_to_an_answered_first_message(cli, model, telegram,
     monkeypatch.setenv("OPENAI_BASE_URL", f"{model.url}/v1")
     stranger = telegram.person("Sam")
     await telegram.say(telegram.dm(stranger), stranger, "me first")
-    keys = Keyboard("open", "openai", "", "sk-mistyped", model.key, "irc", "telegram", "1:wrong", "a b", telegram.token)
+    keys = Keyboard(
+        "open", "openai", "", "sk-mistyped", f"{model.key}\u200b", "irc", "telegram", "1:wrong", "a b", telegram.token
+    )
     keys.type("lots", "2.5", "GUESS")
     init = asyncio.create_task(cli("init", *urls(telegram), typed=keys))
     await telegram.wait_for(telegram.dm(stranger), "pairing code")
@@ -116,3 +119,16 @@ async def test_a_message_from_before_ctrl_c_is_answered_after_pairing(cli, gatew
         file.write("web: {enabled: false}\n")
     await gateway.start()
     await eventually(lambda: "echo: still there?" in telegram.texts())
+
+
+@pytest.mark.long
+async def test_embeddings_are_offered_at_a_terminal_and_tried(baton, model):
+    baton.env |= {"OPENAI_BASE_URL": f"{model.url}/v1", "OPENAI_API_KEY": model.key}
+    keyboard, terminal = os.openpty()
+    os.write(keyboard, b"openai\n\nnone\n5\nyes\nopenai/text-embedding-3-small\n")
+    init = await baton.spawn("init", stdin=terminal, stdout=asyncio.subprocess.PIPE)
+    output = (await asyncio.wait_for(init.communicate(), 60))[0].decode()
+    os.close(keyboard)
+    os.close(terminal)
+    assert "Try again: the embeddings are" in output and "It made vectors" in output
+    assert load_config(baton.folder / "agents.yaml").memory.embeddings == "openai/text-embedding-3-small"

@@ -5,6 +5,7 @@ from contextlib import closing
 from datetime import timedelta
 from pathlib import Path
 
+import pytest
 from sqlmodel import SQLModel
 
 from gateway.agent.models.entries import UserMessage
@@ -18,9 +19,9 @@ from gateway.util.clock import now
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_kind, call, is_child, never, steps, words
 
-# What prune and erase do with each table. A new one needs its place in gateway/care/ and then here.
-PRUNED_AND_ERASED = """approval arrival audit batch chatter entry firing forget handoff inbox job model_call outbox run
-    session task search_passage search_shelf search_text"""
+# What prune and erase do with each table. A new one needs its place in gateway/admin/maintenance/ and then here.
+PRUNED_AND_ERASED = """approval arrival audit batch chatter entry firing forget fragment handoff inbox job model_call
+    outbox run session task search_passage search_shelf search_text search_vector"""
 ONLY_ERASED = "access_grant pairing pin side search_file speaker"
 WITHOUT_TEXT = "access_block alembic_version bot channel_state chat_move lease removal token wait release_request"
 
@@ -114,7 +115,12 @@ def age(gateway, days):
         os.utime(path, (0, 0))
 
 
-async def test_prune_deletes_the_old_and_leaves_live_conversations_whole(gateway, model, slack, cli, holders):
+@pytest.mark.parametrize("is_running", [False, pytest.param(True, marks=pytest.mark.long)])
+async def test_prune_deletes_the_old_and_leaves_live_conversations_whole(
+    gateway, model, slack, cli, holders, as_running, is_running
+):
+    if not is_running:
+        as_running()
     slack.enforce_rates = False
     ada, bob = slack.person("Ada"), slack.person("Bob")
     gateway.configure(
@@ -143,7 +149,8 @@ async def test_prune_deletes_the_old_and_leaves_live_conversations_whole(gateway
     views = [seen.messages for seen in model.requests[-2:]]
 
     assert "has no unit" in await cli("prune", "--older-than", "90", status=1)
-    plan = await cli("prune", "--older-than", "90d", "--dry-run")
+    plan = (await cli("prune", "--older-than", "90d", "--dry-run")).partition("\n")[2]  # its first line has the minute
+    assert "transcript entries" in plan
     assert plan in await cli("prune", "--older-than", "90d", answer="n\n", status=1)
     assert holders("quokka")
     assert plan in await cli("prune", "--older-than", "90d", "--yes")

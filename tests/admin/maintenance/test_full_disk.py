@@ -8,6 +8,8 @@ import pytest
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, by_words, echo, hold_until
 
+pytestmark = pytest.mark.long
+
 FULL_FOR = 4
 
 

@@ -7,7 +7,18 @@ from gateway.agent.models.catalog import Catalog
 from gateway.config import load_config
 from tests.loopback.model import ScriptedModel
 
-PROVIDERS = ("OPENAI_", "ANTHROPIC_", "GEMINI_", "GOOGLE_", "GROQ_", "MISTRAL_", "AZURE_", "AWS_")
+PROVIDERS = (
+    "OPENAI_",
+    "ANTHROPIC_",
+    "GEMINI_",
+    "GOOGLE_",
+    "GROQ_",
+    "MISTRAL_",
+    "DEEPSEEK_",
+    "OPENROUTER_",
+    "AZURE_",
+    "AWS_",
+)
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +52,7 @@ async def catalog_of(tmp_path):
         await catalog.close()
 
 
-@pytest.fixture(params=["openai", "anthropic"])
+@pytest.fixture(params=["openai", "responses", "anthropic"])
 def protocol(request):
     return request.param
 

@@ -1,6 +1,7 @@
 import asyncio
 import json
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -12,7 +13,7 @@ async def test_facts_come_from_the_table_unless_the_alias_states_them(catalog_of
     catalog = catalog_of({"small": {"model": "openai/gpt-4o", "contextWindow": 9000}})
     names = ["anthropic/claude-sonnet-4-5", "small", "openai/never-heard-of"]
     await catalog.prepare(names)
-    assert [catalog.get(name).facts for name in names] == [
+    assert [replace(catalog.get(name).facts, flags=frozenset()) for name in names] == [
         ModelFacts(200_000, Price(3, 15, 0.3, 3.75), takes_images=True, max_output=64_000),
         ModelFacts(9000, Price(2.5, 10, 1.25, 2.5), takes_images=True, max_output=16_384),
         ModelFacts(None, None),
@@ -94,3 +95,8 @@ async def test_litellm_is_not_imported_for_openai_servers_or_its_table(server, t
     (path := tmp_path / "agents.yaml").write_text(json.dumps({"models": {"main": server.settings()}}))
     process = await asyncio.create_subprocess_exec(sys.executable, "-c", PROGRAM, path, stdout=asyncio.subprocess.PIPE)
     assert (await process.communicate())[0].decode().strip() == "echo: hi 200000 False"
+
+
+async def test_a_key_that_no_header_can_hold_is_named_at_once(catalog_of):
+    error = await failure_of(ask(catalog_of(GROQ_API_KEY="“gsk_4f9Qz7Lm2…”").get("groq/any")))
+    assert not error.is_transient and "Copy GROQ_API_KEY again" in str(error)

@@ -6,7 +6,6 @@ import pytest
 from gateway.agent.models.entries import AssistantMessage, ToolResult, UserMessage
 from tests.agent.models.asking import HELLO, ask, failure_of, ignore, request, results
 from tests.loopback.model import Call, Fail, Raw, Say
-from tests.loopback.model_anthropic import cache_markers
 from tests.loopback.platform import eventually
 
 
@@ -15,7 +14,7 @@ async def test_text_streams_and_is_priced(server, model):
     shown = []
     reply = await model.complete(request(), shown.append)
     assert shown == ["héllo", "héllo 🌍 wo", "héllo 🌍 world"]
-    assert (reply.content, reply.model, reply.truncated) == ("héllo 🌍 world", "main", False)
+    assert (reply.content, reply.model, reply.cut) == ("héllo 🌍 world", "main", None)
     [seen] = server.requests
     assert (seen.system, seen.tools, seen.last_user) == ("Be brief.", ["read"], "hello")
     usage = reply.usage
@@ -50,7 +49,7 @@ async def test_a_second_turn_reads_the_cache(server, model, protocol):
     second = await ask(model, HELLO, first, UserMessage(content="more"))
     assert first.usage.cached_tokens == 0
     assert second.usage.cached_tokens == pytest.approx(first.usage.input_tokens, abs=1)
-    assert cache_markers(server.requests[-1].body) == (3 if protocol == "anthropic" else 0)
+    assert json.dumps(server.requests[-1].body).count("cache_control") == (3 if protocol == "anthropic" else 0)
 
 
 @pytest.mark.parametrize("tools", [{}, {"tools": ()}])
@@ -78,9 +77,9 @@ async def test_params_and_the_output_limit_reach_the_server(server, catalog_of, 
     model = catalog_of({"main": server.settings(protocol) | {"params": params}}).get("main")
     server.script = lambda seen: Say("cut sh", truncated=True)
     await ask(model)
-    assert (await ask(model, max_output_tokens=2)).truncated
-    sent = [[seen.body.get(name) for name in params] for seen in server.requests]
-    assert sent == [[0.3, 900, None], [0.3, 2, None]]
+    assert (await ask(model, max_output_tokens=20)).cut == "limit"
+    sent = [[seen.body["temperature"], seen.limit, seen.body.get("timeout")] for seen in server.requests]
+    assert sent == [[0.3, 900, None], [0.3, 20, None]]
 
 
 async def test_a_cut_stream_is_a_failure_that_is_still_billed(server, model):
@@ -180,3 +179,29 @@ async def test_a_server_that_is_down_is_unavailable(server, model):
 async def test_a_bad_stream_is_a_model_error(server, model, events, kind):
     server.script = lambda seen: Raw(events)
     assert (await failure_of(model.complete(request(), ignore))).kind == kind
+
+
+def chunk(reason=None, **delta):
+    return {"choices": [{"delta": delta, "finish_reason": reason}]}
+
+
+def calling(arguments):
+    return chunk(tool_calls=[{"index": 0, "id": "a", "function": {"name": "read", "arguments": arguments}}])
+
+
+@pytest.mark.parametrize("protocol", ["openai"])
+@pytest.mark.parametrize(
+    ("events", "cut"),
+    [
+        ([chunk(content="All of it"), "[DONE]"], None),
+        ([calling("{}"), "[DONE]"], None),
+        ([calling('{"path": '), "[DONE]"], "abort"),
+        ([chunk("content_filter", content="Some")], "filter"),
+        ([chunk("insufficient_system_resource", content="Some")], "abort"),
+    ],
+)
+async def test_a_reply_is_whole_only_if_its_stream_says_so(server, model, events, cut):
+    server.script = lambda seen: Raw(events)
+    reply = await ask(model)
+    assert reply.cut == cut
+    assert reply.usage.estimated and reply.usage.input_tokens and reply.usage.output_tokens

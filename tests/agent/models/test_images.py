@@ -42,9 +42,9 @@ async def test_images_of_people_and_tools_arrive_and_each_request_repeats_the_la
     assert [widths(seen) for seen in server.requests] == [[1, 2], [1, 2, 3, 4], [1, 2, 3, 4, 5]]
     assert (second.results, second.last_user, server.refusals) == (["shot 3", "shot 4"], "look", [])
     for earlier, later in ((first, second), (second, third)):
-        sent = unmarked(earlier.body["messages"])
-        assert unmarked(later.body["messages"])[: len(sent)] == sent
-    assert protocol == "openai" or [cache_markers(seen.body) for seen in server.requests] == [2, 3, 3]
+        sent = unmarked(earlier.body.get("input") or earlier.body["messages"])
+        assert unmarked(later.body.get("input") or later.body["messages"])[: len(sent)] == sent
+    assert protocol != "anthropic" or [cache_markers(seen.body) for seen in server.requests] == [2, 3, 3]
     assert model.facts.takes_images
 
 
@@ -105,3 +105,10 @@ async def test_images_that_are_too_much_for_a_server_are_dropped_without_blindin
         await failure_of(ask(model, look(image(1))))
     await ask(model, look(image(1)), await ask(model, look(image(1))), HELLO, look(image(2)))
     assert widths(server.requests[-1]) == [2]
+
+
+@pytest.mark.parametrize("message", ["tool_use_failed", "Prompt exceeds max length", "Your credit balance is too low"])
+async def test_a_failure_with_a_known_cause_is_not_blamed_on_images(model, server, message):
+    server.script = lambda seen: Fail(400, message=message) if seen.images else "fine"
+    await failure_of(ask(model, look(image(1))))
+    assert model.facts.takes_images is None

@@ -1,16 +1,20 @@
+import re
+
 import pytest
 
-from gateway.agent.models.messages import PORTABLE_ID
+from gateway.agent.models.apis.chat import Decoder
+from gateway.agent.models.entries import AssistantMessage
+from gateway.agent.models.profiles import PORTABLE_ID
 from gateway.agent.models.reply import Reply
 
 A, B = '{"path": "a"}', '{"path": "b"}'
 
 
 def assemble(*deltas):
-    reply = Reply({"messages": [{"role": "user", "content": "x" * 400}]})
+    decoder = Decoder(reply := Reply())
     for delta in deltas:
-        reply.add({"choices": [{"delta": delta}]})
-    return reply.message("main", reply.usage())
+        decoder.add({"choices": [{"delta": delta, "finish_reason": "length"}]})
+    return AssistantMessage(parts=reply.parts())
 
 
 def part(index, call_id, name, arguments):
@@ -37,12 +41,7 @@ def test_two_calls_survive_each_habit_of_servers(habit):
     calls = assemble(*(part(*fragment) for fragment in HABITS[habit])).calls
     assert [(call.name, call.arguments) for call in calls] == [("read", A), ("read", B)]
     assert len({call.id for call in calls}) == 2
-    assert all(PORTABLE_ID.fullmatch(call.id) for call in calls)
-
-
-def test_usage_is_estimated_when_the_server_gives_none():
-    usage = assemble({"content": "y" * 40}).usage
-    assert usage.estimated and usage.output_tokens == 10 and 100 <= usage.input_tokens < 120
+    assert all(re.fullmatch(PORTABLE_ID, call.id) for call in calls)
 
 
 def test_an_emoji_split_between_chunks_is_whole_again():
@@ -57,5 +56,5 @@ def test_thinking_blocks_stay_apart_and_an_unsigned_one_is_dropped():
         {"type": "redacted_thinking", "data": "e"},
         {"type": "thinking", "thinking": "cut off"},
     ]
-    blocks = assemble(*({"thinking_blocks": [fragment]} for fragment in fragments)).thinking_blocks
-    assert blocks == ({"type": "thinking", "thinking": "one", "signature": "s"}, *fragments[2:4])
+    blocks = tuple(part.block for part in assemble(*({"thinking_blocks": [fragment]} for fragment in fragments)).parts)
+    assert blocks == ({"type": "thinking", "thinking": "one", "signature": "s"}, *fragments[2:4], {})

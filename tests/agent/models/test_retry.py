@@ -1,13 +1,11 @@
 import asyncio
 import time
+from collections import defaultdict
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
-from email.utils import format_datetime
 
 import pytest
 
-from gateway.agent.models import retry
-from gateway.agent.models.failures import retry_after
+from gateway.agent.models import rest, retry
 from tests.agent.models.asking import failure_of, ignore, request
 from tests.loopback.model import Fail, Say
 
@@ -48,6 +46,7 @@ async def test_a_cut_answer_starts_again(server, models):
         (Fail(401), 1),
         (Fail(400), 1),
         (Fail(413), 1),
+        (Fail(400, message="tool_use_failed"), 3),
     ],
 )
 async def test_a_failing_model_is_left_for_its_fallback(server, models, failure, attempts):
@@ -99,6 +98,8 @@ async def test_an_overflow_that_no_model_takes_reaches_the_caller(server, models
 
 async def test_other_exceptions_pass_through(server, models):
     class OverBudget:
+        name = "dear"
+
         async def complete(self, request, on_text):
             raise TimeoutError("not the model's")
 
@@ -107,19 +108,50 @@ async def test_other_exceptions_pass_through(server, models):
     assert not server.requests
 
 
-@pytest.mark.parametrize(
-    ("headers", "seconds"),
-    [
-        ({"retry-after": "2"}, 2),
-        ({"retry-after": "2", "retry-after-ms": "1500"}, 1.5),
-        ({"retry-after": "Wed, 21 Oct 2015 07:28:00 GMT"}, 0),
-        *(({"retry-after": value}, None) for value in ("soon", "-1", "nan", "inf", "")),
-    ],
-)
-def test_forms_of_retry_after(headers, seconds):
-    assert retry_after(headers) == seconds
+@pytest.fixture
+def turn(server, models):
+    """Makes a call as the next turn would, and returns the models that it asked."""
+    rests = defaultdict(rest.Rest)
+
+    async def turn():
+        before = len(server.requests)
+        await retry.complete(models, request(), ignore, rests)
+        return asked(server)[before:]
+
+    return turn
 
 
-def test_retry_after_as_a_date():
-    date = format_datetime(datetime.now(UTC) + timedelta(hours=1), usegmt=True)
-    assert retry_after({"retry-after": date}) == pytest.approx(3600, abs=60)
+async def test_a_model_that_keeps_failing_is_rested_and_comes_back(server, turn, monkeypatch):
+    monkeypatch.setattr(rest, "SHORTEST_SECONDS", 0.3)
+    monkeypatch.setattr(rest, "LONGEST_SECONDS", 0.3)
+    server.script = lambda seen: Fail(503) if seen.model == "first" else "rescued"
+    assert [await turn() for _ in range(3)] == [["first"] * 3 + ["second"], ["first", "second"], ["second"]]
+    await asyncio.sleep(0.3)
+    assert sorted(await asyncio.gather(turn(), turn()), key=len)[-1].count("first") == 1
+    server.script = lambda seen: "back"
+    await asyncio.sleep(0.3)
+    assert [await turn(), await turn()] == [["first"], ["first"]]
+
+
+async def test_a_silent_model_is_waited_for_once(server, turn, impatient, monkeypatch):
+    monkeypatch.setattr(rest, "SLOW_FAILURE_SECONDS", 0.2)
+
+    async def script(seen):
+        await asyncio.sleep(1000 if seen.model == "first" else 0)
+        return "rescued"
+
+    server.script = script
+    assert [await turn(), await turn()] == [["first", "second"], ["second"]]
+
+
+async def test_a_resting_model_is_asked_when_no_other_answers(server, turn):
+    server.script = lambda seen: Fail(429, 3000) if seen.model == "first" else "rescued"
+    assert [await turn(), await turn()] == [["first", "second"], ["second"]]
+    server.script = lambda seen: Fail(401) if seen.model == "second" else "back"
+    assert [await turn(), await turn()] == [["second", "first"], ["first"]]
+
+
+@pytest.mark.parametrize("failure", [Fail(400), Fail(413), Fail(400, message="tool_use_failed")])
+async def test_one_chats_bad_requests_rest_no_model(server, turn, failure):
+    server.script = lambda seen: failure if seen.model == "first" else "rescued"
+    assert [(await turn())[0] for _ in range(3)] == ["first"] * 3

@@ -11,7 +11,7 @@ NOTE = Recording("voice.ogg", recording("Book a table"), "audio/ogg", seconds=30
 def transcribe(server, catalog_of):
     def transcribe(name="openai/whisper-1", **settings):
         alias = {"model": name, "apiBase": f"{server.url}/v1", "apiKey": server.key, **settings}
-        return catalog_of({"ears": alias}).transcribe("ears", NOTE)
+        return catalog_of({"ears": alias}).get("ears", for_speech=True).transcribe(NOTE)
 
     return transcribe
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.backends.connectors import Connectors, Timeouts
+from gateway.backends.connectors.server import Connectors, Timeouts
 from gateway.backends.workspace.folders import folders_for
 from gateway.config import load_config
 from tests.tool_contexts import file_context
@@ -25,7 +25,7 @@ class Hub:
         self.context = file_context(folders_for(self.config, self.agent, "owner", "main"))
 
     async def tools(self):
-        return {tool.name: tool for tool in await self.connectors.tools_for(self.agent)}
+        return {tool.name: tool for server in await self.connectors.servers_for(self.agent) for tool in server.tools}
 
     async def call(self, name, /, **arguments):
         tool = (await self.tools())[name]

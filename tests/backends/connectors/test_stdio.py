@@ -34,7 +34,7 @@ def test_the_sdk_is_not_imported_until_a_server_is_needed():
 
 async def test_a_server_starts_once_and_only_for_an_agent_that_lists_it(connect, stdio):
     hub = connect({"own": stdio()})
-    assert await hub.connectors.tools_for(hub.config.agent_by_id["plain"]) == []
+    assert await hub.connectors.servers_for(hub.config.agent_by_id["plain"]) == []
     assert hub.starts == []
     lists = await asyncio.gather(*(hub.tools() for _ in range(5)))
     assert all(tools == lists[0] for tools in lists)
@@ -218,11 +218,11 @@ async def test_closing_ends_calls_and_starts_nothing_more(connect, stdio):
 GATEWAY = """
 import asyncio, pathlib, sys
 from gateway.config import load_config
-from gateway.backends.connectors import Connectors
+from gateway.backends.connectors.server import Connectors
 async def main():
     config = load_config(pathlib.Path(sys.argv[1]))
-    tools = await Connectors(config).tools_for(config.default_agent)
-    await next(tool for tool in tools if tool.name == "own__hang").function(None)
+    [server] = await Connectors(config).servers_for(config.default_agent)
+    await next(tool for tool in server.tools if tool.name == "own__hang").function(None)
 asyncio.run(main())
 """
 

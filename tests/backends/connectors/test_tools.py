@@ -10,9 +10,9 @@ from mcp import types
 
 from gateway.agent.policy import decide
 from gateway.agent.tool import ToolError
-from gateway.backends.connectors.names import prefix_of, safe_names
 from gateway.backends.connectors.results import as_output
 from gateway.backends.connectors.schemas import portable
+from gateway.backends.connectors.tools import prefix_of, safe_names
 from gateway.config import ToolSettings
 from gateway.tools.tool_search import MAX_OFFERED, search_tool
 from gateway.util.secrets import Redactor

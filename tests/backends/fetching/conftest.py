@@ -110,8 +110,8 @@ async def unlisted(stack):
 
 @pytest.fixture
 def new_agent(tmp_path, stack):
-    def new_agent(*allow_hosts, **search):
-        tools = {"webFetch": {"allowHosts": allow_hosts}, "webSearch": search}
+    def new_agent(*allow_hosts, trust_proxy=False, **search):
+        tools = {"webFetch": {"allowHosts": allow_hosts, "trustProxy": trust_proxy}, "webSearch": search}
         (tmp_path / "agents.yaml").write_text(json.dumps({"stateDir": str(tmp_path / "state"), "tools": tools}))
         config = load_config(tmp_path / "agents.yaml")
         store = Store(config.state_dir)

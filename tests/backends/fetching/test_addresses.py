@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.agent.tool import ToolError
-from gateway.backends.fetching.urls import web_url
+from gateway.backends.fetching.guard import web_url
 from gateway.util.addresses import AddressRule, AllowedHost, kind_of, literal
 
 KINDS = {

@@ -21,6 +21,8 @@ if not is_installed() and not os.environ.get("CI"):
 
 from gateway.backends.fetching import browsers, chromium
 
+pytestmark = pytest.mark.long
+
 FORM = """<title>Order</title><form method=post action=/order>
 <label>Name <input name=name value=old></label>
 <label>Size <select name=size><option value=s>Small<option value=l>Large</select></label>

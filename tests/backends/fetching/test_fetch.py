@@ -93,7 +93,7 @@ async def test_the_address_that_is_judged_is_the_one_connected_to(agent, site, u
     assert (answers, unlisted.connections) == ([], 0)
 
 
-async def test_the_environments_proxy_is_ignored(agent, site, unlisted, monkeypatch):
+async def test_loopback_never_goes_through_the_environments_proxy(agent, site, unlisted, monkeypatch):
     for name, value in {"http_proxy": unlisted.url, "all_proxy": unlisted.url, "no_proxy": ""}.items():
         monkeypatch.setenv(name, value)
     assert "hello" in await agent.call(web_fetch, url=site.serve("/", "hello", "text/plain"))

@@ -1,7 +1,7 @@
 import pytest
 
+from channels.charsets import decode
 from gateway.backends.fetching.extract import charset_in, markdown_of
-from gateway.util.text import decode
 
 RUSSIAN = "Сегодня в городе прошёл сильный дождь, и многие жители остались дома до самого вечера."
 JAPANESE = "今日は朝から雨が降っていたので、多くの人が夕方まで家で過ごしました。"

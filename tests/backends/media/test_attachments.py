@@ -68,7 +68,7 @@ async def test_a_voice_note_is_transcribed_after_a_passing_failure_and_billed_on
     context, answers = context_with(tools=EARS), [Fail(503), "Book a table"]
     server.transcriber = lambda heard: answers.pop(0)
     unpacked = await unpack(context, await sent(VOICE))
-    assert unpacked.text.endswith('<data source="transcript">\nBook a table\n</data>')
+    assert unpacked.text.endswith("[The sender says in a voice note:]\nBook a table")
     calls = await context.store.read(lambda db: [(row.model, row.cost) for row in db.exec(select(CallRow))])
     assert calls == [("ears", pytest.approx(0.003))]
 
@@ -88,9 +88,9 @@ async def test_a_spent_budget_stops_a_transcript(context_with, sent, server):
         (("talk.aiff", recording("Hi")), {"tools": EARS}, "ears refused the recording (Invalid file format)"),
         (("a.png", picture()), {"model": {"model": "openai/o3-mini", "price": None}}, "can't see images"),
         (("a.png", picture()[:50]), {}, "the image is damaged"),
-        (("a.pdf", pdf("")), {}, "probably a scan"),
+        (("a.docx", b"PK\3\4 cut"), {}, "damaged"),
     ],
-    ids=["no ears", "silence", "format", "blind", "damaged", "scan"],
+    ids=["no ears", "silence", "format", "blind", "damaged", "document"],
 )
 async def test_what_cannot_be_read_is_saved_and_gets_a_plain_answer(context_with, sent, file, settings, reason):
     context = context_with(**settings)

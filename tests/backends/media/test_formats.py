@@ -5,9 +5,9 @@ import random
 import pytest
 from PIL import Image
 
+from channels.charsets import decode_unless_binary
 from gateway.backends.media.images import fitted
 from gateway.backends.media.names import safe_name
-from gateway.util.text import decode_unless_binary
 from tests.backends.media.samples import picture
 
 WESTERN = "Name;Straße;Preis\nJürgen Müller;Höhenweg 3;12 €\nRenée;Rue de l’Église;8 €\n"

@@ -5,8 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gateway.agent.tool import ApprovalCheck, ToolError
-from gateway.backends.sandbox.allowlist import arguments_of, is_allowed
-from gateway.tools.shell import exec_command, process
+from gateway.tools.shell import arguments_of, exec_command, is_allowed, process
 
 
 @pytest.mark.parametrize(

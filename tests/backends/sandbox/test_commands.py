@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import limits
-from gateway.backends.sandbox.output import OutputBuffer
+from gateway.backends.sandbox.command import OutputBuffer
 from gateway.backends.workspace.read_only import CHECKOUT
 from gateway.tools.shell import exec_command
 

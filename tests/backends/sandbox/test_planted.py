@@ -10,7 +10,7 @@ import pytest
 from gateway.backends.workspace.git_config import settings_in
 from tests.loopback.platform import eventually
 
-pytestmark = pytest.mark.usefixtures("bubblewrap")
+pytestmark = [pytest.mark.long, pytest.mark.usefixtures("bubblewrap")]
 
 HELPERS = """
 set -e

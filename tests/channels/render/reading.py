@@ -14,6 +14,12 @@ SPLIT = {"telegram": telegram.split, "slack": slack.split, "discord": discord.sp
 LIMITS = {"telegram": 4096, "slack": 3900, "discord": 2000}
 STANDARD = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 DISCORD_FENCE = re.compile(r"```(?:([\w+#.-]+)\n)?\n*(.+?)\n*```", re.DOTALL)
+TAGS = {"strong": "bold", "em": "italic", "s": "strikethrough"}
+# Discord's client is built on simple-markdown, which looks at no character outside a delimiter.
+DISCORD_INLINE = re.compile(
+    r"\\(?P<escaped>[^0-9A-Za-z\s])|\*\*(?P<bold>(?:\\.|[^\\])+?)\*\*(?!\*)|__(?P<underline>(?:\\.|[^\\])+?)__(?!_)"
+    r"|\*(?=\S)(?P<italic>(?:\\.|[^\\*])+?)(?<!\s)\*(?!\*)|_(?P<italic_>(?:\\.|[^\\_])+?)_\b|~~(?P<strikethrough>.+?)~~"
+)
 
 
 def utf16(text):
@@ -33,6 +39,25 @@ def seen(platform, part):
     if platform == "slack":
         return html_text(STANDARD.render(part.text))
     return part.text
+
+
+def styled(platform, part):
+    """(the text that is read, its emphasised stretches), for a part without code or links."""
+    if platform == "telegram":
+        return part.text, [(entity.type, covered(part, entity)) for entity in part.entities]
+    if platform == "slack":
+        page = STANDARD.render(part.text).replace("\u200b", "").replace("</p>\n", "\n\n").strip()
+        found = [(TAGS[tag], html_text(text)) for tag, text in re.findall(r"<(strong|em|s)>(.*?)</\1>", page)]
+        return html_text(page), found
+    found = []
+
+    def take(match):
+        if match.lastgroup == "escaped":
+            return match["escaped"]
+        found.append((match.lastgroup.rstrip("_"), text := DISCORD_INLINE.sub(take, match[match.lastgroup])))
+        return text
+
+    return DISCORD_INLINE.sub(take, part.text).replace("\u200b", ""), found
 
 
 def code_blocks(platform, part):

@@ -5,9 +5,13 @@ import importlib
 import json
 import re
 
+import pytest
+
 from channels.types import Address, Outgoing
 from tests.channels.render.reading import assert_sendable, seen
 from tests.loopback.host import RecordingHost, running
+
+pytestmark = pytest.mark.long
 
 
 def missing_word(example, shown):

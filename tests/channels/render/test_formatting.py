@@ -63,7 +63,7 @@ def test_an_address_that_cannot_be_a_link_stays_visible(name, url):
 @pytest.mark.parametrize(
     ("markdown", "written"),
     [
-        ("__a__ _b_ ~~c~~ `__init__`", "**a** *b* ~~c~~ `__init__`"),
+        ("__a a__ _b_ ~~c~~ `__init__`", "**a a** *b* ~~c~~ `__init__`"),
         ("Title\n===\n#### Small", "# Title\n\n**Small**"),
         ("![cat](https://example.com/c.png)", "[cat](https://example.com/c.png)"),
         ("[a][r]\n\n[r]: https://example.com/(x) 'T'", "[a](https://example.com/%28x%29) (T)"),
@@ -86,7 +86,7 @@ def test_markdown_is_rewritten_in_what_both_platforms_have(name, markdown, writt
 @given(st.lists(st.sampled_from([*"*_`~[]()<>!#|-+=\\&:;1.a ", "\n", "amp;"])).map("".join))
 def test_literal_text_is_never_read_as_markup_on_slack(text):
     text = "\n".join(filter(None, map(str.strip, text.split("\n")))) or "a"
-    literal = "".join(c if c.isalnum() or c.isspace() else "\\" + c for c in text)
+    literal = "".join(c if c.isalnum() or c.isspace() else f"&#{ord(c)};" for c in text)
     assert STANDARD.render(only("slack", literal).text) == f"<p>{html.escape(text)}</p>\n"
 
 
@@ -139,7 +139,8 @@ def test_a_long_table_repeats_its_header(name):
 
 
 @pytest.mark.parametrize(
-    ("cell", "shown"), [("x" * 70, "x" * 70), ("x<br>y", "x\ny"), ("[x](https://a.com)", "x (https://a.com)")]
+    ("cell", "shown"),
+    [("~~x~~", "x"), ("x" * 70, "x" * 70), ("x<br>y", "x\ny"), ("[x](https://a.com)", "x (https://a.com)")],
 )
 def test_a_table_that_monospace_cannot_hold_becomes_records(name, cell, shown):
     part = only(name, f"| Name | Note |\n|-|-|\n| Ann | {cell} |\n| Bo | |")
@@ -150,6 +151,6 @@ def test_a_table_that_monospace_cannot_hold_becomes_records(name, cell, shown):
 def test_a_plain_reply_loads_no_sdk_and_no_unicode_tables():
     script = (
         "import sys, channels.discord.render, channels.slack.render, channels.telegram.render as r; r.split('hi');"
-        "print({'telegram', 'discord', 'slack_sdk', 'wcwidth', 'regex'} & set(sys.modules))"
+        "print({'telegram', 'discord', 'slack_sdk', 'wcwidth', 'regex', 'pylatexenc'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

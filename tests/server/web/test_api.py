@@ -26,6 +26,7 @@ SLOWLY = {"chunk_size": 9, "chunk_delay": 0.06}
 @pytest.fixture
 async def client(gateway):
     agents = [{"id": "main"}, {"id": "tight", "limits": {"tokensPerTrigger": 1000}}]
+    agents.append({"id": "coder", "runtime": "acp", "command": "opencode"})  # which the API leaves out
     gateway.configure(agents=agents, web={"port": free_port(), "token": TOKEN})
     await gateway.start()
     async with openai.AsyncOpenAI(base_url=await gateway.url("/v1"), api_key=TOKEN) as client:

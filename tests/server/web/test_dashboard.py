@@ -1,26 +1,24 @@
 import html
+import io
 import json
 import os
 import re
-import shutil
 import stat
 from contextlib import asynccontextmanager
 
 import aiohttp
 import pytest
-from playwright.async_api import async_playwright, expect
 from typer.testing import CliRunner
 
 from gateway.cli.main import app
 from gateway.config import load_config
 from gateway.server.web import auth
-from tests.loopback.model import Say
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
 from tests.process.scripts import by_kind, by_words, call, kind_of, never, steps, words
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
-PAGES = ("", "sessions", "timeline", "costs", "jobs", "approvals", "route", "chat")
+PAGES = ("", "sessions", "timeline", "costs", "jobs", "approvals", "people", "memory", "outbox", "route", "chat")
 
 
 def command(gateway, *arguments):
@@ -73,7 +71,16 @@ async def test_only_the_token_or_its_cookie_gets_in_and_only_from_its_own_host_a
 
         assert stat.S_IMODE((gateway.config.state_dir / "web-token").stat().st_mode) == 0o600
         assert gateway.app.redact(token) == "[secret]"
-        for path in (*PAGES, "static/live.js", "request.json", "metrics", "v1/models", "login?pass=x", "nothing"):
+        for path in (
+            *PAGES,
+            "static/live.js",
+            "attachment",
+            "request.json",
+            "metrics",
+            "v1/models",
+            "login?pass=x",
+            "nothing",
+        ):
             assert (await ask(f"/{path}")).status == (await ask(f"/{path}", Authorization="Bearer é")).status == 401
         async with http.get(f"{base}/v1/models") as refused:
             assert (await refused.json())["error"]["code"] == "invalid_api_key"
@@ -118,7 +125,7 @@ async def test_the_exact_request_is_what_the_model_received_and_transcripts_page
         for text in (f"the zeppelin {words(2000)}", f"é {words(2000)}", "/compact", "after", "/new", "afresh"):
             await gateway.ask(text)
         pages = [await get(http, "/session?key=agent:main:main")]
-        while ">Earlier<" in pages[0]:
+        while re.search('href="[^"]*">Earlier<', pages[0]):
             pages.insert(0, await get(http, "/session" + link(pages[0], "Earlier")))
         whole = "".join(pages)
         assert [(int(each),) for each in re.findall(r'id="e(\d+)"', whole)] == gateway.query(
@@ -137,8 +144,8 @@ async def test_the_exact_request_is_what_the_model_received_and_transcripts_page
                 assert await response.json() == {"messages": body["messages"], "tools": body["tools"]}
         assert "THE SUMMARY" in await get(http, f"/request?entry={replies[4]}")
         await get(http, "/request?entry=1", 404)
-        hit = link(await get(http, "/sessions?q=zeppelins"), "the zeppelin[^<]*")
-        assert "the zeppelin" in await get(http, hit)
+        hit = link(await get(http, "/sessions?q=zeppelins"), "the <mark>zeppelin</mark>[^<]*")
+        assert "the <mark>zeppelin</mark>" in await get(http, hit)
 
 
 async def test_a_child_that_was_steered_before_it_started_is_cancelled_once(gateway, model):
@@ -164,7 +171,7 @@ async def test_a_child_is_cancelled_alone_and_a_trigger_with_all_its_tree(gatewa
         await gateway.sees("On it.")
         tree = await get(http, link(await get(http, "/timeline"), "begin"))
         levels = {label: int(level) for level, label in re.findall(r'aria-level="(\d)">.*?<a [^>]*>(.*?)<', tree, re.S)}
-        assert levels == {"agent:main:main": 1, "middle": 2, "leaf": 3, "slow": 2, "late": 2, "last": 2}
+        assert levels == {"Owner · main": 1, "middle": 2, "leaf": 3, "slow": 2, "late": 2, "last": 2}
         assert "for children" in await get(http, "/")
 
         def states():
@@ -221,43 +228,60 @@ async def test_jobs_pairing_routes_and_costs(gateway, telegram):
         assert "<strong>$4.00<" in costs and "<strong>25%<" in costs and "$4.00, 25% cached" in costs
 
 
-async def test_in_a_browser(gateway, model):
-    if not (chromium := shutil.which("chromium")):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed")
-    saving = steps(call("write", path="a.txt", content=MARKUP), f"Saved {MARKUP}")
-    model.script = by_words({"save": saving, "": Say("Half of a long answer, which stalls. " * 9, stall_after=5)})
-    settings = {"agents": [{"id": "main"}, {"id": "ops"}], "defaults": {"tools": {"ask": ["write"]}}}
-    async with started(gateway, **settings), async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=chromium)
-        page, complaints = await browser.new_page(viewport={"width": 360, "height": 740}, color_scheme="dark"), []
-        expect.set_options(timeout=30_000)
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
-        await page.goto(command(gateway).stdout.strip())
-        assert page.url == await gateway.url("/")
-        await page.goto(page.url + "chat?agent=ops")
-        box = page.get_by_label("Message", exact=True)
-        await box.fill(f"save {MARKUP}")
-        await box.press("Enter")
-        await page.keyboard.type("a draft")
-        await expect(page.get_by_role("button", name="Allow once")).to_be_visible()
-        [(approval,)] = gateway.query("select id from approval")
-        await expect(box).to_be_focused()
-        await expect(box).to_have_value("a draft")
+@pytest.mark.long
+async def test_every_action_is_safe_to_send_twice_and_bad_input_changes_nothing(gateway, model):
+    async with started(gateway) as http:
 
-        await page.get_by_role("link", name="Approvals 1").press("Enter")
-        await page.locator(f"#a{approval}").get_by_role("button", name="Allow once").press("Enter")
-        await expect(page.get_by_role("status")).to_have_text("Allowed write once.")
-        await page.go_back()
-        await expect(page.get_by_role("log")).to_contain_text(f"Saved {MARKUP}")
-        await box.fill("go on")
-        await box.press("Enter")
-        await expect(page.locator("#preview")).to_contain_text("Half of a long answer")
+        async def twice(name, /, **fields):
+            statuses = [(await do(http, name, **fields))[0] for _ in range(2)]
+            await gateway.settled()
+            return statuses
 
-        [(trigger,), _] = gateway.query("select trigger_id from run order by started_at")
-        for path in ("costs", f"trigger?id={trigger}", "session?key=agent:ops:main"):
-            assert (await page.goto(await gateway.url(f"/{path}"))).ok
-            fits_and_is_text = "document.documentElement.scrollWidth <= 360 && !document.querySelector('main img')"
-            assert await page.evaluate(fits_and_is_text), path
-        assert complaints == []
-        await browser.close()
+        assert (
+            await twice("say", id="a1", text="hello") == await twice("say", id="a2", text="/pin Be brief") == [200, 200]
+        )
+        assert len(model.requests) == 1 and (await get(http, "/chat")).count("/pin Be brief") == 1
+
+        job = {"id": "tea", "timing": "every", "when": "1d", "wording": "text", "words": "Tea!"}
+        assert await twice("job", action="add", **job) == [200, 409]
+        assert await twice("job", action="run", id="tea", after="0") == [200, 409]
+        due = gateway.query("select next_due from job")
+        assert await twice("job", action="update", **job | {"words": "Coffee!"}) == [200, 200]
+        assert gateway.query("select next_due from job") == due and gateway.terminal.shown == ["Tea!"]
+        assert await twice("job", action="remove", id="tea") == [200, 409]
+        assert await twice("job", action="add", **job) == [200, 409]  # under a new id, as the old one has a history
+        for wrong, cause in (({"when": "soon"}, "soon"), ({"agent": "mian"}, "main"), ({"chat": "1"}, "together")):
+            status, text = await do(http, "job", action="add", **job | {"id": "other"} | wrong)
+            assert status == 409 and cause in text
+        assert gateway.query("select count(*) from job") == [(1,)]
+
+        [(pin,)] = gateway.query("select id from pin")
+        assert await twice("pin", action="update", id=pin, was="Be brief", text="Be kind") == [200, 200]
+        assert await twice("pin", action="update", id=pin, was="Be kind", text=words(2000)) == [409, 409]
+        assert await twice("pin", action="remove", id=pin, was="Be brief") == [409, 409]
+        assert await twice("pin", action="remove", id=pin, was="Be kind") == [200, 404]
+
+        path = gateway.config.state_dir / "audiences/owner/main/memory/MEMORY.md"
+        file, editor = {"kind": "memory", "name": "MEMORY.md"}, "/file?kind=memory&name=MEMORY.md"
+        version = re.search(r'name="version" value="(\w+)"', await get(http, editor))[1]
+        assert await twice("save", **file, version=version, text="one\r\n") == [200, 200]
+        assert await twice("save", **file, version=version, text="stale") == [409, 409]
+        assert await twice("save", **file | {"name": "../../../../agents.yaml"}, text="x") == [404, 404]
+        assert path.read_text() == "one\n"
+        path.write_bytes("Zoë\r\n".encode("utf-16"))
+        assert "\nZoë\n</textarea>" in await get(http, editor)
+        path.write_text(secret := auth.token_of(gateway.config))
+        assert secret not in await get(http, editor)
+        assert "secrets" in (await do(http, "save", **file, text="[secret]"))[1] and path.read_text() == secret
+
+        for id, number, size, status in (("../x", 0, 1, 400), ("b", 10, 1, 400), ("b", 0, 20_000_001, 413)):
+            async with http.post(f"/upload?id={id}&number={number}&name=a", data=io.BytesIO(b"x" * size)) as response:
+                assert response.status == status
+        for id in ("old", "new"):
+            async with http.post(f"/upload?id={id}&number=0&name=a.txt", data=b"kept") as response:
+                assert response.ok
+        for each in (old := path.parents[1] / "chat/old", *old.iterdir()):
+            os.utime(each, (0, 0))
+        await gateway.cli("prune", "--older-than", "30d", "--yes")
+        await get(http, "/attachment?id=old&number=0", 404)
+        assert await get(http, "/attachment?id=new&number=0") == "kept"

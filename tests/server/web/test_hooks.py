@@ -103,3 +103,43 @@ async def test_what_is_refused(gateway, model, post):
     assert gateway.terminal.shown[1:] == ["The hook ci was called, with no body."] * 59
     gateway.query("update firing set created_at = '2999-01-01 00:00:00'")  # as after the clock was set back
     assert await post() == 202
+
+
+async def test_events_about_one_pull_request_are_short_and_share_a_session(gateway, model, post):
+    links = {f"{name}_url": f"https://api.github.com/repos/shop/app/{name}" for name in "abcdefghijklmnopqrstuvwxyz"}
+    author, repository = (
+        {"login": "ada", "id": 1, **links},
+        {"full_name": "shop/app", "owner": {"login": "shop"}, **links},
+    )
+
+    def pull(number, body):
+        ends = {
+            end: {"ref": ref, "repo": repository, "user": author} for end, ref in (("head", "cache"), ("base", "main"))
+        }
+        link = f"https://github.com/shop/app/pull/{number}"
+        return (
+            {"number": number, "title": f"Title {number}", "body": body, "user": author, "html_url": link}
+            | ends
+            | links
+        )
+
+    async def told(event, **fields):
+        payload = {"action": "created", "repository": repository, "sender": author, **fields}
+        assert await post(headers=BEARER | {"X-GitHub-Event": event}, json=payload) == 202
+        await gateway.settled()
+        return model.requests[-1]
+
+    configure(gateway)
+    model.script = steps(Say(calls=[Call("write", {"path": "scratch/a", "content": "b"})]), "Noted.")
+    await gateway.start()
+    opened = await told("pull_request", pull_request=pull(7, "Adds a cache. " * 900))
+    assert len(opened.last_user) < 3000 and "api.github" not in opened.last_user and "Wrote" in opened.results[0]
+    for part in ("<data", "Title 7", "Adds a cache.", '"ada"', '"cache"', '"main"', "github.com/shop/app/pull/7"):
+        assert part in opened.last_user
+    assert "Title 7" not in (await told("pull_request", pull_request=pull(8, None))).text
+    await told("pull_request_review", pull_request=pull(7, None), review={"body": "Mind the keys", "user": author})
+    seen = await told("issue_comment", issue={"number": 7, "pull_request": links}, comment={"body": "Done"})
+    assert "Adds a cache." in seen.text and "Mind the keys" in seen.text and "Title 8" not in seen.text
+    assert "Mind the keys" in (await told("check_run", check_run={"pull_requests": [{"number": 7}]})).text
+    for _ in range(2):
+        assert (await told("issues", issue={"number": 7, "title": "A bug"})).text.count("A bug") == 1

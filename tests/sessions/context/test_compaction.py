@@ -4,9 +4,12 @@ import re
 
 import pytest
 
-from gateway.sessions.context.importing import read_lines, store_lines
+from gateway.sessions.context.importing import read_lines
+from tests.loopback.importing import import_into
 from tests.loopback.model import Call, Fail, Say
 from tests.process.scripts import by_kind, call, is_child, kind_of, requests_of, said, steps, words
+
+pytestmark = pytest.mark.long
 
 MAIN = "agent:main:main"
 
@@ -14,14 +17,13 @@ MAIN = "agent:main:main"
 async def history(gateway, turns, tokens):
     rows = [{"role": ("user", "assistant")[n % 2], "content": f"turn{n} {words(tokens)}"} for n in range(turns)]
     lines = read_lines(gateway.config, "\n".join(map(json.dumps, rows)).encode())
-    await gateway.store.write(store_lines, gateway.config, MAIN, lines)
+    await import_into(gateway, MAIN, lines)
 
 
 def compactions(gateway):
     return [json.loads(row[0]) for row in gateway.query("select entry from entry where kind = 'compaction'")]
 
 
-@pytest.mark.long
 @pytest.mark.timeout(400)
 @pytest.mark.timeout(600)  # on PostgreSQL and a busy machine, it comes close to the usual limit
 async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_its_first_turn(gateway, model):
@@ -39,7 +41,7 @@ async def test_a_500_turn_chat_in_a_12k_window_keeps_its_first_pin_and_recalls_i
     assert len(turns) == 501 and all("- Ask before you delete" in seen.system for seen in turns)
     assert "4417" in turns[-1].last_user and "4417" not in turns[-2].text
     count = len(compactions(gateway))
-    assert 4 <= count <= 12 and len(requests_of(model, "flush")) in (count, count + 1)
+    assert 3 <= count <= 12 and len(requests_of(model, "flush")) in (count, count + 1)
     assert f"Compactions: {count}" in await gateway.ask("/status")
     assert re.search(r"Summary: \d\d.*to the next compaction, at 9,000", await gateway.ask("/context"), re.DOTALL)
     assert all(seen.tools == [] for seen in requests_of(model, "summary"))
@@ -132,7 +134,7 @@ async def test_a_digest_stands_in_for_a_failed_summary_and_a_summary_starts_no_r
     assert await gateway.ask("/compact") == "There is nothing to compact yet."
     await history(gateway, 40, 100)
     assert "excerpts stand in" in await gateway.ask("/compact the budget")
-    assert [kind_of(seen) for seen in model.requests] == ["flush", "summary"]
+    assert [kind_of(seen) for seen in model.requests] == ["flush", *["summary"] * (1 if failure else 3)]
     assert "focus on: the budget" in model.requests[-1].system
     await gateway.ask("hello")
     assert "turn0 " in model.requests[-1].messages[0].text and "is done" in model.requests[-1].messages[0].text

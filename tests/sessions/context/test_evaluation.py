@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.admin.evaluation.conversation import MAX_FACTS, is_right, plants
-from gateway.cli.evaluate import app
+from gateway.cli.main import app
 from gateway.sessions.context.redaction import scrub
 from tests.loopback.model import Call, Fail, Say
 from tests.process.scripts import by_kind, kind_of, requests_of, said
@@ -38,8 +38,8 @@ def evaluate(gateway, tmp_path_factory, monkeypatch):
     gateway.configure(defaults={"workspace": "work"})
 
     async def evaluate(*more):
-        arguments = ["context", "-c", str(gateway.folder / "agents.yaml"), "--window", "3000", "--facts", "4", *more]
-        return await asyncio.to_thread(CliRunner().invoke, app, arguments, catch_exceptions=False)
+        arguments = ["-c", str(gateway.folder / "agents.yaml"), "--window", "3000", "--facts", "4", *more]
+        return await asyncio.to_thread(CliRunner().invoke, app, ["eval", "context", *arguments], catch_exceptions=False)
 
     return evaluate
 

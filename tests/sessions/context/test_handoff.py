@@ -8,6 +8,8 @@ import pytest
 from tests.loopback.model import Fail
 from tests.process.scripts import OPEN, ask, by_kind, by_words, call, is_child, kind_of, next_reply, requests_of, steps
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(autouse=True)
 def own_temporary_folder(tmp_path_factory, monkeypatch):

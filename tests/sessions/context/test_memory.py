@@ -5,7 +5,8 @@ from datetime import date
 import pytest
 
 from gateway.backends.workspace import memory
-from gateway.sessions.context.importing import BadImport, read_lines, store_lines
+from gateway.sessions.context.importing import BadImport, read_lines
+from tests.loopback.importing import import_into
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import OPEN, ask, by_kind, by_words, call, hold_until, is_child, next_reply, steps
@@ -128,14 +129,14 @@ async def test_an_import_takes_the_audience_of_its_key_and_a_long_one_costs_no_s
     lines = read_lines(gateway.config, GOOD.replace("\n", "\r\n").encode("utf-16"))
     assert lines == read_lines(gateway.config, GOOD.encode())
     for key in ("agent:main:slack:group:C1:thread:1.2", "agent:main:telegram:direct:7"):
-        await gateway.store.write(store_lines, gateway.config, key, lines)
+        await import_into(gateway, key, lines)
     assert gateway.query("select audience from session order by key") == [("group:slack:C1",), ("direct:telegram:7",)]
     for key in ("agent:nobody:main", "cron:daily", "agent:main:subagent:1"):
         with pytest.raises(BadImport):
-            await gateway.store.write(store_lines, gateway.config, key, lines)
+            await import_into(gateway, key, lines)
     rows = [{"role": "user", "content": "我的储物柜密码是4417"}, *[{"role": "assistant", "content": "x" * 4000}] * 400]
     lines = read_lines(gateway.config, "\n".join(map(json.dumps, rows)).encode())
-    await gateway.store.write(store_lines, gateway.config, "agent:main:main", lines)
+    await import_into(gateway, "agent:main:main", lines)
     await gateway.ask("储物柜密码是多少？")
     [turn] = model.requests
     assert turn.tokens < 9000 and "4417" in turn.last_user
@@ -158,7 +159,7 @@ async def test_forget_leaves_the_context_counted_as_the_provider_counts_it(gatew
     usage = {"kind": "assistant", "session_id": "s", "content": "ok", "usage": {"input_tokens": 8000}}
     rows = [{"kind": "user", "session_id": "s", "content": "locker\n" + "1234" * 4000}, usage]
     lines = read_lines(gateway.config, "\n".join(map(json.dumps, rows)).encode())
-    await gateway.store.write(store_lines, gateway.config, "agent:main:main", lines)
+    await import_into(gateway, "agent:main:main", lines)
     await gateway.ask("/forget locker")
     await gateway.ask("/forget confirm")
     assert "Context: 8,0" in await gateway.ask("/context")

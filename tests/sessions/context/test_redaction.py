@@ -136,7 +136,7 @@ key: 123e4567-e89b-12d3-a456-426614174000
 /home/ana/.ssh/id_rsa, gateway/util/secrets.py:12, gateway/auth/token.py and C:\\Users\\ana\\secret.txt
 PWD=/home/ana, password_file: /run/secrets/db, private_key: ~/.ssh/id_ed25519, token: ./token.txt
 pkg@1.2.3, @scope/pkg@2.0.0-beta.rc, actions/checkout@v4, icon@2x.png, python 3.11.7, token@1.2.3
-http://localhost:5173/@vite/client and https://registry.npmjs.org/@scope/pkg
+http://localhost:5173/@vite/client and https://packages.example.org/@scope/pkg
 2027-01-05, 05/01/2027 10:00, 01-02-2027 10 times, 2027-01-05T09:00:00+01:00, 09:00:00 +0100 2027
 192.168.100.200:8080, 10.0.0.1:5432 and [::1]:443
 #1234, PROJ-1234567, +120 -45 lines, 1,234,567,890 tokens, +37.7749295

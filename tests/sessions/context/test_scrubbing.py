@@ -5,10 +5,9 @@ import zipfile
 
 import pytest
 
-from gateway.admin.maintenance.quotations import QuotationMask
 from gateway.agent.models.entries import AssistantMessage, UserMessage
 from gateway.sessions.context import sources
-from gateway.sessions.context.masks import Phrase
+from gateway.sessions.context.masks import Phrase, QuotationMask
 from gateway.sessions.context.scrubbing import Scrubber
 from tests.backends.media.samples import picture
 

@@ -48,8 +48,9 @@ class Clockwork:
     def finish(self, outcome, text=""):
         def work(db):
             [row], session = inbox.in_state(db, "cron:job", "pending"), db.get(SessionRow, "cron:job")
+            asked = row.message.prompt_text
             outcomes.end(db, self.config, session, run_rows.start(db, session, row), RunResult(outcome, text))
-            return row.message.prompt_text
+            return asked
 
         return self.do(work)
 

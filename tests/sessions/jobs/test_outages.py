@@ -19,12 +19,16 @@ from tests.loopback.model import Fail, Say
 from tests.loopback.platform import eventually
 from tests.process.scripts import by_words, call, last_result, never, steps
 
+pytestmark = pytest.mark.long
+
 DOWN = Fail(503, retry_after=0.001)
 ONE_OFF = {"id": "call", "at": "2020-01-01T00:00", "message": "Remind me to call Ada"}
 
 
 async def hook_gets(gateway, body):
-    await gateway.store.write(hooks.take_in, gateway.config, gateway.config.hooks[0], None, "", body, now())
+    await gateway.store.write(
+        hooks.take_in, gateway.config, gateway.config.hooks[0], None, hooks.Event("", body, None), now()
+    )
 
 
 async def waiting(gateway):

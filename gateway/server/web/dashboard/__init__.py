@@ -1,1 +1,1 @@
-"""The dashboard. A page is a function from the store to a template's values; an action is one transaction."""
+"""The dashboard. A page is a function from the store to a template's values; an action is safe to repeat."""

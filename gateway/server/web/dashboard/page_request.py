@@ -1,14 +1,16 @@
 """The request that a dashboard page or action is given, with field parsing and paging."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
+from channels.checks import Finding
 from channels.protocol import Channel
 from channels.types import Health
 from gateway.agent.models.catalog import Catalog
-from gateway.config import Config
+from gateway.config import AgentSettings, Config
+from gateway.util.secrets import Redactor
 
 PAGE = 50
 T = TypeVar("T")
@@ -29,11 +31,22 @@ class PageRequest:
     catalog: Catalog
     web_channel: Channel
     health: Mapping[str, Health]
+    redact: Redactor
+    findings: Sequence[Finding] | None
+    """What `baton doctor` last said. None until it has."""
     fields: Mapping[str, str]
     """The fields of the query string or the form."""
 
     def text(self, name: str) -> str:
         return self.fields.get(name, "").strip()
+
+    def choice(self, name: str, choices: Collection[str]) -> str:
+        if (text := self.text(name)) not in choices:
+            raise PageError(f"{name} has to be one of {', '.join(choices)}.")
+        return text
+
+    def agent(self) -> AgentSettings:
+        return found(self.config.agent_by_id.get(self.text("agent") or self.config.default_agent.id), "agent")
 
     def number(self, name: str, default: int = 0, maximum: int = 2**31 - 1) -> int:
         text = self.text(name)

@@ -1,13 +1,17 @@
-"""The Jinja environment, with its filters for times and amounts."""
+"""The Jinja environment, with its filters for times, amounts and Markdown."""
 
 import json
 from datetime import datetime
-from functools import partial
+from functools import lru_cache, partial
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
+from channels.render import html
+from channels.render.read import read
+from channels.sizes import size_in_words
 from gateway.config import LiveConfig
+from gateway.store.search.excerpts import find_words
 from gateway.store.usage import Spend
 from gateway.util.secrets import Redactor
 
@@ -36,6 +40,20 @@ def share(part: float, whole: float | None) -> float:
     return round(min(100 * part / whole, 100), 2) if whole else 0
 
 
+@lru_cache(maxsize=200)  # an open page is rendered every few seconds
+def _as_html(markdown: str) -> Markup:
+    return Markup(html.write(read(markdown)))
+
+
+def _marked(text: str, query: str) -> Markup:
+    parts, done = [], 0
+    for start, end, _ in find_words(text, query):
+        if start >= done:
+            parts += [escape(text[done:start]), Markup("<mark>%s</mark>") % text[start:end]]
+            done = end
+    return Markup().join([*parts, text[done:]])
+
+
 def environment(live_config: LiveConfig, redact: Redactor) -> Environment:
     def redacted(value: object) -> object:
         """Redact a value before it is escaped, since escaping would hide a secret that has a `&` in it."""
@@ -44,9 +62,9 @@ def environment(live_config: LiveConfig, redact: Redactor) -> Environment:
     def when(moment: datetime) -> str:
         return f"{moment.astimezone(live_config.current.zone):%Y-%m-%d %H:%M:%S}"
 
-    def brief(text: str) -> str:
+    def brief(text: str, limit: int = 140) -> str:
         text = redact(text)
-        return text if len(text) <= 140 else text[:139] + "…"
+        return text if len(text) <= limit else text[: limit - 1] + "…"
 
     templates = Environment(
         loader=PackageLoader(__package__),
@@ -59,4 +77,6 @@ def environment(live_config: LiveConfig, redact: Redactor) -> Environment:
     )
     templates.filters |= {"money": money, "duration": duration, "share": share, "when": when, "brief": brief}
     templates.filters |= {"number": number, "json": partial(json.dumps, indent=2, ensure_ascii=False)}
+    templates.filters |= {"size": size_in_words, "markdown": lambda text: _as_html(redact(text))}
+    templates.filters["marked"] = lambda text, query: _marked(redact(text), query) if query else text
     return templates

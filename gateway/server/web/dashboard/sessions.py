@@ -2,25 +2,24 @@
 
 from sqlmodel import col, func, select
 
+from gateway.agent.models.apis import chat
 from gateway.agent.models.endpoint import resolve
 from gateway.agent.models.entries import AssistantMessage
 from gateway.agent.models.images import ImageFilter
-from gateway.agent.models.messages import to_prompt
+from gateway.agent.models.prompt import prompt_of
 from gateway.agent.prompt import build_request, latest_header
 from gateway.agent.sizes import usable_context
+from gateway.server.web.dashboard import searching
 from gateway.server.web.dashboard.page_request import PAGE, PageError, PageRequest, Values, found
-from gateway.store import inbox, search, usage
+from gateway.store import inbox, usage
 from gateway.store.database import Db
 from gateway.store.tables import CallRow, EntryRow, SessionRow
-
-_HITS = 20
-_AUDIENCES_SEARCHED = 500
 
 
 def _window(request: PageRequest, session: SessionRow) -> Values:
     agent = request.config.agent_by_id.get(session.agent_id)
-    if agent is None:
-        return {"model": session.model, "window": None, "compacts_at": None}
+    if agent is None or agent.runtime == "acp":
+        return {"model": agent.runs_on if agent else session.model, "window": None, "compacts_at": None}
     model = session.model or agent.model
     compacts_at = usable_context(request.catalog, agent, session.model) if agent.compaction.enabled else None
     return {"model": model, "window": request.catalog.get(model).facts.context_window, "compacts_at": compacts_at}
@@ -31,36 +30,45 @@ def listing(db: Db, request: PageRequest) -> Values:
     named = select(SessionRow).where(col(SessionRow.key).icontains(words, autoescape=True))
     rows = db.exec(named.order_by(col(SessionRow.updated_at).desc()).offset(request.offset()).limit(PAGE + 1))
     sessions = [{"row": row, "state": inbox.state_of(db, row.key)} | _window(request, row) for row in rows.all()]
-    return {"sessions": request.paged(sessions), "hits": _hits(db, words) if words else []}
-
-
-def _hits(db: Db, words: str) -> list[tuple[search.Hit, str]]:
-    """Search the audiences' transcripts. Scores don't compare between audiences, so each one's best comes first."""
-    latest = select(SessionRow.audience).group_by(SessionRow.audience).order_by(func.max(SessionRow.updated_at).desc())
-    audiences = db.exec(latest.limit(_AUDIENCES_SEARCHED)).all()
-    ranked = [pair for audience in audiences for pair in enumerate(search.find(db, audience, words, _HITS))]
-    ranked.sort(key=lambda pair: (pair[0], -pair[1].score))
-    return [(hit, search.excerpt(hit.content, words, 240)) for _, hit in ranked[:_HITS]]
+    return {"sessions": request.paged(sessions), "hits": searching.everywhere(db, request) if words else []}
 
 
 def transcript(db: Db, request: PageRequest) -> Values:
+    """Show a page of entries: around `at`, a `run` or the best match of `q`, or else those up to `before`."""
     session = found(db.get(SessionRow, request.text("key")), "session")
-    here, entry_id = EntryRow.session_key == session.key, col(EntryRow.id)
+    entry_id, at = col(EntryRow.id), request.number("at")
+    ids = select(EntryRow.id).where(EntryRow.session_key == session.key)
 
     def id_past(start: int, count: int) -> int:
-        later = select(EntryRow.id).where(here, entry_id >= start).order_by(entry_id)
-        return db.exec(later.offset(count).limit(1)).first() or 0
+        return db.exec(ids.where(entry_id >= start).order_by(entry_id).offset(count).limit(1)).first() or 0
 
-    before = id_past(at, PAGE // 5) if (at := request.number("at")) else request.number("before")
-    query = select(EntryRow).where(here, *([entry_id < before] if before else []))
+    def link(anchor: str, **place: int | None) -> str:
+        return request.link(**dict.fromkeys(("at", "run", "before", "end")) | place) + f"#{anchor}"
+
+    hits = searching.in_session(db, request, session)
+    if run_id := request.text("run"):
+        at = db.exec(ids.where(EntryRow.run_id == run_id).order_by(entry_id).limit(1)).first() or 0
+    elif hits and not (at or request.text("before") or request.text("end")):
+        at = hits[0]
+    before = id_past(at, PAGE - PAGE // 10) if at else request.number("before")
+    query = select(EntryRow).where(EntryRow.session_key == session.key, *([entry_id < before] if before else []))
     rows = db.exec(query.order_by(entry_id.desc()).limit(PAGE + 1)).all()
+    earlier_hit = max((hit for hit in hits if hit < at), default=None)
+    later_hit = min((hit for hit in hits if hit > at), default=None)
+    after = before and id_past(before, PAGE)
     return _window(request, session) | {
         "session": session,
         "state": inbox.state_of(db, session.key),
         "spent": usage.spend(db, CallRow.session_key == session.key),
         "rows": rows[:PAGE][::-1],
-        "earlier": len(rows) > PAGE and request.link(at=None, before=rows[PAGE - 1].id),
-        "later": before and request.link(at=None, before=id_past(before, PAGE)),
+        "at": at,
+        "hits": sorted(hits),
+        "start": link("start", before=id_past(0, PAGE) or None, end=1),
+        "end": link("end", end=1),
+        "earlier": len(rows) > PAGE and link("end", before=rows[PAGE - 1].id),
+        "later": before and link("start", before=after, end=int(not after)),
+        "earlier_hit": earlier_hit and link("here", at=earlier_hit),
+        "later_hit": later_hit and link("here", at=later_hit),
     }
 
 
@@ -75,4 +83,7 @@ def model_request(db: Db, request: PageRequest) -> Values:
         raise PageError("That entry is not a model's reply to a request.", 404)
     asked = build_request(entries)
     images = () if request.catalog.get(reply.model).facts.takes_images is False else ImageFilter().passing(asked)
-    return {"row": row, "prompt": to_prompt(asked, resolve(reply.model, request.config), images)}
+    profile = resolve(reply.model, request.config).profile()
+    # Every protocol's request is shown in the one shape, that of chat completions.
+    body = chat.encode(prompt_of(asked, reply.model, profile, (reply.origin, reply.model), images), profile, {})
+    return {"row": row, "prompt": {name: body[name] for name in ("messages", "tools") if name in body}}

@@ -1,22 +1,23 @@
-"""The timeline pages: each trigger with all the work that it led to, and the action that cancels it."""
+"""The timeline pages: each trigger with all the work that it led to."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from sqlmodel import col, func, or_, select
+from sqlmodel import col, or_, select
 
-from gateway.server.web.dashboard.page_request import PAGE, PageError, PageRequest, Values, found
-from gateway.sessions.runs import cancelling
-from gateway.store import inbox, tasks, usage
+from gateway.server.web.dashboard.page_request import PAGE, PageRequest, Values, found
+from gateway.store import inbox, jobs, outbox, tasks, usage
 from gateway.store.database import Db
-from gateway.store.envelope import HookCall, JobFiring, SessionCommand, UserTurn
-from gateway.store.tables import CallRow, InboxRow, RunRow, WorkRow
-from gateway.store.tasks import TaskRow
+from gateway.store.envelope import HookCall, JobFiring, Results, SessionCommand, UserTurn
+from gateway.store.jobs import FiringRow
+from gateway.store.tables import CallRow, InboxRow, RunRow
+from gateway.store.tasks import BatchRow, TaskRow
 from gateway.store.usage import Spend
 from gateway.util.clock import now
 
+_FINE = ("ok", "silent")
 _IS_TRIGGER = (InboxRow.kind == "message", InboxRow.triggered_by(UserTurn, SessionCommand, JobFiring, HookCall))
 
 
@@ -42,20 +43,31 @@ def listing(db: Db, request: PageRequest) -> Values:
     rows = db.exec(query.offset(request.offset()).limit(PAGE + 1)).all()
     ids = [row.trigger_id for row in rows]
     theirs = col(TaskRow.trigger_id).in_(ids)
-    children = dict(db.exec(select(TaskRow.trigger_id, func.count()).where(theirs).group_by(TaskRow.trigger_id)).all())
     spent = usage.spend_by(db, CallRow.trigger_id, col(CallRow.trigger_id).in_(ids))
-    busy = {task.trigger_id for task in tasks.unfinished(db, theirs)}
+    below = defaultdict[str, list[str]](list)
+    for trigger, outcome in db.exec(select(TaskRow.trigger_id, col(TaskRow.outcome)).where(theirs)):
+        below[trigger].append(outcome or "running")
+    # Such as the run that takes in the results.
+    later = select(RunRow).where(col(RunRow.trigger_id).in_(ids), RunRow.triggered_by(Results))
+    last = {run.trigger_id: run for run in db.exec(later.order_by(col(RunRow.started_at)))}
 
     def line(row: InboxRow) -> Values:
-        run, trigger = db.get(RunRow, row.run_id) if row.run_id else None, row.trigger_id
+        run, children = db.get(RunRow, row.run_id) if row.run_id else None, below[row.trigger_id]
         state = _state(run) if run else "cancelled" if row.state == "done" else "queued"
-        state = "running" if trigger in busy and run and run.outcome else state
-        return {"row": row, "state": state, "children": children.get(trigger, 0), "spent": spent.get(trigger, Spend())}
+        if run and run.outcome and "running" in children:
+            state = "running"
+        elif state in _FINE and row.trigger_id in last:
+            state = _state(last[row.trigger_id])
+        trouble = Counter(each for each in children if each not in (*_FINE, "running"))
+        if state in _FINE and trouble:
+            state = "child cancelled" if trouble.keys() == {"cancelled"} else "child failed"
+        spend = spent.get(row.trigger_id, Spend())
+        return {"row": row, "state": state, "children": len(children), "trouble": trouble, "spent": spend}
 
     return {"triggers": request.paged([line(row) for row in rows])}
 
 
-def _runs(db: Db, trigger_id: str) -> Sequence[RunRow]:
+def runs_of(db: Db, trigger_id: str) -> Sequence[RunRow]:
     """Return a trigger's runs, with those that its message joined: a run has only its last message's trigger."""
     joined = select(InboxRow.run_id).where(InboxRow.trigger_id == trigger_id)
     return db.exec(select(RunRow).where(or_(RunRow.trigger_id == trigger_id, col(RunRow.id).in_(joined)))).all()
@@ -67,7 +79,7 @@ def _nodes(db: Db, trigger_id: str) -> list[Node]:
         run.id: Node(
             run.id, by_id.get(run.task_id or ""), run.cause, run.session_key, _state(run), run.started_at, run.ended_at
         )
-        for run in _runs(db, trigger_id)
+        for run in runs_of(db, trigger_id)
     }
     for task in by_id.values():
         state = task.outcome or ("held" if task.state == "held" else "queued")
@@ -89,6 +101,42 @@ def _in_tree_order(nodes: Sequence[Node]) -> Iterator[tuple[int, Node]]:
     return walk(None, 0)
 
 
+def notice_id(work_id: str) -> str:
+    """The delivery id of the notice that a run or a trigger was cancelled from the dashboard."""
+    return f"cancelled:{work_id}"
+
+
+def _why(db: Db, trigger_id: str, node: Node) -> str:
+    """Say why a run has not succeeded. That is empty if it has, or still may."""
+    if node.end is None or node.state in _FINE:
+        return ""
+    if node.state == "cancelled":
+        return _why_cancelled(db, trigger_id, node)
+    if node.task:
+        return node.task.result
+    firing, reply = jobs.firing(db, FiringRow.run_id == node.id), outbox.by_delivery_id(db, outbox.reply_id(node.id))
+    return firing.detail if firing else reply.text if reply else ""
+
+
+def _why_cancelled(db: Db, trigger_id: str, node: Node) -> str:
+    if any(outbox.by_delivery_id(db, notice_id(each)) for each in (node.id, trigger_id)):
+        return "The owner cancelled it from the dashboard."
+    if (task := node.task) is None:
+        return "It was stopped with /stop, or because its job, its caller or its sender’s access was gone."
+    stops = select(InboxRow).where(InboxRow.trigger_id == trigger_id, col(InboxRow.source_id).startswith("stopped:"))
+    if any(task.label in row.message.content for row in db.exec(stops)):
+        return "It was stopped from the chat."
+    parent = db.get(RunRow, task.parent_run_id)
+    if parent and parent.outcome and parent.outcome not in _FINE:
+        return f"The run that started it ended first ({parent.outcome})."
+    is_chained = task.batch_id and not task.started_at and db.get_one(BatchRow, task.batch_id).mode == "chain"
+    return "An earlier step of its chain did not succeed." if is_chained else "The agent that started it withdrew it."
+
+
+def _has_live_children(db: Db, run_id: str) -> bool:
+    return bool(tasks.unfinished(db, TaskRow.parent_run_id == run_id))
+
+
 def tree(db: Db, request: PageRequest) -> Values:
     trigger_id = request.text("id")
     theirs = select(InboxRow).where(InboxRow.trigger_id == trigger_id).order_by(col(InboxRow.id))
@@ -98,6 +146,7 @@ def tree(db: Db, request: PageRequest) -> Values:
     start = min([first.created_at, *(node.start for node in nodes)])
     lines = [
         {"node": node, "depth": depth, "spent": spent.get(node.id, Spend())}
+        | {"why": _why(db, trigger_id, node), "is_tree": not node.end and _has_live_children(db, node.id)}
         | {"after": (node.start - start).total_seconds(), "took": ((node.end or moment) - node.start).total_seconds()}
         for depth, node in _in_tree_order(nodes)
     ]
@@ -108,22 +157,3 @@ def tree(db: Db, request: PageRequest) -> Values:
         "spent": usage.spend(db, calls),
         "busy": any(node.end is None for node in nodes) or inbox.trigger_is_busy(db, trigger_id),
     }
-
-
-def cancel(db: Db, request: PageRequest) -> str:
-    run_id = request.text("run")
-    if not (cancelling.cancel_one(db, request.config, run_id) if run_id else _cancel_trigger(db, request)):
-        raise PageError("That work has ended already, or there is none.", 409)
-    return "Cancelled."
-
-
-def _cancel_trigger(db: Db, request: PageRequest) -> bool:
-    trigger_id = request.text("trigger")
-    run_ids = {run.id for run in _runs(db, trigger_id)}
-
-    def is_its(work: WorkRow) -> bool:
-        return work.id in run_ids if isinstance(work, RunRow) else work.trigger_id == trigger_id
-
-    cancelled = cancelling.cancel(db, request.config, cancelling.Selection(is_its))
-    cancelling.tell_parent(db, "The owner", cancelled.tasks)
-    return bool(cancelled)

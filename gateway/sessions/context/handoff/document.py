@@ -17,13 +17,14 @@ from gateway.agent.prompt import messages_of, spoken_lines
 from gateway.agent.sizes import measure
 from gateway.backends import skills
 from gateway.backends.workspace.disk import Workspace
+from gateway.backends.workspace.tree import Tree, in_git_thread
 from gateway.sessions.context import history, recall
 from gateway.sessions.context.handoff import pointers, writer
 from gateway.sessions.context.side_calls import SideCalls
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.meter import Meter
 from gateway.sessions.runs.run_context import RunContext
-from gateway.store import handoffs, outbox, pins, search
+from gateway.store import bulk, handoffs, outbox, pins, search
 from gateway.store.database import Db, Store
 from gateway.store.handoffs import HandoffRow
 
@@ -102,7 +103,7 @@ class _Composer:
             return await self.assembled(body, gaps, remark)
         if not gaps.open:
             return draft
-        older = await self.owner.store.read(self.searched, gaps.open) if self.summary else ""
+        older = await bulk.scan(self.owner.store, self.searched, gaps.open) if self.summary else ""
         try:
             await writer.fill(self.calls, gaps, "\n".join([self.summary, older, history.as_text(self.messages)]))
         except (ModelError, BudgetReached) as error:
@@ -122,7 +123,8 @@ class _Composer:
         body = "\n\n".join(filter(None, [body, _section("Further details", gaps.answers)]))
         for name in ("scratch", "memory", "workspace"):
             body = body.replace(f"{getattr(caller.folders, name)}/", "" if name == "workspace" else f"{name}/")
-        found = pointers.Pointers()
+        found, tree = pointers.Pointers(), Tree.of(caller.folders)
+        branch = await in_git_thread(pointers.branch_of, tree) if tree else []
         if self.owner.may_read:
             read, written = history.files_touched(self.entries)
             named = pointers.named_in(f"{self.purpose}\n{body}", read + written)
@@ -133,7 +135,7 @@ class _Composer:
             f"# Handoff\n\n## Purpose\n\n{self.purpose}",
             body,
             _section("Standing rules", [pin.text for pin in rules]),
-            _section("Where things are", found.lines),
+            _section("Where things are", [*branch, *found.lines]),
             _section("Suggested skills", [f"{skill.name}: {skill.description}" for skill in fitting]),
             _section("Open questions", gaps.open),
             remark,
@@ -166,5 +168,5 @@ def send(db: Db, caller: RunContext, handoff: HandoffRow) -> None:
         text += f"\n\nIt names files that exist only here: {', '.join(f'`{name}`' for name in handoff.files)}."
         buttons.append(Button("Send those files", f"/handoff files {handoff.id}"))
     file = File(f"handoff-{handoff.id}.md", handoff.text.encode())
-    outbox.post(db, f"handoff:{handoff.id}", caller.run.address, text, buttons)
-    outbox.post(db, f"handoff:{handoff.id}:file", caller.run.address, "", file=file)
+    outbox.post(db, f"handoff:{handoff.id}", caller.run.address, text, buttons, answers=caller.run)
+    outbox.post(db, f"handoff:{handoff.id}:file", caller.run.address, "", file=file, answers=caller.run)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from gateway.agent.models.catalog import Catalog
@@ -20,8 +20,9 @@ RESULTS_REPORTED = 10_000
 FULL_CONTEXT = 0.8
 
 
-def _result(task: TaskRow, age: int = 0) -> Result:
-    return Result(task.succeeded, task.tokens, task.rating, age)
+def _result(task: TaskRow, age: int = 0, typical_tokens: int = 0) -> Result:
+    """A task as a result to rank by. One whose tokens were not reported counts as typical, not as free."""
+    return Result(task.succeeded, task.tokens or (typical_tokens if task.cost != 0 else 0), task.rating, age)
 
 
 def pick(
@@ -32,10 +33,11 @@ def pick(
         return caller.agent, f"no allowed agent specializes in {task_type!r}, so it is the current agent"
     finished = tasks.latest_finished(db, RESULTS_WEIGHED, TaskRow.task_type == task_type)
     busy = [task for task in tasks.unfinished(db, TaskRow.kind == "spawn") if task.state != "held"]
+    typical = round(median([task.tokens for task in finished if task.tokens] or [1]))
     candidates = [
         Candidate(
             agent.id,
-            [_result(task, age) for age, task in enumerate(finished) if task.agent_id == agent.id],
+            [_result(task, age, typical) for age, task in enumerate(finished) if task.agent_id == agent.id],
             agent.reputation,
             agent.fee,
             running=sum((task.agent_id, task.task_type) == (agent.id, task_type) for task in busy),

@@ -31,8 +31,6 @@ def _open_draft(db: Db, delivery_id: str) -> bool:
 
 
 class Progress:
-    """Keeps each long batch's progress message up to date."""
-
     def __init__(self, outbox_sender: OutboxSender) -> None:
         self._outbox_sender = outbox_sender
         self._wanted: dict[str, tuple[Address, str]] = {}

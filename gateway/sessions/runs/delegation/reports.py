@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from gateway.agent.models import tokens
-from gateway.agent.prompt import as_data
+from gateway.agent.prompt import as_data, as_previous
 from gateway.agent.tool import as_json
 from gateway.store.tasks import BatchRow, TaskRow
 
@@ -15,6 +15,8 @@ _OUTCOMES = {
     "ok": "finished",
     "silent": "finished",
     "error": "failed",
+    "failed": "failed",
+    "blocked": "blocked",
     "timeout": "timed out",
     "limit": "stopped at a limit",
     "cancelled": "cancelled",
@@ -39,9 +41,10 @@ def statistics(members: Sequence[TaskRow], seconds: float) -> str:
     cost, files = total_cost(members), sorted({name for task in members for name in task.files_written})
     named = ", ".join(f"`{name.replace('`', '')}`" for name in files[:_MAX_FILES_NAMED])
     more = f" and {len(files) - _MAX_FILES_NAMED} more" if len(files) > _MAX_FILES_NAMED else ""
+    used = sum(task.tokens for task in members)
     parts = [
         duration(seconds),
-        f"{sum(task.tokens for task in members):,} tokens",
+        f"{used:,} tokens" if used or cost == 0 else "tokens not reported",
         "cost unknown" if cost is None else f"${cost:.4f}",
         f"files changed: {named}{more}" if files else "no files changed",
     ]
@@ -68,6 +71,13 @@ def for_model(task: TaskRow) -> str:
     """Describe a task's result for the parent's model, with the child's words marked as data."""
     about = f"{title(task)}, {statistics([task], task.seconds)}, session {task.child_key}"
     return f"{about}\n{as_data(f'agent {task.agent_id}', _clipped(task))}" if task.result else about
+
+
+def for_next_step(task: TaskRow) -> str:
+    """What stands for `{previous}` in the step after this one."""
+    if not task.result:
+        return f"(The previous step, by agent {task.agent_id}, finished with no result to pass on.)"
+    return as_previous(f"agent {task.agent_id}", task.result)
 
 
 def batch_results(batch: BatchRow, members: Sequence[TaskRow]) -> str:
@@ -100,8 +110,15 @@ def results(members: Sequence[TaskRow], status: str) -> str:
     return _with_advice({"status": status, "tasks": listed})
 
 
-def reply(task: TaskRow, status: str) -> str:
+def posting(posted: bool | None) -> dict[str, Any]:
+    """Say whether the people in a session's chat have seen anything of a talk with it. None is for no chat."""
+    if posted is None:
+        return {}
+    return {"posted": True} if posted else {"posted": False, "warning": "Nobody in that session's chat sees this."}
+
+
+def reply(task: TaskRow, status: str, posted: bool | None) -> str:
     if task.state != "ended":
-        return _with_advice({"status": status})
+        return _with_advice({"status": status} | posting(posted))
     status, field = ("ok", "reply") if task.succeeded else (str(task.outcome), "error")
-    return as_json({"status": status, field: _clipped(task)})
+    return as_json({"status": status, field: _clipped(task)} | posting(posted))

@@ -31,11 +31,11 @@ def max_hops(config: Config) -> int:
     return 1 + 2 * config.session.agent_to_agent.max_ping_pong_turns
 
 
-def message(config: Config, task: TaskRow, text: str, speaker: str) -> UserMessage:
+def message(config: Config, task: TaskRow, text: str, speaker: str, *, is_parent: bool = False) -> UserMessage:
     preface = stamp(now().astimezone(config.zone), f"agent {speaker} for {task.sender}", task.role)
     if task.kind == "send":
         preface += " " + (_TO_TARGET if holder(task) == task.child_key else _TO_REQUESTER)
-        text = as_data(f"agent {speaker}", text)
+        text = text if is_parent else as_data(f"agent {speaker}", text)
     return UserMessage(content=text, name=speaker, sent_at=now(), preface=preface)
 
 
@@ -52,11 +52,14 @@ def row_for(db: Db, task: TaskRow, source_id: str, entry: UserMessage) -> InboxR
 
 def next_turn(db: Db, config: Config, task: TaskRow, text: str) -> None:
     """Queue `text` for the session whose turn is next, and mark the task as running."""
-    speaker = db.get_one(SessionRow, holder(task) if task.turns else task.session_key).agent_id
+    speaker = db.get_one(SessionRow, holder(task) if task.turns else task.session_key)
     task.run_id = new_id() if task.turns else task.id
     task.turns += 1
     states.start_task(db, task)
-    inbox.add(db, row_for(db, task, f"task:{task.id}:{task.turns}", message(config, task, text, speaker)))
+    listener = db.get_one(SessionRow, holder(task))
+    is_parent = listener.kind == "subagent" and listener.parent_key == speaker.key
+    entry = message(config, task, text, speaker.agent_id, is_parent=is_parent)
+    inbox.add(db, row_for(db, task, f"task:{task.id}:{task.turns}", entry))
 
 
 def answered(db: Db, config: Config, task: TaskRow, result: RunResult) -> None:

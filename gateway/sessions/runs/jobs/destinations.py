@@ -6,8 +6,8 @@ from channels.types import Address, Author
 from gateway.config import TERMINAL, Config, Deliver, platforms
 from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
 from gateway.routing.routes import escaped
-from gateway.sessions.runs.owner import owners_dm
 from gateway.store import access, inbox, places
+from gateway.store.access import owners_dm
 from gateway.store.database import Db
 from gateway.store.tables import WorkRow
 
@@ -23,14 +23,17 @@ class Destination:
 
 
 def named(db: Db, config: Config, deliver: Deliver | None) -> Destination:
-    address = Address(deliver.channel, deliver.chat, deliver.thread) if deliver else owners_dm(db, config)
-    channel, name = address.channel, address.chat
+    written = Address(deliver.channel, deliver.chat, deliver.thread) if deliver else owners_dm(db, config)
+    address = places.current(db, written)
+    channel, platform = address.channel, platforms.get(platform_of(config, address.channel))
+    address = replace(address, chat=(name := platform.ids.canonical(address.chat)))
     if channel == TERMINAL or address.to_person or _is_person(db, config, channel, name):
-        origin = Origin(channel, "direct", name, Author(name, ""))
-        if channel != TERMINAL and not platforms.get(platform_of(config, channel)).direct_chat_is_user:
+        origin = Origin(channel, "direct", name, Author(name, ""), address.thread)
+        if channel != TERMINAL and not platform.direct_chat_is_user:
             address = replace(address, to_person=True)
     else:
-        origin = inbox.last_origin(db, address) or Origin(channel, "group", name, Author("", ""), address.thread)
+        last = inbox.last_origin(db, address) or inbox.last_origin(db, written)
+        origin = replace(last, chat=name) if last else Origin(channel, "group", name, Author("", ""), address.thread)
         if origin.kind == "group":
             origin = replace(origin, author=Author("", ""), former_chats=places.former_ids(db, channel, name))
     return Destination(address, route(config, origin, role_of(config, access.grants(db, [origin.author.id]), origin)))
@@ -43,7 +46,7 @@ def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
         return platform.ids.fits(name, "user")
     listed = config.channels[channel].allow_from if channel in config.channels else ()
     return (
-        f"{platform.name}:{name}" in (*config.owner, *config.admins)
+        f"{platform.name}:{name}" in (*config.owner, *config.admins, *config.members)
         or name in listed
         or any(row.kind != "group" and row.scope in (channel, platform.name) for row in access.grant_rows(db, [name]))
         or bool(inbox.all_sessions(db, audience=f"direct:{channel}:{escaped(name)}"))
@@ -55,11 +58,14 @@ def of_maker(db: Db, config: Config, work: WorkRow) -> Destination | None:
     origin = work.origin
     if origin is None:
         return None
+    address = places.current(db, work.address)
+    if address != work.address:
+        origin = replace(origin, chat=address.chat, former_chats=places.former_ids(db, address.channel, address.chat))
     grants = access.grants_for(db, origin)
     role = role_of(config, grants, origin)
     chosen = route(config, origin, role)
     let_in = admit(config, grants, origin, role, chosen).verdict == "allow" and chosen.audience == work.audience
-    demoted = role == "guest" != work.role
+    demoted = role == "guest" != work.role or (role == "member" and work.by_admin)
     if not let_in or demoted:
         return None
-    return Destination(work.address, chosen, "guest" if work.role == "guest" else role)
+    return Destination(address, chosen, role if work.by_admin else work.role)

@@ -10,7 +10,10 @@ from zoneinfo import ZoneInfo
 from pydantic import ValidationError
 from sqlmodel import col, delete, select
 
-from gateway.config import Config, CronJob
+from gateway.agent.tool import ToolError
+from gateway.config import TERMINAL, Config, CronJob
+from gateway.config.ids import checked_id
+from gateway.config.problems import unknown
 from gateway.config.schedule import Schedule, ScheduleError
 from gateway.sessions.runs.cancelling import cancel_one
 from gateway.sessions.runs.jobs import destinations, firing
@@ -26,7 +29,7 @@ MAX_MESSAGE_CHARS = 10_000
 _TIMES = ("schedule", "every", "at", "timezone")
 
 
-class JobError(Exception):
+class JobError(ToolError):
     """A job can't be made or changed. The message says why, for whoever asked."""
 
 
@@ -38,6 +41,27 @@ def checked(fields: dict[str, Any]) -> CronJob:
     except ValidationError as error:
         problems = ((*map(str, each["loc"]), each["msg"].removeprefix("Value error, ")) for each in error.errors())
         raise JobError("; ".join(": ".join(problem) for problem in problems)) from None
+
+
+def checked_for_owner(
+    config: Config, fields: dict[str, Any], channel: str | None, chat: str | None, thread: str | None
+) -> CronJob:
+    """Check a job that the owner has typed in, which may name any agent and any chat."""
+    if (agent := fields.get("agent_id")) and agent not in config.agent_by_id:
+        raise JobError(unknown("agent", agent, config.agent_by_id))
+    if channel and channel not in (channels := [*config.channels, TERMINAL]):
+        raise JobError(unknown("channel", channel, channels))
+    place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
+    if any(place.values()) and not (channel and place["chat"]):
+        raise JobError("Give the channel and the chat together.")
+    on = [each.platform for name, each in config.channels.items() if name == channel]
+    for field in ("chat", "thread"):
+        try:
+            if id := place[field]:
+                checked_id(id, on, is_thread=field == "thread")
+        except ValueError as error:
+            raise JobError(f"deliver: {field}: {error}") from None
+    return checked(fields | {"deliver": place if channel else None})
 
 
 def _parsed(config: Config, settings: CronJob, now: datetime, *, allow_past: bool = False) -> Schedule:
@@ -210,10 +234,10 @@ def remove(db: Db, config: Config, job: JobRow, spare_trigger: str | None = None
         cancel_one(db, config, last.run_id)
 
 
-def next_times(job: JobRow, count: int = 3) -> list[str]:
+def next_times(job: JobRow) -> list[str]:
     times: list[str] = []
     due = job.next_due
-    while due and len(times) < count:
+    while due and len(times) < 3:
         times.append(due.astimezone(ZoneInfo(job.schedule.zone)).isoformat(timespec="seconds"))
         due = job.schedule.next_after(due, job.anchor)
     return times

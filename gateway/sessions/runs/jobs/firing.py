@@ -139,7 +139,7 @@ def fire(db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now
     row = inbox.new_row(
         Envelope(session.key, job.address, job.principal, lineage, JobFiring(job.id)),
         firing.id,
-        _message(config, job, now),
+        _message(job, now),
         run_id=firing.run_id,
         footer=_lateness(config, due, now, missed) if is_never_too_late(job) else "",
         fallback=_purpose(job) if job.schedule.kind == "at" else "",
@@ -150,8 +150,9 @@ def fire(db: Db, config: Config, job: JobRow, firing_id: str, due: datetime, now
         conclude(db, config, row, firing, RunResult("ok", settings.text or ""), [row])
 
 
-def _message(config: Config, job: JobRow, now: datetime) -> UserMessage:
-    settings, preface = job.settings, [f"{stamp(now.astimezone(config.zone), f'job {job.id}', job.role)} {_FIRED}"]
+def _message(job: JobRow, now: datetime) -> UserMessage:
+    local_time = now.astimezone(ZoneInfo(job.schedule.zone))
+    settings, preface = job.settings, [f"{stamp(local_time, f'job {job.id}', job.role)} {_FIRED}"]
     if job.last_output and settings.session == "isolated":
         preface.append(as_data("what this job sent last time", job.last_output))
     return UserMessage(
@@ -190,6 +191,8 @@ def conclude(
         text = result.text
         if job and job.audience == work.audience:
             job.last_output = tokens.clipped(text, _OUTPUT_TOKENS)
+    for row in rows if isinstance(work.trigger, JobFiring) else ():
+        row.message = row.message.model_copy(update={"preface": ""})  # it is long, and the transcript has it
     shown = ""
     if isinstance(work.trigger, HookCall):
         for row in (row for row in rows if row.source_id == firing.id):

@@ -11,8 +11,8 @@ from channels.types import Address
 from gateway.agent.result import RunResult
 from gateway.config import Config
 from gateway.sessions.runs.jobs import firing, waiting
-from gateway.sessions.runs.owner import owners_dm
 from gateway.store import jobs, outbox, places
+from gateway.store.access import owners_dm
 from gateway.store.database import Db
 from gateway.store.envelope import HookCall
 from gateway.store.jobs import FiringRow, JobRow
@@ -35,7 +35,7 @@ def _address_in_use(db: Db, run: RunRow) -> Address:
     earlier = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, col(FiringRow.outcome).in_(_MAY_HAVE_SENT))
     ids = [each for fired in earlier for each in (fired.id, _probe_id(fired))]
     quiet = jobs.firings(db, _LOOKED_BACK, FiringRow.job_id == run.job_id, FiringRow.outcome == "silent")
-    is_its_file = col(OutboxRow.run_id).in_([fired.run_id for fired in quiet])
+    is_its_file = col(OutboxRow.run_id).in_([fired.run_id for fired in quiet]) & outbox.TO_OWN_CHAT
     return (db.exec(_NEWEST.where(or_(col(OutboxRow.delivery_id).in_(ids), is_its_file))).first() or run).address
 
 

@@ -1,35 +1,8 @@
-// A visible page fetches itself again and changes only what differs, so focus, typing and open sections stay.
+// Keeps a visible page up to date, and sends its forms.
+import { SETTLE_MS, isHolding, isSurprise, rest, update } from "./patch.js";
+
 const byId = (id) => document.getElementById(id);
-let timer, fading, version, turn = 0;
-
-function patch(old, fresh) {
-  if (old.nodeType !== Node.ELEMENT_NODE) {
-    if (old.data !== fresh.data) old.data = fresh.data;
-    return;
-  }
-  for (const name of old.getAttributeNames()) if (name !== "open" && !fresh.hasAttribute(name)) old.removeAttribute(name);
-  for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
-  // Rows with buttons have ids, so a focused button never comes to mean another row's.
-  const kind = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? ""}`;
-  const spare = Map.groupBy(old.childNodes, kind);
-  const wanted = [...fresh.childNodes].map((child) => {
-    const kept = spare.get(kind(child))?.shift();
-    if (kept) patch(kept, child);
-    return kept ?? child;
-  });
-  for (const child of [...spare.values()].flat()) child.remove();
-  let next = old.firstChild;
-  for (const child of wanted) {
-    if (child === next) next = next.nextSibling;
-    else old.insertBefore(child, next);
-  }
-}
-
-function show(html) {
-  const page = new DOMParser().parseFromString(html, "text/html"), focused = document.activeElement;
-  for (const id of ["nav", "main"]) patch(byId(id), page.getElementById(id));
-  if (document.activeElement !== focused) (focused.isConnected ? focused : byId("main")).focus({ preventScroll: true });
-}
+let timer, fading, version, latest, turn = 0;
 
 function schedule(atLeast = 0) {
   const every = Number(byId("main").dataset.every);
@@ -48,8 +21,9 @@ async function refresh() {
     if (mine !== turn) return;
     if (answer.headers.has("ETag")) {
       version = answer.headers.get("ETag");
-      show(text);
+      update((latest = text));
     } else if (answer.status !== 304) trouble = text;
+    else if (isHolding()) update(latest);
   } catch {
     trouble = "The gateway does not answer. Trying again.";
   }
@@ -57,36 +31,128 @@ async function refresh() {
   schedule(Math.min(5 * (performance.now() - started), 30000)); // a slow page is asked for less often
 }
 
-function tell(text) {
+function tell(text, isError = false) {
   byId("notice").textContent = text;
+  byId("notice").classList.toggle("bad", isError);
   clearTimeout(fading);
-  fading = setTimeout(() => (byId("notice").textContent = ""), 6000);
+  fading = setTimeout(() => (byId("notice").textContent = ""), isError ? 15000 : 6000);
 }
 
-const sending = new Set();
-document.addEventListener("submit", async (event) => {
-  const form = event.target, box = form.querySelector("textarea");
-  if (form.method !== "post") return;
-  event.preventDefault();
-  if (sending.has(form) || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  const body = new URLSearchParams(new FormData(form)), typed = box?.value;
-  sending.add(form);
-  try {
-    const answer = await fetch(form.getAttribute("action"), { method: "POST", body });
-    if (answer.ok && box?.value.startsWith(typed)) box.value = box.value.slice(typed.length);
-    tell(await answer.text());
-  } catch {
-    tell("The gateway did not answer, so that may not have been done.");
+class Refused extends Error {}
+
+async function post(path, body) {
+  const answer = await fetch(path, { method: "POST", body }), text = await answer.text();
+  if (!answer.ok) throw new Refused(text);
+  return text;
+}
+
+// Chat
+
+let files = [], unsent;
+
+function showFiles() {
+  byId("chosen").replaceChildren(...files.map((file) => {
+    const chip = Object.assign(document.createElement("button"), { type: "button", textContent: `${file.name} ✕` });
+    chip.ariaLabel = `Remove ${file.name}`;
+    chip.onclick = () => {
+      files = files.filter((each) => each !== file);
+      showFiles();
+      byId("text").focus();
+    };
+    return chip;
+  }));
+}
+
+function attach(more) {
+  const { maxFiles, maxBytes, limits } = byId("say").dataset;
+  const fitting = [...more].filter((file) => file.size <= maxBytes).slice(0, maxFiles - files.length);
+  if (fitting.length < more.length) tell(`Not all were attached. ${limits}`, true);
+  files.push(...fitting);
+  showFiles();
+}
+
+async function say(form, fields) {
+  const isTyped = form.id === "say", sent = isTyped ? [...files] : [], typed = fields.get("text");
+  if (!typed.trim() && !sent.length) return "";
+  // A message that may have arrived is sent again under the same id, and so is taken only once.
+  const what = JSON.stringify([typed, sent.map((file) => [file.name, file.size, file.lastModified])]);
+  if (unsent?.what !== what) unsent = { what, id: crypto.getRandomValues(new BigUint64Array(1))[0].toString(16) };
+  const { id } = unsent;
+  fields.set("id", id);
+  for (const [number, file] of sent.entries()) {
+    await post(`/upload?${new URLSearchParams({ agent: fields.get("agent"), id, number, name: file.name })}`, file);
   }
-  sending.delete(form);
-  refresh();
+  await post("/do/say", fields);
+  unsent = null;
+  const box = byId("text");
+  if (isTyped && box.value.startsWith(typed)) box.value = box.value.slice(typed.length);
+  files = files.filter((file) => !sent.includes(file));
+  showFiles();
+  history.replaceState(null, "", `?${new URLSearchParams({ agent: fields.get("agent") })}`);
+  byId("log").scrollTop = 0; // which is its end
+  return "";
+}
+
+if (byId("say")) {
+  byId("attach").addEventListener("change", ({ target }) => {
+    attach(target.files);
+    target.value = "";
+  });
+  document.addEventListener("dragover", (event) => event.preventDefault());
+  for (const name of ["drop", "paste"]) {
+    document.addEventListener(name, (event) => {
+      const data = event.dataTransfer ?? event.clipboardData;
+      // Cells copied from a spreadsheet come with a picture of themselves.
+      if (!data.files.length || (name === "paste" && data.types.includes("text/plain"))) return;
+      event.preventDefault();
+      attach(data.files);
+    });
+  }
+  byId("text").addEventListener("keydown", (event) => {
+    if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;
+    event.preventDefault();
+    byId("say").requestSubmit();
+  });
+  document.querySelector(".tabs [aria-current]").scrollIntoView({ inline: "center", block: "nearest" });
+}
+
+// Forms
+
+document.addEventListener("click", (event) => {
+  const button = event.target.closest("form[method=post] button:not([type])");
+  // The second click of a double click is never meant, whatever is under it by then. A key's `detail` is 0.
+  if (!button || !event.detail || (event.detail === 1 && !isSurprise(button, event))) return;
+  event.preventDefault();
+  if (event.detail === 1 && !button.closest("[aria-busy]")) tell("The page had just changed, so nothing was done. Press again.", true);
+});
+document.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.target.matches("button") && event.preventDefault());
+document.addEventListener("input", ({ target }) => target.form && (target.form.dataset.edited = ""));
+
+document.addEventListener("submit", async (event) => {
+  const form = event.target, path = form.getAttribute("action");
+  if (form.getAttribute("method") !== "post") return;
+  event.preventDefault();
+  if (form.closest(".gone, [aria-busy]") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
+  const fields = new URLSearchParams(new FormData(form)), isButton = form.matches(".action");
+  form.setAttribute("aria-busy", "true");
+  if (isButton) rest(form.querySelector("button"));
+  let outcome;
+  try {
+    outcome = await (path === "/do/say" ? say(form, fields) : post(path, fields));
+    if (!form.matches("#say")) delete form.dataset.edited;
+  } catch (error) {
+    tell(error instanceof Refused ? error.message : "The gateway did not answer. It is safe to try again.", true);
+  }
+  if (!isButton) form.removeAttribute("aria-busy");
+  version = null;
+  await refresh();
+  if (outcome !== undefined) tell(outcome); // only now, so that the page which it is read on holds still
+  if (!isButton) return "edited" in form.dataset || form.reset();
+  setTimeout(() => {
+    form.removeAttribute("aria-busy");
+    rest(form.querySelector("button"), 0);
+  }, SETTLE_MS); // Enter, pressed twice, must not resume the job that it has just paused
 });
 
-document.addEventListener("keydown", (event) => {
-  if (event.target.matches("textarea") && event.key === "Enter" && !event.shiftKey && !event.isComposing) {
-    event.preventDefault();
-    event.target.form.requestSubmit();
-  }
-});
 document.addEventListener("visibilitychange", () => byId("main").dataset.every !== "0" && refresh());
 schedule();

@@ -1,0 +1,1 @@
+"""The wire protocols. Each is a module with `PATH`, `encode` and `Decoder`."""

@@ -1,0 +1,1 @@
+"""Outside coding agents, run in the sandbox and driven over the Agent Client Protocol."""
