@@ -11,7 +11,7 @@ from pathlib import Path
 
 from sqlalchemy import Connection
 from sqlalchemy.exc import DatabaseError
-from sqlmodel import func, select
+from sqlmodel import col, func, select
 
 from channels.checks import Check, Finding
 from gateway.admin.maintenance import postgres
@@ -126,7 +126,8 @@ def _check_contents(connection: Connection, state: str) -> Iterator[Finding]:
         return
     yield Finding("ok", f"It is {state}, in the current format ({revision}).")
     stuck = (OutboxRow.state == "pending", OutboxRow.created_at < now() - timedelta(minutes=10))
-    for what, conditions in (("given up", (OutboxRow.state == "failed",)), ("waiting for over 10 min", stuck)):
+    given_up = (OutboxRow.state == "failed", ~col(OutboxRow.dropped))
+    for what, conditions in (("given up", given_up), ("waiting for over 10 min", stuck)):
         if count := connection.scalar(select(func.count()).where(*conditions)):
             fix = "`baton outbox list` shows why. Mend that, then run `baton outbox retry`."
             yield Finding("warning", f"Outgoing messages {what}: {count}.", fix)

@@ -250,10 +250,20 @@ async def test_every_action_is_safe_to_send_twice_and_bad_input_changes_nothing(
         assert gateway.query("select next_due from job") == due and gateway.terminal.shown == ["Tea!"]
         assert await twice("job", action="remove", id="tea") == [200, 409]
         assert await twice("job", action="add", **job) == [200, 409]  # under a new id, as the old one has a history
-        for wrong, cause in (({"when": "soon"}, "soon"), ({"agent": "mian"}, "main"), ({"chat": "1"}, "together")):
+        for wrong, cause in (
+            ({"when": "soon"}, "soon"),
+            ({"agent": "mian"}, "main"),
+            ({"agent": "main", "session": "chat"}, "that chat’s agent"),
+            ({"to": "fax", "chat": "1"}, "fax"),
+        ):
             status, text = await do(http, "job", action="add", **job | {"id": "other"} | wrong)
-            assert status == 409 and cause in text
+            assert status in (400, 409) and cause in text
         assert gateway.query("select count(*) from job") == [(1,)]
+        newest = re.search(r'name="after" value="(\d{4}-[^"]+)"', await get(http, "/jobs"))[1]
+        once = job | {"id": "once", "timing": "at", "when": "1s", "words": "Once!", "after": newest}
+        assert (await do(http, "job", action="add", **once))[0] == 200
+        await gateway.sees("Once!")
+        assert (await do(http, "job", action="add", **once))[0] == 409
 
         [(pin,)] = gateway.query("select id from pin")
         assert await twice("pin", action="update", id=pin, was="Be brief", text="Be kind") == [200, 200]

@@ -65,6 +65,7 @@ _ACTIONS: dict[str, Callable[[Db, PageRequest], str]] = {
     "token": people.revoke_token,
     "pin": memory.pin,
     "resend": replies.send_again,
+    "discard": replies.discard,
 }
 """Each is one transaction, and a repeat of its request changes nothing."""
 _FILE_ACTIONS: dict[str, Callable[[PageRequest], str]] = {"save": documents.save, "undo": documents.undo}

@@ -28,7 +28,9 @@ _TYPED = "typed:"
 
 
 def _address(request: PageRequest) -> Address:
-    return Address(WEB, request.agent().id)
+    if (agent := request.agent().id) not in request.chat_agents:
+        raise PageError(f"{agent} is a coding agent. Ask another agent to spawn it.", 404)
+    return Address(WEB, agent)
 
 
 def page(db: Db, request: PageRequest) -> Values:

@@ -1,17 +1,17 @@
 """The jobs page: scheduled jobs, the history of jobs' and hooks' firings, and the actions on a job."""
 
-from datetime import datetime
+from sqlmodel import col, select
 
-from gateway.config import TERMINAL
+from gateway.server.web.dashboard import job_form
 from gateway.server.web.dashboard.page_request import PAGE, PageError, PageRequest, Values
 from gateway.sessions.runs.jobs import editing
 from gateway.store import jobs
+from gateway.store.access import owners_dm
 from gateway.store.database import Db
 from gateway.store.jobs import FiringRow, JobRow
 from gateway.util.clock import now
 
-_TIMINGS = ("every", "schedule", "at")
-_WORDINGS = ("message", "text")
+_CHANGED = "The job has changed since you opened it, so nothing was saved. Copy your text, and reload the page."
 
 
 def page(db: Db, request: PageRequest) -> Values:
@@ -20,11 +20,15 @@ def page(db: Db, request: PageRequest) -> Values:
     firings = jobs.firings(db, skip + PAGE + 1, *([FiringRow.job_id == job_id] if job_id else []))
     history = list(zip(editing.history(db, job_id, skip + PAGE + 1), firings, strict=False))
     shown = listed[request.offset() :][: PAGE + 1]
+    chosen = listed[0] if job_id and listed and listed[0].source != "file" else None
     return {
         "jobs": request.paged([(job, editing.described(job), _last_run(db, job)) for job in shown]),
         "history": request.paged(history[skip:], "older"),
-        "form": _form_of(listed[0]) if job_id and listed and listed[0].source != "file" else None,
-        "channels": [*request.config.channels, TERMINAL],
+        "chosen": chosen,
+        "form": job_form.of(chosen) if chosen else job_form.blank(request.config),
+        "chats": job_form.chats(db, request.config),
+        "owners_dm": owners_dm(db, request.config),
+        "newest": _newest(db),
     }
 
 
@@ -33,25 +37,10 @@ def _last_run(db: Db, job: JobRow) -> str:
     return str(last.number) if (last := jobs.last_run(db, job.id)) else "0"
 
 
-def _form_of(job: JobRow) -> dict[str, str]:
-    """Return the job's settings as its form has them."""
-    settings = job.settings
-    timing, wording = (next(name for name in names if getattr(settings, name)) for names in (_TIMINGS, _WORDINGS))
-    when = getattr(settings, timing)
-    if timing == "at":  # a delay would be counted again
-        when = datetime.fromisoformat(job.schedule.value).replace(tzinfo=None).isoformat(" ")
-    words = getattr(settings, wording)
-    return {"timing": timing, "when": when, "timezone": job.schedule.zone, "wording": wording, "words": words}
-
-
-def _fields(request: PageRequest) -> dict[str, str]:
-    if not (request.text("when") and request.text("words")):
-        raise PageError("Say when the job fires, and what it does.")
-    return {
-        request.choice("timing", _TIMINGS): request.text("when"),
-        request.choice("wording", _WORDINGS): request.text("words").replace("\r\n", "\n"),
-        "timezone": request.text("timezone"),
-    }
+def _newest(db: Db) -> str:
+    """When the owner's newest job was set. "Add job" sends it, so that a repeat is known even after a firing."""
+    latest = select(JobRow.anchor).where(JobRow.source == "cli").order_by(col(JobRow.anchor).desc()).limit(1)
+    return anchor.isoformat() if (anchor := db.exec(latest).first()) else "0"
 
 
 def act(db: Db, request: PageRequest) -> str:
@@ -71,20 +60,28 @@ def act(db: Db, request: PageRequest) -> str:
 
 
 def _add(db: Db, request: PageRequest) -> str:
-    place = {name: request.text(name) or None for name in ("channel", "chat", "thread")}
-    fields = {"id": request.text("id"), "agent_id": request.text("agent"), "session": request.text("session")}
-    settings = editing.checked_for_owner(request.config, fields | _fields(request), **place)
+    settings = job_form.settings(request, request.text("id"))
     # A name that was once in use gets a new suffix each time, so the id does not tell a repeat.
-    if same := [job for job in jobs.still_to_fire(db, JobRow.source == "cli") if job.settings == settings]:
-        raise PageError(f"There is a job {same[0].id} already.", 409)
+    for job in jobs.where(db, JobRow.source == "cli", JobRow.written == editing.written(settings)):
+        if job.next_due or job.anchor.isoformat() > request.text("after"):
+            raise PageError(f"There is a job {job.id} already.", 409)
     return f"Added {editing.add(db, request.config, settings, now()).id}."
 
 
 def _update(db: Db, request: PageRequest, job: JobRow) -> str:
     """Pass on only what differs, or a new wording would restart the job's interval."""
-    form, fields = _form_of(job), _fields(request)
-    present = {form["timing"]: form["when"], form["wording"]: form["words"], "timezone": form["timezone"]}
-    fields["timezone"] = fields["timezone"] or str(request.config.zone)
-    if changes := {name: value for name, value in fields.items() if value != present.get(name)}:
-        editing.update(db, request.config, job, changes, now())
+    form, config = job_form.of(job), request.config
+    words = request.redact(form["words"]).replace("\r\n", "\n").strip()  # as the form sends them back
+    present = {form["timing"]: form["when"], form["wording"]: words, "timezone": form["timezone"]}
+    changes = {name: value for name, value in job_form.time_and_words(request).items() if value != present.get(name)}
+    wanted = job_form.settings(request, job.settings.id) if "session" in request.fields else None
+    stays = job.source == "chat" and request.text("to") == job_form.WHERE_MADE
+    if wanted and (wanted.agent_id or "", wanted.session) == (form["agent"], form["session"]):
+        wanted = None if stays or (job.source != "chat" and wanted.deliver == job.settings.deliver) else wanted
+    if (changes or wanted) and request.text("version") not in ("", form["version"]):
+        raise PageError(_CHANGED, 409)
+    if wanted:
+        editing.reassign(db, config, job, wanted, stays=stays)
+    if changes:
+        editing.update(db, config, job, changes, now())
     return f"Saved {job.id}."

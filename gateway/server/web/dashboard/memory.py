@@ -60,7 +60,7 @@ def pin(db: Db, request: PageRequest) -> str:
     row = found(db.get(PinRow, request.number("id")), "pin")
     # A new pin may have been given the id of one that was removed.
     if request.text("was").split() != request.redact(row.text).split() and text != row.text:
-        raise PageError("That pin has changed. Look at it again.", 409)
+        raise PageError("That pin has changed since you saw it. Copy your text, and reload the page.", 409)
     if action == "remove":
         db.delete(row)
         return "Unpinned."

@@ -52,7 +52,7 @@ def page(db: Db, request: PageRequest) -> Values:
         "queued": oldest(InboxRow, InboxRow.id, InboxRow.state == "pending", InboxRow.kind == "message"),
         "unstarted": oldest(TaskRow, TaskRow.number, col(TaskRow.state).in_(("held", "queued"))),
         "pending": oldest(OutboxRow, OutboxRow.id, OutboxRow.state == "pending"),
-        "failed": oldest(OutboxRow, col(OutboxRow.id).desc(), OutboxRow.state == "failed"),
+        "failed": oldest(OutboxRow, col(OutboxRow.id).desc(), OutboxRow.state == "failed", ~col(OutboxRow.dropped)),
         "spent": usage.spend(db, today),
         "agents": sorted(usage.spend_by(db, CallRow.agent_id, today).items(), key=lambda row: -row[1].cost),
         "budgets": [(each, usage.spend(db, *each.calls).cost) for each in _budgets(db, request.config, today)],

@@ -45,6 +45,11 @@ class PageRequest:
             raise PageError(f"{name} has to be one of {', '.join(choices)}.")
         return text
 
+    @property
+    def chat_agents(self) -> list[str]:
+        """The agents that can answer a chat or a job. A coding agent can only be spawned."""
+        return [agent.id for agent in self.config.agents.list if agent.runtime != "acp"]
+
     def agent(self) -> AgentSettings:
         return found(self.config.agent_by_id.get(self.text("agent") or self.config.default_agent.id), "agent")
 

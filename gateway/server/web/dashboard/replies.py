@@ -1,4 +1,4 @@
-"""The outbox page: replies that wait or were given up, and the action that sends one again."""
+"""The outbox page: replies that wait or were given up, and the actions on one."""
 
 from sqlalchemy.orm import defer
 from sqlmodel import col, select
@@ -18,7 +18,18 @@ def page(db: Db, request: PageRequest) -> Values:
 
 def send_again(db: Db, request: PageRequest) -> str:
     row = found(db.get(OutboxRow, request.number("id")), "message")
+    if row.dropped:
+        raise PageError("That has been discarded.", 409)
     if row.state not in ("pending", "failed"):
         raise PageError("That has been sent already.", 409)
     outbox.retry(db, row)
     return "It is being sent again."
+
+
+def discard(db: Db, request: PageRequest) -> str:
+    """Take a reply that was given up off the list. It stays on record as not delivered."""
+    row = found(db.get(OutboxRow, request.number("id")), "message")
+    if row.state != "failed":
+        raise PageError("That has been sent again meanwhile.", 409)
+    row.dropped = True
+    return "Discarded."

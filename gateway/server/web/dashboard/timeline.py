@@ -12,7 +12,7 @@ from gateway.store import inbox, jobs, outbox, tasks, usage
 from gateway.store.database import Db
 from gateway.store.envelope import HookCall, JobFiring, Results, SessionCommand, UserTurn
 from gateway.store.jobs import FiringRow
-from gateway.store.tables import CallRow, InboxRow, RunRow
+from gateway.store.tables import CallRow, InboxRow, OutboxRow, RunRow
 from gateway.store.tasks import BatchRow, TaskRow
 from gateway.store.usage import Spend
 from gateway.util.clock import now
@@ -38,6 +38,20 @@ def _state(run: RunRow) -> str:
     return run.outcome or ("waiting" if run.state == "parked" else "running")
 
 
+def _given_up(db: Db, trigger_ids: Sequence[str]) -> dict[str, str]:
+    """Return the error of each of these triggers whose answer never arrived."""
+    errors: dict[str, str] = {}
+    for table, delivery_id in (
+        (RunRow, outbox.OF_RUN + col(RunRow.id)),
+        (TaskRow, "result:" + col(TaskRow.id)),
+        (InboxRow, col(InboxRow.source_id)),  # a job's or a hook's output
+    ):
+        sent = select(table.trigger_id, OutboxRow.error).join(OutboxRow, col(OutboxRow.delivery_id) == delivery_id)
+        failed = sent.where(col(table.trigger_id).in_(trigger_ids), OutboxRow.state == "failed")
+        errors |= {trigger: error or "" for trigger, error in db.exec(failed)}
+    return errors
+
+
 def listing(db: Db, request: PageRequest) -> Values:
     query = select(InboxRow).where(*_IS_TRIGGER).order_by(col(InboxRow.id).desc())
     rows = db.exec(query.offset(request.offset()).limit(PAGE + 1)).all()
@@ -51,6 +65,8 @@ def listing(db: Db, request: PageRequest) -> Values:
     later = select(RunRow).where(col(RunRow.trigger_id).in_(ids), RunRow.triggered_by(Results))
     last = {run.trigger_id: run for run in db.exec(later.order_by(col(RunRow.started_at)))}
 
+    given_up = _given_up(db, ids)
+
     def line(row: InboxRow) -> Values:
         run, children = db.get(RunRow, row.run_id) if row.run_id else None, below[row.trigger_id]
         state = _state(run) if run else "cancelled" if row.state == "done" else "queued"
@@ -61,6 +77,8 @@ def listing(db: Db, request: PageRequest) -> Values:
         trouble = Counter(each for each in children if each not in (*_FINE, "running"))
         if state in _FINE and trouble:
             state = "child cancelled" if trouble.keys() == {"cancelled"} else "child failed"
+        if state in _FINE and row.trigger_id in given_up:
+            state = "reply failed"
         spend = spent.get(row.trigger_id, Spend())
         return {"row": row, "state": state, "children": len(children), "trouble": trouble, "spent": spend}
 
@@ -153,6 +171,7 @@ def tree(db: Db, request: PageRequest) -> Values:
     return {
         "first": first,
         "lines": lines,
+        "undelivered": _given_up(db, [trigger_id]).get(trigger_id),
         "seconds": (max((node.end or moment for node in nodes), default=start) - start).total_seconds(),
         "spent": usage.spend(db, calls),
         "busy": any(node.end is None for node in nodes) or inbox.trigger_is_busy(db, trigger_id),

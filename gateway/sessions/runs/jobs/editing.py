@@ -49,6 +49,8 @@ def checked_for_owner(
     """Check a job that the owner has typed in, which may name any agent and any chat."""
     if (agent := fields.get("agent_id")) and agent not in config.agent_by_id:
         raise JobError(unknown("agent", agent, config.agent_by_id))
+    if agent and config.agent_by_id[agent].runtime == "acp":
+        raise JobError(f"{agent} is a coding agent, and can only be spawned.")
     if channel and channel not in (channels := [*config.channels, TERMINAL]):
         raise JobError(unknown("channel", channel, channels))
     place = {"channel": channel, "chat": chat or ("owner" if channel == TERMINAL else None), "thread": thread}
@@ -76,7 +78,7 @@ def _timing(schedule: Schedule, now: datetime) -> dict[str, Any]:
     return {"schedule": schedule, "anchor": now, "next_due": due}
 
 
-def _written(settings: CronJob) -> str:
+def written(settings: CronJob) -> str:
     return settings.model_dump_json(exclude_defaults=True)
 
 
@@ -93,7 +95,7 @@ def sync_file(db: Db, config: Config, now: datetime) -> None:
     known = dict(db.exec(from_file).all())
     for settings in config.cron:
         settings = settings.model_copy(update={"timezone": settings.timezone or zone})
-        if known.pop(settings.id, None) != _written(settings):
+        if known.pop(settings.id, None) != written(settings):
             _store_from_file(db, config, settings, now)
     for job_id in known:
         remove(db, config, db.get_one(JobRow, job_id))
@@ -111,11 +113,11 @@ def _store_from_file(db: Db, config: Config, settings: CronJob, now: datetime) -
     timing = _timing(_parsed(config, settings, now, allow_past=True), now)
     if job is None:
         owner = _as_owner(db, config, settings)
-        db.add(JobRow.of(owner, **timing, id=settings.id, source="file", written=_written(settings)))
+        db.add(JobRow.of(owner, **timing, id=settings.id, source="file", written=written(settings)))
     else:
         same_times = all(getattr(job.settings, name) == getattr(settings, name) for name in _TIMES)
         same_times |= job.next_due is None and settings.at == job.settings.at  # it has fired, in whatever zone
-        job.sqlmodel_update({"written": _written(settings), "failures": 0} | ({} if same_times else timing))
+        job.sqlmodel_update({"written": written(settings), "failures": 0} | ({} if same_times else timing))
         firing.move_to(job, destinations.named(db, config, settings.deliver))
     notify(db, "job", None)
 
@@ -145,7 +147,7 @@ def add(db: Db, config: Config, settings: CronJob, now: datetime, maker: Envelop
         **_timing(_parsed(config, settings, now), now),
         id=_free_id(db, config, settings.id),
         source="chat" if maker else "cli",
-        written=_written(settings),
+        written=written(settings),
     )
     if maker and destinations.of_maker(db, config, job) is None:
         raise JobError("A job can be made only for the chat that asked, in one of its own sessions.")
@@ -179,11 +181,26 @@ def update(db: Db, config: Config, job: JobRow, changes: dict[str, Any], now: da
     for alternatives in (("schedule", "every", "at"), ("message", "text")):
         fields |= dict.fromkeys(alternatives) if changes.keys() & alternatives else {}
     settings = checked(fields | changes)
-    job.written, job.failures = _written(settings), 0
+    job.written, job.failures = written(settings), 0
     if changes.keys() & _TIMES:
         job.sqlmodel_update(_timing(_parsed(config, settings, now), now))
         _check_guest(db, job, now)
         _check_pace(db, job, job.next_due or now)
+    notify(db, "job", None)
+
+
+def reassign(db: Db, config: Config, job: JobRow, wanted: CronJob, *, stays: bool) -> None:
+    """Give a job the agent and session of `wanted` and, unless it `stays` in the chat that made it, its destination."""
+    if job.source == "chat" and job.role != "owner":  # or their words would run where, or as whom, they can't ask
+        raise JobError("Somebody else made that job, so it keeps its agent and its chat. Add one of your own.")
+    names = ("agent_id", "session") if stays else ("agent_id", "session", "deliver")
+    settings = job.settings.model_copy(update={name: getattr(wanted, name) for name in names})
+    job.written, job.failures = written(settings), 0
+    if not stays:
+        firing.move_to(job, destinations.named(db, config, settings.deliver))
+        job.source, job.sender, job.origin, job.workspace_of = "cli", destinations.OWNER, None, None
+        if not job.paused:
+            job.paused_because = ""  # it was held for the old chat
     notify(db, "job", None)
 
 

@@ -1,7 +1,10 @@
+import asyncio
+
 import pytest
 from playwright.async_api import expect
 
-from tests.process.scripts import ask, by_words, call, echo, steps
+from tests.loopback.coding_agents import CODER
+from tests.process.scripts import OPEN, agent_of, ask, by_words, call, echo, steps
 
 pytestmark = pytest.mark.long
 
@@ -70,13 +73,90 @@ async def test_jobs_people_and_replies(gateway, telegram, owner, me):
 
     telegram.fail_sends_with = 403
     await ask(gateway, telegram, dm, owner, "lost")
+    await ask(gateway, telegram, dm, owner, "stale")
     telegram.fail_sends_with = None
+    await me.open("/timeline")
+    await expect(me.row("stale").locator(".badge")).to_have_text("reply failed")
+    await me.follow("stale")
+    await expect(page.locator("#undelivered")).to_contain_text("403")
+    await me.follow("Outbox")
+    await me.button("Discard", "echo: stale").click()
+    await me.is_told("Discarded.")
     await me.open("/")
+    await expect(me.row("given up")).to_contain_text("given up: 1")
     await me.follow("Send again")
     await me.inspect("outbox")
     await me.press_twice(me.button("Send again", "echo: lost"))
     await gateway.settled()
-    assert telegram.texts(dm).count("echo: lost") == 1
+    assert telegram.texts(dm).count("echo: lost") == 1 and "echo: stale" not in telegram.texts(dm)
+
+
+async def test_a_job_changes_its_agent_and_chat_and_a_bad_connection_loses_and_repeats_nothing(
+    gateway, model, telegram, owner, me
+):
+    page, dm, group, sam = me.page, telegram.dm(owner), telegram.group(), telegram.person("Sam")
+    add = steps(lambda seen: call("cron", action="add", id=seen.last_user.split()[-1], every="1d", message="Go"), "Set")
+    model.script = by_words({"remind": add, "": lambda seen: f"{agent_of(seen)} here"})
+    await me.start(gateway, telegram, owner=owner, channel=OPEN, agents=[{"id": "main"}, {"id": "ops"}, CODER])
+    await ask(gateway, telegram, dm, owner, "remind mine")
+    await ask(gateway, telegram, group, sam, "remind theirs", mention=True)
+    await me.open("/chat")
+    await expect(page.locator(".tabs a")).to_have_text(["main", "ops"])
+    await me.open("/jobs?id=theirs")
+    await expect(me.row("theirs")).to_contain_text("made by Sam")
+    await expect(page.get_by_label("Delivers to")).to_have_count(0)
+
+    await me.open("/jobs?id=mine")
+    agent, to = page.locator("[name=agent]"), page.get_by_label("Delivers to")
+    await to.focus()  # its list may be open
+    offered = await to.locator("option").all_inner_texts()
+    await ask(gateway, telegram, telegram.dm(sam), sam, "hello")
+    await me.refresh()
+    assert await to.locator("option").all_inner_texts() == offered
+    await expect(agent.locator("option")).to_have_text(["The receiving chat’s", "main", "ops"])
+    await agent.select_option("ops")
+    await to.select_option(label=f"Team (group:telegram:{group.chat})")
+    await me.inspect("change-job")
+    await me.button("Save").click()
+    await expect(me.row("mine")).to_contain_text("asks ops · to Team")
+    await expect(page.get_by_label("That chat’s id")).to_have_value(group.chat)
+
+    async def lose_answer(route):
+        await route.fetch()
+        await gateway.settled()
+        await route.fulfill(status=502, content_type="text/html", body="<h1>Bad Gateway</h1>")
+
+    await page.route("**/do/job", lose_answer, times=1)
+    await me.button("Run now").click()
+    await me.is_told("It is safe to try again.")
+    await expect(page.locator("#history")).to_contain_text("delivered")
+    await me.button("Run now").click()
+    await me.is_told("mine has just been started.")
+    assert telegram.texts(group).count("ops here") == 1 and "502" in me.complaints.pop()
+
+    await page.get_by_role("textbox", name="Text").fill("From a stale page")
+    gateway.query("update job set written = replace(written, '\"Go\"', '\"Newer\"')")
+    await me.button("Save").click()
+    await me.is_told("The job has changed since you opened it")
+    await me.open("/file?kind=memory&name=MEMORY.md")
+    assert len(me.asked) == 1  # whether to leave the unsaved text
+
+    typed, box = asyncio.Event(), page.get_by_label("Text of the file")
+
+    async def delay(route):
+        await typed.wait()
+        await route.continue_()
+
+    await page.route("**/do/save", delay, times=1)
+    await box.fill("one")
+    await me.button("Save").click()
+    await box.fill("one, two")
+    typed.set()
+    await me.is_told("Saved")
+    await expect(box).to_have_value("one, two")
+    async with page.expect_response("**/do/save") as saved:
+        await me.button("Save").click()
+    assert (await saved.value).ok
 
 
 async def test_doctor_memory_pins_and_persona_in_the_real_process(baton, model, telegram, owner, me):

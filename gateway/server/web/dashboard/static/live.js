@@ -2,6 +2,8 @@
 import { SETTLE_MS, isHolding, isSurprise, rest, update } from "./patch.js";
 
 const byId = (id) => document.getElementById(id);
+const OFFLINE = "The gateway does not answer. Trying again.";
+const isFromProxy = (answer) => answer.status >= 500 && !answer.headers.has("Content-Security-Policy");
 let timer, fading, version, latest, turn = 0;
 
 function schedule(atLeast = 0) {
@@ -22,10 +24,10 @@ async function refresh() {
     if (answer.headers.has("ETag")) {
       version = answer.headers.get("ETag");
       update((latest = text));
-    } else if (answer.status !== 304) trouble = text;
+    } else if (answer.status !== 304) trouble = isFromProxy(answer) ? OFFLINE : text;
     else if (isHolding()) update(latest);
   } catch {
-    trouble = "The gateway does not answer. Trying again.";
+    trouble = OFFLINE;
   }
   if (byId("offline").textContent !== trouble) byId("offline").textContent = trouble;
   schedule(Math.min(5 * (performance.now() - started), 30000)); // a slow page is asked for less often
@@ -41,7 +43,10 @@ function tell(text, isError = false) {
 class Refused extends Error {}
 
 async function post(path, body) {
-  const answer = await fetch(path, { method: "POST", body }), text = await answer.text();
+  // Without a limit, a connection that has silently gone would leave the form busy for good.
+  const signal = body instanceof File ? null : AbortSignal.timeout(120000);
+  const answer = await fetch(path, { method: "POST", body, signal }), text = await answer.text();
+  if (isFromProxy(answer)) throw new Error(text);
   if (!answer.ok) throw new Refused(text);
   return text;
 }
@@ -127,27 +132,42 @@ document.addEventListener("click", (event) => {
 });
 document.addEventListener("keydown", (event) => event.repeat && event.key === "Enter" && event.target.matches("button") && event.preventDefault());
 document.addEventListener("input", ({ target }) => target.form && (target.form.dataset.edited = ""));
+window.addEventListener("beforeunload", (event) => {
+  const hasDraft = byId("say") && (byId("text").value.trim() || files.length);
+  const boxes = [...document.querySelectorAll("form[method=post][data-edited]:not(#say) textarea")];
+  if (hasDraft || boxes.some((box) => box.value !== box.defaultValue)) event.preventDefault();
+});
+
+const fieldsOf = (form) => new URLSearchParams(new FormData(form));
+// A button's request that got no answer. It is sent again as it was, although the page may by then show its effect.
+const unanswered = new WeakMap();
 
 document.addEventListener("submit", async (event) => {
   const form = event.target, path = form.getAttribute("action");
   if (form.getAttribute("method") !== "post") return;
   event.preventDefault();
   if (form.closest(".gone, [aria-busy]") || (form.dataset.confirm && !confirm(form.dataset.confirm))) return;
-  const fields = new URLSearchParams(new FormData(form)), isButton = form.matches(".action");
+  const isButton = form.matches(".action"), label = form.querySelector("button").textContent;
+  const fields = unanswered.get(form)?.label === label ? unanswered.get(form).fields : fieldsOf(form);
+  unanswered.delete(form);
   form.setAttribute("aria-busy", "true");
   if (isButton) rest(form.querySelector("button"));
   let outcome;
   try {
     outcome = await (path === "/do/say" ? say(form, fields) : post(path, fields));
-    if (!form.matches("#say")) delete form.dataset.edited;
+    if (!isButton && !form.matches("#say")) {
+      form.dataset.saved = "";
+      if (`${fieldsOf(form)}` === `${fields}`) delete form.dataset.edited; // or more was typed meanwhile
+    }
   } catch (error) {
+    if (isButton && !(error instanceof Refused)) unanswered.set(form, { label, fields });
     tell(error instanceof Refused ? error.message : "The gateway did not answer. It is safe to try again.", true);
   }
-  if (!isButton) form.removeAttribute("aria-busy");
+  if (form.matches("#say")) form.removeAttribute("aria-busy"); // the next message need not wait
   version = null;
   await refresh();
   if (outcome !== undefined) tell(outcome); // only now, so that the page which it is read on holds still
-  if (!isButton) return "edited" in form.dataset || form.reset();
+  if (!isButton) return form.matches("#say") || form.removeAttribute("aria-busy");
   setTimeout(() => {
     form.removeAttribute("aria-busy");
     rest(form.querySelector("button"), 0);

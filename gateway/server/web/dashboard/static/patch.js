@@ -44,14 +44,16 @@ export function rest(button, ms = SETTLE_MS, formerBox = null) {
 
 // Whatever holds a control has an id or a key, so that it never comes to stand for another row.
 const keyOf = (node) => `${node.nodeName}#${node.getAttribute?.("id") ?? node.dataset?.key ?? ""}`;
-const THE_READERS = ["open", "style", "aria-disabled", "aria-busy"];
+const THE_READERS = ["open", "style", "aria-disabled", "aria-busy", "data-edited"];
 
 function patch(old, fresh, held) {
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.data !== fresh.data) old.data = fresh.data;
     return;
   }
-  if ("edited" in old.dataset) return;
+  // A form is left alone while it is edited, or a list of it may be open. Once saved, it needs its new version.
+  const isSaved = "saved" in old.dataset;
+  if (!isSaved && ("edited" in old.dataset || old.matches("form:has(select:focus)"))) return;
   for (const name of old.getAttributeNames()) if (!THE_READERS.includes(name) && !fresh.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of fresh.attributes) if (old.getAttribute(name) !== value) old.setAttribute(name, value);
 
@@ -77,6 +79,7 @@ function patch(old, fresh, held) {
     if (child === next || (child.parentNode === old && child.contains(document.activeElement))) next = child.nextSibling;
     else old.insertBefore(child, next);
   }
+  if (isSaved && !("edited" in old.dataset)) old.reset();
 }
 
 const top = (element) => element.getBoundingClientRect().top;
@@ -114,4 +117,4 @@ export function update(html) {
   }
 }
 
-export const isHolding = () => offset !== 0 || document.querySelector(".gone") !== null;
+export const isHolding = () => offset !== 0 || document.querySelector(".gone, select:focus") !== null;
