@@ -21,7 +21,10 @@ from channels.types import (
 )
 
 PERSONAL_STATE = "person:"
-"""A saved key that starts with this, a user's id and a colon is deleted when that person is erased."""
+"""A saved key that starts with this, a user's id and a colon is deleted when that person is erased.
+
+If its value is a JSON object with a `subject`, that is replaced when it has text which the person has had forgotten.
+"""
 
 
 class Host(Protocol):

@@ -16,6 +16,7 @@ from gateway.engine.inbound.intake import Intake
 from gateway.engine.inbound.invitations import is_welcome
 from gateway.engine.inbound.named_people import named_people
 from gateway.engine.inbound.quoted import quoted
+from gateway.sessions.context import titles
 from gateway.sessions.delivery.sender import backoff
 from gateway.store import places, scopes
 from gateway.store.database import Store
@@ -77,8 +78,8 @@ class Connection:
         return await self._store.read(places.load_state, self._channel.name)
 
     async def save_state(self, changes: Mapping[str, str | None]) -> None:
-        name = self._channel.name
-        await self._store.write_in(scopes.only("state", name), places.save_state, name, well_formed(dict(changes)))
+        name, config, changes = self._channel.name, self._intake.live_config.current, well_formed(dict(changes))
+        await self._store.write_in(scopes.only("state", name), titles.save_state, config, name, changes)
 
     def health(self) -> Health:
         health = self._channel.health()

@@ -1,5 +1,6 @@
 """The tool that writes to another chat or person."""
 
+from functools import cache
 from typing import Annotated
 
 from sqlmodel import col, func, select
@@ -8,6 +9,9 @@ from gateway.agent.prompt import as_data, plain_name
 from gateway.agent.tool import Texts, ToolError, Wait
 from gateway.config import Config, Deliver
 from gateway.config.ids import checked_id
+from gateway.routing.routes import escaped
+from gateway.sessions.context import titles
+from gateway.sessions.context.masks import Mask
 from gateway.sessions.delivery import messages
 from gateway.sessions.runs.jobs import destinations
 from gateway.store import access, bulk, inbox, outbox, places
@@ -93,8 +97,14 @@ def _known_chats(db: Db, config: Config) -> dict[str, str]:
         if channel in config.channels:
             known.setdefault(f"{channel}:{id}", description)
 
+    @cache
+    def mask_of(channel: str, chat: str, *more: str) -> Mask:
+        return titles.mask_for(db, "owner", f"group:{channel}:{escaped(chat)}", *more)
+
     def add_group(channel: str, row: InboxRow | GroupHistoryRow, title: str | None) -> str:
         chat = places.current(db, row.address).chat
+        first_id = next(iter(places.former_ids(db, channel, chat)), chat)  # which its audience keeps
+        title = title and mask_of(channel, first_id).apply(title)
         add(channel, chat, f"the group {plain_name(title or 'with no known title')}")
         return chat
 
@@ -113,10 +123,12 @@ def _known_chats(db: Db, config: Config) -> dict[str, str]:
         chat = add_group(row.channel, row, origin.chat_title)
         if origin.thread_title:
             word = config.channels[row.channel].platform.thread_word
-            titles = f"{plain_name(origin.thread_title)} in {plain_name(origin.chat_title or chat)}"
-            add(row.channel, f"{chat}:{word}:{origin.thread}", f"the {word} {titles}")
+            mask = mask_of(row.channel, origin.chat_ids[0], row.audience)
+            names = (plain_name(mask.apply(each)) for each in (origin.thread_title, origin.chat_title or chat))
+            add(row.channel, f"{chat}:{word}:{origin.thread}", f"the {word} {' in '.join(names)}")
     for grant in access.grant_rows(db):
-        add(grant.scope, grant.subject, f"the {grant.kind} {plain_name(grant.name or 'with no known name')}")
+        name = mask_of(grant.scope, grant.subject).apply(grant.name) if grant.kind == "group" else grant.name
+        add(grant.scope, grant.subject, f"the {grant.kind} {plain_name(name or 'with no known name')}")
     return known
 
 

@@ -20,6 +20,26 @@ async def mail(baton):
         assert platform.refusals == [] and platform.password not in baton.log
 
 
+async def test_forget_reaches_a_subject_and_a_reply_does_not_bring_it_back(baton, model, mail):
+    olive, sam, subject = mail.person("Olive"), mail.person("Sam"), "Locker code QX4417"
+    baton.configure(mail, owner=olive, channel={"allowFrom": [sam.id]})
+    await baton.start(mail)
+
+    def holders():
+        rows = baton.query("select key from channel_state where value like '%QX4417%' order by key")
+        return [key.split(":")[1] for (key,) in rows]
+
+    for person in (olive, sam):
+        await ask(baton, mail, mail.dm(person, "locker"), person, "keep it", subject=subject)
+    for person, left in ((olive, [sam.id]), (sam, [])):
+        for text in ("/forget locker CODE", "/forget confirm"):
+            await ask(baton, mail, mail.dm(person, "other"), person, text)
+        assert holders() == left
+        await ask(baton, mail, mail.dm(person, "locker"), person, "which was it?", subject=f"Re: {subject}")
+        assert holders() == left and "QX4417" not in model.requests[-1].text
+        assert mail.sent[-1]["Subject"] == f"Re: {subject}"
+
+
 async def test_the_owner_chats_approves_delegates_and_loses_nothing(baton, model, mail):
     olive, released = mail.person("Olive"), asyncio.Event()
     plans, other = mail.dm(olive, "plans"), mail.dm(olive, "other")

@@ -111,6 +111,20 @@ async def test_forget_reaches_files_handoffs_jobs_and_worlds(baton, model, slack
     assert "ZZ99" not in str(files(baton))
 
 
+async def test_forget_reaches_the_titles_of_chats(gateway, model, telegram, owner):
+    dm, group = telegram.dm(owner), telegram.group()
+    telegram._chats[group.chat]["title"] = "Project Falcon"
+    model.script = scripted({"list": steps(call("message", to="project"), "listed")})
+    gateway.configure(telegram, owner=owner, channel=OPEN)
+    await gateway.start(telegram)
+    await ask(gateway, telegram, group, owner, "hello", mention=True)
+    assert "Falcon" in model.requests[-1].text
+    for text in ("/forget falcon", "/forget confirm"):
+        await ask(gateway, telegram, group, owner, text)
+    await ask(gateway, telegram, dm, owner, "list")
+    assert group.chat in (listed := model.requests[-1].results[-1]) and "Falcon" not in listed
+
+
 async def test_forget_answers_a_script_and_context_tells_of_memory_that_is_left_out(baton):
     baton.configure()
     (memory := baton.folder / ".baton/audiences/owner/main/memory/MEMORY.md").parent.mkdir(parents=True)

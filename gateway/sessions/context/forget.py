@@ -22,7 +22,7 @@ from gateway.backends.workspace import instructions, memory
 from gateway.backends.workspace.folders import AUDIENCES, folder_name, folders_for
 from gateway.config import Config
 from gateway.routing.formatting import counted
-from gateway.sessions.context import history, recall, sources
+from gateway.sessions.context import history, recall, sources, titles
 from gateway.sessions.context.handoff import copies
 from gateway.sessions.context.masks import Mask, Phrase, arguments_text
 from gateway.sessions.context.scrubbing import Scrubber
@@ -181,6 +181,7 @@ def from_store(db: Db, config: Config, request: ForgetRow) -> list[SessionRow]:
         if mask.is_in(arguments_text(approval.call.arguments)):  # or approving it would bring the text back
             settle(db, approval, "denied", request.sender)
     from_records(db, audience, mask)
+    titles.from_state(db, config, audience, mask)
     from_worlds(db, {world.key for world in inbox.worlds_of(db, audience)}, mask)
     declared = {world.key for world in config.worlds}
     # Only the owner takes lines out of a world that others put there.
