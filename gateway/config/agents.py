@@ -159,6 +159,7 @@ class AgentSettings(AgentDefaults):
     )
     command: str | None = Field(default=None, description="With `runtime: acp`, the agent's program.")
     args: tuple[str, ...] = Field(default=(), repr=False, description="Its arguments.")
+    priced_as: str | None = Field(default=None, description="The model whose price applies if it reports no cost.")
 
     @property
     def models(self) -> list[str]:

@@ -120,7 +120,7 @@ def _coding_agents(data: Data) -> Problems:
     default = next((agent for agent in agents if agent.get("default", "").lower() in _TRUE), agents[0])
     for key, agent in agent_sections(data)[1:]:
         if not _is_coding_agent(agent):
-            given = filter(agent.get, ("command", "args"))
+            given = filter(agent.get, ("command", "args", "priced_as"))
             yield from (((*key, field), "this is used only with `runtime: acp`") for field in given)
         elif not agent.get("command", "").strip():
             yield (*key, "runtime"), "a coding agent needs a command, as in `command: opencode` with `args: [acp]`"
@@ -207,6 +207,8 @@ def _sections_with_ids(data: Data) -> Iterator[tuple[Key, Data, str | None]]:
 def _models(key: Key, agent: Data, aliases: Data) -> Problems:
     names: list[tuple[Key, str]] = [((*key, "model"), agent["model"])] if "model" in agent else []
     names += [((*key, "fallbacks", index), name) for index, name in enumerate(agent.get("fallbacks", ()))]
+    if priced_as := agent.get("priced_as"):
+        names.append(((*key, "priced_as"), priced_as))
     if summariser := agent.get("compaction", {}).get("model"):
         names.append(((*key, "compaction", "model"), summariser))
     for place, name in names:

@@ -11,6 +11,7 @@ import acp
 from acp import schema
 from pydantic import ValidationError
 
+from gateway.backends.sandbox.coding_agents.estimate import Estimate
 from gateway.backends.sandbox.coding_agents.events import (
     Acted,
     Action,
@@ -38,11 +39,20 @@ class Client:
         self.events: asyncio.Queue[Event] = asyncio.Queue()
         self._text: list[str] = []
         self._actions: dict[str, Action] = {}
-        self._spent = Spent()
+        self._reported, self._estimate = Spent(), Estimate()
         self._session_id = ""
         self._turn: asyncio.Task[None] | None = None
         # It offers no files and no terminal, since those would be served outside the sandbox.
         self._agent = acp.connect_to_agent(cast(acp.Client, self), program)
+
+    @property
+    def spent(self) -> Spent:
+        return self._estimate.spent if self._reported == Spent() else self._reported
+
+    def _count_call(self, new_chars: int) -> None:
+        self._estimate.called(new_chars)
+        if (spent := self.spent).estimated:
+            self.events.put_nowait(spent)
 
     async def greet(self) -> None:
         async with self._failures():
@@ -72,6 +82,7 @@ class Client:
             except AgentFailed as failure:
                 self.events.put_nowait(failure)
 
+        self._count_call(len(text))
         self._turn = asyncio.create_task(turn())
 
     async def cancel(self) -> None:
@@ -113,19 +124,25 @@ class Client:
         match update:
             case schema.AgentMessageChunk(content=schema.TextContentBlock(text=text)):
                 self._text.append(text)
+                self._estimate.wrote(len(text))
+            case schema.AgentThoughtChunk(content=schema.TextContentBlock(text=text)):
+                self._estimate.wrote(len(text))
             case schema.ToolCallStart() | schema.ToolCallProgress():
                 action = self._described(update)
                 if update.status in ("completed", "failed"):
                     del self._actions[update.tool_call_id]
                     self.events.put_nowait(Acted(action, update.status == "failed"))
-            case schema.UsageUpdate(cost=cost, cumulative_usage=used):
+                    self._estimate.wrote(len(str(action.input or "")))
+                    self._count_call(len(str(update.raw_output or update.content or "")))
+            case schema.UsageUpdate(cost=cost, cumulative_usage=used, used=in_context):
+                self._estimate.context = _count(in_context) or self._estimate.context
                 # An agent that does not know its model's price reports 0.
                 if cost and cost.currency.upper() == "USD" and 0 < cost.amount < math.inf:
-                    self._spent = replace(self._spent, cost=cost.amount)
+                    self._reported = replace(self._reported, cost=cost.amount)
                 if used:
                     written, cached = _count(used.output_tokens), _count(used.cached_read_tokens)
-                    self._spent = Spent(_count(used.total_tokens - written), written, cached, self._spent.cost)
-                self.events.put_nowait(self._spent)
+                    self._reported = Spent(_count(used.total_tokens - written), written, cached, self._reported.cost)
+                self.events.put_nowait(self.spent)
 
     async def request_permission(
         self, session_id: str, tool_call: schema.ToolCallUpdate, options: list[schema.PermissionOption], **_: Any

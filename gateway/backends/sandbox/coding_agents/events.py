@@ -40,12 +40,13 @@ class PermissionRequest:
 
 @dataclass(frozen=True)
 class Spent:
-    """What the agent has used since its process started, as far as it says."""
+    """What the agent has used since its process started, as far as it says, or else as estimated."""
 
     input_tokens: int = 0
     output_tokens: int = 0
     cached_tokens: int = 0
     cost: float | None = None
+    estimated: bool = False
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from gateway.engine.runner.prompt_builder import PromptBuilder
 from gateway.sessions.runs import reported_usage, run_rows
 from gateway.sessions.runs.answers import paragraphs
 from gateway.sessions.runs.approvals import fenced
+from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.networks import network_key
 from gateway.store.tables import new_id
@@ -102,11 +103,12 @@ class Driver:
             return RunResult("blocked", f"The coding agent was not started. {answer.content}")
         await self._prompts.update()
         stamps = await in_thread(stamps_of, caller.folders) if caller.folders.workspace_access == "rw" else None
-        bill = await context.store.write(reported_usage.begin, caller)
+        price = await reported_usage.price_of(caller.agent, context.meter.catalog)
+        bill = await context.store.write(reported_usage.begin, caller, price)
         client = await start(
             caller.config, caller.agent, shells, caller.session.key, caller.folders, network_key(caller)
         )
-        return Process(client, bill, stamps)
+        return Process(client, bill, price, stamps)
 
     async def _may_start(self, *, has_sandbox: bool) -> ToolResult | None:
         """Pass the start through the gate as `exec`. The owner is not asked again after a crash."""
@@ -141,6 +143,7 @@ class Driver:
             with suppress(SessionLost):  # for a timeout to say how far it got
                 await self._remark(client.take_text())
                 await self._record(process)
+                await self._bill(process, client.spent)
             if isinstance(error, AgentFailed) and was_ended:
                 raise _Restart from None
             if isinstance(error, AgentFailed):
@@ -148,7 +151,13 @@ class Driver:
             raise
         await client.close(at_once=False)
         await self._record(process)
+        await self._bill(process, client.spent)
         return result
+
+    async def _bill(self, process: Process, spent: Spent) -> BudgetReached | None:
+        if spent.estimated and process.price is None:
+            return None
+        return await self._context.store.write(reported_usage.update, self._caller, process.bill, spent, process.price)
 
     async def _explained(self, failure: AgentFailed, ended: program.Program) -> str:
         caller, printed = self._caller, ended.last_words()
@@ -191,7 +200,7 @@ class Driver:
                 await self._record(process, event)
                 process.has_acted = True
             case Spent():
-                if reached := await self._context.store.write(reported_usage.update, self._caller, process.bill, event):
+                if reached := await self._bill(process, event):
                     raise reached
 
     async def _steer(self, process: Process) -> None:

@@ -4,6 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from gateway.agent.models.protocol import Price
 from gateway.backends.resource import Resource
 from gateway.backends.sandbox.changes import Stamps
 from gateway.backends.sandbox.coding_agents.events import PermissionRequest
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
 class Process:
     client: "Client"
     bill: CallRow
+    price: Price | None
+    """That of its `pricedAs`."""
     stamps: Stamps | None
     """The workspace's files, as last reported."""
     request: PermissionRequest | None = None
