@@ -3,13 +3,15 @@
 import asyncio
 import logging
 import secrets
+import threading
 from collections import defaultdict
 from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Concatenate, Literal, ParamSpec, TypeVar, TypeVarTuple, cast, overload
 
-from sqlalchemy import URL, ClauseElement, Connection, Engine, Update, create_engine, event
+from sqlalchemy import URL, ClauseElement, Connection, Dialect, Engine, Update, create_engine, event
 from sqlalchemy.exc import DatabaseError, DBAPIError, OperationalError
 from sqlmodel import Session, SQLModel
 from sqlmodel.sql.expression import Select, SelectOfScalar
@@ -26,6 +28,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 Topic = Literal["session", "interrupt", "amendment", "release", "chat", "preview", "pairing", "job", "activity"]
+Notifications = Iterable[tuple[Topic, Any]]
 
 # Taking the write lock first lets another process wait its turn instead of failing halfway.
 _SQLITE_BEGIN = {True: "BEGIN IMMEDIATE", False: "BEGIN"}
@@ -48,7 +51,9 @@ class Db(Session):
 
     def connection(self, *arguments: Any, **options: Any) -> Connection:
         """The connection. The ORM is asked for it only to open a savepoint, or to raise after a failed flush."""
-        if self.direct and self.is_active and not self.in_nested_transaction():
+        if self.direct and (
+            self._transaction is None or (self._transaction.is_active and not self._nested_transaction)
+        ):
             return self.direct
         return super().connection(*arguments, **options)
 
@@ -69,7 +74,7 @@ class Db(Session):
             return super().get(entity, ident, **options)
         key = ident if isinstance(ident, tuple) else (ident,)
         known = self.identity_map.get((entity, key, None))
-        if known is not None and known not in self.deleted:
+        if known is not None and not (self._deleted and known in self.deleted):
             return known
         query: SelectOfScalar[T] = rows.by_key(cast(Hashable, entity))
         return self.first(query, **rows.key_values(key))
@@ -79,9 +84,13 @@ class Db(Session):
             raise LookupError(f"no {entity.__name__} {ident!r}")
         return row
 
-    @property
+    @cached_property
+    def dialect(self) -> Dialect:
+        return self.get_bind().dialect
+
+    @cached_property
     def is_postgres(self) -> bool:
-        return self.get_bind().dialect.name == "postgresql"
+        return self.dialect.name == "postgresql"
 
     def rollback(self) -> None:
         super().rollback()
@@ -111,7 +120,8 @@ class Db(Session):
         return self._ready(query, values).fetch(self, values)
 
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
-        return next(iter(self.all(query, **values)), None)
+        found = self._ready(query, values).fetch(self, values)
+        return found[0] if found else None
 
     def insert(self, row: SQLModel, *, watch: bool = False) -> None:
         """Write a row at once, and fill in its numbered id. Later changes to it are saved only with `watch`."""
@@ -126,21 +136,22 @@ class Db(Session):
         return self._ready(statement, values).run(self.connection(), values).changed
 
     def flush(self, objects: Sequence[Any] | None = None) -> None:
+        if self._is_clean():
+            return
         if not self.in_nested_transaction():  # the ORM must know which rows a failed `attempt` has changed
             for row in self.dirty:
                 rows.save_changes(self, row)
         super().flush(objects)
 
     def _ready(self, statement: ClauseElement, names: Iterable[str]) -> Prepared:
-        ready = prepared(statement, self.get_bind().dialect, tuple(names))
+        ready = prepared(statement, self.dialect, tuple(names))
         self._flush_for(ready.tables)
         return ready
 
     def _flush_for(self, tables: Container[str]) -> None:
         """Flush only if a statement on these tables could see a change. A row that changes often is written once."""
-        if self._is_clean():
-            return
-        if self.new or self.deleted or any(rows.table_of(row.__class__) in tables for row in self.dirty):
+        changed = self.identity_map._modified
+        if self._new or self._deleted or (changed and any(rows.table_of(each.class_) in tables for each in changed)):
             self.flush()
 
 
@@ -155,9 +166,15 @@ def notify(db: Db, topic: Topic, subject: Hashable) -> None:
     db.info.setdefault("notifications", {})[topic, subject] = None
 
 
-def _committed(db: Db) -> None:
+def after_commit(db: Db, action: Callable[[], None]) -> None:
+    """Call `action` in the transaction's thread, once it has committed."""
+    db.info.setdefault("after commit", []).append(action)
+
+
+def _committed(db: Db) -> Notifications:
     for action in db.info.pop("after commit", ()):
         action()
+    return cast(Notifications, db.info.pop("notifications", ()))
 
 
 def is_outage(error: BaseException) -> bool:
@@ -196,6 +213,7 @@ class Store:
             where = "in PostgreSQL" if url else path
             raise StoreError(f"Can't open the store {where}: {getattr(error, 'orig', error)}") from error
         self._threads = OrderedThreads(postgres.POOL_SIZE if url else 1)
+        self._db_of_thread: dict[int, Db] = {}
         self._listeners: dict[Topic, list[Callable[[Any], None]]] = defaultdict(list)
         self.write_failure: str | None = None
         self.submitted = 0
@@ -228,23 +246,33 @@ class Store:
             self._announce(db)
         _committed(db)
 
-    @contextmanager
-    def _transaction(self, connection: Connection, begin: str, held: Held | None = None) -> Iterator[Db]:
-        """A transaction of the store's threads. The ORM joins it only when needed, as that costs more than a query."""
-        with connection.begin(), Db(connection, expire_on_commit=False, join_transaction_mode="rollback_only") as db:
+    def _run(self, begin: str, work: Callable[[Db], T], held: Held | None = None) -> tuple[T, Notifications]:
+        """A transaction of the store's threads. Each keeps a connection, and the ORM joins in only when needed."""
+        if (db := self._db_of_thread.get(thread := threading.get_ident())) is None:
+            connection = self._connection or self._pool.connect()
+            db = self._db_of_thread[thread] = Db(
+                connection, expire_on_commit=False, join_transaction_mode="rollback_only"
+            )
             db.direct = connection
+        connection = cast(Connection, db.direct)
+        try:
+            if not connection.in_transaction():  # SQLAlchemy's sends nothing, and lasts until one of ours fails
+                connection.begin()
             db.held = connection.info["held"] = held
-            try:
-                execute(connection, begin)
-                yield db
-                db.flush()
-                self._announce(db)
-            except BaseException:
-                db.rollback()  # so that the rows which it added can be added again
-                raise
-            finally:
-                db.direct = None
-        _committed(db)
+            execute(connection, begin)
+            result = work(db)
+            db.flush()
+            self._announce(db)
+            execute(db.connection(), "COMMIT")
+            return result, _committed(db)
+        except BaseException:
+            db.rollback()  # so that the rows which it added can be added again
+            connection.rollback()
+            raise
+        finally:
+            db.info.clear()
+            if db.in_transaction() or db.identity_map:
+                db.close()
 
     def _announce(self, db: Db) -> None:
         # A session is woken through the queue, by whoever has made the work.
@@ -272,7 +300,7 @@ class Store:
         loop = asyncio.get_running_loop()
         outcome: asyncio.Future[T] = loop.create_future()
 
-        def succeed(result: T, notifications: Iterable[tuple[Topic, Any]]) -> None:
+        def succeed(result: T, notifications: Notifications) -> None:
             for topic, subject in notifications:
                 loop.call_soon(self._publish, topic, subject)
             if not outcome.done():
@@ -288,7 +316,7 @@ class Store:
                 # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
                 if write and self.watch.fault:
                     raise StoreDamaged(None, None, Exception(damage.message(self.watch.fault)))
-                result, db = self._on_postgres(work, write, scope) if self.url else self._on_sqlite(work, write)
+                done = self._on_postgres(work, write, scope) if self.url else self._on_sqlite(work, write)
             except BaseException as error:
                 if fault := damage.fault_of(error):
                     self.watch.note(fault)
@@ -296,12 +324,10 @@ class Store:
                 if isinstance(error, OperationalError):
                     self.write_failure = str(error.orig)
                 loop.call_soon_threadsafe(fail, error)
-                if self._connection:
-                    self._connection.connection.rollback()  # a failed commit may have left its transaction open
                 return
             if write:
                 self.write_failure = None
-            loop.call_soon_threadsafe(succeed, result, db.info.get("notifications", ()))
+            loop.call_soon_threadsafe(succeed, *done)
 
         self.submitted += 1
         under_way = self._threads.submit(transact, scopes.first_lock(scope) if write and self.url else None)
@@ -312,25 +338,27 @@ class Store:
                 await asyncio.shield(asyncio.wrap_future(under_way))
             raise
 
-    def _on_sqlite(self, work: Callable[[Db], T], write: bool) -> tuple[T, Db]:
-        with self._transaction(cast(Connection, self._connection), _SQLITE_BEGIN[write]) as db:
-            return work(db), db
+    def _on_sqlite(self, work: Callable[[Db], T], write: bool) -> tuple[T, Notifications]:
+        return self._run(_SQLITE_BEGIN[write], work)
 
-    def _on_postgres(self, work: Callable[[Db], T], write: bool, scope: Scope | None) -> tuple[T, Db]:
-        stale_connections = 0
+    def _on_postgres(self, work: Callable[[Db], T], write: bool, scope: Scope | None) -> tuple[T, Notifications]:
+        has_begun = has_reconnected = False
+
+        def begun(db: Db) -> T:
+            nonlocal has_begun
+            has_begun = True
+            return work(db)
+
         while True:
             held, has_begun = Held(scope) if scope else None, False
             locks = f"{postgres.STUCK_WRITER.format(5)}; {held.opening() if held else LOCK_WHOLE_STORE}"
-            begin = f"BEGIN; {locks}" if write else f"BEGIN {_SNAPSHOT}"
             try:
-                with self._pool.connect() as connection, self._transaction(connection, begin, held) as db:
-                    has_begun = True
-                    return work(db), db
+                return self._run(f"BEGIN; {locks}" if write else f"BEGIN {_SNAPSHOT}", begun, held)
             except OutOfScope as reason:
                 log.debug("A write runs again with the whole store, as it met %s", reason)
             except DBAPIError as error:
-                if error.connection_invalidated and not has_begun and stale_connections < postgres.POOL_SIZE:
-                    stale_connections += 1  # the server was restarted since its last use
+                if error.connection_invalidated and not (has_begun or has_reconnected):
+                    has_reconnected = True  # the server was restarted since its last use
                     continue
                 if not (scope and _met_another_write(error)):
                     raise
@@ -339,8 +367,8 @@ class Store:
     def close(self) -> None:
         self._threads.close()
         self.watch.close()
-        if self._connection:
-            self._connection.close()
+        for connection in filter(None, {self._connection, *(db.direct for db in self._db_of_thread.values())}):
+            connection.close()
         self._engine.dispose()
         self._pool.dispose()
 

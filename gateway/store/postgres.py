@@ -47,6 +47,8 @@ def engine_for(url: str, process: str | None = None) -> Engine:
             "PostgreSQL needs Baton's postgres extra: pip install '/path/to/the/clone[postgres]'"
         ) from None
     event.listen(engine, "connect", _without_jit)
+    if process:
+        event.listen(engine, "connect", _with_own_statements)
     event.listen(engine, "before_cursor_execute", _without_nul, retval=True)
     event.listen(engine, "before_execute", lambda connection, statement, *_: check_change(connection, statement))
     return engine
@@ -64,6 +66,12 @@ def _without_jit(connection: Any, _record: Any) -> None:
     """Turn JIT off. The planner overrates a search for many words, and would spend seconds compiling it."""
     connection.execute("SET jit = off")
     connection.commit()
+
+
+def _with_own_statements(connection: Any, record: Any) -> None:
+    from gateway.store.libpq import Statements
+
+    record.info["statements"] = Statements(connection)
 
 
 def _without_nul(_connection: Any, _cursor: Any, statement: str, values: Any, _context: Any, many: bool) -> Any:

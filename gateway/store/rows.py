@@ -6,7 +6,7 @@ from typing import Any
 
 from sqlalchemy import ColumnElement, Connection, Insert, Update, bindparam, insert, update
 from sqlalchemy.orm import Session, class_mapper
-from sqlalchemy.orm.attributes import flag_modified, get_history, instance_state, set_committed_value
+from sqlalchemy.orm.attributes import flag_modified, instance_state, set_committed_value
 from sqlmodel import select
 from sqlmodel.sql.expression import SelectOfScalar
 
@@ -95,9 +95,8 @@ def _key_of(row: Any) -> dict[str, Any]:
 
 
 def _changes(row: Any) -> dict[str, Any]:
-    state = instance_state(row)
-    assigned = sorted(state.committed_state)
-    return {name: getattr(row, name) for name in assigned if get_history(row, name).has_changes()}
+    now, before = vars(row), instance_state(row).committed_state
+    return {name: now[name] for name in sorted(before) if now[name] != before[name]}
 
 
 def _mark_saved(db: Session, row: Any) -> None:

@@ -35,7 +35,7 @@ from gateway.agent.models.endpoint import Endpoint
 from gateway.agent.models.entries import AssistantMessage, Message, ToolCall, ToolResult, Usage, UserMessage
 from gateway.agent.models.protocol import ModelError, Request
 from gateway.store import tasks
-from gateway.store.database import Db
+from gateway.store.database import Db, after_commit
 from gateway.store.envelope import HookCall, JobFiring, SessionCommand, UserTurn
 from gateway.store.tables import InboxRow, RunRow, SessionRow
 
@@ -193,7 +193,7 @@ class Spans:
                     _fail(span, outcome)
                 span.end(max(started, ended))
 
-        db.info.setdefault("after commit", []).append(send)
+        after_commit(db, send)
 
     def _text(self, text: str) -> str:
         return self._redact(text)[:_MAX_TEXT_CHARS]
