@@ -4,6 +4,7 @@ The SDKs bring three HTTP libraries. Each is imported on first use, because a st
 """
 
 import ssl
+import sys
 from collections.abc import Mapping
 from functools import cache
 from types import ModuleType
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     import aiohttp
     import httpx
     import httpx2
+
+_MAX_HEADER_BYTES = 65_536
 
 
 def new_tls_context() -> ssl.SSLContext:
@@ -48,15 +51,6 @@ def api_client(headers: Mapping[str, str], proxy: str | None = None, **options: 
     return httpx.AsyncClient(headers=headers, transport=transport(proxy), **options)
 
 
-def model_client() -> "httpx2.AsyncClient":
-    """A client for a model's API, with a time limit only on connecting. Call it in a thread."""
-    import httpx2
-
-    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100)
-    pools: Any = ProxyTransport(httpx2, limits=limits)
-    return httpx2.AsyncClient(timeout=httpx2.Timeout(None, connect=10), transport=pools, follow_redirects=True)
-
-
 def mcp_client(**options: Any) -> "httpx2.AsyncClient":
     """A client for an MCP server, whose event stream may stay silent. Call it in a thread."""
     import httpx2
@@ -77,6 +71,25 @@ def session(proxy: str | None = None, **options: Any) -> "aiohttp.ClientSession"
     from channels.proxy_aiohttp import ProxyConnector
 
     return aiohttp.ClientSession(connector=ProxyConnector(proxy), **options)
+
+
+def api_session(proxy: str | None = None, **options: Any) -> "aiohttp.ClientSession":
+    """A session for the requests that every turn makes. It keeps no cookies, and trusts the system's certificates."""
+    import aiohttp
+
+    from channels.proxy_aiohttp import ProxyConnector
+
+    trusted: ssl.SSLContext | bool = True
+    if sys.platform != "linux":  # where they are not in files that OpenSSL finds
+        import truststore
+
+        trusted = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    return aiohttp.ClientSession(
+        connector=ProxyConnector(proxy, ssl=trusted),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        max_field_size=_MAX_HEADER_BYTES,
+        **options,
+    )
 
 
 def direct_session(

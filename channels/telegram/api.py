@@ -10,7 +10,7 @@ from http import HTTPStatus
 from typing import Any
 from urllib.parse import quote, urlencode
 
-import httpx
+import aiohttp
 from telegram import Bot
 from telegram.constants import FileSizeLimit
 from telegram.error import BadRequest, ChatMigrated, Conflict, Forbidden, InvalidToken, TelegramError
@@ -19,7 +19,12 @@ from channels.download import FileHosts
 from channels.errors import ChannelDown, ChatMoved, MessageGone, Refused, SendFailed, TooLarge, TryAgain, Unsupported
 from channels.telegram.request import Request
 
-_NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError, httpx.UnsupportedProtocol)
+_NEVER_SENT = (
+    aiohttp.ClientConnectorError,
+    aiohttp.ConnectionTimeoutError,
+    aiohttp.InvalidURL,
+    aiohttp.NonHttpUrlClientError,
+)
 _TURNED_AWAY = (
     HTTPStatus.MISDIRECTED_REQUEST,
     HTTPStatus.TOO_MANY_REQUESTS,
@@ -62,12 +67,10 @@ class Api:
     def __init__(self, name: str, token: str, api_url: str | None, timeout: float, proxy: str | None = None) -> None:
         self._setting = f"channels.{name}"
         self._token = quote(token.strip(), safe=":")
-        self._timeout = timeout
-        self._proxy = proxy
         self.lacking: set[str] = set()
         """The optional methods that the server has turned out not to know."""
         self._paused_until: dict[str, float] = {}
-        self._request = self.new_request(connections=64)
+        self._request = Request(proxy, timeout, self._check_status)
         root = (api_url or "https://api.telegram.org").rstrip("/")
         self._bot = Bot(
             self._token,
@@ -79,17 +82,14 @@ class Api:
         self._files = FileHosts("Telegram", root, proxy=proxy)
         self._users = 0
 
-    def new_request(self, connections: int) -> Request:
-        return Request(self._proxy, connections, self._timeout, self._check_status)
-
-    async def _check_status(self, response: httpx.Response) -> None:
+    def _check_status(self, response: aiohttp.ClientResponse, body: bytes) -> None:
         """Raise errors that keep the HTTP status, which the SDK drops and which tells whether a message arrived."""
-        status, method = response.status_code, response.url.path.rpartition("/")[2]
+        status, method = response.status, response.url.path.rpartition("/")[2]
         if status == HTTPStatus.NOT_FOUND and method in _OPTIONAL_METHODS:
             self.lacking.add(method)
             raise UnknownMethod(f"the server does not know {method}")
         if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
-            asked = re.search(rb'"retry_after":\s*(\d+)', await response.aread())
+            asked = re.search(rb'"retry_after":\s*(\d+)', body)
             pause = asked[1].decode() if asked else response.headers.get("Retry-After", "")
             raise _StatusError(status, float(pause) if pause.isdecimal() else None)
 
@@ -120,10 +120,10 @@ class Api:
                 self._paused_until[chat] = time.monotonic() + max(error.retry_after, self.pause_left(chat))
             raise self._send_failure(error) from None
 
-    async def raw_updates(self, request: Request, offset: int, wait: int) -> list[dict[str, Any]]:
+    async def raw_updates(self, offset: int, wait: int) -> list[dict[str, Any]]:
         """Poll for updates, unparsed. `Bot.get_updates` fails a batch for ever over one that it cannot read."""
         query = {"offset": offset, "timeout": wait, "allowed_updates": _UPDATES}
-        updates = await request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
+        updates = await self._request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
         if not isinstance(updates, list):
             raise TelegramError("the answer is not a list of updates")
         return updates

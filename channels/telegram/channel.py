@@ -98,20 +98,19 @@ class TelegramChannel(Channel):
     async def _poll(self, host: Host, reader: Reader) -> NoReturn:
         # The first poll returns at once, to prove that polling works.
         backlog, wait = Backlog(), 0
-        async with self._api.new_request(connections=1) as request:
-            while True:
-                asked_at = time.monotonic()
-                try:
-                    async with asyncio.timeout(wait + TIMEOUT_SECONDS):
-                        updates = await self._api.raw_updates(request, backlog.offset, wait)
-                except TimeoutError:
-                    raise ChannelDown("Telegram stopped answering. If this lasts, check the network.") from None
-                self._polled_at, wait = time.monotonic(), POLL_SECONDS
-                backlog.see(updates, self._polled_at)
-                for group in backlog.ready(asked_at):
-                    await self._store(host, reader, group)
-                if backlog.is_waiting:  # A poll returns at once while anything is unacknowledged.
-                    await asyncio.sleep(_ALBUM_POLL_EVERY)
+        while True:
+            asked_at = time.monotonic()
+            try:
+                async with asyncio.timeout(wait + TIMEOUT_SECONDS):
+                    updates = await self._api.raw_updates(backlog.offset, wait)
+            except TimeoutError:
+                raise ChannelDown("Telegram stopped answering. If this lasts, check the network.") from None
+            self._polled_at, wait = time.monotonic(), POLL_SECONDS
+            backlog.see(updates, self._polled_at)
+            for group in backlog.ready(asked_at):
+                await self._store(host, reader, group)
+            if backlog.is_waiting:  # A poll returns at once while anything is unacknowledged.
+                await asyncio.sleep(_ALBUM_POLL_EVERY)
 
     async def _store(self, host: Host, reader: Reader, group: list[Json]) -> None:
         """Store one update, or those of one album."""

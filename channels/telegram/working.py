@@ -23,7 +23,7 @@ class Signs:
     def __init__(self, api: Api) -> None:
         self.forums: set[str] = set()
         self._api = api
-        self._slots = asyncio.Semaphore(8)  # The other connections are kept for replies.
+        self._slots = asyncio.Semaphore(8)  # Or a slow server would get a connection for each chat.
         self._requests = TaskSet()
 
     async def show(self, address: Address, message_id: str | None) -> None:

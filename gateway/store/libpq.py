@@ -38,7 +38,7 @@ class Statements:
         adapters = self._adapters
         if values:
             query, names = _numbered(text)
-            given = adapters.dump_sequence([values[name] for name in names], [PyFormat.AUTO] * len(names))
+            given: Any = adapters.dump_sequence([values[name] for name in names], [PyFormat.AUTO] * len(names))
             name = self._names.get((query, adapters.types)) or self._prepare(query, adapters.types)
             result = self._checked(self._pgconn.exec_prepared(name, given, adapters.formats))
         else:

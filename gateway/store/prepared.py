@@ -68,7 +68,7 @@ class _Form(NamedTuple):
     text: str
     fixed: Any
     """Its own values, in a list or by name, with room for the given ones."""
-    places: list[tuple[int | str, str, Convert | None]]
+    places: Sequence[tuple[int | str, str, Convert | None]]
     """Where each given value goes, its name, and what converts it."""
     items: Mapping[str, Sequence[str]]
     """The names that the items of each list for IN have."""

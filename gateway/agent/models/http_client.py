@@ -3,87 +3,91 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator, Sequence
-from contextlib import aclosing, asynccontextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from importlib import import_module
+from io import BytesIO
+from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
+from channels.http import api_session
 from gateway.agent.models.apis import messages
 from gateway.agent.models.apis.shared import words_of
 from gateway.agent.models.call import Call
 from gateway.agent.models.client import DONE, Client
+from gateway.agent.models.events import EventReader
 from gateway.agent.models.failures import CallFailed
 from gateway.agent.models.profiles import Json, Profile
 from gateway.agent.models.speech import Recording
 
 if TYPE_CHECKING:
-    from httpx2 import AsyncByteStream, AsyncClient, Response, ServerSentEvent
+    from aiohttp import ClientResponse, ClientSession
 
+_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.1
 _KEPT_BYTES = 4000
+_LARGE_BYTES = 2**19
+"""A larger body is sent in pieces, so that the event loop goes on meanwhile."""
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 
 
 class HttpClient(Client):
-    _http: "AsyncClient"
+    _http: "ClientSession | None" = None
 
     def _load_sdk(self) -> None:
-        from channels.http import model_client
-
-        self._http = model_client()
+        import_module("channels.proxy_aiohttp")
 
     async def _stream(self, call: Call, is_alive: Callable[[], None]) -> AsyncGenerator[Json]:
-        from httpx2 import EventSource, HTTPError
+        from aiohttp import ClientError
 
         body, extra = dict(call.body), call.body.get("extra_body") or {}
-        headers = {"content-type": "application/json", **self._headers(body, call.profile)}
+        headers = self._headers(body, call.profile)
         sent = {name: value for name, value in (body | extra).items() if value is not None and name != "extra_body"}
-        async with self._post(call.api.PATH, call.profile, headers, content=to_json(sent)) as response:
-            response.headers["content-type"] = "text/event-stream"  # small servers often leave it out
-            start = bytearray()
-            response.stream = _watched(response.stream, is_alive, start)
-            events = cast("AsyncGenerator[ServerSentEvent]", aiter(EventSource(response, max_event_size=None)))
-            async with aclosing(events):
-                async for event in events:
-                    if event.data.startswith("[DONE]"):
-                        yield DONE
+        async with self._post(call.api.PATH, call.profile, headers, sent) as response:
+            reader, start, is_over = EventReader(), b"", False
+            while not is_over:
+                chunk = await response.content.readany()
+                is_alive()  # comments and empty lines are signs of life, but no events
+                start, is_over = start + chunk[: _KEPT_BYTES - len(start)], not chunk
+                for data in reader.feed(chunk):
+                    yield (fields := DONE if data.startswith("[DONE]") else json.loads(data))
+                    if fields is DONE or fields.get("type") in _LAST_EVENTS:
+                        is_over = True
                         break
-                    if event.data:
-                        yield (fields := json.loads(event.data))
-                        if fields.get("type") in _LAST_EVENTS:
-                            break
-                if _is_error_object(start):
-                    raise CallFailed(None, start.decode(errors="replace"))
-                # Only a connection that was read to its end is used again.
-                with suppress(TimeoutError, HTTPError):
+            if _is_error_object(start):
+                raise CallFailed(None, start.decode(errors="replace"))
+            if not response.content.is_eof():  # only a connection that was read to its end is used again
+                with suppress(TimeoutError, ClientError):
                     async with asyncio.timeout(_DRAIN_SECONDS):
-                        async for _ in events:
-                            pass
+                        await response.content.wait_eof()
 
     async def _transcribe(self, recording: Recording, params: Json) -> object:
+        from aiohttp import FormData
+
         profile = replace(self._profile, api="chat")
         headers, extra = self._headers(params, profile), params.pop("extra_body", None) or {}
         headers.pop("content-type", None)  # the form's own names its boundary
-        fields = dict(_form_fields({**(profile.speech or {}), **params, **extra, "model": self.endpoint.model}))
-        files = {"file": (recording.name, recording.content, recording.media_type)}
-        async with self._post("/audio/transcriptions", profile, headers, data=fields, files=files) as response:
-            await response.aread()
-            return response.json() if "json" in response.headers.get("content-type", "") else response.text
+        fields = _form_fields({**(profile.speech or {}), **params, **extra, "model": self.endpoint.model})
+        form = FormData(list(fields), quote_fields=False)
+        form.add_field("file", BytesIO(recording.content), filename=recording.name, content_type=recording.media_type)
+        async with self._post("/audio/transcriptions", profile, headers, form) as response:
+            text = await response.text(errors="replace")
+            return json.loads(text) if "json" in response.content_type else text
 
     async def _embed(self, texts: Sequence[str], params: Json) -> object:
         profile = replace(self._profile, api="chat")
         headers, extra = self._headers(params, profile), params.pop("extra_body", None) or {}
         body = {**params, **extra, "model": self.endpoint.model, "input": list(texts)}
-        async with self._post("/embeddings", profile, headers, json=body) as response:
-            return from_json(await response.aread())
+        async with self._post("/embeddings", profile, headers, body) as response:
+            return from_json(await response.read())
 
     async def _speak(self, text: str, params: Json) -> bytes:
         profile = replace(self._profile, api="chat")
         headers, extra = self._headers(params, profile) | {"accept": "*/*"}, params.pop("extra_body", None) or {}
         body = {**params, **extra, "model": self.endpoint.model, "input": text}
-        async with self._post("/audio/speech", profile, headers, json=body) as response:
-            return await response.aread()
+        async with self._post("/audio/speech", profile, headers, body) as response:
+            return await response.read()
 
     def _headers(self, params: Json, profile: Profile) -> dict[str, str]:
         """The request's headers. It takes `extra_headers` out of the params."""
@@ -100,31 +104,38 @@ class HttpClient(Client):
 
     @asynccontextmanager
     async def _post(
-        self, path: str, profile: Profile, headers: dict[str, str], **content: Any
-    ) -> AsyncIterator["Response"]:
+        self, path: str, profile: Profile, headers: dict[str, str], body: Any
+    ) -> AsyncIterator["ClientResponse"]:
         """Stream a POST's response. Every error, also one in the caller's block, is raised as `CallFailed`."""
-        from httpx2 import TimeoutException, TransportError
+        from aiohttp import ClientError, ClientTimeout
+        from yarl import URL
 
         if not (base := self.endpoint.api_base or profile.base):
             raise CallFailed(404, "it has no apiBase")
+        if self._http is None:
+            self._http = api_session(timeout=ClientTimeout(connect=_CONNECT_SECONDS, sock_connect=_CONNECT_SECONDS))
         try:
-            url = _address(base, path, profile.base_ending)
-            async with self._http.stream("POST", url, headers=headers, **content) as response:
-                if not response.is_success:
-                    await response.aread()
-                    raise CallFailed(response.status_code, _refusal(response), response.headers)
+            if (url := URL(_address(base, path, profile.base_ending))).user is not None:
+                headers.pop("authorization", None)  # the address's name and password take its place
+            if isinstance(body, dict):
+                headers, body = {"content-type": "application/json", **headers}, to_json(body)
+                body = BytesIO(body) if len(body) > _LARGE_BYTES else body
+            async with self._http.post(url, headers=headers, data=body) as response:
+                if not 200 <= response.status < 300:
+                    refusal = _refusal(response.status, await response.text(errors="replace"))
+                    raise CallFailed(response.status, refusal, response.headers)
                 yield response
         except CallFailed:
             raise
-        except TransportError as error:  # its own text may quote a header
-            raise CallFailed(None, "Timed out" if isinstance(error, TimeoutException) else "Connection error") from None
+        except (ClientError, OSError) as error:  # its own text may quote a header
+            raise CallFailed(None, "Timed out" if isinstance(error, TimeoutError) else "Connection error") from None
         except Exception as error:
             raise CallFailed(None, str(error)) from None
 
     async def close(self) -> None:
-        if self._has_sdk:
-            self._has_sdk = False
-            await self._http.aclose()
+        session, self._http = self._http, None
+        if session:
+            await session.close()
 
 
 def _address(base: str, path: str, ending: str) -> str:
@@ -136,41 +147,25 @@ def _address(base: str, path: str, ending: str) -> str:
     return f"{base}{path}{mark}{query}"
 
 
-def _watched(stream: Any, is_alive: Callable[[], None], start: bytearray) -> "AsyncByteStream":
-    """Report every byte that arrives, and keep the first. Comments and empty lines are signs of life, but no events."""
-    from httpx2 import AsyncByteStream
-
-    class Watched(AsyncByteStream):
-        async def __aiter__(self) -> AsyncIterator[bytes]:
-            async for chunk in stream:
-                is_alive()
-                start.extend(chunk[: _KEPT_BYTES - len(start)])
-                yield chunk
-
-        async def aclose(self) -> None:
-            await stream.aclose()
-
-    return Watched()
-
-
-def _is_error_object(start: bytearray) -> bool:
+def _is_error_object(start: bytes) -> bool:
     """Whether JSON that is no answer came in place of a stream. Some servers refuse so, with status 200."""
     return start.lstrip().startswith(b"{") and b'"role"' not in start and b"\ndata:" not in start
 
 
-def _refusal(response: "Response") -> str:
+def _refusal(status: int, text: str) -> str:
     try:
-        body = response.json()
+        body = json.loads(text)
     except ValueError:
-        return response.text.strip() or f"HTTP {response.status_code}"
+        return text.strip() or f"HTTP {status}"
     return words_of(body)
 
 
-def _form_fields(values: Json, parent: str = "") -> Iterator[tuple[str, Any]]:
+def _form_fields(values: Json, parent: str = "") -> Iterator[tuple[str, str]]:
     """Flatten values to form fields as OpenAI spells them: `name[key]` for a mapping, `name[]` for a list."""
     for key, value in values.items():
         name = f"{parent}[{key}]" if parent else key
         if isinstance(value, dict):
             yield from _form_fields(value, name)
         elif value is not None:
-            yield f"{name}[]" if isinstance(value, list) else name, value
+            name, items = (f"{name}[]", value) if isinstance(value, list) else (name, [value])
+            yield from ((name, item if isinstance(item, str) else json.dumps(item)) for item in items)

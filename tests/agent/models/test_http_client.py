@@ -8,6 +8,7 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer
 
+from gateway.agent.models.events import EventReader
 from gateway.agent.models.speech import Recording
 from tests.agent.models.asking import ask, failure_of
 from tests.loopback.platform import eventually
@@ -51,6 +52,30 @@ async def test_calls_share_one_connection(small):
     model = small.catalog().get("main")
     assert [(await ask(model)).content for _ in range(3)] == ["one\u2028line"] * 3
     assert len({id(request.via) for request in small.requests}) == 1
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("size", [1, 2, 3, 1000])
+def test_events_read_the_same_however_the_stream_is_cut(end, size):
+    lines = ["\ufeffdata: 汉\u2028字", "", ": ping", "", "event: x", "data:a", "data:  b", "", "data: unfinished"]
+    stream, reader = end.join(lines).encode(), EventReader()
+    chunks = [stream[at : at + size] for at in range(0, len(stream), size)]
+    assert [data for chunk in [*chunks, b""] for data in reader.feed(chunk)] == ["汉\u2028字", "a\n b"]
+
+
+async def test_a_name_and_password_in_the_address_are_sent_as_basic_authentication(small):
+    await ask(small.catalog(apiBase=str(small.url("/v1").with_user("ada").with_password("p@ss"))).get("main"))
+    assert small.requests[0].headers["Authorization"] == "Basic YWRhOnBAc3M="
+
+
+async def test_a_cookie_is_not_sent_back(small):
+    def with_cookie():
+        return web.Response(text=f"data: {CHUNK}\n\n", headers={"Set-Cookie": "who=ada"})
+
+    small.answer, model = with_cookie, small.catalog(apiBase=str(small.url("/v1").with_host("localhost"))).get("main")
+    for _ in range(2):
+        await ask(model)
+    assert [request.headers.get("Cookie") for request in small.requests] == [None, None]
 
 
 async def test_a_stream_that_stays_open_after_its_end_is_not_waited_for(small):

@@ -25,8 +25,8 @@ async def test_typing_that_ends_at_any_moment_leaves_no_connection_unusable(tele
 
         for first in range(20):
             await asyncio.gather(*(work_for(first + 4 * other) for other in range(6)))
-        pool = channel._api._request._transport._pools[None]._pool
-        await eventually(lambda: all(each.is_idle() for each in pool.connections), 5, lambda: pool.connections)
+        in_use = channel._api._request._session.connector._acquired
+        await eventually(lambda: len(in_use) == 1, 5, lambda: in_use)  # the poll's
         assert telegram.busy_signs
 
 
