@@ -31,7 +31,7 @@ _TURNED_AWAY = (
     HTTPStatus.BAD_GATEWAY,
     HTTPStatus.SERVICE_UNAVAILABLE,
 )
-_UPDATES = json.dumps(["message", "edited_message", "callback_query"])
+_UPDATES = urlencode({"allowed_updates": json.dumps(["message", "edited_message", "callback_query"])})
 # Telegram answers 404 both to a malformed token and to an unknown method. For these, there is another way to try.
 _OPTIONAL_METHODS = {"sendMessageDraft", "sendRichMessage", "setMessageReaction", "sendPhoto", "sendVoice", "sendAudio"}
 _GONE = re.compile(r"message to (edit|delete) not found|message can't be edited|message_id_invalid", re.IGNORECASE)
@@ -122,8 +122,8 @@ class Api:
 
     async def raw_updates(self, offset: int, wait: int) -> list[dict[str, Any]]:
         """Poll for updates, unparsed. `Bot.get_updates` fails a batch for ever over one that it cannot read."""
-        query = {"offset": offset, "timeout": wait, "allowed_updates": _UPDATES}
-        updates = await self._request.post(f"{self._bot.base_url}/getUpdates?{urlencode(query)}", read_timeout=None)
+        url = f"{self._bot.base_url}/getUpdates?offset={offset}&timeout={wait}&{_UPDATES}"
+        updates = await self._request.post(url, read_timeout=None)
         if not isinstance(updates, list):
             raise TelegramError("the answer is not a list of updates")
         return updates

@@ -39,7 +39,7 @@ async def send(bot: Bot, message: Outgoing, lacking: set[str]) -> str:
     if message.file:
         forms = list(_file_forms(bot, message.file, mark))
     else:
-        forms = _text_forms(partial(bot.send_message, link_preview_options=_NO_PREVIEW), message.part, mark)
+        forms = _text_forms(partial(_send_text, bot), message.part, mark)
         if message.part and message.part.native and not message.preview and "sendRichMessage" not in lacking:
             forms.insert(0, partial(_send_rich, bot, message.part.native["blocks"], mark))
     fields = {
@@ -99,6 +99,11 @@ def _text_forms(call: Call, part: Part | None, mark: str = "") -> list[Call]:
     ]
     formatted = partial(call, text=mark + part.text, entities=MessageEntity.shift_entities(mark, entities))
     return [formatted, partial(call, text=mark + part.plain)] if entities or part.plain != part.text else [formatted]
+
+
+async def _send_text(bot: Bot, entities: Sequence[MessageEntity] | None = None, **fields: Any) -> Any:
+    # `send_message` would spend longer on making objects of the answer than the request takes.
+    return await bot._post("sendMessage", {**fields, "entities": entities, "link_preview_options": _NO_PREVIEW})
 
 
 async def _send_rich(bot: Bot, blocks: Sequence[Any], mark: str, **fields: Any) -> Any:

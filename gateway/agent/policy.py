@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from gateway.agent.tool import Tool
 from gateway.config import AgentSettings, Config, ToolSettings
@@ -28,6 +28,25 @@ def decide(tool: Tool, layers: Sequence[ToolSettings], role: Role, in_group: boo
 
     With `team_shell`, `ownerOnly` keeps the shell from guests alone.
     """
+    rules = tuple([_Rules(each.allow, each.deny, each.ask, each.owner_only) for each in layers])
+    return _decide(_Kind(tool.name, tool.group, tool.is_plugin), rules, role, in_group, team_shell)
+
+
+class _Kind(NamedTuple):
+    name: str
+    group: str
+    is_plugin: bool
+
+
+class _Rules(NamedTuple):
+    allow: tuple[str, ...]
+    deny: tuple[str, ...]
+    ask: tuple[str, ...]
+    owner_only: tuple[str, ...]
+
+
+@lru_cache(maxsize=4096)  # each step of a run asks about every tool
+def _decide(tool: _Kind, layers: Sequence[_Rules], role: Role, in_group: bool, team_shell: bool) -> Verdict:
     if any(_covers(layer.deny, tool) for layer in layers):
         return Verdict("deny", "it is in tools.deny")
     if not all(_covers(layer.allow, tool) for layer in layers):
@@ -50,7 +69,7 @@ def has_team_shell(config: Config, agent: AgentSettings) -> bool:
     return bool(config.members) and agent.sandbox.mode != "off"
 
 
-def _why_owners(tool: Tool, layers: Sequence[ToolSettings]) -> str:
+def _why_owners(tool: _Kind, layers: Sequence[_Rules]) -> str:
     if any(_covers(layer.owner_only, tool) for layer in layers):
         return "it is in tools.ownerOnly"
     # The lists may have been written before there was such a tool.
@@ -71,13 +90,8 @@ def without_narrowing(layer: ToolSettings) -> ToolSettings:
     return ToolSettings(ask=layer.ask, owner_only=layer.owner_only)
 
 
-def _covers(patterns: tuple[str, ...], tool: Tool) -> bool:
-    return _matches(patterns, tool.name, tool.group)
-
-
-@lru_cache(maxsize=4096)
-def _matches(patterns: tuple[str, ...], name: str, group: str) -> bool:
+def _covers(patterns: tuple[str, ...], tool: _Kind) -> bool:
     return any(
-        fnmatchcase(f"group:{group}" if pattern.startswith("group:") else name.lower(), pattern)
+        fnmatchcase(f"group:{tool.group}" if pattern.startswith("group:") else tool.name.lower(), pattern)
         for pattern in map(str.lower, patterns)
     )

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
 
-from gateway.agent.models.entries import Compaction, Entry, Header, Message, UserMessage
+from gateway.agent.models.entries import Entry, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
 NO_TEXT = "(no text)"
@@ -19,7 +19,7 @@ def prompt_beside(module_file: str, name: str) -> str:
 
 
 def latest_header(entries: Sequence[Entry]) -> Header | None:
-    return next((entry for entry in reversed(entries) if isinstance(entry, Header)), None)
+    return next((entry for entry in reversed(entries) if entry.kind == "header"), None)
 
 
 def build_request(entries: Sequence[Entry]) -> Request:
@@ -32,9 +32,9 @@ def messages_of(entries: Sequence[Entry]) -> list[Message]:
     """The messages that the model sees: those that the last compaction kept, and all since."""
     messages: list[Message] = []
     for entry in entries:
-        if isinstance(entry, Compaction):
+        if entry.kind == "compaction":
             messages = list(entry.kept)
-        elif isinstance(entry, Message):
+        elif entry.kind != "header" and entry.kind != "undo":
             messages.append(entry)
     return messages
 

@@ -36,16 +36,16 @@ class Toolset:
     servers: dict[str, Server] = field(default_factory=dict)
 
     def verdict(self, tool: Tool) -> Verdict:
-        return self._verdict(tool, self.role, self.layers())
+        return self._verdict(tool, self.role, self.layers(), self.team_shell())
 
-    def _verdict(self, tool: Tool, role: Role, layers: Sequence[ToolSettings]) -> Verdict:
+    def _verdict(self, tool: Tool, role: Role, layers: Sequence[ToolSettings], team_shell: bool) -> Verdict:
         if reason := self.withheld.get(tool.name):
             return Verdict("deny", reason)
         if tool.name == _SEARCH:  # it finds only what is permitted
             return Verdict("allow", "there are many connector tools")
         if tool.name == "skill":  # to give an agent skills is to let it read them
             layers = allowing_all(layers)
-        return decide(tool, layers, role, self.in_group, self.team_shell())
+        return decide(tool, layers, role, self.in_group, team_shell)
 
     @property
     def _shown_role(self) -> Role:
@@ -53,8 +53,8 @@ class Toolset:
         return "owner" if self.in_group else self.role
 
     def _shown(self, tools: Iterable[Tool]) -> list[Tool]:
-        layers = self.layers()
-        return [tool for tool in tools if self._verdict(tool, self._shown_role, layers).action != "deny"]
+        terms = self._shown_role, self.layers(), self.team_shell()
+        return [tool for tool in tools if self._verdict(tool, *terms).action != "deny"]
 
     def add_servers(self, servers: Sequence[Server]) -> None:
         self.servers = {server.name: server for server in servers}

@@ -20,12 +20,17 @@ def well_formed(value: T) -> T:
     write or request of its session. Call this where text comes in, and nowhere else.
     """
     result: Any = value
-    if isinstance(value, str) and not value.isascii() and _SURROGATE.search(value):
-        result = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    if not value:
+        return value
+    if isinstance(value, str):
+        if not value.isascii() and _SURROGATE.search(value):
+            result = value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     elif type(value) in (list, tuple):
         result = type(result)(map(well_formed, result))
     elif isinstance(value, dict):
         result = {well_formed(key): well_formed(item) for key, item in value.items()}
     elif is_dataclass(value):
-        result = replace(result, **{each.name: well_formed(getattr(value, each.name)) for each in fields(value)})
+        cells = ((each.name, cell) for each in fields(value) if (cell := getattr(value, each.name)))
+        if mended := {name: new for name, cell in cells if (new := well_formed(cell)) is not cell}:
+            result = replace(result, **mended)
     return cast(T, result)

@@ -264,8 +264,9 @@ class Client(ABC):
         timer, count = asyncio.timeout(self._silence_limit(call, request, reply)), 0
 
         def is_alive() -> None:
-            if not timer.expired():
-                timer.reschedule(now() + self._silence_limit(call, request, reply))
+            limit = self._silence_limit(call, request, reply)
+            if not timer.expired() and abs(now() + limit - (timer.when() or 0)) > limit / 100:  # not for each token
+                timer.reschedule(now() + limit)
 
         try:
             async with timer, aclosing(self._stream(call, is_alive)) as events:

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Literal
 
@@ -57,7 +58,12 @@ def workspace_host(config: Config, agent: AgentSettings, workspace_of: str | Non
 
 
 def private_workspace(config: Config, audience: str, agent_id: str) -> Path:
-    return config.state_dir / AUDIENCES / folder_name(audience) / folder_name(agent_id) / "workspace"
+    return _private_workspace(config.state_dir, audience, agent_id)
+
+
+@lru_cache(1024)  # a turn asks many times
+def _private_workspace(state_dir: Path, audience: str, agent_id: str) -> Path:
+    return state_dir.joinpath(AUDIENCES, folder_name(audience), folder_name(agent_id), "workspace")
 
 
 def home_of(config: Config, agent: AgentSettings, audience: str) -> Home:

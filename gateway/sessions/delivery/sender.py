@@ -302,7 +302,7 @@ class OutboxSender:
                 messages.concluded(db, stored)
 
         await self.store.write_in(outbox.scope(row.address), change)
-        row.sqlmodel_update(values)
+        vars(row).update(values)
 
     async def _postpone(self, row: OutboxRow, failure: SendFailed) -> None:
         at, failing_for = now(), _time_failing(row)
