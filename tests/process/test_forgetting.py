@@ -121,6 +121,8 @@ async def test_forget_reaches_the_titles_of_chats(gateway, model, telegram, owne
     assert "Falcon" in model.requests[-1].text
     for text in ("/forget falcon", "/forget confirm"):
         await ask(gateway, telegram, group, owner, text)
+    await ask(gateway, telegram, group, owner, "again", mention=True)
+    assert "Falcon" not in model.requests[-1].text
     await ask(gateway, telegram, dm, owner, "list")
     assert group.chat in (listed := model.requests[-1].results[-1]) and "Falcon" not in listed
 

@@ -16,7 +16,7 @@ from gateway.engine.runner import branches, situation
 from gateway.engine.runner.attachments import AttachmentReader
 from gateway.engine.runner.giving_way import Amendments
 from gateway.engine.runner.server_prompts import ServerPrompts
-from gateway.sessions.context import forget, recall
+from gateway.sessions.context import forget, recall, titles
 from gateway.sessions.context.compactor import live_tag
 from gateway.sessions.context.masks import Phrase
 from gateway.sessions.runs import run_rows, worlds
@@ -160,15 +160,18 @@ class PromptBuilder:
         for place, row in enumerate(rows, 1 - len(rows)):
             is_recent = place > -_MAX_RECALLS
             known = recall.recalled_before(header.system, [*view, *messages]) if is_recent else None
-            messages.append(self._message(row, self._whereabouts(row, [*view, *messages]), known))
+            messages.append(self._message(row, self._whereabouts(db, row, [*view, *messages]), known))
         in_view = {message.tag for message in view if isinstance(message, UserMessage)}
         states = worlds.notes(db, caller, in_view, self._sizes.threshold // 4, refresh=bool(messages) or is_first)
         return [*([] if header == latest_header(self.journal.entries) else [header]), *states, *notes, *messages]
 
-    def _whereabouts(self, row: InboxRow, view: Sequence[Message]) -> list[str]:
+    def _whereabouts(self, db: Db, row: InboxRow, view: Sequence[Message]) -> list[str]:
         """What a message says of its chat. In the system prompt, each change of that would cost the cache."""
         is_owners = self.caller.session.audience == "owner" and isinstance(row.trigger, UserTurn)
-        return [*(situation.new_platform(self.caller.config, row, view) if is_owners else ()), *_new_titles(row, view)]
+        if named := _new_titles(row, view):  # the platform goes on sending one that was forgotten
+            mask = titles.mask_for(db, row.audience)
+            named = [block for block in named if not mask.is_in(block)]
+        return [*(situation.new_platform(self.caller.config, row, view) if is_owners else ()), *named]
 
     def _message(self, row: InboxRow, titles: list[str], known: str | None) -> UserMessage:
         if row.message.note:
