@@ -34,7 +34,7 @@ def messages_of(entries: Sequence[Entry]) -> list[Message]:
     for entry in entries:
         if entry.kind == "compaction":
             messages = list(entry.kept)
-        elif entry.kind != "header" and entry.kind != "undo":
+        elif entry.kind in ("user", "assistant", "result"):
             messages.append(entry)
     return messages
 
