@@ -19,6 +19,12 @@ QUESTION = "what was my locker code?"
 
 
 @pytest.fixture(scope="module")
+def shared_database(postgres):
+    """These tests read whole tables, so they can't have what other files leave behind."""
+    return postgres.new_database()
+
+
+@pytest.fixture(scope="module")
 def store(tmp_path_factory, url):
     with closing(Store(tmp_path_factory.mktemp("state"), url)) as store:
         yield store
