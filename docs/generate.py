@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from pydantic.fields import FieldInfo
 
 from gateway.agent.models.entries import ToolSchema
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.config.agents import AgentDefaults, AgentSettings
 from gateway.config.checks import SHARED_WITH_DEFAULTS
 from gateway.config.json_schema import documented_fields

@@ -6,6 +6,8 @@ import sys
 from importlib.util import find_spec
 from pathlib import Path
 
+from tests.process.scripts import ask
+
 SOURCE = Path(__file__).parents[1] / "gateway"
 
 
@@ -27,10 +29,38 @@ def test_importing_the_loop_loads_no_sql_and_no_platform():
 
 
 def test_a_start_loads_nothing_that_only_some_users_need():
-    code = "import sys, gateway.cli.main, gateway.server.app, gateway.server.web.server; print(*sys.modules)"
+    code = "import sys, gateway.cli.run, gateway.server.app, gateway.server.web.server; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    optional = {"sqlalchemy.dialects.postgresql", "dateutil", "chardet", "slack_bolt", "litellm", "numpy"}
-    assert (optional | {"uvicorn", "starlette", "fastapi", "prometheus_client"}) & set(loaded) == set()
+    optional = {"sqlalchemy.dialects.postgresql", "dateutil", "chardet", "slack_bolt", "litellm", "numpy", "h11"}
+    assert (optional | {"markdown_it", "uvicorn", "starlette", "fastapi", "prometheus_client"}) & set(loaded) == set()
+
+
+async def test_a_first_start_and_its_first_turn_leave_no_heavy_module_loaded(baton, telegram, owner, tmp_path_factory):
+    site = tmp_path_factory.mktemp("site")
+    (site / "sitecustomize.py").write_text("import atexit, sys; atexit.register(lambda: print(*sys.modules))")
+    baton.env["PYTHONPATH"] = str(site)
+    baton.configure(telegram, owner=owner)
+    await baton.start(telegram)
+    assert await ask(baton, telegram, telegram.dm(owner), owner, "hi")
+    await baton.stop()
+    loaded = set(baton.log.splitlines()[-1].split())
+    heavy = {"alembic", "sqlalchemy.dialects.postgresql", "apscheduler", "rich", "pygments", "litellm", "numpy", "mcp"}
+    assert "sqlalchemy" in loaded and heavy & loaded == set()
+
+
+def test_dataclasses_that_are_compiled_late_behave_as_any_others():
+    code = """if True:
+        from dataclasses import FrozenInstanceError, make_dataclass
+        from gateway.util import lazy_dataclasses
+        lazy_dataclasses.install()
+        Point = make_dataclass("Point", ["x"], frozen=True)
+        assert Point(1) == Point(1) != Point(2) and len({Point(1), Point(1)}) == 1 and repr(Point(1)) == "Point(x=1)"
+        try:
+            Point(1).x = 2
+        except FrozenInstanceError:
+            print("frozen")
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "frozen\n"
 
 
 def test_telegram_loads_no_cryptography_and_leaves_it_to_others():

@@ -8,6 +8,8 @@ from functools import cached_property
 from itertools import accumulate, groupby
 from typing import Literal, NamedTuple
 
+RULE = "─" * 12
+"""The text of a horizontal rule."""
 # Whitespace, controls, and the zero-width and filler characters that platforms strip before asking "is it empty?".
 _VISIBLE = re.compile(
     r"[^\s\x00-\x1f\x7f-\x9f\xad\u115f\u1160\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f"

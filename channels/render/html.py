@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from html import escape
 from itertools import groupby, zip_longest
 
-from channels.render.blocks import Block, Cell, Run, Table, spans, text_of, with_tables
-from channels.render.read import RULE
+from channels.render.blocks import RULE, Block, Cell, Run, Table, spans, text_of, with_tables
 
 _TAGS = {"bold": "strong", "italic": "em", "strikethrough": "del", "code": "code"}
 

@@ -10,6 +10,7 @@ from itertools import islice
 
 from gateway.agent.markdown_code import FENCE, block_end
 from gateway.agent.written_calls import OPENER, read_calls
+from gateway.util.patterns import lazy_pattern
 
 _THINKING = {
     **{f"<{tag}>": f"</{tag}>" for tag in ("think", "thinking", "seed:think", "mm:think", "antthinking")},
@@ -34,40 +35,42 @@ _KINDS = {
         r"|<(?:start_of_turn|end_of_turn|turn\||eos|bos)>|</s>(?=\s*\Z)|\[/INST\]|</tool_call>"
     ),
 }
-_MARK = re.compile(
+_MARK = lazy_pattern(
     rf"{FENCE}|(?=[`<\[◁])(?:(?P<span>(?<!`)(?P<ticks>`+)(?!`).{{1,1000}}?(?<!`)(?P=ticks)(?!`))|"
     + "|".join(f"(?P<{kind}>{pattern})" for kind, pattern in _KINDS.items())
     + r""")|^(?P<bare>\[?\s{0,9}\{\s*(?:"type": ?"function",\s*)?"name":\s*"(?P<tool>[^"\n]+)",\s*"(?:argu|param)"""
     + r"|\A\[(?P<function>[\w.]+)\()",
     re.MULTILINE,
 )
-_CHANNEL_END = re.compile(r"(?=<\|(?:end|start|channel|return|call)\|>)|\Z")
-_TOKENLESS_ANALYSIS = re.compile(r"\s*analysis(?=[A-Z])(.*?)(?:assistant(final|(?=commentary to=))|\Z)", re.DOTALL)
+_PART_OF_A_MARK = re.compile(r"[`~<\[◁{]")
+"""Every mark has one of these. Many answers have none, and so need no `_MARK`."""
+_CHANNEL_END = lazy_pattern(r"(?=<\|(?:end|start|channel|return|call)\|>)|\Z")
+_TOKENLESS_ANALYSIS = lazy_pattern(r"\s*analysis(?=[A-Z])(.*?)(?:assistant(final|(?=commentary to=))|\Z)", re.DOTALL)
 """gpt-oss's channels, from a server that drops the tokens between them."""
 
 # What stands before a tag that is talked about, on its line, and what stands after one.
-_EXAMPLE_LINE = re.compile(r"(?: {4}|\t)\s*$| *(?:[>|#]|(?:[-*+]|\d+[.)]) +$)")
-_MID_SENTENCE = re.compile(
+_EXAMPLE_LINE = lazy_pattern(r"(?: {4}|\t)\s*$| *(?:[>|#]|(?:[-*+]|\d+[.)]) +$)")
+_MID_SENTENCE = lazy_pattern(
     r"(?:[^\W\d]|[,:;=→—–-]) +[*_\"'“‘«(\[]*$|(?:^| )[*_\"'“‘«(\[`]+$|[\u3040-\u9fff「（、，：]$"
 )
-_SENTENCE_GOES_ON = re.compile(r" +[a-zà-ÿа-я(=→—–]|[.,:;!?)`”’»」、，。]|'s|[\"'*]+(?:\s|$)")
-_TURN_ENDS = re.compile(r"\s*(?:\Z|<[|｜])")
-_INTRODUCES_TOKEN = re.compile(
+_SENTENCE_GOES_ON = lazy_pattern(r" +[a-zà-ÿа-я(=→—–]|[.,:;!?)`”’»」、，。]|'s|[\"'*]+(?:\s|$)")
+_TURN_ENDS = lazy_pattern(r"\s*(?:\Z|<[|｜])")
+_INTRODUCES_TOKEN = lazy_pattern(
     r"\b(?:tokens?|tags?|markers?|templates?|stop|eos|chatml)\b|\W $"
     r"|\b(?:is|are|was|be|it's|with|as|by|in|at|to|of|for|and|or|like|uses?|writes?|emits?|try|add) $",
     re.IGNORECASE,
 )
 """What stands before a token that ends a turn and is still a word of its last sentence."""
-_WORD = re.compile(r" *\w")
-_SENTENCE_END = re.compile(r"[.!?。！？]\s*$")
-_LONE_CLOSER = re.compile(r"^</think>", re.MULTILINE)
-_CALL_BODY = re.compile(r'\s*(?:\[?\s*\{\s*["\']\w|<[\w|｜])|(?<==)\S')
-_CLOSED_MID_SENTENCE = re.compile(r"[^\n]{0,500}?</\w+>(?! *(?:<|\n|\Z))")
-_UNDECIDED = re.compile(
+_WORD = lazy_pattern(r" *\w")
+_SENTENCE_END = lazy_pattern(r"[.!?。！？]\s*$")
+_LONE_CLOSER = lazy_pattern(r"^</think>", re.MULTILINE)
+_CALL_BODY = lazy_pattern(r'\s*(?:\[?\s*\{\s*["\']\w|<[\w|｜])|(?<==)\S')
+_CLOSED_MID_SENTENCE = lazy_pattern(r"[^\n]{0,500}?</\w+>(?! *(?:<|\n|\Z))")
+_UNDECIDED = lazy_pattern(
     r"(?:[<◁][^\s<>]{0,40}(?:>[a-z]{0,9})?|\[[\w/.]{0,40}|^\[?\s{0,9}\{[^{}]{0,99}|\A\s*a[a-z]{0,7})\Z", re.MULTILINE
 )
 """The end of a stream that may be the start of a tag, of an untagged call or of "analysis"."""
-_BOX = re.compile(r"<\|begin_of_box\|>(?=\S)(.{1,1000}?)<\|end_of_box\|>")  # GLM's, in the middle of a sentence
+_BOX = lazy_pattern(r"<\|begin_of_box\|>(?=\S)(.{1,1000}?)<\|end_of_box\|>")  # GLM's, in the middle of a sentence
 _CONTEXT_CHARS = 200
 _LOOKAHEAD_CHARS = 5
 _MAX_MENTIONS = 100
@@ -110,7 +113,8 @@ class _Scanner:
             if not analysis[2]:
                 return Separated("", analysis[1], text[analysis.end() :])
             at = self._kept_from = analysis.end()
-        while len(self._mentions) < _MAX_MENTIONS and (mark := _MARK.search(text, at)):
+        may_have_marks = _PART_OF_A_MARK.search(text)
+        while may_have_marks and len(self._mentions) < _MAX_MENTIONS and (mark := _MARK.search(text, at)):
             if mark["fence"]:
                 at = block_end(text, mark) or len(text)
             elif mark["span"] or (end := self._handle(mark)) is None:

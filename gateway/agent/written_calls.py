@@ -8,6 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from gateway.util.patterns import lazy_pattern
+
 _BAR = "[|｜]"
 _PREFIX = rf"(?:\w{{1,12}}:|{_BAR}{{1,2}}DSML{_BAR}{{1,2}})?"  # as in <minimax:tool_call>
 _WRAPPER = rf"{_PREFIX}(?:tool_calls?|function_calls?|tool_use|tool_code|TOOLCALL)"
@@ -22,26 +24,26 @@ OPENER = (
 )
 """A pattern for the tags with which calls start."""
 
-_OPENER = re.compile(OPENER)
-_BETWEEN = re.compile(
+_OPENER = lazy_pattern(OPENER)
+_BETWEEN = lazy_pattern(
     rf"(?:[\s,;]|</?{_WRAPPER}>|</function>|<{_BAR}[\w▁]+{_BAR}?>|<\w+\|>|</s>|```\w*|\[(?:END_)?TOOL_(?:CALLS|REQUEST)\])*"
 )
-_ELEMENT = re.compile(rf"""{_INVOKE}["']?([^<>"'\n]{{1,100}})["']?>\s*""")
-_ELEMENT_END = re.compile(rf"\s*</{_PREFIX}(?:function|invoke|tool_call)>")
-_PARAMETER = re.compile(
+_ELEMENT = lazy_pattern(rf"""{_INVOKE}["']?([^<>"'\n]{{1,100}})["']?>\s*""")
+_ELEMENT_END = lazy_pattern(rf"\s*</{_PREFIX}(?:function|invoke|tool_call)>")
+_PARAMETER = lazy_pattern(
     rf"""\s*<{_PREFIX}parameter(?:=| name=)["']?([^<>"'\s]+)[^<>]*>\n?(.*?)\n?</{_PREFIX}parameter>""", re.DOTALL
 )
-_PAIR = re.compile(r"\s*<arg_key>([^<>]*)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
-_PAIRS_START = re.compile(rf"({_NAME})\s*(?=<arg_key>|</tool_call>)")
-_PAIRS_END = re.compile(r"\s*</tool_call>")
-_HEAD = re.compile(
+_PAIR = lazy_pattern(r"\s*<arg_key>([^<>]*)</arg_key>\s*<arg_value>(.*?)</arg_value>", re.DOTALL)
+_PAIRS_START = lazy_pattern(rf"({_NAME})\s*(?=<arg_key>|</tool_call>)")
+_PAIRS_END = lazy_pattern(r"\s*</tool_call>")
+_HEAD = lazy_pattern(
     rf"(?:function<{_BAR}tool▁sep{_BAR}>|call:|(?:assistant)? ?(?:<\|channel\|>)?(?:commentary|analysis)? ?to=)?"
     rf"({_NAME})"
     rf"(?:\s|<{_BAR}[\w▁]+{_BAR}>|\[CALL_ID\]\w*|\[ARGS\]|```|json=?|commentary|analysis|code){{0,12}}(?=\{{)"
 )
-_GEMMA_OBJECT = re.compile(r"(\{.*?\})\s*<tool_call\|>", re.DOTALL)
-_GEMMA_PIECE = re.compile(r'<\|"\|>(.*?)<\|"\|>|([A-Za-z_]\w*)(?=:)', re.DOTALL)
-_PYTHON = re.compile(rf"\[?\s*[\w.]+\(.*?\)\s*\]?(?=\s*(?:<{_BAR}|</{_WRAPPER}>|\Z))", re.DOTALL)
+_GEMMA_OBJECT = lazy_pattern(r"(\{.*?\})\s*<tool_call\|>", re.DOTALL)
+_GEMMA_PIECE = lazy_pattern(r'<\|"\|>(.*?)<\|"\|>|([A-Za-z_]\w*)(?=:)', re.DOTALL)
+_PYTHON = lazy_pattern(rf"\[?\s*[\w.]+\(.*?\)\s*\]?(?=\s*(?:<{_BAR}|</{_WRAPPER}>|\Z))", re.DOTALL)
 _JSON = json.JSONDecoder(strict=False)  # small models put real line breaks in strings
 _UNREADABLE = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 

@@ -9,6 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
+from importlib import import_module
 from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
@@ -42,6 +43,7 @@ def log_to_file(config: Config, redact: Redactor, as_json: bool = False) -> None
 
 def run(config_path: ConfigOption = None, log_format: LogOption = "text") -> None:
     _exit_on_sigterm()
+    from gateway.cli.migrating import migrating_meanwhile
     from gateway.store import locks, vacuum
 
     config = config_of(config_path)
@@ -67,6 +69,9 @@ def run(config_path: ConfigOption = None, log_format: LogOption = "text") -> Non
             vacuum.rewrite_if_wanted(config.state_dir)
         asyncio.run(_serve(config, store, redact, in_terminal))
 
+    if not config.database:
+        with migrating_meanwhile(config.state_dir):
+            import_module("gateway.server.app")
     _with_store(config, redact, serve)
 
 

@@ -4,7 +4,7 @@ import logging
 import re
 from functools import cache
 from importlib.metadata import EntryPoint, EntryPoints, distribution, entry_points
-from typing import Any
+from typing import Any, cast
 
 log = logging.getLogger(__name__)
 
@@ -18,9 +18,15 @@ class BrokenPlugin(Exception):
 
 
 @cache
+def _of_all_groups() -> Any:
+    """Read every package's metadata once, where asking by group would read it again for each."""
+    return entry_points()
+
+
+@cache
 def _installed(group: str) -> EntryPoints:
     try:
-        return entry_points(group=group)
+        return cast(EntryPoints, _of_all_groups().select(group=group))
     except Exception as error:  # any package's damaged metadata
         log.error("No plug-in is loaded, because the installed entry points can't be read: %r", error)
         return distribution("baton-gateway").entry_points.select(group=group)

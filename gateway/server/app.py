@@ -33,6 +33,7 @@ from gateway.util.tasks import Tasks, sweep
 log = logging.getLogger(__name__)
 
 _GRACE_SECONDS = 2.5
+_PARSER_DELAY_SECONDS = 0.5
 
 
 class Gateway:
@@ -152,3 +153,6 @@ class Gateway:
         await models.prepare(config.named_models)
         await models.warm_up(used)
         collector.settle()
+        # Not at once, so that it loads while a message that was waiting is with the model.
+        await asyncio.sleep(_PARSER_DELAY_SECONDS)
+        await asyncio.to_thread(import_module, "channels.render.block_reader")

@@ -8,7 +8,7 @@ from contextlib import AsyncExitStack, closing
 from typer.testing import CliRunner
 
 from channels import terminal
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.config import load_config
 from gateway.server.app import Gateway
 from gateway.server.leader import terminal_socket_file

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 from typer.testing import CliRunner
 
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.store.database import Store
 from gateway.store.tables import ChatMoveRow, GrantRow
 from tests.loopback.process import PROGRAM

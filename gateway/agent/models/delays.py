@@ -7,15 +7,17 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
+from gateway.util.patterns import lazy_pattern
+
 _NUMBER = r"\d{1,12}(?:\.\d+)?"
 _PART = rf"({_NUMBER}) ?(ms|milli|d|h|m|s)(?:ays?|ours?|rs?|in(?:ute)?s?|(?:s?ec(?:ond)?s?))?(?![a-z])"
 _DURATION = rf"(?:{_PART}(?:,? and |,? )?)+"
 _UNITS = {"ms": 0.001, "milli": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400}
-_IN_WORDS = re.compile(
+_IN_WORDS = lazy_pattern(
     r"(?:(?:try|again|resets?|available) (?:in|after):?|wait(?: for)?|(?:retry|reset)_?delay\W+)"
     rf" ?(?:about |~)?({_DURATION})"
 )
-_IN_SECONDS = re.compile(
+_IN_SECONDS = lazy_pattern(
     rf"(?:retry[-_]?after(?:_?seconds)?|resets_in_seconds|estimated_time)[\"']: ?[\"']?({_NUMBER})"
     rf"|({_NUMBER}) ?秒[后後]"
 )

@@ -2,9 +2,11 @@
 
 import re
 
+from gateway.util.patterns import lazy_pattern
+
 
 def _any_of(*patterns: str) -> re.Pattern[str]:
-    return re.compile("|".join(patterns), re.IGNORECASE)
+    return lazy_pattern("|".join(patterns), re.IGNORECASE)
 
 
 BAD_CALL = _any_of(
@@ -13,7 +15,7 @@ BAD_CALL = _any_of(
     r"model produced invalid (sequence|content)",  # Bedrock, Azure
     r"error parsing tool call|failed to parse tool call",  # Ollama, llama.cpp
 )
-REQUEST_CAP = re.compile(r"\blimit:? (\d{4,9}),(?: used:? \d+,)? requested:? (\d{4,9})", re.IGNORECASE)
+REQUEST_CAP = lazy_pattern(r"\blimit:? (\d{4,9}),(?: used:? \d+,)? requested:? (\d{4,9})", re.IGNORECASE)
 """Groq's and OpenAI's tokens a minute, and the size of the request."""
 ABOUT_OUTPUT_RATE = _any_of(r"output tokens per min")
 NO_CREDIT = _any_of(

@@ -7,11 +7,11 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.agent.tool import ToolError
 from gateway.backends.sandbox import ledger
 from gateway.backends.sandbox.command import Job, Option
-from gateway.backends.sandbox.egress import EgressProxy
 from gateway.backends.sandbox.loopback import Loopback
 from gateway.backends.sandbox.mounts import GIT_FOLDER, Mounts, write_git_settings
 from gateway.backends.sandbox.placeholders import Placeholders
@@ -22,6 +22,9 @@ from gateway.backends.workspace.folders import Folders
 from gateway.backends.workspace.git_config import TMP_SUFFIX
 from gateway.backends.workspace.paths import real
 from gateway.config import AgentSettings
+
+if TYPE_CHECKING:
+    from gateway.backends.sandbox.egress import EgressProxy
 
 _SYSTEM_PATH = ("/usr/local/bin", "/usr/bin", "/bin")
 _FROM_THE_HOST = ("HOME", "USER", "LOGNAME", "TMPDIR", "LANG")
@@ -40,7 +43,7 @@ class LaunchContext:
     fixed: tuple[Path, ...] = ()
     """The paths that the config names, with their symlinks unresolved."""
     loopback: Loopback = field(default_factory=Loopback)
-    proxy: EgressProxy | None = None
+    proxy: "EgressProxy | None" = None
     """The way out of the sandbox, if `sandbox.network` lists hosts."""
 
 

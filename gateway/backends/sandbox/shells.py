@@ -18,7 +18,6 @@ from gateway.agent.tool import ToolError
 from gateway.backends.resource import Resource
 from gateway.backends.sandbox import ledger, limits
 from gateway.backends.sandbox.command import Command, Job
-from gateway.backends.sandbox.egress import EgressProxy
 from gateway.backends.sandbox.launch import LaunchContext, SessionSandbox, host_job, rights_of
 from gateway.backends.sandbox.loopback import Loopback
 from gateway.backends.sandbox.placeholders import Placeholders
@@ -105,7 +104,11 @@ class Shells(Resource):
         command.workspace = folders.workspace
         shell.commands.append(command)
         loopback, hosts = self.loopback(network_key or command), agent.sandbox.network
-        proxy = EgressProxy(hosts, loopback, command.note) if sandbox and hosts and hosts is not True else None
+        proxy = None
+        if sandbox and hosts and hosts is not True:
+            from gateway.backends.sandbox.egress import EgressProxy  # loads h11
+
+            proxy = EgressProxy(hosts, loopback, command.note)
         context = LaunchContext(agent, folders, self._fixed, loopback, proxy)
         # A task of its own, which nothing cancels, so that what was set up is always taken down.
         task = asyncio.create_task(self._run(shell, sandbox, context, command))

@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from gateway.util.patterns import lazy_pattern
+
 MAX_BYTES = 1_000_000
 TMP_SUFFIX = ".shell"
 """The suffix of the host folder that is a session's /tmp. Repositories in it are not checked."""
@@ -15,7 +17,7 @@ STRATEGY = "ort|recursive|resolve|octopus|ours|subtree"
 
 _MAX_INCLUDES = 100
 _ESCAPE = r"\\(?:\r\n|[^\0])"
-_STATEMENT = re.compile(
+_STATEMENT = lazy_pattern(
     rf"""[ \t\r\n]+ | [#;][^\n]* | \A\ufeff
     | \[ (?P<section>[A-Za-z0-9.-]+) (?:[ \t]+"(?P<subsection>(?:[^"\\\n\0]|\\[^\n\0])*+)")? \]
     | (?P<name>[A-Za-z][A-Za-z0-9-]*+) [ \t]*

@@ -11,13 +11,14 @@ from typing import TypeVar
 
 from gateway.agent.models.entries import AssistantMessage, Message, UserMessage
 from gateway.store.forgotten import folded
+from gateway.util.patterns import lazy_pattern
 
 M = TypeVar("M", bound=Message)
 _QUOTATION_WORDS = 5
 _MIN_LINE_CHARS, _MIN_CODE_CHARS, _MIN_NAME_CHARS = 10, 6, 3
 # Chinese, Japanese and Korean are taken by the character.
-_WORD = re.compile(r"[\u3040-\ud7ff]|[^\W\u3040-\ud7ff]+(?:[-@.][^\W\u3040-\ud7ff]+)*")
-_CODE = re.compile(r"(?!\d{4}-\d\d-\d\d).*[\d@]")
+_WORD = lazy_pattern(r"[\u3040-\ud7ff]|[^\W\u3040-\ud7ff]+(?:[-@.][^\W\u3040-\ud7ff]+)*")
+_CODE = lazy_pattern(r"(?!\d{4}-\d\d-\d\d).*[\d@]")
 Words = tuple[str, ...]
 
 
@@ -119,7 +120,7 @@ class QuotationMask(Mask):
         for line in (line for text in (others if self._ngrams else ()) for line in text.split("\n")):
             self._ngrams.difference_update(self._ngrams_in(line))
         any_name = "|".join(re.escape(name) for name in names if len(name) >= _MIN_NAME_CHARS)
-        self._name = re.compile(rf"(?<!\w)(?:{any_name})(?!\w)") if any_name else None
+        self._name = lazy_pattern(rf"(?<!\w)(?:{any_name})(?!\w)") if any_name else None
 
     def _ngrams_in(self, line: str) -> Iterator[Words]:
         words = _words(line)

@@ -6,7 +6,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from gateway.cli.main import app
+from gateway.cli.app import app
 
 
 @pytest.fixture

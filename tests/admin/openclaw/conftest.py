@@ -3,7 +3,7 @@ import os
 import pytest
 from typer.testing import CliRunner
 
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.config import load_config
 from tests.loopback.openclaw import OpenClaw
 

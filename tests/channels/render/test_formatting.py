@@ -148,9 +148,9 @@ def test_a_table_that_monospace_cannot_hold_becomes_records(name, cell, shown):
     assert not code_blocks(name, part)
 
 
-def test_a_plain_reply_loads_no_sdk_and_no_unicode_tables():
+def test_a_plain_reply_loads_no_sdk_no_parser_and_no_unicode_tables():
     script = (
         "import sys, channels.discord.render, channels.slack.render, channels.telegram.render as r; r.split('hi');"
-        "print({'telegram', 'discord', 'slack_sdk', 'wcwidth', 'regex', 'pylatexenc'} & set(sys.modules))"
+        "print({'telegram', 'discord', 'slack_sdk', 'wcwidth', 'regex', 'markdown_it'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "set()"

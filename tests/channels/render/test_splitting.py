@@ -6,6 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from channels.render.block_reader import read_blocks
+from channels.render.read import read
 from tests.channels.render.reading import SPLIT, assert_sendable, code_blocks, covered, seen
 
 SHAPES = [
@@ -149,3 +151,8 @@ def test_threads_get_the_same_parts(name):
     replies = [shape * 40 for shape in SHAPES]
     with ThreadPoolExecutor(8) as pool:
         assert list(pool.map(SPLIT[name], replies)) == [SPLIT[name](reply) for reply in replies]
+
+
+@given(st.text(st.sampled_from("aZ1 ,.!?'’é字²\u3164") | st.characters(categories=["L", "N"]), max_size=12))
+def test_a_line_that_skips_the_parser_is_read_as_the_parser_would(line):
+    assert read(line) == read_blocks(line)

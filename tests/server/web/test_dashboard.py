@@ -10,7 +10,7 @@ import aiohttp
 import pytest
 from typer.testing import CliRunner
 
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.config import load_config
 from gateway.server.web import auth
 from tests.loopback.platform import eventually

@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gateway.admin.evaluation.conversation import MAX_FACTS, is_right, plants
-from gateway.cli.main import app
+from gateway.cli.app import app
 from gateway.sessions.context.redaction import scrub
 from tests.loopback.model import Call, Fail, Say
 from tests.process.scripts import by_kind, kind_of, requests_of, said
