@@ -1,16 +1,83 @@
-"""The column types for typed values that are stored as JSON."""
+"""The column types: times, states with a partial index, and typed values that are stored as JSON."""
 
 import json
-from functools import cached_property
-from typing import Any
+from dataclasses import fields, is_dataclass
+from datetime import UTC, datetime, timedelta
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
-from sqlalchemy import ColumnElement, Dialect, Text, TypeDecorator, type_coerce
+from pydantic_core import to_jsonable_python
+from sqlalchemy import ColumnElement, Dialect, String, Text, TypeDecorator, and_, literal_column, type_coerce
 from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql import operators
 from sqlalchemy.sql.compiler import SQLCompiler
 from sqlalchemy.sql.functions import FunctionElement
+from sqlmodel.sql.sqltypes import UTCDateTime
 
 _TAGS = ("kind", "type", "how")
+_EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
+_PLAIN = partial(to_jsonable_python, fallback=str)
+TIMES_ARE_NUMBERS_FROM = "0017"
+
+
+def microseconds(time: datetime | None) -> int | None:
+    return None if time is None else (time - _EPOCH) // _MICROSECOND
+
+
+def as_microseconds(column: str) -> str:
+    """SQLite's expression for a time as a number, also if an older format has it as text."""
+    parsed = f"strftime('%s', substr({column}, 1, 19)) * 1000000 + CAST(substr({column}, 21, 6) AS INTEGER)"
+    return f"CASE typeof({column}) WHEN 'text' THEN {parsed} ELSE {column} END"
+
+
+def _time_from(stored: int | str | None) -> datetime | None:
+    if isinstance(stored, str):  # a restore reads the store that it replaces without migrating it
+        return datetime.fromisoformat(stored).replace(tzinfo=UTC)
+    return None if stored is None else _EPOCH + stored * _MICROSECOND
+
+
+class Time(UTCDateTime):
+    """A time in UTC. SQLite holds the microseconds since 1970, in 8 bytes where text takes 26."""
+
+    cache_ok = True
+
+    def bind_processor(self, dialect: Dialect) -> Any:
+        return microseconds if dialect.name == "sqlite" else super().bind_processor(dialect)
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        return _time_from if dialect.name == "sqlite" else super().result_processor(dialect, coltype)
+
+
+class Sparse(TypeDecorator[str]):
+    """A state or a kind whose index leaves out the `usual` values, which nearly all rows have.
+
+    A database uses a partial index only for a query that spells out its condition. So `==` and `in_` add it whenever
+    they ask for other values.
+    """
+
+    impl = String
+    cache_ok = True
+
+    def __init__(self, usual: tuple[str, ...]) -> None:
+        super().__init__()
+        self.usual = usual
+
+    def is_indexed(self, column: ColumnElement[Any]) -> ColumnElement[bool]:
+        return and_(*(column != literal_column(f"'{value}'") for value in self.usual))
+
+    class Comparator(TypeDecorator.Comparator[str], String.Comparator[str]):
+        type: "Sparse"
+
+        def operate(self, op: Any, *other: Any, **options: Any) -> ColumnElement[Any]:
+            plain = super().operate(op, *other, **options)
+            wanted = other if op is operators.eq else other[0] if op is operators.in_op else None
+            values = [getattr(each, "value", each) for each in wanted] if isinstance(wanted, list | tuple) else [None]
+            if all(isinstance(value, str) and value not in self.type.usual for value in values):
+                return and_(plain, self.type.is_indexed(self.expr))
+            return plain
+
+    comparator_factory = Comparator
 
 
 class Json(TypeDecorator[Any]):
@@ -36,18 +103,13 @@ class Json(TypeDecorator[Any]):
         return None if value is None else self._adapter.validate_json(value)
 
 
-class LeanJson(Json):
-    """`Json` without the fields that have their default, for what each turn writes. Those defaults must not change."""
-
-    cache_ok = True
-
-    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
-        return None if value is None else lean_json(self._adapter, value)
-
-
 def lean_json(adapter: TypeAdapter[Any], value: Any) -> str:
-    lean = _with_tags(adapter.dump_python(value, exclude_defaults=True), value)
-    return json.dumps(lean, ensure_ascii=False, default=str)
+    """JSON without the fields that have their default. Those defaults must not change."""
+    return _compact(_with_tags(adapter.dump_python(value, exclude_defaults=True), value))
+
+
+def _compact(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_PLAIN)
 
 
 def _with_tags(dumped: Any, value: Any) -> Any:
@@ -58,6 +120,49 @@ def _with_tags(dumped: Any, value: Any) -> Any:
         tags = {tag: vars(value)[tag] for tag in _TAGS if tag in vars(value)}
         return tags | {name: _with_tags(field, getattr(value, name)) for name, field in dumped.items()}
     return dumped
+
+
+class ListJson(Json):
+    """A dataclass or a model as the list of its values, without the defaults at the end.
+
+    So a new field must come last, and no default may change. Rows from before format 0017 hold an object.
+    """
+
+    cache_ok = True
+
+    def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
+        return None if value is None else _compact(_as_list(value))
+
+    def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
+        return None if value is None else self._adapter.validate_python(_named(self.shape, json.loads(value)))
+
+
+class _Field(NamedTuple):
+    name: str
+    shape: Any
+    default: Any
+
+
+@cache
+def _fields_of(shape: Any) -> list[_Field]:
+    if is_dataclass(shape):
+        return [_Field(field.name, field.type, field.default) for field in fields(shape)]
+    named = getattr(shape, "model_fields", {}).items()
+    return [_Field(name, field.annotation, field.default) for name, field in named if name not in _TAGS]
+
+
+def _as_list(value: Any) -> list[Any]:
+    kept = list(_fields_of(value.__class__))
+    while getattr(value, kept[-1].name) == kept[-1].default:
+        kept.pop()
+    values = (getattr(value, field.name) for field in kept)
+    return [_as_list(each) if is_dataclass(each) else each for each in values]
+
+
+def _named(shape: Any, stored: Any) -> Any:
+    if not (isinstance(stored, list) and (known := _fields_of(shape))):
+        return stored
+    return {field.name: _named(field.shape, each) for field, each in zip(known, stored, strict=False)}
 
 
 class FragmentIds(list[int | None]):
@@ -83,15 +188,15 @@ def _whole_json(element: WholeJson, compiler: SQLCompiler, **options: Any) -> st
     return f"CASE WHEN substr({cell}, 1, 1) = '[' THEN ({joined}) ELSE {cell} END"
 
 
-class EntryJson(LeanJson):
+class EntryJson(Json):
     """A transcript's entry. It may be written as `FragmentIds`, and is always read whole."""
 
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: Dialect) -> str | None:
         if isinstance(value, FragmentIds):
-            return json.dumps(value, separators=(",", ":"))
-        return super().process_bind_param(value, dialect)
+            return _compact(value)
+        return None if value is None else lean_json(self._adapter, value)
 
     def column_expression(self, column: ColumnElement[Any]) -> ColumnElement[Any]:
         return type_coerce(WholeJson(column), self)

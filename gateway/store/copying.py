@@ -7,8 +7,21 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, MetaData, NullPool, Select, Table, create_engine, func, inspect, select
+from sqlalchemy import (
+    URL,
+    Connection,
+    DateTime,
+    MetaData,
+    NullPool,
+    Select,
+    Table,
+    create_engine,
+    func,
+    inspect,
+    select,
+)
 
+from gateway.store.columns import TIMES_ARE_NUMBERS_FROM, Time
 from gateway.store.database import Db
 from gateway.store.schema import StoreError, alembic_config, known_revisions, revision_of
 from gateway.store.search import search_index
@@ -23,7 +36,11 @@ def tables_of(connection: Connection, sqlite: Connection) -> list[Table]:
     """Reflect Baton's tables. SQLite gives their names, as PostgreSQL also holds the queue's and maybe others."""
     names = [name for name in inspect(sqlite).get_table_names() if not name.startswith(_LEFT_OUT)]
     (metadata := MetaData()).reflect(connection, only=names)
-    return [metadata.tables[name] for name in names]
+    tables = [metadata.tables[name] for name in names]
+    if (revision_of(sqlite) or "") >= TIMES_ARE_NUMBERS_FROM:
+        for column in (column for table in tables for column in table.c if isinstance(column.type, DateTime)):
+            column.type = Time()
+    return tables
 
 
 def contents(table: Table) -> Select[*tuple[Any, ...]]:
@@ -83,7 +100,7 @@ def _batches(connection: Connection, table: Table) -> Iterator[list[dict[str, An
 
 
 def _in_utc(value: Any) -> Any:
-    """Convert a datetime to UTC. SQLite stores UTC without a zone, and PostgreSQL answers in the server's."""
+    """Convert a datetime to UTC. SQLite's text is UTC without a zone, and PostgreSQL answers in the server's."""
     if not isinstance(value, datetime):
         return value
     return value.astimezone(UTC) if value.tzinfo else value.replace(tzinfo=UTC)

@@ -19,26 +19,29 @@ from gateway.store.tables import EntryRow, FragmentRow
 _KNOWN = select(col(FragmentRow.digest), col(FragmentRow.id)).where(
     col(FragmentRow.digest).in_(bindparam("digests", expanding=True))
 )
-_PARAGRAPH_END = re.compile(r"(?<=\\n\\n)")
+_PARAGRAPH_END = re.compile(r"(?<=\\n\\n)|(?<=\)\.\\n)")
 _MIN_CHARS = 200
 _DELETED_FOR_ONE_INDEXED = 50
 """How many characters can be deleted in the time that it takes to index one."""
 
 
 def of_header(header: Header) -> list[str]:
-    """Cut a header after each longer paragraph of its prompt, since most of those are the same in every session."""
+    """Cut a header after each longer paragraph of its prompt, since most of those are the same in every session.
+
+    So is the paragraph that names the chat, but for that sentence.
+    """
     whole, fragments = lean_json(ENTRY, header), [""]
-    prompt, key, tools = whole.partition(', "tools": [')
+    prompt, key, tools = whole.partition(',"tools":[')
     for paragraph in _PARAGRAPH_END.split(prompt):
         fragments[-1] += paragraph
-        if len(paragraph) >= _MIN_CHARS:
+        if len(paragraph) >= _MIN_CHARS or paragraph.endswith(").\\n"):
             fragments.append("")
     return list(filter(None, [*fragments, key + tools]))
 
 
 def of_compaction(compaction: Compaction) -> list[str]:
     """Cut a compaction into its messages."""
-    opening = lean_json(ENTRY, compaction.model_copy(update={"kept": ()})).removesuffix("}") + ', "kept": ['
+    opening = lean_json(ENTRY, compaction.model_copy(update={"kept": ()})).removesuffix("}") + ',"kept":['
     messages = [("," if place else "") + lean_json(ENTRY, message) for place, message in enumerate(compaction.kept)]
     return [opening, *messages, "]}"]
 

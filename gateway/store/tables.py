@@ -1,27 +1,30 @@
 """The tables. A change here needs a migration; a test compares the two."""
 
 import secrets
-from dataclasses import dataclass
+from base64 import b32hexencode
+from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cache
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic.alias_generators import to_snake
-from sqlalchemy import ColumnElement, Index, String, literal, text
-from sqlalchemy.orm import declared_attr
+from sqlalchemy import ColumnElement, Index, String, column, event, literal
+from sqlalchemy.orm import Mapper, declared_attr
 from sqlmodel import Field, SQLModel, Text, col
+from sqlmodel.sql.sqltypes import UTCDateTime
 
 from channels.types import DIRECT_TOPIC, Address, Attachment, Button, Incoming, PreviewKind, Question
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import API, ToolSettings, WorkspaceAccess
 from gateway.routing import ADMINS, Origin, Role
-from gateway.store.columns import EntryJson, Json, LeanJson
+from gateway.store.columns import EntryJson, Json, ListJson, Sparse, Time
 from gateway.store.envelope import TRIGGERS, Envelope, Lineage, Principal, Results, SessionCommand, Trigger, UserTurn
 from gateway.util.clock import now
 
 
 def new_id() -> str:
-    return secrets.token_hex(8)
+    """65 random bits in 13 characters. A turn stores nearly 30 ids."""
+    return b32hexencode(secrets.token_bytes(10))[:13].decode().lower()
 
 
 T = TypeVar("T")
@@ -34,8 +37,17 @@ def json_field(shape: Any, **options: Any) -> Any:
     return Field(sa_type=Json(shape), **options)
 
 
-def lean_field(shape: Any, column: type[LeanJson] = LeanJson, **options: Any) -> Any:
-    return Field(sa_type=column(shape), **options)
+def typed_field(kind: Any, **options: Any) -> Any:
+    return Field(sa_type=kind, **options)
+
+
+def partial_index(name: str, *columns: str, where: ColumnElement[bool], unique: bool = False) -> Index:
+    # The migration gives PostgreSQL the same condition. Naming it here would import that dialect at every start.
+    return Index(name, *columns, unique=unique, sqlite_where=where)
+
+
+_INBOX_STATE, _RUN_STATE, _OUTBOX_STATE = Sparse(("done",)), Sparse(("ended",)), Sparse(("sent",))
+_ENTRY_KIND = Sparse(("user", "assistant", "result", "header"))
 
 
 @cache
@@ -68,6 +80,13 @@ class Row(SQLModel):
         vars(self).update(shared | {name: make() for name, make in made.items() if name not in values} | values)
 
 
+@event.listens_for(Row, "instrument_class", propagate=True)
+def _store_times_compactly(mapper: Mapper[Any], _table: type[Row]) -> None:
+    for each in mapper.local_table.c:
+        if isinstance(each.type, UTCDateTime):
+            each.type = Time()
+
+
 class Addressed(Row):
     channel: str
     chat: str
@@ -98,7 +117,7 @@ class WorkRow(Addressed):
     cause: str = UserTurn.cause
     trigger_agent: str | None = None
     chat_key: str | None = None
-    origin: Origin | None = lean_field(Origin, default=None)
+    origin: Origin | None = typed_field(ListJson(Origin), default=None)
     task_id: str | None = None
     job_id: str | None = None
     timeout: float | None = None
@@ -166,6 +185,22 @@ class WorkRow(Addressed):
         return self.by_admin or self.sender == work.sender
 
 
+class TurnRow(WorkRow):
+    """Work that every turn stores. A person's message has an empty `chat_key` if that is its own session's."""
+
+    @classmethod
+    def of(cls, envelope: Envelope, **own: Any) -> Self:
+        row = super().of(envelope, **own)
+        if row.cause == UserTurn.cause and row.chat_key == row.session_key:
+            vars(row)["chat_key"] = ""
+        return row
+
+    @property
+    def lineage(self) -> Lineage:
+        stored = self._read(Lineage)
+        return replace(stored, chat_key=self.session_key) if self.chat_key == "" else stored
+
+
 class SessionRow(Row, table=True):
     key: str = Field(primary_key=True)
     agent_id: str
@@ -230,18 +265,18 @@ class SessionRow(Row, table=True):
 InboxKind = Literal["message", "note", "command", "forget"]
 
 
-class InboxRow(WorkRow, table=True):
+class InboxRow(TurnRow, table=True):
     __table_args__ = (
-        Index("ix_inbox_state", "state", "session_key", "id"),
+        partial_index("ix_inbox_state", "state", "session_key", "id", where=_INBOX_STATE.is_indexed(column("state"))),
         Index("ix_inbox_address", "channel", "chat", "thread"),
     )
 
     id: int | None = Field(default=None, primary_key=True)
     source_id: str = Field(unique=True)
     kind: InboxKind = Field(default="message", sa_type=String)
-    state: Literal["pending", "claimed", "taken", "done"] = Field(default="pending", sa_type=String)
+    state: Literal["pending", "claimed", "taken", "done"] = typed_field(_INBOX_STATE, default="pending")
     """A claimed row belongs to a run, and a taken one is in its transcript."""
-    message: UserMessage = lean_field(UserMessage)
+    message: UserMessage = typed_field(ListJson(UserMessage))
     run_id: str | None = None
     """Its run. While the row is pending, this is the run that it is to start or join, if that is known."""
     attachments: tuple[Attachment, ...] = json_field(tuple[Attachment, ...], default=())
@@ -262,16 +297,14 @@ class InboxRow(WorkRow, table=True):
         return self.message.content if self.cause == "pickup" else None
 
 
-class RunRow(WorkRow, table=True):
+class RunRow(TurnRow, table=True):
     __table_args__ = (
-        Index("ix_run_state", "state", "session_key"),
-        # The migration gives PostgreSQL the same condition. Naming it here would import that dialect at every start.
-        Index("ix_run_one_live", "session_key", unique=True, sqlite_where=text("state != 'ended'")),
+        partial_index("ix_run_one_live", "session_key", unique=True, where=_RUN_STATE.is_indexed(column("state"))),
     )
 
     id: str = Field(default_factory=new_id, primary_key=True)
     session_id: str
-    state: Literal["running", "parked", "ended"] = Field(default="running", sa_type=String)
+    state: Literal["running", "parked", "ended"] = typed_field(_RUN_STATE, default="running")
     wake_at: datetime | None = None
     """When to look at a parked run's waits again."""
     outcome: Outcome | None = Field(default=None, sa_type=String)
@@ -299,7 +332,7 @@ class WaitRow(Row, table=True):
 class EntryRow(Row, table=True):
     __table_args__ = (
         Index("ix_entry_conversation", "session_id", "id"),
-        Index("ix_entry_kind", "session_id", "kind", "id"),
+        partial_index("ix_entry_kind", "session_id", "kind", "id", where=_ENTRY_KIND.is_indexed(column("kind"))),
     )
 
     id: int | None = Field(default=None, primary_key=True)
@@ -307,8 +340,8 @@ class EntryRow(Row, table=True):
     session_id: str
     audience: str
     run_id: str | None = Field(default=None, index=True)
-    kind: str
-    entry: Entry = lean_field(ENTRY, EntryJson)
+    kind: str = typed_field(_ENTRY_KIND)
+    entry: Entry = typed_field(EntryJson(ENTRY))
     created_at: datetime = Field(default_factory=now)
 
 
@@ -322,7 +355,10 @@ class FragmentRow(Row, table=True):
 
 class OutboxRow(Addressed, table=True):
     __table_args__ = (
-        Index("ix_outbox_state", "state", "channel", "chat", "id"),
+        partial_index(
+            "ix_outbox_state", "state", "channel", "chat", "id", where=_OUTBOX_STATE.is_indexed(column("state"))
+        ),
+        partial_index("ix_outbox_run_id", "run_id", where=column("run_id").is_not(None)),
         Index("ix_outbox_address", "channel", "chat", "thread"),
     )
 
@@ -331,13 +367,13 @@ class OutboxRow(Addressed, table=True):
     """Names what the message is about, so that the same thing is never queued twice."""
     key: str = Field(default_factory=new_id)
     """The idempotency key for platforms. It is random, because row ids start again in a new store."""
-    state: Literal["draft", "pending", "sent", "failed"] = Field(default="pending", sa_type=String)
+    state: Literal["draft", "pending", "sent", "failed"] = typed_field(_OUTBOX_STATE, default="pending")
     """A draft is a reply that is still being written, and of which a preview may be showing."""
     text: str = Field(default="", sa_type=Text)
     buttons: tuple[Button, ...] = json_field(tuple[Button, ...], default=())
     file_name: str | None = Field(default=None, sa_type=Text)
     file_content: bytes | None = None
-    question: Question | None = json_field(Question, default=None)
+    question: Question | None = typed_field(ListJson(Question), default=None)
     """The message that it answers, kept until it is sent."""
     preview_id: str | None = None
     preview_kind: PreviewKind = Field(default="message", sa_type=String)
@@ -354,7 +390,7 @@ class OutboxRow(Addressed, table=True):
     """When the last attempt failed. The row waits from then until `due_at`, and not if the clock is set to before."""
     due_at: datetime = Field(default_factory=now)
     sent_at: datetime | None = None
-    run_id: str | None = Field(default=None, index=True)
+    run_id: str | None = None
     """The run that sent this text or file before its end."""
     chat_key: str | None = None
     """The receiving chat's session, if the run sent this with the `message` tool."""
@@ -427,7 +463,7 @@ class ArrivalRow(Addressed, table=True):
     sent_at: datetime
     fate: Disposition = Field(sa_type=String)
     reason: str = ""
-    version: Version | None = lean_field(Version, default=None)
+    version: Version | None = typed_field(ListJson(Version), default=None)
     """None for an edit, which changes the original's, and in rows from before format 0007."""
 
 

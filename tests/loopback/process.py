@@ -8,13 +8,16 @@ import socket
 import sqlite3
 import sys
 from copy import deepcopy
+from datetime import UTC, datetime
 from pathlib import Path
 
 import aiohttp
 
+from gateway.store.columns import microseconds
 from tests.loopback.platform import eventually
 
 PROGRAM = Path(sys.executable).with_name("baton")
+LONG_AGO = datetime(2020, 1, 1, tzinfo=UTC)
 
 
 def free_port():
@@ -130,6 +133,8 @@ class Baton:
             self._connection = psycopg.connect(self.database, autocommit=True)
         elif self._connection is None:
             self._connection = sqlite3.connect(self.folder / ".baton" / "baton.db", timeout=30, isolation_level=None)
+        if not self.database:
+            values = [microseconds(value) if isinstance(value, datetime) else value for value in values]
         cursor = self._connection.execute(sql.replace("%", "%%").replace("?", "%s") if self.database else sql, values)
         return cursor.fetchall() if cursor.description else []
 
@@ -140,7 +145,7 @@ class Baton:
 
     async def settled(self, timeout=40, outbox_only=False):
         """Wait until no work and no message is left, so that a test can say what did not happen."""
-        left = "select delivery_id from outbox where state = 'pending'"
+        left = "select delivery_id from outbox where state = 'pending' and state != 'sent'"
         left += "" if outbox_only else " union all select source_id from inbox where state != 'done'"
         await eventually(lambda: not self.query(left), timeout, lambda: f"{self.query(left)}; the log: {self.log}")
 

@@ -8,6 +8,7 @@ import pytest
 
 from tests.loopback.model import Call, Say
 from tests.loopback.platform import eventually
+from tests.loopback.process import LONG_AGO
 from tests.process.scripts import OPEN, ask, said
 
 pytestmark = pytest.mark.long
@@ -52,7 +53,7 @@ async def test_pairing_from_the_first_owner_to_revoking_a_guest(baton, model, te
 
     await baton.cli("unpair", f"telegram:{guest.id}")
     code = code_in(await ask(baton, telegram, telegram.dm(guest), guest, "hello?"))
-    baton.query("update pairing set expires_at = '2020-01-01 00:00:00.000000'")
+    baton.query("update pairing set expires_at = ?", LONG_AGO)
     assert "Nobody is waiting" in await baton.cli("pair", code, status=1)
     await eventually(lambda: not baton.query("select * from pairing"))
     assert len(model.requests) == 3

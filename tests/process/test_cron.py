@@ -20,11 +20,11 @@ async def test_a_reminder_due_while_the_gateway_is_down_arrives_in_its_topic_onc
     assert "once, on" in await ask(baton, telegram, topic, ada, "remind me in 20 minutes", mention=True)
     await baton.kill()
     # Half an hour passes.
-    baton.query("update job set next_due = datetime(next_due, '-30 minutes')")
+    baton.query("update job set next_due = next_due - 30 * 60 * 1000000")
     [(due,)] = baton.query("select next_due from job")
     baton.query(
         "update job set schedule = json_set(schedule, '$.value', ?)",
-        datetime.fromisoformat(due).replace(tzinfo=UTC).isoformat(),
+        datetime.fromtimestamp(due / 1e6, UTC).isoformat(),
     )
     await baton.start()
     assert "10 minutes late" in (await telegram.wait_for(topic, "Call Bob", timeout=40)).text

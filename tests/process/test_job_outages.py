@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import aiohttp
 import pytest
 
+from gateway.store.columns import microseconds
 from tests.loopback.model import Fail
 from tests.loopback.platform import eventually
 from tests.loopback.process import free_port
@@ -144,7 +145,7 @@ async def test_a_sleep_and_a_clock_that_is_set_back_lose_no_reminder_and_repeat_
 
 
 def _in_days(days):
-    return str(datetime.now(UTC) + timedelta(days=days))
+    return microseconds(datetime.now(UTC) + timedelta(days=days))
 
 
 @pytest.mark.parametrize("caption", ["Report", ""])

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 
 from tests.loopback.platform import eventually
+from tests.loopback.process import LONG_AGO
 from tests.loopback.telegram import Telegram
 from tests.process.scripts import OPEN, ask, by_words, call, echo, hold_until, steps
 
@@ -72,7 +73,7 @@ async def test_names_change_while_it_runs_and_no_bot_gets_anothers_people(baton,
         name(baton, home=telegram, work=second)
         await baton.start(telegram, second)
         await ask(baton, telegram, telegram.dm(pat), pat, "note this")
-        baton.query("insert into access_grant values (?, 'home', 'person', 'Pat', '2026-01-01 00:00:00')", pat.id)
+        baton.query("insert into access_grant values (?, 'home', 'person', 'Pat', ?)", pat.id, LONG_AGO)
         await leave_a_reply_waiting(baton, telegram, pat)
         await telegram.say(telegram.dm(pat), pat, "slowly")
         await eventually(lambda: model.open_requests)

@@ -54,6 +54,10 @@ def as_format_0002(store):
             if table not in ("alembic_version", "search_text"):
                 names = ", ".join(f'"{row[1]}"' for row in db.execute(f"pragma main.table_info('{table}')"))
                 db.execute(f'replace into main."{table}" ({names}) select {names} from new."{table}"')
+                for _, name, kind, *_ in db.execute(f"pragma main.table_info('{table}')").fetchall():
+                    if kind == "DATETIME":
+                        text = f"datetime({name} / 1000000, 'unixepoch') || printf('.%06d', {name} % 1000000)"
+                        db.execute(f'update main."{table}" set {name} = {text}')
         whole = "select group_concat(text, '') from json_each(entry.entry) cross join new.fragment f on f.id = value"
         db.execute(f"update main.entry set entry = ({whole}) where entry like '[%'")
     old.replace(store)

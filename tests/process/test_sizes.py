@@ -7,14 +7,15 @@ import pytest
 
 from benchmarks import sizes
 from benchmarks.rig import rigged
+from tests.loopback.process import LONG_AGO
 
 pytestmark = pytest.mark.long
 
 
 async def test_turns_firings_and_repeated_history_store_little():
-    async with rigged(25) as rig:
+    async with rigged(50) as rig:
         await sizes.started(rig)
-        assert await sizes.bytes_a_turn(rig) < 4500
+        assert await sizes.bytes_a_turn(rig) < 3000
         assert await sizes.bytes_a_firing(rig) < 3000
         assert await sizes.bytes_of_history(rig, 30) < 700_000
 
@@ -41,8 +42,8 @@ async def test_shared_history_is_each_callers_own_and_goes_with_its_last_user(tm
         await rig.stop()
         [(older,), (newer,)] = baton.query("select key from session where kind = 'api' order by created_at")
         for table, time in (("entry", "created_at"), ("run", "ended_at"), ("inbox", "created_at")):
-            baton.query(f"update {table} set {time} = '2020-01-01 00:00:00.000000' where session_key = ?", older)
-        baton.query("update session set updated_at = '2020-01-01 00:00:00.000000' where key = ?", older)
+            baton.query(f"update {table} set {time} = ? where session_key = ?", LONG_AGO, older)
+        baton.query("update session set updated_at = ? where key = ?", LONG_AGO, older)
         baton.disconnect()
 
         await baton.cli("prune", "--older-than", "30d", "--yes")

@@ -20,8 +20,8 @@ async def test_dates_in_the_file_the_tool_and_the_command(baton, model, telegram
     await ask(baton, telegram, telegram.dm(owner), owner, "remind me")
     await baton.cli("cron", "add", "--id", "typed", "--at", "5 Jan 2098 9am", "--text", "x")
     assert "5 January 2098 or 1 May 2098" in await baton.cli("cron", "add", "--at=05/01/2098", "--text=x", status=1)
-    due = {name: str(due)[:16] for name, due in baton.query("select id, next_due from job")}
-    assert due == dict.fromkeys(("file", "tool", "typed"), "2098-01-05 08:00")
+    due = dict(baton.query("select id, datetime(next_due / 1000000, 'unixepoch') from job"))
+    assert due == dict.fromkeys(("file", "tool", "typed"), "2098-01-05 08:00:00")
 
 
 async def test_an_array_is_imported_whole_or_not_at_all(baton):

@@ -3,6 +3,7 @@ import pytest
 from gateway.sessions.runs.approvals import shown_exactly
 from tests.loopback.model import Call, Fail, Say
 from tests.loopback.platform import eventually
+from tests.loopback.process import LONG_AGO
 from tests.process.scripts import OPEN, ask, by_words, call, next_reply, steps
 
 ASKING = {"tools": {"ask": ["write", "exec"]}, "workspace": "."}
@@ -52,7 +53,7 @@ async def test_a_childs_request_expires_as_a_denial_and_stop_withdraws_one(gatew
     model.script = by_words({"go": steps(call("sessions_spawn", task="save"), "NO_REPLY"), "save": writing("a")})
     await gateway.start()
     await asked(gateway, "go")
-    gateway.query("update approval set expires_at = '2020-01-01 00:00:00'")
+    gateway.query("update approval set expires_at = ?", LONG_AGO)
     await gateway.sees("counts as a denial")
     await asked(gateway, "go", 2)
     await gateway.ask("/stop")

@@ -1,14 +1,18 @@
 import json
 from contextlib import closing
+from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
 from alembic import command
 
-from gateway.admin.maintenance.store_reader import open_reader
+from channels.types import Author, Question
+from gateway.admin.maintenance.store_reader import open_reader, sent_between
+from gateway.agent.models.entries import UserMessage
+from gateway.routing import Origin
 from gateway.store.database import Store
 from gateway.store.schema import alembic_config
-from gateway.store.tables import OutboxRow
+from gateway.store.tables import ArrivalRow, InboxRow, OutboxRow, Version
 
 ADA = "@ada:example.org"
 
@@ -50,3 +54,44 @@ def test_the_mark_for_a_person_becomes_a_field_and_a_plugins_own_at_stays(tmp_pa
         asked = map(json.loads, read("select asked_at from approval order by id").scalars())
         assert [(each["chat"], each.get("to_person", False)) for each in asked] == expected
         assert read("select chat, to_person from job order by id").all() == [("@bob", False), ("U1", True)]
+
+
+def test_times_keep_their_microseconds_and_are_found_in_either_format(tmp_path):
+    times = [datetime(2026, 5, day, 23, 59, 59, 999_999 // day, UTC) for day in (1, 20)]
+    engine = sa.create_engine(f"sqlite:///{tmp_path}/baton.db")
+    with engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0002")
+        for time in times:
+            add(connection, "arrival", sent_at=time)
+    engine.dispose()
+    for _ in ("as text", "as numbers"):
+        with open_reader(tmp_path / "baton.db", None) as reader:
+            assert [row.sent_at for row in reader.rows(ArrivalRow, sent_between(times[0]))] == times
+            assert [row.sent_at for row in reader.rows(ArrivalRow, sent_between(times[1]))] == times[1:]
+            assert [row.sent_at for row in reader.rows(ArrivalRow, sent_between(times[0], times[0]))] == times[:1]
+        Store(tmp_path).close()
+
+
+AT = datetime(2026, 5, 1, tzinfo=UTC)
+AUTHOR = Author("7", "Ada", True, ("mod",), "T1", ("B1",), True)
+ORIGIN = Origin("slack", "group", "C1", AUTHOR, "1.2", "T2", True, ("C0",), "Chat", "Topic", "E1")
+MESSAGE = UserMessage(content="hi", name="Ada", sent_at=AT, preface="p", note=True, attached="a", tag="t")
+
+
+@pytest.mark.parametrize(
+    ("column", "value", "stored"),
+    [
+        (InboxRow.origin, Origin("a", "direct", "7", Author("7", "Ada")), '["a","direct","7",["7","Ada"]]'),
+        (
+            InboxRow.origin,
+            ORIGIN,
+            '["slack","group","C1",["7","Ada",true,["mod"],"T1",["B1"],true],"1.2","T2",true,["C0"],"Chat","Topic","E1"]',
+        ),
+        (InboxRow.message, MESSAGE, '["hi","Ada","2026-05-01T00:00:00Z","p",true,"a",[],"t"]'),
+        (ArrivalRow.version, Version(1, 2, True, AT, "piece", "e"), '[1,2,true,"2026-05-01T00:00:00Z","piece","e"]'),
+        (OutboxRow.question, Question("1", "7", "direct", "2"), '["1","7","direct","2"]'),
+    ],
+)
+def test_the_fields_that_are_stored_as_lists_keep_their_order(column, value, stored):
+    assert column.type.process_bind_param(value, None) == stored
+    assert column.type.process_result_value(stored, None) == value

@@ -4,7 +4,7 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
-from sqlmodel import SQLModel
+from sqlmodel import SQLModel, select
 
 import gateway.server.app
 import gateway.store.removals
@@ -15,6 +15,7 @@ from gateway.store import inbox, outbox, transcript
 from gateway.store.database import Store
 from gateway.store.schema import StoreError, alembic_config, known_revisions
 from gateway.store.search import search_index
+from gateway.store.tables import EntryRow, InboxRow, OutboxRow, RunRow, new_id
 
 HERE = Address("telegram", "1")
 
@@ -96,3 +97,28 @@ def test_postgresql_compiles_no_query_even_after_a_rollback(tmp_path, shared_dat
             raise KeyError
         with store.transaction(write=False) as db:
             assert db.connection().exec_driver_sql("SHOW jit").scalar() == "off"
+
+
+@pytest.mark.parametrize(
+    ("query", "index"),
+    [
+        (select(InboxRow).filter_by(state="pending", session_key="a"), "ix_inbox_state"),
+        (select(InboxRow.session_key).where(InboxRow.state.in_(("claimed", "taken"))), "ix_inbox_state"),
+        (select(RunRow).where(RunRow.state == "parked"), "ix_run_one_live"),
+        (select(OutboxRow).where(OutboxRow.state == "pending"), "ix_outbox_state"),
+        (select(OutboxRow).filter_by(run_id="a"), "ix_outbox_run_id"),
+        (select(EntryRow).filter_by(session_id="a", kind="compaction"), "ix_entry_kind"),
+    ],
+)
+def test_queries_with_bound_values_can_use_the_partial_indexes(store, query, index):
+    with store.transaction() as db:
+        connection = db.connection()
+        compiled = query.compile(connection, compile_kwargs={"render_postcompile": True})
+        if not db.is_postgres:
+            plan = connection.exec_driver_sql(f"explain query plan {compiled}", (None,) * len(compiled.params))
+        else:
+            connection.exec_driver_sql("set local enable_seqscan = off; set local plan_cache_mode = force_generic_plan")
+            numbered = str(compiled) % {name: f"${number}" for number, name in enumerate(compiled.params, 1)}
+            connection.exec_driver_sql(f"prepare {(name := f'q{new_id()}')} as {numbered}")
+            plan = connection.exec_driver_sql(f"explain execute {name}({', '.join(['null'] * len(compiled.params))})")
+        assert index in str(plan.all())

@@ -7,7 +7,7 @@ from pathlib import Path
 from sqlmodel import col, delete, select
 
 from gateway.admin.maintenance.rewind import cursors_at
-from gateway.admin.maintenance.store_reader import StoreReader
+from gateway.admin.maintenance.store_reader import StoreReader, sent_between
 from gateway.server.renaming import folders as renamed_folders
 from gateway.server.renaming import rows as renamed_rows
 from gateway.store import inbox, jobs, outbox
@@ -38,7 +38,7 @@ def follow_renames(db: Db, replaced: StoreReader, folder: Path) -> dict[str, str
     for channel in set(db.exec(select(ArrivalRow.channel).distinct())) - set(known):  # format 0002 records no bots
         heard = select(ArrivalRow).where(ArrivalRow.channel == channel).order_by(col(ArrivalRow.sent_at).desc())
         last = db.exec(heard.limit(1)).one()
-        then = replaced.rows(ArrivalRow, ArrivalRow.sent_at == last.sent_at)
+        then = replaced.rows(ArrivalRow, sent_between(last.sent_at, last.sent_at))
         same = [row.channel for row in then if row.source_id.partition(":")[2] == last.source_id.partition(":")[2]]
         known[channel] = same[0] if same and channel not in same else channel
     moves = {old: new for old, new in known.items() if old != new}

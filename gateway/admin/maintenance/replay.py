@@ -14,7 +14,7 @@ from gateway.admin.maintenance import erase
 from gateway.admin.maintenance.archive import MaintenanceError
 from gateway.admin.maintenance.erase_shared import ERASED
 from gateway.admin.maintenance.removal import Removal, wipe
-from gateway.admin.maintenance.store_reader import StoreReader
+from gateway.admin.maintenance.store_reader import StoreReader, sent_between
 from gateway.config import API, Config
 from gateway.routing import ADMINS
 from gateway.sessions.context import forget
@@ -104,7 +104,7 @@ def _is_successor(db: Db, replaced: StoreReader, has_removed_since: bool) -> boo
     if ours.isdisjoint(theirs):
         return bool(theirs) and not ours
     last = db.exec(select(func.max(ArrivalRow.sent_at))).one()
-    since = last is None or bool(replaced.rows(ArrivalRow, ArrivalRow.sent_at >= last, only=("sent_at",)))
+    since = last is None or bool(replaced.rows(ArrivalRow, sent_between(last), only=("sent_at",)))
     return since or has_removed_since or ArrivalRow in replaced.unread
 
 

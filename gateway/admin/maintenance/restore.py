@@ -26,6 +26,7 @@ from gateway.config.problems import Report
 from gateway.config.reader import SettingsReader
 from gateway.config.schema import Settings
 from gateway.sessions.runs.jobs import editing
+from gateway.store.columns import as_microseconds
 from gateway.store.copying import snapshot
 from gateway.store.database import Store
 from gateway.store.schema import known_revisions, revision_of
@@ -140,8 +141,9 @@ def _keep_arrivals(restored: Path, replaced: Path) -> None:
     if replaced.exists():
         with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(restored)) as db, db:
             db.execute("ATTACH ? AS replaced", (str(replaced),))
-            columns = "source_id, channel, chat, thread, sender, sent_at, fate, reason"  # those that every format has
-            db.execute(f"INSERT OR IGNORE INTO arrival ({columns}) SELECT {columns} FROM replaced.arrival")
+            columns = "source_id, channel, chat, thread, sender, fate, reason"  # those that every format has
+            arrivals = f"SELECT {columns}, {as_microseconds('sent_at')} FROM replaced.arrival"
+            db.execute(f"INSERT OR IGNORE INTO arrival ({columns}, sent_at) {arrivals}")
 
 
 def workspace_moves(unpacked: Path, layout: Layout) -> dict[Path, Path | None]:

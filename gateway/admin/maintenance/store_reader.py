@@ -3,22 +3,32 @@
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from datetime import UTC, datetime
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import Connection, NullPool, create_engine, inspect, select
+from sqlalchemy import ColumnElement, Connection, NullPool, create_engine, inspect, literal, or_, select
 from sqlalchemy.exc import DBAPIError, NoSuchTableError
 from sqlmodel import SQLModel, col
+from sqlmodel.sql.sqltypes import UTCDateTime
 
 from gateway.admin.maintenance import postgres
 from gateway.store import damage
 from gateway.store.approvals import ApprovalRow
+from gateway.store.columns import Time
 from gateway.store.jobs import JobRow
 from gateway.store.tables import ArrivalRow, InboxRow, OutboxRow, RunRow
 from gateway.store.tasks import BatchRow, TaskRow
 
 R = TypeVar("R", bound=SQLModel)
+_LAST_TIME = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+def sent_between(first: datetime, last: datetime = _LAST_TIME) -> ColumnElement[bool]:
+    """The condition for arrivals in a store of any format, whether it holds times as numbers or as text."""
+    sent_at = col(ArrivalRow.sent_at)
+    return or_(*(sent_at.between(literal(first, kind), literal(last, kind)) for kind in (Time(), UTCDateTime())))
 
 
 class StoreReader:

@@ -249,10 +249,12 @@ class Client(ABC):
             raise self._billed(
                 ModelError("rejected", f"{self.name} declined to answer. Try other words."), request, reply
             )
+        parts = tuple(reply.parts())
+        suits_any_model = not drops_thinking and all(part.type == "text" and not part.provider_fields for part in parts)
         message = AssistantMessage(
-            parts=tuple(reply.parts()),
+            parts=parts,
             model=self.name,
-            origin=self.endpoint.origin(call.profile.api),
+            origin="" if suits_any_model else self.endpoint.origin(call.profile.api),
             drops_thinking=drops_thinking,
             usage=self._usage(request, reply),
             cut=reply.cut,

@@ -88,7 +88,7 @@ def prompt_of(request: Request, model: str, profile: Profile, own: Container[str
 
 
 def _is_own(reply: AssistantMessage, own: Container[str]) -> bool:
-    return (reply.origin or reply.model) in own  # earlier releases stored no origin
+    return (reply.origin or reply.model) in own  # plain text has no origin, nor has any reply of an earlier release
 
 
 def _in_order(entries: Iterable[Message]) -> Iterator[Message]:

@@ -132,6 +132,8 @@ def _prefix_changes(name: str, table_name: str, old: str, new: str) -> list[tupl
         return [(in_audience(old, kind), in_audience(new, kind)) for kind in KINDS]
     if (table_name, name) == ("side", "place"):
         return [(f"({old!r}, ", f"({new!r}, ")]
+    if name == "origin":  # a list that starts with the channel
+        return [(f"[{json.dumps(old, ensure_ascii=False)},", f"[{json.dumps(new, ensure_ascii=False)},")]
     prefixes = {"source_id": [""], "delivery_id": ["reply:", "attachment:"]}.get(name, [])
     return [(f"{prefix}{old}:", f"{prefix}{new}:") for prefix in prefixes]
 

@@ -69,9 +69,10 @@ def _is_from_person(row: EntryRow) -> bool:
 
 def _asked(db: Db, run: RunRow) -> list[InboxRow]:
     done = select(InboxRow).filter_by(state="done", session_key=run.session_key).where(InboxRow.triggered_by(UserTurn))
+    done = done.filter_by(channel=run.channel, chat=run.chat)  # by which they have an index
     rows = db.exec(done.filter_by(run_id=run.id, kind="message").order_by(col(InboxRow.id))).all()
     same_message = col(InboxRow.message_id).in_([row.message_id for row in rows if row.message_id])
-    notes = db.exec(done.filter_by(kind="note", chat=run.chat).where(same_message).order_by(col(InboxRow.id)))
+    notes = db.exec(done.filter_by(kind="note").where(same_message).order_by(col(InboxRow.id)))
     return [*rows, *(note for note in notes if note.message.sent_at)]
 
 

@@ -1,7 +1,6 @@
 """Dates as search labels, so that "in May 2023" favours what was said then. Month names are English."""
 
 import re
-from datetime import date
 
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _MONTH = (
@@ -16,8 +15,12 @@ _NUMERIC = re.compile(r"(?<!\d)(\d{4})[-/年](\d\d?)(?:[-/月](\d\d?))?(?!\d)")
 _YEAR = re.compile(r"\b(?:in|of|during) (\d{4})\b")
 
 
-def labels_of(day: date) -> list[str]:
-    return [f"@{day.year}", f"@{day.year}-{day.month}", f"@-{day.month}", f"@-{day.month}-{day.day}"]
+def labels_of(iso_time: str | None) -> str:
+    """The labels of a time's date, each with a space after it. They are not stored, so a change needs a `rebuild`."""
+    if not iso_time:
+        return ""
+    year, month, day = map(int, iso_time[:10].split("-"))
+    return f"@{year} @{year}-{month} @-{month} @-{month}-{day} "
 
 
 def labels_in(folded_text: str) -> list[str]:

@@ -54,9 +54,9 @@ def _additions(passage_id: int, content: str, so_far: str, labels: str) -> Itera
 def add(db: Db, addition: Addition) -> None:
     """Add the words, unless the passage has been forgotten, removed or changed."""
     passage_id, so_far, words = addition
-    longer = "UPDATE search_passage SET terms = terms || ? WHERE id = ? AND terms = ? RETURNING shelf, session_shelf"
-    for shelves in sql(db, longer, f"{' '.join(words)} ", passage_id, so_far):
-        search_index.add_tokens(db, passage_id, " ".join(f"{shelf}:{word}" for shelf in shelves for word in words))
+    longer = "UPDATE search_passage SET terms = terms || ? WHERE id = ? AND terms = ? RETURNING shelf"
+    for (shelf,) in sql(db, longer, f"{' '.join(words)} ", passage_id, so_far):
+        search_index.add_tokens(db, passage_id, " ".join(f"{shelf}:{word}" for word in words))
 
 
 async def index(store: Store, run_id: str, entries: Sequence[Entry]) -> None:

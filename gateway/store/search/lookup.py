@@ -5,7 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations, islice
+from itertools import chain, combinations, islice
 from math import log, sqrt
 
 from gateway.store.database import Db
@@ -17,17 +17,25 @@ _IDS_PER_SEARCH = 16_000
 _IDS_PER_COMBINATION = 200
 _MAX_TERMS = 24
 _MAX_COMBINATIONS = 6
+_SHELVES = " UNION ALL ".join(
+    f"SELECT kind, id, passages, length FROM search_shelf WHERE audience = ?1 AND kind = '{kind}' AND name = {name}"
+    for kind, name in (("memory", "?2"), ("transcripts", "''"), ("session", "?3"))
+)
 
 
 @dataclass(frozen=True)
 class Scope:
     """What one search may see."""
 
-    shelves: list[int]
+    shelves: dict[int, int | None]
+    """Each shelf, with the shelf of the session to which it is narrowed, if it is."""
     hidden: tuple[str | None, int]
     """A session id, and the first of its entries to leave out."""
     passages: int
     mean_length: float
+
+    def has(self, shelf: int, session_shelf: int | None) -> bool:
+        return shelf in self.shelves and self.shelves[shelf] in (None, session_shelf)
 
 
 @dataclass(frozen=True)
@@ -42,14 +50,12 @@ class Lookup:
 def scope_of(
     db: Db, audience: str, agent_id: str | None, session_key: str | None, hidden: tuple[str, int] | None
 ) -> Scope:
-    shelves, passages, length = [], 0, 0
-    transcripts = ("transcripts", "") if session_key is None else ("session", session_key)
-    for kind, name in (("memory", agent_id), transcripts):
-        statement = "SELECT id, passages, length FROM search_shelf WHERE audience = ? AND kind = ? AND name = ?"
-        for shelf, its_passages, its_length in sql(db, statement, audience, kind, name):
-            shelves.append(shelf)
-            passages += its_passages
-            length += its_length
+    found = {kind: rest for kind, *rest in sql(db, _SHELVES, audience, agent_id, session_key)}
+    counted = [found[kind] for kind in ("memory", "transcripts" if session_key is None else "session") if kind in found]
+    passages, length = sum(each[1] for each in counted), sum(each[2] for each in counted)
+    shelves: dict[int, int | None] = {found["memory"][0]: None} if "memory" in found else {}
+    if "transcripts" in found and (session_key is None or "session" in found):
+        shelves[found["transcripts"][0]] = found["session"][0] if "session" in found else None
     return Scope(shelves, hidden or (None, 0), passages, max(1, length / max(1, passages)))
 
 
@@ -109,27 +115,32 @@ def _combinations(
 
 def _newest(db: Db, scope: Scope, searches: Sequence[Sequence[tuple[str, ...]]], cap: int) -> list[list[int]]:
     """For each search, the ids of the newest passages that have all of its phrases: up to `cap` from each shelf."""
-    found: list[list[int]] = [[] for _ in searches]
-    for shelf in scope.shelves:
-        if db.is_postgres:
-            for place, newest in enumerate(postgres_tokens.newest(db, shelf, searches, scope.hidden, cap)):
-                found[place] += newest
-            continue
-        # The "+" keeps the filter out of FTS5, whose NOT would read on to the end of a long list.
-        for index, ids in sql(
-            db,
-            "SELECT search.key, (SELECT json_group_array(id) FROM ("
-            "  SELECT rowid AS id FROM search_text WHERE search_text MATCH search.value"
-            "  AND +rowid NOT IN (SELECT id FROM entry WHERE session_id = ? AND id >= ?) ORDER BY rowid DESC LIMIT ?"
-            ")) FROM json_each(?) AS search",
-            *scope.hidden,
-            cap,
-            json.dumps([_all_of(shelf, phrases) for phrases in searches], ensure_ascii=False),
-        ):
-            found[index] += json.loads(ids)
-    return found
+    if not scope.shelves:
+        return [[] for _ in searches]
+    each = [_tokens(shelf, session, phrases) for phrases in searches for shelf, session in scope.shelves.items()]
+    lists = iter((postgres_tokens.newest if db.is_postgres else _newest_in_fts5)(db, each, scope.hidden, cap))
+    return [list(chain.from_iterable(islice(lists, len(scope.shelves)))) for _ in searches]
 
 
-def _all_of(shelf: int, phrases: Sequence[tuple[str, ...]]) -> str:
-    """An FTS5 query for all of the phrases. Terms hold no quotes, so a query can't inject FTS5 syntax."""
-    return " AND ".join(" + ".join(f'"{shelf}:{term}"' for term in phrase) for phrase in phrases)
+def _tokens(shelf: int, session_shelf: int | None, phrases: Sequence[tuple[str, ...]]) -> list[list[str]]:
+    mark = [[f"{session_shelf}:"]] if session_shelf else []
+    return [[f"{shelf}:{term}" for term in phrase] for phrase in phrases] + mark
+
+
+def _newest_in_fts5(
+    db: Db, searches: Sequence[Sequence[Sequence[str]]], hidden: tuple[str | None, int], cap: int
+) -> list[list[int]]:
+    # Terms hold no quotes, so a query can't inject FTS5 syntax.
+    queries = [" AND ".join(" + ".join(f'"{token}"' for token in phrase) for phrase in each) for each in searches]
+    # The "+" keeps the filter out of FTS5, whose NOT would read on to the end of a long list.
+    rows = sql(
+        db,
+        "SELECT (SELECT json_group_array(id) FROM ("
+        "  SELECT rowid AS id FROM search_text WHERE search_text MATCH search.value"
+        "  AND +rowid NOT IN (SELECT id FROM entry WHERE session_id = ? AND id >= ?) ORDER BY rowid DESC LIMIT ?"
+        ")) FROM json_each(?) AS search",
+        *hidden,
+        cap,
+        json.dumps(queries, ensure_ascii=False),
+    )
+    return [json.loads(ids) for (ids,) in rows]

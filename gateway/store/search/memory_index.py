@@ -103,12 +103,7 @@ def _steps(db: Db, shelf: tuple[str, str], file: _File, text: str) -> Iterator[S
 def batches(steps: Iterable[Step]) -> Iterator[list[Step]]:
     """Group the steps, and make each group's terms as it is asked for, so that no write has to."""
     for batch in bulk.batches(steps, lambda step: step.size):
-        yield [
-            step._replace(columns=search_index.term_columns(step.text, "", _date_of(step.file.name)))
-            if step.text
-            else step
-            for step in batch
-        ]
+        yield [step._replace(columns=search_index.term_columns(step.text)) if step.text else step for step in batch]
 
 
 def apply(db: Db, audience: str, agent_id: str, batch: Sequence[Step]) -> None:
@@ -121,7 +116,7 @@ def apply(db: Db, audience: str, agent_id: str, batch: Sequence[Step]) -> None:
         search_index.remove_entries(db, [step.old_id for step in steps if step.old_id])
         first_id = max(FIRST_MEMORY_ID, sql(db, "SELECT coalesce(max(id), 0) + 1 FROM search_passage")[0][0])
         for id, (text, columns) in enumerate(((step.text, step.columns) for step in steps if step.columns), first_id):
-            search_index.insert(db, id, shelf, None, file.name, text, "", _date_of(file.name), columns)
+            search_index.insert(db, id, shelf, file.name, text, _date_of(file.name), columns)
             if text in file.vectors:
                 search_index.add_vectors(db, id, *file.vectors[text])
 

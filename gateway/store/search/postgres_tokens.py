@@ -6,8 +6,18 @@ from functools import cache
 from itertools import count
 
 from gateway.store.database import Db
+from gateway.store.prepared import execute
 
 _SPELLINGS = {"json_each(": "search_each(", "CROSS JOIN": "JOIN", " IS ?": " IS NOT DISTINCT FROM ?"}
+_NEWEST = (
+    "ARRAY(SELECT t.id FROM search_token t WHERE {} "
+    "AND t.id NOT IN (SELECT id FROM entry WHERE session_id = %(session)s AND id >= %(from)s) "
+    "ORDER BY t.id DESC LIMIT %(cap)s)"
+)
+_NEWEST_OF_EACH = (
+    f"SELECT {_NEWEST.format('t.token = wanted.token')} "
+    "FROM unnest(string_to_array(%(tokens)s, ' ')) WITH ORDINALITY wanted (token, place) ORDER BY place"
+)
 
 
 @cache
@@ -21,7 +31,7 @@ def translated(statement: str) -> str:
 
 def index(db: Db, passage_id: int, tokens: str) -> None:
     statement = "INSERT INTO search_token SELECT DISTINCT unnest(string_to_array(%(tokens)s, ' ')), %(id)s"
-    db.connection().exec_driver_sql(statement, {"tokens": tokens, "id": passage_id})
+    execute(db.connection(), statement, {"tokens": tokens, "id": passage_id})
 
 
 def unindex(db: Db, passage_id: int, tokens: str) -> None:
@@ -30,29 +40,30 @@ def unindex(db: Db, passage_id: int, tokens: str) -> None:
 
 
 def newest(
-    db: Db, shelf: int, searches: Sequence[Sequence[tuple[str, ...]]], hidden: tuple[str | None, int], cap: int
+    db: Db, searches: Sequence[Sequence[Sequence[str]]], hidden: tuple[str | None, int], cap: int
 ) -> list[list[int]]:
-    """For each search, the newest passages that have all of its phrases."""
+    """For each search, the newest passages that have all of its phrases, which are lists of tokens."""
     values: dict[str, object] = {"session": hidden[0], "from": hidden[1], "cap": cap}
+    if all(len(phrases) == len(phrases[0]) == 1 for phrases in searches):  # as for every message, so it is prepared
+        values["tokens"] = " ".join(phrases[0][0] for phrases in searches)
+        return [ids for (ids,) in execute(db.connection(), _NEWEST_OF_EACH, values).rows]
 
     def value(text: str) -> str:
         values[name := f"v{len(values)}"] = text
         return f"%({name})s"
 
-    def one(phrases: Sequence[tuple[str, ...]]) -> str:
-        first, *others = (value(f"{shelf}:{term}") for phrase in phrases for term in phrase)
+    def one(phrases: Sequence[Sequence[str]]) -> str:
+        first, *others = (value(token) for phrase in phrases for token in phrase)
+        pairs = (" ".join(token.partition(":")[2] for token in phrase) for phrase in phrases if len(phrase) > 1)
         conditions = [
             f"t.token = {first}",
-            "t.id NOT IN (SELECT id FROM entry WHERE session_id = %(session)s AND id >= %(from)s)",
             *(f"EXISTS (SELECT FROM search_token o WHERE o.token = {other} AND o.id = t.id)" for other in others),
             *(
-                f"EXISTS (SELECT FROM search_passage p WHERE p.id = t.id AND strpos(p.terms, {value(pair)}) > 0)"
-                for pair in (f" {' '.join(phrase)} " for phrase in phrases if len(phrase) > 1)
+                f"EXISTS (SELECT FROM search_passage p WHERE p.id = t.id AND strpos(p.terms, {value(f' {pair} ')}) > 0)"
+                for pair in pairs
             ),
         ]
-        return (
-            f"ARRAY(SELECT t.id FROM search_token t WHERE {' AND '.join(conditions)} ORDER BY t.id DESC LIMIT %(cap)s)"
-        )
+        return _NEWEST.format(" AND ".join(conditions))
 
     listed = ", ".join(f"({place}, {one(phrases)})" for place, phrases in enumerate(searches))
     return [ids for _, ids in sorted(map(tuple, db.connection().exec_driver_sql(f"VALUES {listed}", values)))]

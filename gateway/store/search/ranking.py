@@ -6,6 +6,7 @@ from datetime import datetime
 from itertools import chain, zip_longest
 
 from gateway.store.database import Db
+from gateway.store.search import dates
 from gateway.store.search.lookup import Lookup, Scope
 from gateway.store.search.meaning import Match, Meaning
 from gateway.store.search.query import Query
@@ -87,7 +88,8 @@ def rank(db: Db, scope: Scope, query: Query, lookup: Lookup, limit: int, meaning
         for a, b in pairs:
             if a in own and b in own and f" {a} {b} " in passage.terms:
                 score += _SIDE_BY_SIDE * min(own[a], own[b])
-        labels = {term: weight for term, needle, weight in needles if needle in passage.labels}
+        its_labels = passage.labels + dates.labels_of(passage.date) if query.dates else passage.labels
+        labels = {term: weight for term, needle, weight in needles if needle in its_labels}
         score += sum(labels.values())
         if near:
             score += MEANING_WEIGHT * _lead(passage, passages)
@@ -132,7 +134,7 @@ def _in_scope(db: Db, scope: Scope, ids: list[int]) -> list[int]:
         json.dumps(ids),
         *scope.hidden,
     )
-    return [id for id, *shelves in rows if not set(shelves).isdisjoint(scope.shelves)]
+    return [id for id, *shelves in rows if scope.has(*shelves)]
 
 
 def _load(db: Db, scope: Scope, query: Query, candidates: list[int], limit: int) -> dict[_Place, Passage]:

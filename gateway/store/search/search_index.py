@@ -3,7 +3,7 @@
 A *passage* is a message, under its entry's id, or an item of a memory file. Its *thread* is its conversation or file.
 A *shelf* is what can be searched: an audience's transcripts, one session's, or an agent's memory for an audience.
 Each token in the full-text table starts with its shelf's number, so a search can't reach another audience's text,
-and that text has no bearing on its ranking.
+and that text has no bearing on its ranking. A session's shelf has one token, which marks its part of the transcripts.
 """
 
 import hashlib
@@ -44,19 +44,47 @@ class _Indexed(NamedTuple):
     id: int
     shelf: int
     session_shelf: int | None
-    thread: str
+    said_at: str | None
     length: int
     labels: str
     stop_words: str
     terms: str
 
+    def words(self) -> list[str]:
+        return f"{self.terms} {self.stop_words} {self.labels} {dates.labels_of(self.said_at)}".split()
+
     def tokens(self) -> str:
-        words = f"{self.terms} {self.stop_words} {self.labels}".split()
-        shelves = filter(None, (self.shelf, self.session_shelf))
-        return " ".join(f"{shelf}:{word}" for shelf in shelves for word in words)
+        mark = [f"{self.session_shelf}:"] if self.session_shelf else []
+        return " ".join([*(f"{self.shelf}:{word}" for word in self.words()), *mark])
 
 
 _INDEXED = ", ".join(_Indexed._fields)
+_INSERT = (
+    "INSERT INTO search_passage (id, said_at, length, labels, stop_words, terms, thread, speaker, asks, memory_text, "
+    "shelf, session_shelf, position) SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, {0}, {1}, "
+    "(SELECT coalesce(max(position) + 1, 0) FROM search_passage WHERE shelf = {0} AND thread = ?7)"
+)
+_BOTH_SHELVES = (
+    "SELECT t.id AS shelf, s.id AS session_shelf FROM search_shelf t, search_shelf s "
+    "WHERE (t.audience, t.kind, t.name) = (?11, 'transcripts', '') "
+    "AND (s.audience, s.kind, s.name) = (?11, 'session', ?12)"
+)
+_ADD = (
+    f"{_INSERT.format('pair.shelf', 'pair.session_shelf')} FROM ({_BOTH_SHELVES}) pair WHERE TRUE "
+    "ON CONFLICT (id) DO NOTHING RETURNING shelf, session_shelf"
+)
+# One round trip, which also does what `_index` and `_count` do.
+_ADD_ON_POSTGRES = f"""
+    WITH added AS ({_ADD}),
+    counted AS (
+        UPDATE search_shelf SET passages = passages + 1, length = length + ?3
+        WHERE id = ANY(ARRAY(SELECT unnest(ARRAY[shelf, session_shelf]) FROM added))
+    ),
+    indexed AS (
+        INSERT INTO search_token SELECT shelf || ':' || word, ?1 FROM added, unnest(string_to_array(?13, ' ')) word
+        UNION SELECT session_shelf || ':', ?1 FROM added
+    )
+    SELECT shelf, session_shelf FROM added"""
 
 
 def sql(db: Db, statement: str, *values: object) -> Sequence[Any]:
@@ -91,14 +119,36 @@ def add(db: Db, row: EntryRow, agent_id: str, thread: str | None = None) -> None
         speaker, said_at = agent_id, row.created_at
     else:
         return
-    if not entry.content.strip() or sql(db, "SELECT 1 FROM search_passage WHERE id = ?", row.id):
+    if not entry.content.strip():
         return
-    shelf = shelf_of(db, row.audience, "transcripts", "")
-    session_shelf = shelf_of(db, row.audience, "session", row.session_key)
     said_at = said_at if said_at.tzinfo else said_at.replace(tzinfo=UTC)
     is_long = len(text := entry.content) > FIRST_CHARS + LAST_CHARS
-    columns = term_columns(f"{text[:FIRST_CHARS]} {text[-LAST_CHARS:]}" if is_long else text, speaker, said_at)
-    insert(db, row.id, shelf, session_shelf, thread or row.session_id, entry.content, speaker, said_at, columns)
+    columns = term_columns(f"{text[:FIRST_CHARS]} {text[-LAST_CHARS:]}" if is_long else text, speaker)
+    passage = _Indexed(row.id, 0, None, _as_text(said_at), *columns)
+    values = (*_cells(passage, thread or row.session_id, speaker, text), row.audience, row.session_key)
+    if not _add(db, passage, values):  # it is the session's first, or is there already
+        shelf_of(db, row.audience, "transcripts", "")
+        shelf_of(db, row.audience, "session", row.session_key)
+        _add(db, passage, values)
+
+
+def _add(db: Db, passage: _Indexed, values: Sequence[object]) -> bool:
+    if db.is_postgres:
+        return bool(sql(db, _ADD_ON_POSTGRES, *values, " ".join(passage.words())))
+    for shelf, session_shelf in (added := sql(db, _ADD, *values)):
+        _index(db, passage := passage._replace(shelf=shelf, session_shelf=session_shelf))
+        _count(db, passage, 1)
+    return bool(added)
+
+
+def _cells(passage: _Indexed, thread: str, speaker: str, content: str) -> tuple[object, ...]:
+    """The first ten values of `_INSERT`."""
+    asks = bool(_QUESTION_AT_END.search(content[-201:]))
+    return passage.id, *passage[3:], thread, speaker, asks, content if passage.id >= FIRST_MEMORY_ID else None
+
+
+def _as_text(time: datetime | None) -> str | None:
+    return time.isoformat().replace("+00:00", "Z") if time else None
 
 
 def count_containing(db: Db, audience: str, text: str) -> int:
@@ -197,38 +247,20 @@ def add_vectors(db: Db, passage_id: int, model: str, starts: str, vectors: bytes
 
 
 def insert(
-    db: Db,
-    passage_id: int,
-    shelf: int,
-    session_shelf: int | None,
-    thread: str,
-    content: str,
-    speaker: str,
-    said_at: datetime | None,
-    columns: TermColumns,
+    db: Db, passage_id: int, shelf: int, file_name: str, content: str, day: datetime | None, columns: TermColumns
 ) -> None:
-    passage = _Indexed(passage_id, shelf, session_shelf, thread, *columns)
-    sql(
-        db,
-        f"INSERT INTO search_passage ({_INDEXED}, forgotten, speaker, said_at, asks, memory_text, position) "
-        "VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, "
-        "(SELECT coalesce(max(position) + 1, 0) FROM search_passage WHERE shelf = ?2 AND thread = ?4))",
-        *passage,
-        False,
-        speaker,
-        said_at and said_at.isoformat(),
-        bool(_QUESTION_AT_END.search(content[-201:])),
-        content if passage_id >= FIRST_MEMORY_ID else None,
-    )
+    """Index an item of a memory file."""
+    passage = _Indexed(passage_id, shelf, None, _as_text(day), *columns)
+    sql(db, _INSERT.format("?11", "NULL"), *_cells(passage, file_name, "", content), shelf)
     _index(db, passage)
     _count(db, passage, 1)
 
 
-def term_columns(content: str, speaker: str, said_at: datetime | None) -> TermColumns:
+def term_columns(content: str, speaker: str = "") -> TermColumns:
     found = terms(content)
     keywords = [term.text for term in found if term.share]
     stop_words = dict.fromkeys(term.text for term in found if not term.share)
-    labels = [term.text for term in terms(speaker)] + (dates.labels_of(said_at) if said_at else [])
+    labels = [term.text for term in terms(speaker)]
     # With a space on either side of each, a term can be looked for as a substring.
     return len(keywords), f" {' '.join(labels)} ", f" {' '.join(stop_words)} ", f" {' '.join(keywords)} "
 
@@ -264,17 +296,17 @@ def rebuild(db: Db) -> None:
     last = -1
     while rows := sql(
         db,
-        "SELECT p.id, p.shelf, p.session_shelf, p.thread, p.speaker, p.said_at, p.memory_text, e.entry "
+        "SELECT p.id, p.shelf, p.session_shelf, p.speaker, p.said_at, p.memory_text, e.entry "
         "FROM search_passage p LEFT JOIN entry e ON e.id = p.id "
         "WHERE p.id > ? AND NOT p.forgotten ORDER BY p.id LIMIT 1000",
         last,
     ):
-        for last, shelf, session_shelf, thread, speaker, said_at, memory_text, entry in rows:
+        for last, shelf, session_shelf, speaker, said_at, memory_text, entry in rows:
             content = content_of(entry) if entry else memory_text or ""
-            columns = term_columns(content, speaker, said_at and datetime.fromisoformat(said_at))
+            columns = term_columns(content, speaker)
             update = "UPDATE search_passage SET length = ?, labels = ?, stop_words = ?, terms = ? WHERE id = ?"
             sql(db, update, *columns, last)
-            _index(db, passage := _Indexed(last, shelf, session_shelf, thread, *columns))
+            _index(db, passage := _Indexed(last, shelf, session_shelf, said_at, *columns))
             _count(db, passage, 1)
 
 

@@ -103,7 +103,7 @@ async def test_erase_leaves_no_byte_of_them_and_spares_the_others(gateway, model
 def age(gateway, days):
     """Move every time in the store back."""
     with gateway.store.transaction() as db:
-        earlier = f"{{}} - interval '{days} days'" if db.is_postgres else f"datetime({{}}, '-{days} days') || '.000000'"
+        earlier = f"{{}} - interval '{days} days'" if db.is_postgres else f"{{}} - {days * 86_400_000_000}"
         for table in SQLModel.metadata.tables.values():
             for column in table.c:
                 if table.name != "lease" and str(column.type) == "DATETIME":
@@ -165,11 +165,11 @@ async def test_prune_deletes_the_old_and_leaves_live_conversations_whole(
 
     await slack.say(slack.dm(ada), ada, "hang")
     await eventually(lambda: model.open_requests)
-    recent = (now() - timedelta(days=2)).date()
-    kept = f"select (select count(*) from model_call), (select count(*) from arrival where sent_at > '{recent}')"
-    before = gateway.query(kept)
+    recent = now() - timedelta(days=2)
+    kept = "select (select count(*) from model_call), (select count(*) from arrival where sent_at > ?)"
+    before = gateway.query(kept, recent)
     await cli("prune", "--older-than", "0", "--yes")
-    assert gateway.query(kept) == before
+    assert gateway.query(kept, recent) == before
     assert len(gateway.query("select distinct session_key from entry")) == 1
     model.script = script()
     await ask(gateway, slack, slack.dm(ada), ada, "/stop")

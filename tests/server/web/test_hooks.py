@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from tests.loopback.model import Call, Fail, Say
-from tests.loopback.process import free_port
+from tests.loopback.process import LONG_AGO, free_port
 from tests.process.scripts import OPEN, ask, steps
 
 SECRET = "a-hook-secret-é"
@@ -101,7 +101,7 @@ async def test_what_is_refused(gateway, model, post):
     await gateway.settled()
     assert len(model.requests) == 60 and gateway.terminal.shown[0].startswith("The hook ci failed.")
     assert gateway.terminal.shown[1:] == ["The hook ci was called, with no body."] * 59
-    gateway.query("update firing set created_at = '2999-01-01 00:00:00'")  # as after the clock was set back
+    gateway.query("update firing set created_at = ?", LONG_AGO.replace(year=2999))  # as after the clock was set back
     assert await post() == 202
 
 

@@ -7,6 +7,7 @@ import pytest
 
 from tests.loopback.model import Call, Fail, Say, embed_words
 from tests.loopback.platform import eventually
+from tests.loopback.process import LONG_AGO
 
 pytestmark = pytest.mark.long
 
@@ -207,7 +208,7 @@ async def test_undo_and_prune_remove_vectors(gateway):
         await gateway.ask(text)
     await indexed(gateway)
     await gateway.kill()
-    gateway.query("update entry set created_at = '2020-01-01 00:00:00'")
-    gateway.query("update run set ended_at = '2020-01-01 00:00:00'")
+    gateway.query("update entry set created_at = ?", LONG_AGO)
+    gateway.query("update run set ended_at = ?", LONG_AGO)
     await gateway.cli("prune", "--older-than", "1d", "--yes")
     assert gateway.query("select count(*) from search_vector") == [(0,)]
