@@ -1,9 +1,11 @@
-"""Keeps a library from loading an optional one, for a feature that Baton doesn't use."""
+"""Keeps a library from loading what it needs only for a feature that Baton doesn't use."""
 
+import ssl
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.abc import MetaPathFinder
 
 
@@ -27,3 +29,18 @@ def without(*names: str) -> Iterator[None]:
         yield
     finally:
         _refuser.names = ()
+
+
+def import_aiohttp() -> None:
+    """Import it, without its second load of the system's certificates, which is for a context that checks none."""
+    load = ssl.SSLContext.set_default_verify_paths
+
+    def load_if_checked(context: ssl.SSLContext) -> None:
+        if context.verify_mode != ssl.CERT_NONE:
+            load(context)
+
+    ssl.SSLContext.set_default_verify_paths = load_if_checked  # type: ignore[method-assign,assignment]
+    try:
+        import_module("aiohttp")
+    finally:
+        ssl.SSLContext.set_default_verify_paths = load  # type: ignore[method-assign]

@@ -63,6 +63,18 @@ def test_dataclasses_that_are_compiled_late_behave_as_any_others():
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "frozen\n"
 
 
+def test_aiohttp_loads_certificates_only_where_it_checks_them():
+    code = """if True:
+        import certifi, os
+        os.environ["SSL_CERT_FILE"] = certifi.where()
+        from channels.imports import import_aiohttp
+        import_aiohttp()
+        from aiohttp.connector import _SSL_CONTEXT_UNVERIFIED, _SSL_CONTEXT_VERIFIED
+        assert _SSL_CONTEXT_VERIFIED.get_ca_certs() and not _SSL_CONTEXT_UNVERIFIED.get_ca_certs()
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_telegram_loads_no_cryptography_and_leaves_it_to_others():
     code = """if True:
         import sys

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from channels.imports import import_aiohttp
 from gateway.cli.shared import ConfigOption, config_of, fail
 from gateway.config import Config
 from gateway.util.logs import outage_in, start_logging
@@ -96,6 +97,7 @@ def _with_store(config: Config, redact: Redactor, serve: Callable[["Store"], Non
     from gateway.store.database import Store
     from gateway.store.schema import StoreError
 
+    import_aiohttp()
     refusals, logged = 0, ""
     while True:
         try:

@@ -1,7 +1,6 @@
 """Has `dataclasses` compile a method at its first call. Most are never called, and compiling them slows the start."""
 
 import dataclasses
-from functools import cache, partial
 from typing import Any
 
 _SELDOM_CALLED = ("__repr__", "__eq__", "__hash__", "__setattr__", "__delattr__")
@@ -15,10 +14,12 @@ def install() -> None:
     def create_lazily(name: str, *args: Any, **options: Any) -> Any:
         if name not in _SELDOM_CALLED:
             return create(name, *args, **options)
-        compiled = cache(partial(create, name, *args, **options))
+        compiled = None
 
         def method(*arguments: Any) -> Any:
-            return compiled()(*arguments)
+            nonlocal compiled
+            compiled = compiled or create(name, *args, **options)
+            return compiled(*arguments)
 
         method.__name__ = name
         return method
