@@ -66,8 +66,9 @@ class Reply:
 
     def end_without_reason(self) -> None:
         """The stream has ended properly. If it gave no reason, the reply is whole unless a call is not."""
-        is_whole = all(draft.is_whole_call() for draft in self.drafts if draft.type == "call" and draft.text)
-        self.finish_reason = self.finish_reason or ("stop" if is_whole else "unfinished call")
+        if not self.finish_reason:
+            is_whole = all(draft.is_whole_call() for draft in self.drafts if draft.type == "call" and draft.text)
+            self.finish_reason = "stop" if is_whole else "unfinished call"
 
     @property
     def started(self) -> bool:

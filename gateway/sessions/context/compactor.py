@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _PROMPT = prompt_beside(__file__, "summary")
 _MAX_PASSES_WITHOUT_PROGRESS = 3
 _REQUEST_TOKENS = 300
+_MAX_MEASURED_AT_ONCE = 1000
 
 
 def live_tag(run_id: str) -> str:
@@ -78,7 +79,7 @@ class Compactor:
             await self._forget(needle)
         if trimmed := old_images.view_without(entries):
             await self._journal.commit(lambda *_: trimmed)
-        now = measure(entries)
+        now = await _measured(entries)
         sizes = self._sizes(now)
         self._workspace.page_chars = min(self._workspace.page_chars, sizes.page_chars)
         self._workspace.whole_chars = sizes.whole_chars
@@ -92,7 +93,7 @@ class Compactor:
                 await self.compact()
         else:
             return replace(build_request(entries), known_tokens=now.total)
-        return replace(build_request(entries), known_tokens=measure(entries).total)
+        return replace(build_request(entries), known_tokens=(await _measured(entries)).total)
 
     async def _forget(self, needle: str) -> None:
         await self._journal.commit(lambda *_: forget.view_without(self._journal.entries, needle))
@@ -129,14 +130,15 @@ class Compactor:
         is_live = self._live(view)
         if all(is_live(message) or history.is_summary(message) for message in view):
             return
-        raw = [m for m in cuts.with_request_fitted(view, is_live, self._space(now)).kept if not history.is_summary(m)]
+        fitted = await asyncio.to_thread(cuts.with_request_fitted, view, is_live, self._space(now))
+        raw = [message for message in fitted.kept if not history.is_summary(message)]
         await self._memory_flush.run(SideCalls(self._meter, now.scale), raw)
         await self._journal.append(Flush())
 
     async def compact(self, *, focus: str = "", purpose: str = "", summarise: bool = False) -> Compaction | None:
         """Trim or summarise the context, as a handoff if `purpose` is given. None if there was nothing to remove."""
         entries = self._journal.entries
-        now, view, last = measure(entries), messages_of(entries), history.last_compaction(entries)
+        now, view, last = await _measured(entries), messages_of(entries), history.last_compaction(entries)
         space = replace(self._space(now), keep=0) if purpose else self._space(now)
         is_live = self._live(view)
         cut = await asyncio.to_thread(cuts.plan, view, is_live, space, summarise=summarise or bool(purpose))
@@ -179,7 +181,7 @@ class Compactor:
                 text = await writer.write(calls, purpose, draft.summary, old, limit)
             else:
                 prompt = f"{_PROMPT}\nThe person asks you to focus on: {focus}" if focus else _PROMPT
-                text = await calls.condense(prompt, draft.summary, history.as_text(old), limit)
+                text = await calls.condense(prompt, draft.summary, await asyncio.to_thread(history.as_text, old), limit)
         except (ModelError, BudgetReached) as error:
             # Once pieces have been paid for, every later message would pay for them again and get no further.
             if isinstance(error, BudgetReached) and not calls.answered:
@@ -194,6 +196,11 @@ class Compactor:
                 await self._workspace.save(path, text.encode())
             except ToolError as error:  # the transcript still has it
                 log.warning("%s: %s could not be saved: %s", self._caller.session.key, path, error)
+
+
+async def _measured(entries: Sequence[Entry]) -> Measure:
+    """Thousands of entries would hold up the event loop, and a few take less time than the way to a thread."""
+    return measure(entries) if len(entries) <= _MAX_MEASURED_AT_ONCE else await asyncio.to_thread(measure, entries)
 
 
 def _clipped(request: Message) -> Message:

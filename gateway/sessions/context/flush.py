@@ -1,5 +1,6 @@
 """The memory flush: a side call that lets the model save notes before a compaction."""
 
+import asyncio
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
@@ -42,8 +43,9 @@ class MemoryFlush:
                     with suppress(ToolError):
                         await self.tool.function(self.tool_context, **self.tool.parse(call.arguments))
 
+        said = await asyncio.to_thread(history.as_text, messages)
         try:
-            await calls.in_pieces(history.as_text(messages), tokens.of_text(_PROMPT) + 100, read)
+            await calls.in_pieces(said, tokens.of_text(_PROMPT) + 100, read)
         except (ModelError, BudgetReached) as error:
             if isinstance(error, BudgetReached) and not calls.answered:
                 raise

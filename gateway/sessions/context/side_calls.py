@@ -1,5 +1,6 @@
 """Side calls: model calls about a conversation, such as for a summary, that are not added to it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
 from gateway.agent.models import tokens
@@ -54,7 +55,7 @@ class SideCalls:
         """Call `read` with each piece of the history, marked as data and sized to leave room for `extra_tokens`."""
         size = max(_MIN_PIECE_TOKENS, int(0.65 * await self.window() / self._scale) - extra_tokens)
         while history:
-            piece = tokens.head(history, size)
+            piece = await asyncio.to_thread(tokens.head, history, size)
             if piece != history and (line_end := piece.rfind("\n", len(piece) // 2)) > 0:
                 piece = piece[: line_end + 1]
             try:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, combinations, islice
 from math import log, sqrt
+from typing import NamedTuple
 
 from gateway.store.database import Db
 from gateway.store.search import postgres_tokens
@@ -21,6 +22,12 @@ _SHELVES = " UNION ALL ".join(
     f"SELECT kind, id, passages, length FROM search_shelf WHERE audience = ?1 AND kind = '{kind}' AND name = {name}"
     for kind, name in (("memory", "?2"), ("transcripts", "''"), ("session", "?3"))
 )
+
+
+class _Shelf(NamedTuple):
+    id: int
+    passages: int
+    length: int
 
 
 @dataclass(frozen=True)
@@ -50,12 +57,14 @@ class Lookup:
 def scope_of(
     db: Db, audience: str, agent_id: str | None, session_key: str | None, hidden: tuple[str, int] | None
 ) -> Scope:
-    found = {kind: rest for kind, *rest in sql(db, _SHELVES, audience, agent_id, session_key)}
-    counted = [found[kind] for kind in ("memory", "transcripts" if session_key is None else "session") if kind in found]
-    passages, length = sum(each[1] for each in counted), sum(each[2] for each in counted)
-    shelves: dict[int, int | None] = {found["memory"][0]: None} if "memory" in found else {}
-    if "transcripts" in found and (session_key is None or "session" in found):
-        shelves[found["transcripts"][0]] = found["session"][0] if "session" in found else None
+    found = {kind: _Shelf(*rest) for kind, *rest in sql(db, _SHELVES, audience, agent_id, session_key)}
+    memory, talk = found.get("memory"), found.get("transcripts" if session_key is None else "session")
+    shelves: dict[int, int | None] = {memory.id: None} if memory else {}
+    if talk:
+        whole = found["transcripts"]
+        shelves[whole.id] = talk.id if talk.passages < whole.passages else None
+    counted = list(filter(None, (memory, talk)))
+    passages, length = sum(each.passages for each in counted), sum(each.length for each in counted)
     return Scope(shelves, hidden or (None, 0), passages, max(1, length / max(1, passages)))
 
 

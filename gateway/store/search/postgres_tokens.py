@@ -12,10 +12,11 @@ _SPELLINGS = {"json_each(": "search_each(", "CROSS JOIN": "JOIN", " IS ?": " IS 
 _NEWEST = (
     "ARRAY(SELECT t.id FROM search_token t WHERE {} "
     "AND t.id NOT IN (SELECT id FROM entry WHERE session_id = %(session)s AND id >= %(from)s) "
-    "ORDER BY t.id DESC LIMIT %(cap)s)"
+    "ORDER BY t.id DESC LIMIT {})"
 )
+# Unless the limit is hidden from it, the planner takes every token for a rare one, and sorts all of its rows.
 _NEWEST_OF_EACH = (
-    f"SELECT {_NEWEST.format('t.token = wanted.token')} "
+    f"SELECT {_NEWEST.format('t.token = wanted.token', '(SELECT %(cap)s)')} "
     "FROM unnest(string_to_array(%(tokens)s, ' ')) WITH ORDINALITY wanted (token, place) ORDER BY place"
 )
 
@@ -63,7 +64,7 @@ def newest(
                 for pair in pairs
             ),
         ]
-        return _NEWEST.format(" AND ".join(conditions))
+        return _NEWEST.format(" AND ".join(conditions), "%(cap)s")
 
     listed = ", ".join(f"({place}, {one(phrases)})" for place, phrases in enumerate(searches))
     return [ids for _, ids in sorted(map(tuple, db.connection().exec_driver_sql(f"VALUES {listed}", values)))]

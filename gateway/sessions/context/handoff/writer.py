@@ -1,5 +1,6 @@
 """The model calls of a handoff: write it, read it cold, and fill its gaps. Answers may come in any format."""
 
+import asyncio
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ _FENCED = re.compile(r"```\w*\n((?:(?!```).)*)\n```", re.DOTALL)
 
 async def write(calls: SideCalls, purpose: str, so_far: str, messages: Sequence[Message], max_tokens: int) -> str:
     prompt = f"{_WRITER}\nThe purpose: {tokens.clipped(purpose, 500)}"
-    text = await calls.condense(prompt, so_far, history.as_text(messages), max_tokens)
+    text = await calls.condense(prompt, so_far, await asyncio.to_thread(history.as_text, messages), max_tokens)
     return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
