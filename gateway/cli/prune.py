@@ -35,8 +35,7 @@ from gateway.util.clock import now
 DryRunOption = Annotated[bool, typer.Option("--dry-run", help="Only show what would be deleted.")]
 
 _STOP_SECONDS = 2.2  # two of the gateway's sweeps, in which it notices a cancelled run
-_REWRITTEN_LATER = """The text is overwritten. To rewrite the file would stall the chats, so Baton's next start does it.
-That shrinks the file, and clears any scraps that the database has left in pages that are still in use."""
+_REWRITTEN_LATER = "The text is overwritten. To shrink the file would stall the chats, so Baton's next start does it."
 _NOT_REWRITTEN = """To rewrite the tables would stall the chats, so the text may stay in the server's files until the
 space is reused. To rewrite them, stop Baton and run this again with --yes."""
 _REMAINS = """What remains:

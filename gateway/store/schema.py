@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import Connection, Engine, inspect
 
 from channels.imports import without
-from gateway.store import damage
+from gateway.store import damage, vacuum
 from gateway.store.scopes import LOCK_WHOLE_STORE
 from gateway.util.clock import now
 
@@ -61,6 +61,9 @@ def migrate(engine: Engine, state_dir: Path) -> None:
 
                 snapshot(connection, copy)
         command.upgrade(alembic_config(connection), "head")
+    if is_sqlite and revision is not None:  # an older Baton did not overwrite the space that it freed
+        (state_dir / vacuum.REWRITE_WANTED).touch()
+        vacuum.rewrite_if_wanted(state_dir)
 
 
 def backup_path(state_dir: Path, name: str, suffix: str = "") -> Path:

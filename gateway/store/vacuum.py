@@ -1,4 +1,4 @@
-"""The rewrite of SQLite's file that `prune` or `erase` has left for the next start, as it would stall the chats."""
+"""The rewrite of SQLite's file after a migration, or that `prune` or `erase` has left for the next start."""
 
 import logging
 import sqlite3
@@ -14,7 +14,7 @@ REWRITE_WANTED = "rewrite-wanted"
 def rewrite_if_wanted(state_dir: Path) -> None:
     if not (mark := state_dir / REWRITE_WANTED).exists():
         return
-    log.info("Rewriting the store, to finish a prune or an erasure")
+    log.info("Rewriting the store, to finish an upgrade, a prune or an erasure")
     try:
         with closing(sqlite3.connect(state_dir / "baton.db", timeout=30, isolation_level=None)) as connection:
             connection.execute("VACUUM")

@@ -2,7 +2,8 @@
 
 import os
 import sqlite3
-import time
+import subprocess
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -17,7 +18,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError
 from sqlalchemy.sql.visitors import iterate
 from sqlmodel import and_, case, col, delete, func, select, true, tuple_, update
 
-from gateway.admin.maintenance import postgres
+from gateway.admin.maintenance import postgres, scraps
 from gateway.admin.maintenance.archive import DATABASE, MaintenanceError
 from gateway.backends.workspace.disk import remove_tree
 from gateway.sessions.context.scrubbing import Scrubber
@@ -31,7 +32,6 @@ from gateway.store.vacuum import REWRITE_WANTED
 ROWS_AT_ONCE = 250
 MAX_REWRITTEN_BYTES = 16_000_000
 """A larger store is not rewritten under a running gateway, since every chat would wait for that."""
-_CHECKPOINT_SECONDS = 30
 
 R = TypeVar("R")
 
@@ -185,7 +185,7 @@ def carry_out(steps: bulk.Steps, work: Callable[[Removal], None]) -> Removal:
 
 
 def wipe(steps: bulk.Steps, state_dir: Path) -> bool:
-    """Clear deleted text from the index, free pages and write-ahead log. Returns whether the store was rewritten."""
+    """Clear deleted text from the index, the pages and the write-ahead log. Returns whether the store was rewritten."""
     fragments.remove_unused(steps)
     for part in count():
         with steps.write() as db:
@@ -205,7 +205,8 @@ def wipe(steps: bulk.Steps, state_dir: Path) -> bool:
                 (state_dir / REWRITE_WANTED).unlink(missing_ok=True)
             else:
                 (state_dir / REWRITE_WANTED).touch()
-            _empty_log(raw)
+                _clear_scraps(state_dir / DATABASE)
+            scraps.empty_log(raw)
             return is_small
     except (sqlite3.Error, DBAPIError) as error:
         cause = getattr(error, "orig", error)
@@ -214,14 +215,7 @@ def wipe(steps: bulk.Steps, state_dir: Path) -> bool:
         ) from error
 
 
-def _empty_log(connection: sqlite3.Connection) -> None:
-    """Truncate the write-ahead log. Writers are locked out while that waits for a reader, so it waits in between."""
-    connection.execute("PRAGMA busy_timeout = 10")
-    deadline = time.monotonic() + _CHECKPOINT_SECONDS
-    while True:
-        connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchone()
-        if not connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
-            return
-        if time.monotonic() > deadline:
-            raise sqlite3.OperationalError("another program is reading it")
-        time.sleep(0.1)
+def _clear_scraps(file: Path) -> None:
+    done = subprocess.run([sys.executable, "-I", scraps.__file__, file], capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise sqlite3.OperationalError(done.stderr.strip() or "clearing it was cut off")

@@ -1,9 +1,13 @@
 """Imports, prunes and erasures beside a running gateway: short transactions, any of which may be the last."""
 
 import json
+import random
 import shutil
 import sqlite3
 import subprocess
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager, suppress
 from datetime import timedelta
 from itertools import count
@@ -131,6 +135,44 @@ async def test_a_removal_that_is_killed_at_any_step_is_completed_by_the_next(gat
         assert bool(holders(copy, "wombat")) == (command == "erase")
     assert last > 5
     assert max(steps.changed) <= bulk.COMMAND_BATCH_CHARS // bulk.ITEM_CHARS
+
+
+def test_no_scrap_of_a_deleted_row_stays_in_a_large_store_that_is_being_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(removal, "MAX_REWRITTEN_BYTES", 0)
+    rng, file, stop = random.Random(1), tmp_path / "baton.db", threading.Event()
+    texts = {id: ("quokka " if id % 2 else "wombat ") * rng.randint(3, 99) for id in rng.sample(range(9000), 3000)}
+
+    def words_in_the_files():  # read by another process, or this one would lose its locks
+        return set(
+            subprocess.run(
+                ["grep", "-ahoE", "quokka|wombat", file, f"{file}-wal"], stdout=subprocess.PIPE
+            ).stdout.split()
+        )
+
+    with closing(Store(tmp_path)) as store, closing(sqlite3.connect(file, 30, check_same_thread=False)) as db:
+        db.executescript("pragma secure_delete = on; create table said (id integer primary key, text, number)")
+        with db:
+            db.executemany("insert into said values (?, ?, 10)", texts.items())
+            db.execute("delete from said where id % 2")
+        db.execute("pragma wal_checkpoint(truncate)")
+        assert words_in_the_files() == {b"quokka", b"wombat"}
+
+        def write_every_page():
+            while not stop.wait(0.02):
+                with db:
+                    db.execute("update said set number = 30 - number")
+
+        with ThreadPoolExecutor() as threads:
+            writing = threads.submit(write_every_page)
+            try:
+                assert not wipe(Watched(store), tmp_path)
+                time.sleep(0.1)
+            finally:
+                stop.set()
+            writing.result()
+        assert words_in_the_files() == {b"wombat"}
+        assert db.execute("pragma integrity_check").fetchall() == [("ok",)]
+        assert dict(db.execute("select id, text from said")) == {id: texts[id] for id in texts if not id % 2}
 
 
 async def test_a_large_store_is_tried_on_a_copy_overwritten_in_place_and_rewritten_later(
