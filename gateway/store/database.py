@@ -151,7 +151,11 @@ class Db(Session):
     def _flush_for(self, tables: Container[str]) -> None:
         """Flush only if a statement on these tables could see a change. A row that changes often is written once."""
         changed = self.identity_map._modified
-        if self._new or self._deleted or (changed and any(each.class_.__tablename__ in tables for each in changed)):
+        if (
+            self._new
+            or self._deleted
+            or (changed and any(rows.table_of(cast(Hashable, each.class_)) in tables for each in changed))
+        ):
             self.flush()
 
 
