@@ -12,8 +12,8 @@ from procrastinate import PsycopgConnector
 from gateway.server.cluster.deaths import Deaths
 from gateway.store.database import Store
 
-URGENT = "urgent"
-SHARED_QUEUES = ["default", URGENT]
+USUAL, URGENT = "default", "urgent"
+SHARED_QUEUES = [USUAL, URGENT]
 """Each process also has a queue under its own name."""
 DEAD_AFTER_SECONDS = 10
 
@@ -32,8 +32,8 @@ _WORKERS = """
 _REMOVE = """
     WITH workers AS (DELETE FROM procrastinate_workers WHERE id = ANY(%(ids)s::bigint[]))
     DELETE FROM lease WHERE holder = %(process)s AND name != 'leader'"""
-_SHARE_JOBS = """
-    UPDATE procrastinate_jobs SET queue_name = 'default' WHERE status = 'todo' AND queue_name != ALL(%(queues)s)"""
+_SHARE_JOBS = f"""
+    UPDATE procrastinate_jobs SET queue_name = '{USUAL}' WHERE status = 'todo' AND queue_name != ALL(%(queues)s)"""
 # A session's own name, and that of its request, since the children of one request share a network.
 _NAMES_OF_SESSION = "ARRAY['session:' || md5(s.key), 'tree:' || coalesce(s.inherited_request, s.session_id)]"
 _HOME = f"""

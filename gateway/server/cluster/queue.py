@@ -19,7 +19,7 @@ from sqlalchemy.exc import DBAPIError
 
 from gateway.engine.runner.slots import urgent_sessions
 from gateway.server.cluster import queue_schema
-from gateway.server.cluster.processes import DEAD_AFTER_SECONDS, SHARED_QUEUES, URGENT, Processes
+from gateway.server.cluster.processes import DEAD_AFTER_SECONDS, SHARED_QUEUES, URGENT, USUAL, Processes
 from gateway.store import postgres
 from gateway.store.database import Db, Store
 from gateway.util.tasks import Tasks
@@ -30,9 +30,9 @@ log = logging.getLogger(__name__)
 _HEARTBEAT_SECONDS = 2
 # Finishing a job wakes nobody, so a session's next job waits for this.
 _POLL_SECONDS = 0.1
-_MOVE_JOBS = """
+_MOVE_JOBS = f"""
     UPDATE procrastinate_jobs SET queue_name = %(queue)s
-    WHERE status = 'todo' AND queue_name = 'default' AND lock = ANY(%(keys)s)"""
+    WHERE status = 'todo' AND queue_name = '{USUAL}' AND lock = ANY(%(keys)s)"""
 
 
 async def _configure(connection: AsyncConnection) -> None:
@@ -91,7 +91,7 @@ class Queue:
         self._app = procrastinate.App(connector=connector)
         self._app.job_manager = manager = _Manager(connector)
         self._processes = manager.processes = Processes(store, connector, residents)
-        self._task = self._app.task(name="session", pass_context=True)(self._run_job)
+        self._task = self._app.task(name="session", queue=USUAL, pass_context=True)(self._run_job)
         self._is_open = False
         self._grace = 0.0
         self._finished: list[int | None] = []
