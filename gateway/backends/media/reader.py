@@ -13,8 +13,8 @@ from contextlib import suppress
 from typing import Any
 
 MAX_MEMORY_BYTES = 1024 * 1024 * 1024
-_STAMP_CHARS = 60
-"""A page with a picture and less text than this is a scan with a page number, or with its scanner's stamp."""
+_STAMP_CHARS = 150
+"""A page with a picture and less text than this is a scan with a page number, or with a fax's or a court's stamp."""
 _FOLDERS = {"word": "docx", "xl": "xlsx", "ppt": "pptx"}
 _ESCAPED = re.compile(r"\\([\\*_`<>\[\]#~&!+.-])")
 

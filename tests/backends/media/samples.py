@@ -73,7 +73,12 @@ def docx(*paragraphs, table=(), more=None):
         span = f'<w:tcPr><w:gridSpan w:val="{text.count("+") + 1}"/></w:tcPr>' if text.endswith("+") else ""
         return f"<w:tc>{span}{paragraph(text.rstrip('+'))}</w:tc>"
 
-    rows = "".join(f"<w:tr>{''.join(map(cell, row))}</w:tr>" for row in table)
+    def row(texts):
+        """It skips a column for each None at its start."""
+        late = f'<w:trPr><w:gridBefore w:val="{texts.count(None)}"/></w:trPr>' if None in texts else ""
+        return f"<w:tr>{late}{''.join(map(cell, filter(None, texts)))}</w:tr>"
+
+    rows = "".join(map(row, table))
     body = "".join(map(paragraph, paragraphs)) + (rows and f"<w:tbl>{rows}</w:tbl>")
     xml = f'<w:document xmlns:w="{_SCHEMAS}/wordprocessingml/2006/main"><w:body>{body}</w:body></w:document>'
     return _package("word/document.xml", {"word/document.xml": xml} | (more or {}))

@@ -38,6 +38,19 @@ def test_a_merged_cell_leaves_the_others_under_their_headings():
     assert "| Total |  | 12 |" in text
 
 
+def test_a_row_that_starts_late_is_under_its_headings():
+    text = read_document("a.docx", docx(table=[["Item", "Price"], [None, "12"]])).text
+    assert "|  | 12 |" in text
+
+
+def test_a_scan_with_a_long_stamp_is_a_scan():
+    writer, stamped = pypdf.PdfWriter(clone_from=io.BytesIO(scan())), io.BytesIO()
+    stamp = pdf("Case 1:20-cv-01234-ABC Document 12 Filed 01/02/20 Page 1 of 10 PageID 345")
+    writer.pages[0].merge_page(pypdf.PdfReader(io.BytesIO(stamp)).pages[0])
+    writer.write(stamped)
+    assert read_document("a.pdf", stamped.getvalue()).scanned == (1,)
+
+
 @pytest.mark.parametrize(
     ("number_format", "cell", "shown"),
     [
@@ -46,6 +59,11 @@ def test_a_merged_cell_leaves_the_others_under_their_headings():
         ("[h]:mm;@", "<v>1.5</v>", "36:00"),
         ("00000", "<v>1067</v>", "01067"),
         ("General", "<f>IF(B2&lt;3,1,2)</f><v></v>", "=IF(B2<3,1,2)"),
+        ("$#,##0.00_);[Red]($#,##0.00)", "<v>-1234.5</v>", "$-1,234.50"),
+        ("0.0;[Red]0.0", "<v>-3.2</v>", "-3.2"),
+        ("General&quot; kg&quot;", "<v>72.5</v>", "72.5"),
+        ("#.##", "<v>0.25</v>", "0.25"),
+        ("# ?/?", "<v>1.5</v>", "1.5"),
         ("General", "<f>1+2</f><v>3</v>", "3"),
     ],
 )
