@@ -9,6 +9,8 @@ from gateway.agent.models.entries import Entry, Header, Message, UserMessage
 from gateway.agent.models.protocol import Request
 
 NO_TEXT = "(no text)"
+SPOKEN = "[The sender says in a voice note:]"
+"""Ends the attached text of a message whose content starts with a transcript."""
 _DATA_TAG = re.compile(r"<(?=\s*/?\s*(?:data|previous)\b)", re.IGNORECASE)
 _NOT_IN_NAMES = re.compile(r"[\s\[\]<>()\"]+")
 

@@ -130,6 +130,18 @@ async def test_only_the_senders_own_voice_note_is_an_instruction(gateway, model,
     assert ['<data source="transcript">\nBuy bread' in text for text in others] == [True, True]
 
 
+async def test_spoken_words_are_recalled_and_call_for_recall_like_typed_ones(gateway, model, telegram, owner):
+    ears = model.settings(name="whisper-1")
+    gateway.configure(telegram, owner=owner, models={"ears": ears}, tools={"transcription": {"model": "ears"}})
+    model.script, telegram.enforce_rates = steps("ok"), False
+    await gateway.start(telegram)
+    for words in ("My locksmith is called Zebulon", "What is my locksmith called?"):
+        await gateway.ask("/new")
+        await ask(gateway, telegram, telegram.dm(owner), owner, "", attach=("voice.ogg", recording(words)))
+    assert "Zebulon" in model.requests[-1].last_user
+    assert "What is my locksmith called?" in await gateway.ask("/undo")
+
+
 async def test_a_parents_words_are_instructions_and_an_earlier_result_has_its_own_tag(gateway, model):
     chain = call("agent_spawn", mode="chain", tasks=[{"task": "plan"}, {"task": "Carry out {previous}"}])
     review = steps(

@@ -5,6 +5,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 from channels.types import Incoming
+from gateway.agent.prompt import SPOKEN
 from gateway.engine.inbound import parts, queueing, wording
 from gateway.engine.inbound.arrival import Arrival, Verdict, original_id, source_id
 from gateway.store import inbox, outbox
@@ -66,7 +67,7 @@ def apply(db: Db, arrival: Arrival) -> Verdict:
         return "answered", "an edited command"
     is_open = row is not None and row.kind == "message" and row.state != "done"
     has_same_files = bool(original and original.version and original.version.files == version_of(arrival).files)
-    if row and is_open and row.state != "taken" and has_same_files:
+    if row and is_open and row.state != "taken" and has_same_files and SPOKEN not in row.message.attached:
         _rewrite(arrival, row)
         return "noted", "it corrected a request that was waiting"
     adds_mention = _adds_mention(message, original)

@@ -14,7 +14,7 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import Image, UserMessage
 from gateway.agent.models.protocol import ModelFacts
 from gateway.agent.models.speech import Recording
-from gateway.agent.prompt import NO_TEXT, as_data
+from gateway.agent.prompt import NO_TEXT, SPOKEN, as_data
 from gateway.agent.tool import ToolError
 from gateway.backends.media.documents import about_scans, in_thread, may_be_document, read_document
 from gateway.backends.media.images import fitted
@@ -23,7 +23,8 @@ from gateway.backends.media.pdf import MAX_PICTURES, ONLY_A_SCAN, Document, pict
 from gateway.backends.media.retrying import with_retries
 from gateway.backends.workspace.disk import Workspace
 from gateway.config import platforms
-from gateway.engine.runner.voice import SPOKEN, transcribe
+from gateway.engine.runner.voice import transcribe
+from gateway.sessions.runs.answers import paragraphs
 from gateway.sessions.runs.budgets import BudgetReached
 from gateway.sessions.runs.meter import Meter
 from gateway.store import outbox, scopes
@@ -53,6 +54,8 @@ class Unpacked:
     """What to tell the chat about files that could not be read."""
     readable: bool
     """Whether the model was given some content, or a file of a type that is left to its tools."""
+    spoken: str
+    """The words of the sender's own voice notes. They become the message's content, which search and recall go by."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +73,10 @@ class AttachmentReader:
 
         def keep(db: Db) -> None:
             row = db.get_one(InboxRow, row_id)
-            asks_nothing = not found.readable and row.message.content == NO_TEXT
+            typed = "" if row.message.content == NO_TEXT else row.message.content
+            content, asks_nothing = paragraphs(found.spoken, typed) or NO_TEXT, not (found.readable or typed)
             row.message = row.message.model_copy(
-                update={"attached": found.text, "images": found.images, "note": asks_nothing}
+                update={"content": content, "attached": found.text, "images": found.images, "note": asks_nothing}
             )
             row.attachments = ()
             outbox.post(db, f"attachment:{row.source_id}", row.address, "\n".join(found.notices), answers=row)
@@ -90,7 +94,9 @@ class AttachmentReader:
         if len(attachments) > MAX_FILES:
             unpacking.notices.append(f"I took only the first {MAX_FILES} of these {len(attachments)} files.")
             unpacking.lines.append(f"[{len(attachments) - MAX_FILES} more files were left out.]")
-        return Unpacked("\n".join(unpacking.lines), tuple(unpacking.images), unpacking.notices, unpacking.readable)
+        spoken = paragraphs(*unpacking.spoken.values())
+        text = "\n".join([*unpacking.lines, SPOKEN] if spoken else unpacking.lines)
+        return Unpacked(text, tuple(unpacking.images), unpacking.notices, unpacking.readable, spoken)
 
     async def text_of(self, attachment: Attachment) -> str:
         """Return the redacted text of a text file or a document. Raises ValueError with a sentence for the chat."""
@@ -125,6 +131,7 @@ class _Unpacking:
         self.images: list[Image] = []
         self.notices: list[str] = []
         self.readable = False
+        self.spoken: dict[Attachment, str] = {}
         self._reader, self._facts = reader, facts
         self._platform = platforms.get(channel.platform if (channel := reader.channel()) else "")
         self._model, self._redact = reader.meter.caller.models[0], reader.workspace.redact
@@ -136,8 +143,10 @@ class _Unpacking:
         if not attachment.text:
             return await self._add_file(attachment)
         words = tokens.clipped(self._redact(attachment.text), self._tokens_each)
-        mark = _as_spoken if attachment.is_voice_note else as_data
-        self.lines.append(mark(self._reader.name_of(attachment), words))
+        if attachment.is_voice_note:
+            self.spoken[attachment] = words
+        else:
+            self.lines.append(as_data(self._reader.name_of(attachment), words))
         self.readable = True
         if attachment.has_file:
             await self._add_file(attachment, quietly=True)
@@ -176,8 +185,10 @@ class _Unpacking:
         if attachment.kind == "audio" and self._platform.capabilities.voice:
             recording = Recording(name, content, attachment.media_type or "audio/ogg", attachment.seconds)
             words = self._redact(await transcribe(self._reader.meter, recording))
-            mark = _as_spoken if attachment.is_voice_note else as_data
-            return await self._quoted("transcript", words, path, content, mark)
+            if not attachment.is_voice_note:
+                return await self._quoted("transcript", words, path, content)
+            self.spoken[attachment], rest = await self._cut(words, path, content)
+            return rest
         self.notices.append(f"I can't read this type of file myself, but `{name}` is saved for my tools.")
         return " It is not text, a document, an image or audio."
 
@@ -209,15 +220,18 @@ class _Unpacking:
                 shown.append(number)
         return f"\n{about_scans(shown, document.scanned, first)}"
 
-    async def _quoted(
-        self, source: str, text: str, path: str, content: bytes, mark: Callable[[str, str], str] = as_data
-    ) -> str:
+    async def _quoted(self, source: str, text: str, path: str, content: bytes) -> str:
+        start, rest = await self._cut(text, path, content)
+        return f"\n{as_data(source, start)}{rest}"
+
+    async def _cut(self, text: str, path: str, content: bytes) -> tuple[str, str]:
+        """Return as much of a file's text as fits, and a line that says where the rest is."""
         start = tokens.head(text, self._tokens_each)
         if start == text:
-            return f"\n{mark(source, text)}"
+            return text, ""
         if (whole := text.encode()) != content:
             path = await self._save(f"{path}.txt", whole)
-        return f"\n{mark(source, start)}\n[{len(text) - len(start)} more characters. The whole text is in {path}]"
+        return start, f"\n[{len(text) - len(start)} more characters. The whole text is in {path}]"
 
     async def _save(self, path: str, content: bytes) -> str:
         try:
@@ -236,10 +250,6 @@ def _cleaned(found: Document | None, content: bytes, redact: Callable[[str], str
     if (text := found.text if found else decode_unless_binary(content)) is None:
         return None
     return Document(redact(plain_newlines(text).replace("\0", "")), found.scanned if found else ())
-
-
-def _as_spoken(_source: str, words: str) -> str:
-    return f"{SPOKEN}\n{words}"
 
 
 def _cannot_read(name: str, reason: str) -> str:

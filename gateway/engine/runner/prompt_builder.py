@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from channels.types import Author
 from gateway.agent.models import tokens
 from gateway.agent.models.entries import Compaction, Entry, Header, Message, ToolResult, ToolSchema, UserMessage
-from gateway.agent.prompt import as_data, latest_header, messages_of, prompt_beside
+from gateway.agent.prompt import NO_TEXT, as_data, latest_header, messages_of, prompt_beside
 from gateway.agent.sizes import MEMORY_TOKENS, Sizes
 from gateway.backends import skills
 from gateway.backends.workspace import instructions
@@ -179,7 +179,7 @@ class PromptBuilder:
         preface = "\n".join([row.message.preface, *titles])
         message = row.message.model_copy(update={"tag": live_tag(self.caller.run.id), "preface": preface})
         if self._is_chat and isinstance(row.trigger, UserTurn) and known is not None:
-            return recall.with_recalled(message, self._recalled[message.content], known)
+            return recall.with_recalled(message, self._recalled.get(message.content, ()), known)
         return message
 
     def _system_prompt(self, db: Db, tools: Sequence[ToolSchema]) -> str:
@@ -210,8 +210,8 @@ class PromptBuilder:
 
 def _asked_in(rows: Sequence[InboxRow]) -> set[str]:
     """The texts for which memory is searched."""
-    recent = rows[-_MAX_RECALLS:]
-    return {row.message.content for row in recent if isinstance(row.trigger, UserTurn) and not row.message.note}
+    asked = (row for row in rows[-_MAX_RECALLS:] if isinstance(row.trigger, UserTurn) and not row.message.note)
+    return {row.message.content for row in asked} - {NO_TEXT}
 
 
 def _roster(agents: Sequence[AgentSettings], own_id: str) -> str:

@@ -11,9 +11,9 @@ from gateway.agent.models import tokens
 from gateway.agent.models.entries import UserMessage
 from gateway.agent.models.protocol import ModelError
 from gateway.agent.models.speech import MAX_SPOKEN_CHARS, MAX_SPOKEN_TOKENS, usage_of_speaking
+from gateway.agent.prompt import SPOKEN
 from gateway.backends.media.retrying import with_retries
 from gateway.engine.commands.command import voice_mode
-from gateway.engine.runner.voice import SPOKEN
 from gateway.sessions.runs.budgets import BudgetReached, Output, today
 from gateway.sessions.runs.journal import StoredJournal
 from gateway.sessions.runs.resources import SessionTasks

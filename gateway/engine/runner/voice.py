@@ -6,8 +6,6 @@ from gateway.backends.media.retrying import with_retries
 from gateway.sessions.runs.budgets import Output
 from gateway.sessions.runs.meter import Meter
 
-SPOKEN = "[The sender says in a voice note:]"
-
 
 async def transcribe(meter: Meter, recording: Recording) -> str:
     """Return the words in a recording. Raises ValueError with a reason for the chat, or `BudgetReached`."""

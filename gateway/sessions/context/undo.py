@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from sqlmodel import col, or_, select
 
 from gateway.agent.models.entries import Compaction, Entry, Flush, Message, Undo, UserMessage
-from gateway.agent.prompt import gateway_note, latest_header, messages_of
+from gateway.agent.prompt import SPOKEN, gateway_note, latest_header, messages_of
 from gateway.agent.sizes import measure
 from gateway.sessions.context import forget, history
-from gateway.store import forgotten, transcript
+from gateway.store import approvals, forgotten, transcript
 from gateway.store.database import Db
 from gateway.store.envelope import Results, UserTurn
 from gateway.store.tables import EntryRow, InboxRow, RunRow, SessionRow
@@ -104,6 +104,8 @@ def take_back(db: Db, session: SessionRow, exchange: Exchange) -> None:
     added: list[Entry] = [Undo(entry_ids=tuple(sorted(gone))), compaction, *header, *flushed]
     for entry in added:
         transcript.append(db, session, None, entry)
+    its_own = col(approvals.ApprovalRow.run_id).in_({row.run_id for row in exchange.rows})
+    approvals.withdraw(db, approvals.waiting(db, its_own), "its request was taken back")
 
 
 def _ends_with(view: Sequence[Message], rows: Sequence[EntryRow]) -> bool:
@@ -129,10 +131,12 @@ def request_of(db: Db, session: SessionRow, exchange: Exchange) -> UserMessage:
     replies = [row.entry for row in exchange.rows if not isinstance(row.entry, UserMessage)]
     masked = messages_of(_without_forgotten(db, session, exchange, parts + replies))
     said = [message for message in masked if isinstance(message, UserMessage)]
-    versions = [row.message_id or row.source_id for row in exchange.asked] or [""]
+    # An edit takes the place of its message, but that of a voice note has only the caption.
+    versions = [(row.message_id or row.source_id, SPOKEN in row.message.attached) for row in exchange.asked]
+    latest = dict(zip(versions or [None], said, strict=True))
     quoted = dict.fromkeys(message.preface.partition("\n")[2] for message in said)
     return UserMessage(
-        content="\n\n".join({key: message.content for key, message in zip(versions, said, strict=True)}.values()),
+        content="\n\n".join(message.content for message in latest.values()),
         name=said[0].name,
         preface="\n".join(filter(None, quoted)),
         attached="\n".join(filter(None, (message.attached for message in said))),

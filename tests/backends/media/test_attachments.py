@@ -68,7 +68,7 @@ async def test_a_voice_note_is_transcribed_after_a_passing_failure_and_billed_on
     context, answers = context_with(tools=EARS), [Fail(503), "Book a table"]
     server.transcriber = lambda heard: answers.pop(0)
     unpacked = await unpack(context, await sent(VOICE))
-    assert unpacked.text.endswith("[The sender says in a voice note:]\nBook a table")
+    assert unpacked.text.endswith("[The sender says in a voice note:]") and unpacked.spoken == "Book a table"
     calls = await context.store.read(lambda db: [(row.model, row.cost) for row in db.exec(select(CallRow))])
     assert calls == [("ears", pytest.approx(0.003))]
 

@@ -115,6 +115,14 @@ async def test_what_tools_did_is_named_and_what_was_forgotten_is_not_asked_again
     assert "What I did with `write` is not undone" in await chat.ask("/undo")
 
 
+async def test_a_request_for_approval_goes_with_its_exchange(chat, model):
+    model.script = steps(call("write", path="SOUL.md", content="Answer in German."), "ok")
+    await chat.say("From now on use German")
+    await chat.sees("+Answer in German.")
+    await chat.ask("/undo")
+    assert chat.query("select state from approval") == [("withdrawn",)]
+
+
 async def test_undo_takes_a_childs_late_result_along(chat, model):
     model.script = by_words(
         {
