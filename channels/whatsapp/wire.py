@@ -16,6 +16,8 @@ Json = dict[str, Any]
 _API_URL = "https://api.whatsapp.com/agent/v1"
 _PRODUCT = {"messaging_product": "whatsapp"}
 _INVALID = 100  # A wrong key. Also a text that is too long, and a file that has expired.
+_MALFORMED = 131009
+_OVER_LIMIT = 130429
 _NEVER_SENT = (httpx.ConnectError, httpx.ConnectTimeout, httpx.PoolTimeout, httpx.ProxyError)
 _TURNED_AWAY = (502, 503)
 
@@ -24,6 +26,12 @@ class BadKey(TryAgain):
     def __init__(self, details: object) -> None:
         super().__init__("WhatsApp refuses the token. Copy the API key from the agent's Chat info again.")
         self.details = details
+
+
+class Rejected(Refused):
+    def __init__(self, code: object, details: object) -> None:
+        super().__init__(f"WhatsApp refused it ({code}): {details}")
+        self.code = code
 
 
 class Replaced(TryAgain):
@@ -62,8 +70,8 @@ class Wire:
         """Raise `BadKey` if it is wrong. A poll would interrupt a listener, so this marks a message that none has."""
         try:
             await self.mark_read("wamid.none")
-        except Refused as refusal:
-            if "131009" not in str(refusal):
+        except Rejected as refusal:
+            if refusal.code != _MALFORMED:
                 raise
 
     async def upload(self, name: str, content: bytes, media_type: str) -> str:
@@ -90,7 +98,7 @@ class Wire:
             return await self._call("POST", path, **request)
         except BadKey as refusal:
             await self.try_key()
-            raise Refused(f"WhatsApp refused it ({_INVALID}): {refusal.details}") from None
+            raise Rejected(_INVALID, refusal.details) from None
 
     async def _call(self, method: str, path: str, seconds: float = 45, **request: Any) -> Json:
         # At one request in several seconds, a connection would seldom be used twice.
@@ -109,14 +117,14 @@ class Wire:
         if response.is_success and (answer or status == 204):
             return answer
         problem = answer["error"] if isinstance(answer.get("error"), dict) else {}
-        why = (problem.get("error_data") or {}).get("details") or problem.get("message")
-        if status == 401 or (status, problem.get("code")) == (400, _INVALID):
+        code, why = problem.get("code"), (problem.get("error_data") or {}).get("details") or problem.get("message")
+        if status == 401 or (status, code) == (400, _INVALID):
             raise BadKey(why)
         if status == 409:
             raise Replaced
-        if status == 429:
+        if status == 429 or code == _OVER_LIMIT:
             raise Throttled("WhatsApp's limit for a minute is used up.", after=self._minute / 6)
         if problem and response.is_client_error:
-            raise Refused(f"WhatsApp refused it ({problem.get('code')}): {why}")
+            raise Rejected(code, why)
         is_unknown = not response.is_client_error and status not in _TURNED_AWAY
         raise TryAgain(f"WhatsApp answered with HTTP {status}.", may_have_arrived=is_unknown)

@@ -46,6 +46,7 @@ class WhatsApp(Platform):
         self.read = []  # the ids that were marked read
         self.sent = []  # the body of each message that was taken
         self.polls = []  # the offset of each poll
+        self.fail_statuses_with = None  # a status, a code and its details
         self._uploads, self._requests = {}, defaultdict(list)
         self._numbers, self._poll, self._news = itertools.count(1), None, asyncio.Event()
 
@@ -223,6 +224,8 @@ class WhatsApp(Platform):
 
     async def _statuses(self, request):
         body = await self._body(request)
+        if self.fail_statuses_with:
+            raise Problem(*self.fail_statuses_with)
         received = {each["id"]: each["from"] for kind, each, _ in self.log if kind == "messages"}
         if body["status"] != "read" or body["message_id"] not in received:
             raise Problem(400, 131009, "message_id must be a message this agent received")

@@ -11,6 +11,7 @@ from channels.types import Address, File, Outgoing, Part
 from channels.whatsapp import WhatsApp as Description
 from channels.whatsapp import WhatsAppSettings, inbound
 from channels.whatsapp.render import split
+from channels.whatsapp.wire import Wire
 from tests.loopback.host import RecordingHost, running
 from tests.loopback.platform import eventually
 from tests.loopback.whatsapp import WhatsApp
@@ -139,6 +140,12 @@ async def test_a_refused_text_is_not_taken_for_a_wrong_key(server):
     server.token_valid = False
     with pytest.raises(TryAgain, match="token"):
         await channel.send(message)
+
+
+async def test_the_key_is_judged_by_an_errors_code_and_not_its_words(server):
+    server.fail_statuses_with = 403, 131005, "user:5091310090 is not the creator"
+    with pytest.raises(Refused, match="131005"):
+        await Wire(WhatsAppSettings(token=server.token, api_url=server.settings()["apiUrl"])).try_key()
 
 
 def test_a_page_with_odd_parts_still_gives_its_messages():
