@@ -92,10 +92,12 @@ class Timeline:
         while True:
             for event in page:
                 was, now = self._own_move(event) or ("join", "join")
-                if event["origin_server_ts"] < floor or (was not in ("invite", "join") and now in ("invite", "join")):
+                if was not in ("invite", "join") and now in ("invite", "join"):
                     return events
-                events.append(event)
-            if not start:
+                if event["origin_server_ts"] >= floor:
+                    events.append(event)
+            # A bridge or another server can date an event in the past, so one old event doesn't end the search.
+            if not start or (page and all(event["origin_server_ts"] < floor for event in page)):
                 return events
             answer = await self._server.ask(Api.room_messages, room, start, end, limit=_PAGE)
             page, start = answer["chunk"], answer.get("end") if answer.get("end") != start else None

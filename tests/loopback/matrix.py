@@ -38,6 +38,7 @@ class Matrix(Platform):
         super().__init__()
         self.contents = {}  # event id -> what the bot sent, as the homeserver saw it
         self.hold_keys = False  # to-device messages are kept from the bot, and handed over once this is off
+        self.backdated = set()  # the ids of events that a sync dates in 1970, as a bridge can
         self._accounts, self._dms, self._joined, self._uploads = {}, {}, set(), {}
         self._polls, self._held, self._attached = set(), [], set()
 
@@ -203,9 +204,12 @@ class Matrix(Platform):
             response = await self._forward(request, b"")
         finally:
             self._polls.discard(transport)
-        if response.status != 200 or not (self.hold_keys or self._held):
+        if response.status != 200 or not (self.hold_keys or self._held or self.backdated):
             return response
         sync = json.loads(response.body)
+        for room in sync.get("rooms", {}).get("join", {}).values():
+            for event in room["timeline"]["events"]:
+                event["origin_server_ts"] *= event["event_id"] not in self.backdated
         self._held += sync.pop("to_device", {}).get("events", [])
         if not self.hold_keys:
             sync["to_device"], self._held = {"events": self._held}, []

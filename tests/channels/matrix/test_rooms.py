@@ -17,6 +17,18 @@ def outgoing(channel, place, text, **more):
     return Outgoing(Address("main", place.chat, place.thread), f"key-{abs(hash(text))}", channel.split(text)[0], **more)
 
 
+async def test_an_event_with_an_old_date_hides_none_before_it(matrix, host, ada):
+    dm = matrix.dm(ada)
+    async with running(matrix.adapter("main"), host):
+        pass
+    await matrix.say(dm, ada, "first")
+    matrix.backdated.add(await matrix.say(dm, ada, "from a bridge's archive"))
+    await matrix.say(dm, ada, "last")
+    async with running(matrix.adapter("main"), host):
+        await host.wait_for("last")
+    assert [message.text for message in host.messages] == ["first", "last"]
+
+
 async def test_a_new_room_is_read_from_the_invitation_and_a_gap_is_filled(matrix, host, ada):
     eve, texts = matrix.person("Eve"), [f"missed {number}" for number in range(55)]
     host.unwelcome = {eve.id}
