@@ -51,7 +51,8 @@ class Reader:
         files = [file for file in found.files if file.content_id not in left_out or "image/" not in file.media_type]
         forwarded = [Quote(body.forwarded_from or "somebody", body.forwarded)] if body.forwarded else []
         is_inherited = is_forward or _REPLY.match(subject) or (parent and re.match(r"\S{1,12} ?[:：]", subject))
-        own_subject = "" if is_inherited else subject
+        is_said_elsewhere = parent or forwarded or found.mails or body.history
+        own_subject = "" if is_inherited and is_said_elsewhere else subject
         command = self._command(body.own) or (None if is_reply else self._in_subject(own_subject))
         # The bot's mail that opened this thread was written in another session, which this one knows nothing of.
         is_news = self.is_first_in_thread and threads.is_ours(parent) and body.history

@@ -23,7 +23,14 @@ _FROM = re.compile(
     r"(?i)\*?(?:from|von|de|da|van|fra|från|od|от|lähettäjä|发件人|寄件者|差出人|보낸 ?사람) ?[:：]\*?\s*(.+)"
 )
 _SUBJECT = re.compile(r"(?i)\*?(?:subject|betreff|objet|asunto|oggetto|assunto|onderwerp|ämne|emne|тема|主题|件名)")
-_WROTE = re.compile(r"(?i)(?:wrote|writes|schrieb|a écrit|escribió|escreveu|ha scritto|schreef|skrev|写道)\s?[:：]")
+_ORIGINAL = re.compile(
+    r"(?i)-{3,} ?(?:original[ -]?(?:message|nachricht)|ursprüngliche nachricht|message d'origine|mensaje original"
+    r"|messaggio originale|mensagem original|oorspronkelijk bericht) ?-{3,}"
+)
+_WROTE = re.compile(
+    r"(?i)(?:wrote|writes|schrieb|a écrit|escribió|escreveu|ha scritto|schreef|geschreven|skrev|pisze|写道)\s?[:：-]"
+)
+_ENDS_ATTRIBUTION = re.compile(r"(?:[:：]|wrote -{3,})$")
 _DATE = re.compile(r"\d[:.]\d\d|\b(?:19|20)\d\d")
 _SENT_FROM = re.compile(
     r"(?i)(?:sent (?:from|with)|get|von meinem|envoyé de|enviado desde|inviato da) (?:my |mon |mi )?"
@@ -60,7 +67,7 @@ def split(text: str, bot: str, *, is_reply: bool, is_forward: bool, answers_bot:
         bots = [each for each in earlier if answers_bot and bot in " ".join(lines[each.start : each.end]).lower()]
         if first := next(iter(bots or earlier), None):
             lines, history = lines[: first.start], lines[first.end :]
-            answers = _answers(history) if first.kind == "attribution" and _starts_quoted(history) else []
+            answers = _answers(history) if _starts_quoted(history) else []
             boundaries = [each for each in boundaries if each.start < first.start]
         elif not boundaries:
             lines, history = _without_last_quote(_unsigned(lines))
@@ -75,22 +82,34 @@ def split(text: str, bot: str, *, is_reply: bool, is_forward: bool, answers_bot:
 def _boundaries(lines: list[str], bot: str) -> Iterator[_Boundary]:
     for index, whole in enumerate(lines):
         line = whole.lstrip("> ").rstrip()
-        if not line or len(line) > 400:
+        if not line or (len(line) > 400 and not _ORIGINAL.match(line)):
             continue
         opens_quote = not (index and _QUOTED.match(lines[index - 1]) and lines[index - 1].strip("> "))
         if _QUOTED.match(whole) and not opens_quote:  # Apple Mail quotes its own introduction
             continue
         if _FORWARD.fullmatch(line):
             yield _Boundary("forward", index, index + 1)
-        elif _FROM.match(line) and _is_header(lines[index : index + 8]):
-            yield _Boundary("header", _with_rule(lines, index), index + 1)
-        elif line.endswith((":", "：")) and (start := _attribution_start(lines, index, bot)) is not None:
+        elif _ORIGINAL.match(line) and not _ENDS_ATTRIBUTION.search("".join(lines[index + 1 : index + 2]).rstrip()):
+            yield _Boundary("header", index, index + 1)
+        elif (start := _header_start(lines, index, bot)) is not None:
+            yield _Boundary("header", _with_rule(lines, start), index + 1)
+        elif _ENDS_ATTRIBUTION.search(line) and (start := _attribution_start(lines, index, bot)) is not None:
             yield _Boundary("attribution", _with_rule(lines, start), index + 1)
 
 
 def _with_rule(lines: list[str], start: int) -> int:
     above = next((at for at in range(start - 1, max(start - 4, -1), -1) if lines[at].strip()), start)
     return above if _RULE.fullmatch(lines[above]) else start
+
+
+def _header_start(lines: list[str], index: int, bot: str) -> int | None:
+    """Where a header starts, if this is its From. In an unknown language, that is a first field which names the bot."""
+    line, above = lines[index].lstrip("> "), lines[index - 1].lstrip("> ") if index else ""
+    follows_field = bool(_FIELD.match(above))
+    if not (_FROM.match(line) or (_FIELD.match(line) and bot in line.lower() and not follows_field)):
+        return None
+    starts = (index, index - 1) if follows_field else (index,)  # GMX puts the date first
+    return next((start for start in starts if _is_header(lines[start : index + 8])), None)
 
 
 def _is_header(lines: list[str]) -> bool:
@@ -141,8 +160,12 @@ def _context(quote: list[str]) -> list[str]:
 
 
 def _without_last_quote(lines: list[str]) -> tuple[list[str], list[str]]:
+    """Take a closing quote for history, unless the sender introduces it or it is a Python prompt."""
     count = sum(1 for _ in takewhile(lambda line: _QUOTED.match(line) or not line.strip(), reversed(lines)))
-    return lines[: len(lines) - count], lines[len(lines) - count :]
+    own, quote = lines[: len(lines) - count], lines[len(lines) - count :]
+    last = "".join(own[-1:]).rstrip()
+    is_introduced = last.endswith((":", "：")) and not ("@" in last or _DATE.search(last) or _WROTE.search(last))
+    return (lines, []) if is_introduced or _joined(quote).startswith(">>> ") else (own, quote)
 
 
 def _unsigned(lines: list[str]) -> list[str]:

@@ -51,6 +51,10 @@ def as_bytes(text):
         "From: Baton\nSent: Monday, January 5, 2026 10:00 AM\nTo: Ada\nSubject: Plans\n\nOLD",
         f"    On Monday, January 5, 2026 at 10:00:00 AM GMT, <{BOT}> wrote:  \n\n OLD",
         f"-------- Original Message --------\nOn 5 Jan 2026, 10:00, <{BOT}> wrote:\n> OLD",
+        f"Kimden: {BOT}\nGönderildi: 5 Ocak 2026 Pazartesi 10:00\nKime: Ada\nKonu: Plans\n\nOLD",
+        f"Gesendet: Montag, 05. Januar 2026 um 10:00 Uhr\nVon: {BOT}\nAn: Ada\nBetreff: Plans\nOLD",
+        f"-------- Original message --------From: {BOT} Date: 1/5/26 10:00 AM To: Ada Subject: Plans OLD",
+        f"---- On Mon, 05 Jan 2026 10:00:00 +0100 {BOT} wrote ----\n\nOLD",
         "> OLD\n> more",
     ],
 )
@@ -95,6 +99,21 @@ def test_html_keeps_lists_links_tables_and_code():
 def test_answers_between_quotes_keep_their_questions():
     body = f"Hi\n\n{WROTE}\n> OLD\n>\n> Which day?\n\nTuesday\n\n> Where?\nHere\n\nor there\n\n> OLD\n\n-- \nAda"
     assert read(body, REPLY).text == "Hi\n\n> Which day?\nTuesday\n\n> Where?\nHere\n\nor there"
+
+
+def test_answers_in_a_history_that_outlook_has_quoted():
+    history = "".join(f"> {line}\n" for line in f"-----Original Message-----\n{OUTLOOK}".split("\n"))
+    assert read(f"See below\n\n{history}\nTuesday", REPLY).text == "See below\n\nTuesday"
+
+
+@pytest.mark.parametrize("own", ["Translate this:\n\n> Guten Tag", "Why?\n\n>>> 1 / 0"])
+def test_a_reply_without_history_keeps_the_senders_own_closing_quote(own):
+    assert read(own, REPLY).text == own
+
+
+@pytest.mark.parametrize("subject", ["Re: the bill from May", "R: plot a histogram", "Fwd: Invoice 4471"])
+def test_a_subject_that_nothing_else_holds_is_kept(subject):
+    assert read("Today, please.", f"Subject: {subject}\n").text == f"Subject: {subject}\n\nToday, please."
 
 
 def test_an_answer_or_a_command_below_the_quote():
