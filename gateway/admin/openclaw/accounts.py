@@ -60,6 +60,7 @@ class Account:
             if id := EVERYBODY if entry.strip() == EVERYBODY else self.id_in(entry, "user"):
                 ids.append(id)
             else:
+                self.source.has_other_people = True
                 self.source.report.leave(f"{where}, {entry}", "it is no fixed id of a person, so it lets nobody in")
         return list(dict.fromkeys(ids))
 
@@ -92,6 +93,8 @@ def accounts(source: Source, plan: Plan) -> Iterator[Account]:
     for name in (name for name in channels.data if name not in ("defaults", "modelByChannel")):
         if name not in DIALECTS or name not in platforms.entry_points():
             channels.leave(REFUSED.get(name, "Baton has no such channel"), name)
+            entry = channels.peek(name)
+            source.has_other_people |= isinstance(entry, dict) and entry.get("enabled") is not False
             continue
         root, dialect = channels.section(name), DIALECTS[name]
         listed = {id.lower(): entry for id, entry in root.section("accounts").entries().items()}
@@ -107,6 +110,7 @@ def accounts(source: Source, plan: Plan) -> Iterator[Account]:
             ours = name if id == DEFAULT else name_for(f"{name}-{id}", names, name)
             account = Account(source, platforms.get(name), id, ours, entry.over(root))
             if fault := _log_in(account, entry, plan, logins):
+                source.has_other_people = True
                 (entry or root).leave(fault)
             else:
                 yield account

@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from channels.charsets import decode
 from gateway.admin.openclaw.plan import Data, Plan, name_for
 from gateway.admin.openclaw.roster import Agent
 from gateway.admin.openclaw.source import Source
@@ -41,6 +42,19 @@ def bring_files(source: Source, agent: Agent, plan: Plan) -> Data:
         report.leave(f"in {old}, {', '.join(others)}", why)
     has_skills = _bring_skills(source, agent, new / "skills", plan)
     return {"workspace": str(new)} | ({"skills": [str(new / "skills")]} if has_skills else {})
+
+
+def memory_note(agent: Agent, plan: Plan) -> list[str]:
+    """OpenClaw's stock AGENTS.md has the agent keep MEMORY.md in its workspace, which groups and guests can read."""
+    persona = (agent.workspace / name for name in PERSONA_FILES)
+    if not any(os.access(path, os.R_OK) and path.is_file() and _names_memory(path) for path in persona):
+        return []
+    plan.report.change(f"agent {agent.id}, instructions", f"they say where {MAIN_FILE} is, as its persona names that")
+    return [f"Your {MAIN_FILE} is memory/{MAIN_FILE}. Never keep one in the workspace, which other people can read."]
+
+
+def _names_memory(path: Path) -> bool:
+    return MAIN_FILE in decode(path.read_bytes())
 
 
 def _bring_memory(agent: Agent, names: list[str], plan: Plan) -> list[str]:

@@ -85,7 +85,12 @@ class Models:
             if alias is None:
                 return None
         else:
-            name = f"{_PROVIDERS.get(provider, provider)}/{model}"
+            # OpenRouter's own models, such as openrouter/auto, have its name in their id.
+            own_id = f"{provider}/{model}" if provider == "openrouter" and "/" not in model else model
+            name = f"{(ours := _PROVIDERS.get(provider, provider))}/{own_id}"
+            if not (profile := profile_of(ours, model, "provider", None)).base and not profile.keys:
+                why = f"Baton has no address for {ours}. If `baton doctor` can't reach it, give it one under `models`"
+                self._plan.report.change(f"model {written}", why)
             alias = present({"model": name, "api_key": self._provider_key(provider, agent)})
             if name != written:
                 self._plan.report.change(f"model {written}", f"Baton calls it {name}")

@@ -34,7 +34,7 @@ def _named(source: Source, bots: Sequence[Access], entry: str) -> list[str]:
 
 def _only_person(source: Source, bots: Sequence[Access]) -> list[str]:
     people = {f"{bot.account.platform.name}:{id}" for bot in bots for id in bot.people}
-    if len(people) != 1 or any(bot.dm_policy == "open" for bot in bots):
+    if len(people) != 1 or source.has_other_people or any(bot.dm_policy == "open" for bot in bots):
         return []
     source.report.change("owner", f"none is named, so it is {min(people)}, who alone could write to the bot")
     return list(people)

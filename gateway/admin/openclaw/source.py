@@ -41,6 +41,8 @@ class Source:
         self.own_variables = self._variables(data)
         self.env = self.own_variables | {name: value for name, value in well_formed(dict(os.environ)).items() if value}
         self.config = Section(data, report, self.env)
+        self.has_other_people = False
+        """Somebody was let in by a name, or on a channel, that can't be brought."""
         self.used_variables = set(re.findall(r"\$\{(\w+)\}", json.dumps(data)))
 
     def _variables(self, data: Data) -> dict[str, str]:

@@ -54,6 +54,7 @@ _SWITCHES = {
     ("cron",): "cron",
 }
 """Sections whose `enabled: false` takes a tool away."""
+_HOST_LISTS = ("hostnameAllowlist", "blockedHostnames")
 _MESSAGE_IS_DENIED = "Baton can't limit the message tool in this way, so it is denied"
 
 
@@ -108,7 +109,7 @@ class Policy:
         candidates = dict.fromkeys([*_COUNTERPARTS, *(f"{server}__*" for server in self._servers), *named])
         return [tool for tool in candidates if all(layer.allows(tool) for layer in self._layers)]
 
-    def settings(self) -> Data:
+    def settings(self, *, is_only_agent: bool) -> Data:
         report, what = self._source.report, f"agent {self._agent.id}"
         written = [each for layer in self._layers for each in _expanded([*layer.allow, *layer.deny])]
         known = [name for names in _COUNTERPARTS.values() for name in names]
@@ -134,12 +135,21 @@ class Policy:
         access = access if access in ("rw", "ro") else "none"
         if access != "rw":
             report.change(f"{what}, sandbox", f"workspaceAccess is {access} in all its sessions, as in its sandbox")
-        sees_more = self._top.section("sessions").text("visibility") in ("agent", "all")
+        if not (sees_more := self._sees_owners_sessions(is_only_agent)):
+            report.change("session tools", "with sessionToolsVisibility spawned, they see a session and its children")
         sandbox = {
             "workspace_access": None if access == "rw" else access,
             "session_tools_visibility": None if sees_more else "spawned",
         }
         return present({"tools": present(tools), "sandbox": present(sandbox)})
+
+    def _sees_owners_sessions(self, is_only_agent: bool) -> bool:
+        """Whether Baton's default visibility is no wider. It includes the owner's sessions with other agents."""
+        visibility, between = self._top.section("sessions").text("visibility"), self._top.section("agentToAgent")
+        if visibility not in ("agent", "all") or self._mode not in ("off", "non-main"):
+            return False
+        is_open = between.flag("enabled") is True and "*" in (between.texts("allow") or "*")
+        return is_only_agent or (visibility == "all" and is_open)
 
     def _general(self, models: Sequence[str]) -> Iterator[Layer]:
         yield _profile(self._own.over(self._top))
@@ -162,7 +172,12 @@ class Policy:
     def _switched_off(self) -> Iterator[str]:
         config = self._source.config
         yield from (tool for keys, tool in _SWITCHES.items() if config.section(*keys).flag("enabled") is False)
-        if self._agent.own.section("memorySearch").flag("enabled") is False:
+        for keys, tool in _SWITCHES.items():
+            if any(map((hosts := config.section(*keys, "ssrfPolicy")).peek, _HOST_LISTS)):
+                hosts.leave(f"Baton has no list of public hosts for {tool}, so it is denied")
+                yield tool
+        search = self._agent.own.section("memory", "search").over(config.section("memory", "search"))
+        if False in (search.flag("enabled"), self._agent.own.section("memorySearch").flag("enabled")):
             yield "memory_search"
         if self._exec - {"", "full", "off", "ask", "auto", "allowlist", "on-miss", "always"}:
             yield from _RUNTIME

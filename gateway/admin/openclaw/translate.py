@@ -9,7 +9,7 @@ from gateway.admin.openclaw.access import Access
 from gateway.admin.openclaw.accounts import accounts
 from gateway.admin.openclaw.bindings import bindings_for
 from gateway.admin.openclaw.conversations import Conversations, conversations
-from gateway.admin.openclaw.files import bring_files
+from gateway.admin.openclaw.files import bring_files, memory_note
 from gateway.admin.openclaw.jobs import Jobs
 from gateway.admin.openclaw.models import Models
 from gateway.admin.openclaw.owners import owner_and_admins
@@ -74,7 +74,7 @@ def translate(source: Source, plan: Plan, owner: Sequence[str]) -> Conversations
     for agent in roster.agents.values():
         own = _agent(agent, roster, plan) | models.settings(agent)
         report.bring(f"agent {agent.name}: {', then '.join([own.get('model', 'no model'), *own.get('fallbacks', ())])}")
-        own |= bring_files(source, agent, plan) | rules[agent.id].settings()
+        own |= bring_files(source, agent, plan) | rules[agent.id].settings(is_only_agent=len(rules) == 1)
         agents.append(present(own | {"mcp": list(servers) or None}))
     settings |= {"models": models.aliases, "agents": {"list": agents}}
     settings["bindings"] = [binding for bot in bots for binding in bot.bindings]
@@ -119,6 +119,7 @@ def _agent(agent: Agent, roster: Roster, plan: Plan) -> Data:
     counts = {"max_depth": children.number("maxSpawnDepth"), "max_children": children.number("maxChildrenPerAgent")}
     seconds = own.number("timeoutSeconds") or 0
     about = [f"Your {key} is {text}." for key in ("name", "theme", "emoji") if (text := identity.text(key))]
+    about += memory_note(agent, plan)
     return {
         "id": agent.name,
         "default": (agent is roster.default and len(roster.agents) > 1) or None,

@@ -163,6 +163,12 @@ def test_without_a_named_owner_only_a_sole_user_becomes_it(old, people, options,
     assert old.run(*options).owner == owner
 
 
+@pytest.mark.parametrize(("names", "more"), [(["@olive"], {}), ([], {"whatsapp": {"allowFrom": ["+15550123"]}})])
+def test_the_only_person_who_could_be_brought_does_not_become_the_owner(old, names, more):
+    config = old.imported(channels={"telegram": TOKEN | {"allowFrom": [*names, "2"]}} | more)
+    assert config.owner == () and answers(config, "2") and old.says("owner", "none is named")
+
+
 def test_a_send_policy_that_denies_closes_those_chats(old):
     rules = [{"action": "deny", "match": {"channel": "telegram", "chatType": "group"}}]
     telegram = TOKEN | {"allowFrom": ["1"], "groups": {"-1": {}}}

@@ -55,6 +55,12 @@ def test_memory_stays_out_of_the_workspace_and_skills_keep_their_order(old):
     assert all(old.says(name) for name in ("DREAMS.md", "TOOLS.md", "state.json", "notes.md", "skill off"))
 
 
+def test_an_agent_whose_persona_names_memory_md_is_told_where_that_is_now(old):
+    old.write("workspace/AGENTS.md", "Write what lasts into `MEMORY.md`.")
+    main, work = old.imported(agents={"list": [{"id": "main"}, {"id": "work"}]}).agents.list
+    assert "memory/MEMORY.md" in main.instructions and not work.instructions and old.says("main, instructions")
+
+
 def test_each_conversation_goes_to_its_own_audience(either):
     facts = json.dumps({"sender_id": "2", "sender": "Bob"})
     wrapped = f"Conversation info (untrusted metadata):\n```json\n{facts}\n```\n\nfrom bob"

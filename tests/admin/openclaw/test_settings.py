@@ -127,6 +127,7 @@ def test_models_keep_their_servers_keys_and_fallbacks(either):
         ({"toolsBySender": {"id:7": {"deny": ["group:fs"]}}}, {}, "exec", "read write"),
         ({"byProvider": {"anthropic": {"deny": ["exec"]}, "openai": {"deny": ["read"]}}}, {}, "read", "exec"),
         ({"exec": {"security": "deny"}, "web": {"fetch": {"enabled": False}}}, {}, "read", "exec process web_fetch"),
+        ({"web": {"fetch": {"ssrfPolicy": {"blockedHostnames": ["*.example.com"]}}}}, {}, "browser", "web_fetch"),
         ({"subagents": {"tools": {"deny": ["exec"]}}}, {}, "exec", "sessions_spawn agent_spawn"),
         ({"message": {"crossContext": {"allowWithinProvider": False}}}, {}, "read", "message"),
     ],
@@ -134,6 +135,34 @@ def test_models_keep_their_servers_keys_and_fallbacks(either):
 def test_tool_rules_all_hold(old, top, own, has, lacks):
     config = old.imported(tools=top, agents={"list": [{"id": "main", "model": "anthropic/opus", "tools": own}]})
     assert usable(config) >= {*has.split()} and usable(config).isdisjoint(lacks.split())
+
+
+def test_a_browsers_host_list_and_a_memory_switch_deny_their_tools(old):
+    hosts = {"ssrfPolicy": {"hostnameAllowlist": ["example.com"]}}
+    tools = usable(old.imported(browser=hosts, memory={"search": {"enabled": False}}))
+    assert tools & {"browser", "memory_search", "web_fetch"} == {"web_fetch"} and old.says("ssrfPolicy", "denied")
+
+
+@pytest.mark.parametrize(
+    ("agents", "visibility", "between", "sees"),
+    [
+        ("a", "agent", {}, "own"),
+        ("ab", "agent", {"enabled": True}, "spawned"),
+        ("ab", "all", {"enabled": False}, "spawned"),
+        ("ab", "all", {"enabled": True, "allow": ["b"]}, "spawned"),
+        ("ab", "all", {"enabled": True}, "own"),
+    ],
+)
+def test_an_agent_sees_another_agents_sessions_only_if_it_did(old, agents, visibility, between, sees):
+    tools = {"sessions": {"visibility": visibility}, "agentToAgent": between}
+    config = old.imported(tools=tools, agents={"list": [{"id": id} for id in agents]})
+    assert config.default_agent.sandbox.session_tools_visibility == sees
+    assert old.says("sessionToolsVisibility") == (sees == "spawned")
+
+
+def test_openrouters_own_model_keeps_its_id_and_an_unknown_provider_is_named(old):
+    config = old.imported(agents={"defaults": {"model": {"primary": "openrouter/auto", "fallbacks": ["kimi/k3"]}}})
+    assert resolve(config.default_agent.model, config).model == "openrouter/auto" and old.says("kimi/k3", "no address")
 
 
 def test_a_chats_rules_narrow_its_agent_and_sandboxes_and_approvals_are_kept(old):
