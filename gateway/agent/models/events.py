@@ -2,6 +2,7 @@
 
 import codecs
 import io
+import json
 
 
 class EventReader:
@@ -16,6 +17,8 @@ class EventReader:
         if lines:
             lines[0], self._begun_line = "".join([*self._begun_line, lines[0]]), []
         self._begun_line.append(rest)
+        if not chunk:  # some servers end their last event with no empty line
+            lines += ["".join(self._begun_line), ""]
         events = []
         for line in lines:
             if line.startswith("data:"):
@@ -23,4 +26,12 @@ class EventReader:
             elif not line:
                 events.append("\n".join(self._data))
                 self._data = []
-        return list(filter(None, events))
+        return [data for data in events if data.strip() and (chunk or _is_whole(data))]
+
+
+def _is_whole(data: str) -> bool:
+    try:
+        json.loads(data)
+    except ValueError:
+        return data.startswith("[DONE]")
+    return True

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic_core import from_json, to_json
 
-from channels.http import api_session
 from gateway.agent.models.apis import messages
 from gateway.agent.models.apis.shared import words_of
 from gateway.agent.models.call import Call
@@ -24,7 +23,6 @@ from gateway.agent.models.speech import Recording
 if TYPE_CHECKING:
     from aiohttp import ClientResponse, ClientSession
 
-_CONNECT_SECONDS = 10
 _DRAIN_SECONDS = 0.1
 _KEPT_BYTES = 4000
 _LARGE_BYTES = 2**19
@@ -37,9 +35,12 @@ class HttpClient(Client):
 
     def _load_sdk(self) -> None:
         import_module("channels.proxy_aiohttp")
+        import_module("gateway.agent.models.transport")
 
     async def _stream(self, call: Call, is_alive: Callable[[], None]) -> AsyncGenerator[Json]:
         from aiohttp import ClientError
+
+        from gateway.agent.models.transport import read_some
 
         body, extra = dict(call.body), call.body.get("extra_body") or {}
         headers = self._headers(body, call.profile)
@@ -47,7 +48,7 @@ class HttpClient(Client):
         async with self._post(call.api.PATH, call.profile, headers, sent) as response:
             reader, start, is_over = EventReader(), b"", False
             while not is_over:
-                chunk = await response.content.readany()
+                chunk = await read_some(response)
                 is_alive()  # comments and empty lines are signs of life, but no events
                 start, is_over = start + chunk[: _KEPT_BYTES - len(start)], not chunk
                 for data in reader.feed(chunk):
@@ -107,28 +108,30 @@ class HttpClient(Client):
         self, path: str, profile: Profile, headers: dict[str, str], body: Any
     ) -> AsyncIterator["ClientResponse"]:
         """Stream a POST's response. Every error, also one in the caller's block, is raised as `CallFailed`."""
-        from aiohttp import ClientError, ClientTimeout
-        from yarl import URL
+        from aiohttp import ClientError
+
+        from gateway.agent.models import transport
 
         if not (base := self.endpoint.api_base or profile.base):
             raise CallFailed(404, "it has no apiBase")
         if self._http is None:
-            self._http = api_session(timeout=ClientTimeout(connect=_CONNECT_SECONDS, sock_connect=_CONNECT_SECONDS))
+            self._http = transport.new_session()
         try:
-            if (url := URL(_address(base, path, profile.base_ending))).user is not None:
-                headers.pop("authorization", None)  # the address's name and password take its place
+            address = _address(base, path, profile.base_ending)
             if isinstance(body, dict):
                 headers, body = {"content-type": "application/json", **headers}, to_json(body)
                 body = BytesIO(body) if len(body) > _LARGE_BYTES else body
-            async with self._http.post(url, headers=headers, data=body) as response:
+            async with await transport.post(self._http, address, headers, body) as response:
+                if response.status == 407:
+                    raise CallFailed(None, "The proxy refused the login")
                 if not 200 <= response.status < 300:
-                    refusal = _refusal(response.status, await response.text(errors="replace"))
+                    refusal = _refusal(response.status, await transport.read_refusal(response))
                     raise CallFailed(response.status, refusal, response.headers)
                 yield response
         except CallFailed:
             raise
-        except (ClientError, OSError) as error:  # its own text may quote a header
-            raise CallFailed(None, "Timed out" if isinstance(error, TimeoutError) else "Connection error") from None
+        except (ClientError, OSError) as error:
+            raise CallFailed(None, transport.reason_of(error)) from None
         except Exception as error:
             raise CallFailed(None, str(error)) from None
 

@@ -63,9 +63,16 @@ def test_events_read_the_same_however_the_stream_is_cut(end, size):
     assert [data for chunk in [*chunks, b""] for data in reader.feed(chunk)] == ["汉\u2028字", "a\n b"]
 
 
-async def test_a_name_and_password_in_the_address_are_sent_as_basic_authentication(small):
-    await ask(small.catalog(apiBase=str(small.url("/v1").with_user("ada").with_password("p@ss"))).get("main"))
-    assert small.requests[0].headers["Authorization"] == "Basic YWRhOnBAc3M="
+@pytest.mark.parametrize(("last", "data"), [("[DONE]\n", ["[DONE]"]), ("{}", ["{}"]), ('{"a": {}', []), (" \n\n", [])])
+def test_a_last_event_with_no_empty_line_counts_if_it_is_whole(last, data):
+    reader = EventReader()
+    assert reader.feed(f"data: {last}".encode()) + reader.feed(b"") == data
+
+
+@pytest.mark.parametrize(("login", "sent"), [("ada:p%40ss", "YWRhOnBAc3M="), (":%E6%B1%89", "OuaxiQ==")])
+async def test_a_name_and_password_in_the_address_are_sent_as_basic_authentication(small, login, sent):
+    await ask(small.catalog(apiBase=str(small.url("/v1")).replace("//", f"//{login}@")).get("main"))
+    assert small.requests[0].headers["Authorization"] == f"Basic {sent}"
 
 
 async def test_a_cookie_is_not_sent_back(small):
