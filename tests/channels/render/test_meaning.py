@@ -12,6 +12,7 @@ AS_WRITTEN = r"""
 width*height*depth, (a+b)*(c+d)*e, 2*-3*.5, 5%*2*n!*3, π*r*r
 x**2 + y**2 = 2**3**4, a**b + c**d, (a+b)**(n-1) + c**(n)
 {a}*{b}*{c}, |x|*|y|*|z|
+so -_- or ^_^ or >_< or ^_^
 3米*4米*5米，长*宽*高
 总价是单价*数量*折扣，即（单价+运费）*数量*（1-折扣）
 単価*数量*割引、高さ*横幅*奥行き, 단가*수량*할인, 单价*qty*折扣
@@ -135,6 +136,11 @@ def test_simple_latex_becomes_unicode(name, markdown, text):
 def test_latex_in_code_is_untouched(name, code):
     [part] = SPLIT[name](code)
     assert code.replace("`", "").strip() in part.text.replace("`", "")
+
+
+def test_a_product_of_names_in_code_keeps_its_stars(name):
+    [part] = SPLIT[name]("`a`*`b`*`c`")
+    assert part.plain.replace("\\", "") == "a*b*c"
 
 
 @pytest.mark.parametrize("indent", ["", " ", "  ", "   ", "    ", "\t"])
