@@ -3,6 +3,7 @@
 The SDKs bring three HTTP libraries. Each is imported on first use, because a start needs only some of them.
 """
 
+import os
 import ssl
 import sys
 from collections.abc import Mapping
@@ -73,19 +74,30 @@ def session(proxy: str | None = None, **options: Any) -> "aiohttp.ClientSession"
     return aiohttp.ClientSession(connector=ProxyConnector(proxy), **options)
 
 
+@cache
+def _system_trust() -> ssl.SSLContext | bool:
+    """The certificates to trust. True stands for those that OpenSSL finds, which aiohttp has loaded already."""
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        return True
+    if sys.platform != "linux":  # where they are not in files that OpenSSL finds
+        import truststore
+
+        return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    if ssl.get_default_verify_paths().cafile:
+        return True
+    context = new_tls_context()  # with certifi's, as a bare image has none, and a portable Python may not find them
+    context.load_default_certs()
+    return context
+
+
 def api_session(proxy: str | None = None, **options: Any) -> "aiohttp.ClientSession":
     """A session for the requests that every turn makes. It keeps no cookies, and trusts the system's certificates."""
     import aiohttp
 
     from channels.proxy_aiohttp import ProxyConnector
 
-    trusted: ssl.SSLContext | bool = True
-    if sys.platform != "linux":  # where they are not in files that OpenSSL finds
-        import truststore
-
-        trusted = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     return aiohttp.ClientSession(
-        connector=ProxyConnector(proxy, ssl=trusted),
+        connector=ProxyConnector(proxy, ssl=_system_trust()),
         cookie_jar=aiohttp.DummyCookieJar(),
         max_field_size=_MAX_HEADER_BYTES,
         **options,

@@ -8,7 +8,13 @@ from yarl import URL
 
 from channels.proxy import proxy_for
 
-_FAILURES = (ValueError, EOFError, aiohttp.ClientHttpProxyError)
+
+def split_login(address: str) -> tuple[URL, dict[str, str]]:
+    """An address without its name and password, and those as a header. aiohttp would send them as Latin-1."""
+    url = URL(address)
+    if url.user is None and url.password is None:
+        return url, {}
+    return url.with_user(None), {"Authorization": aiohttp.encode_basic_auth(url.user or "", url.password or "")}
 
 
 class ProxyConnector(aiohttp.TCPConnector):
@@ -23,15 +29,17 @@ class ProxyConnector(aiohttp.TCPConnector):
         try:
             proxy = proxy_for(str(req.url), self._own)
             is_socks = proxy is not None and proxy.startswith("socks")
-            req.update_proxy(URL(proxy) if proxy and not is_socks else None, None, None)
+            address, login = split_login(proxy) if proxy and not is_socks else (None, None)
+            req.update_proxy(address, None, login)
             if proxy is None or not is_socks:
                 return await super().connect(req, traces, timeout)
             return await self._through_socks(proxy, req, traces, timeout)
-        except _FAILURES as error:
-            if isinstance(error, aiohttp.ClientConnectorError):  # a bad certificate is a ValueError too
-                raise
+        except (aiohttp.ClientConnectorError, TimeoutError):
+            raise
+        except (aiohttp.ClientError, OSError, ValueError, EOFError) as error:
             # As a connector's error, it tells the adapters that nothing was sent.
             said = f"it answered {error.status}" if isinstance(error, aiohttp.ClientHttpProxyError) else str(error)
+            said = said or "the connection was cut"
             raise aiohttp.ClientConnectorError(req.connection_key, OSError(None, f"proxy: {said}")) from None
 
     async def _through_socks(self, proxy: str, *request: Any) -> Connection:

@@ -25,12 +25,7 @@ _NEVER_SENT = (
     aiohttp.InvalidURL,
     aiohttp.NonHttpUrlClientError,
 )
-_TURNED_AWAY = (
-    HTTPStatus.MISDIRECTED_REQUEST,
-    HTTPStatus.TOO_MANY_REQUESTS,
-    HTTPStatus.BAD_GATEWAY,
-    HTTPStatus.SERVICE_UNAVAILABLE,
-)
+_TURNED_AWAY = {*range(300, 500), HTTPStatus.BAD_GATEWAY, HTTPStatus.SERVICE_UNAVAILABLE}
 _UPDATES = urlencode({"allowed_updates": json.dumps(["message", "edited_message", "callback_query"])})
 # Telegram answers 404 both to a malformed token and to an unknown method. For these, there is another way to try.
 _OPTIONAL_METHODS = {"sendMessageDraft", "sendRichMessage", "setMessageReaction", "sendPhoto", "sendVoice", "sendAudio"}
@@ -88,7 +83,8 @@ class Api:
         if status == HTTPStatus.NOT_FOUND and method in _OPTIONAL_METHODS:
             self.lacking.add(method)
             raise UnknownMethod(f"the server does not know {method}")
-        if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE:
+        # An error page without the Bot API's `ok` is a proxy's, and says nothing of the chat or the token.
+        if status >= HTTPStatus.REQUEST_ENTITY_TOO_LARGE or (status >= 300 and b'"ok"' not in body):
             asked = re.search(rb'"retry_after":\s*(\d+)', body)
             pause = asked[1].decode() if asked else response.headers.get("Retry-After", "")
             raise _StatusError(status, float(pause) if pause.isdecimal() else None)

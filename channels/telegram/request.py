@@ -11,8 +11,7 @@ from telegram.error import NetworkError, TimedOut
 from telegram.request import BaseRequest, RequestData
 
 from channels.http import api_session
-
-_CONNECT_SECONDS = 5
+from channels.proxy_aiohttp import split_login
 
 
 class Request(BaseRequest):
@@ -38,16 +37,23 @@ class Request(BaseRequest):
         self, url: str, method: str, request_data: RequestData | None = None, **timeouts: Any
     ) -> tuple[int, bytes]:
         own = {name: each for name, each in timeouts.items() if each is not self.DEFAULT_NONE}
-        connect, read = min(self._timeout, _CONNECT_SECONDS), own.get("read_timeout", self._timeout)
-        limits = aiohttp.ClientTimeout(connect=connect, sock_connect=connect, sock_read=read)
-        fields, headers = request_data.json_parameters if request_data else {}, {"User-Agent": self.USER_AGENT}
+        read, write = own.get("read_timeout", self._timeout), own.get("write_timeout", self._timeout)
+        # Connecting includes the name's look-up, a proxy's handshake and TLS.
+        limits = aiohttp.ClientTimeout(connect=self._timeout, sock_read=read)
+        # aiohttp has no time limit on writing, and starts the one on reading only once all has been written.
+        stalled = asyncio.timeout(read and self._timeout + write + read)
+        try:
+            address, headers = split_login(url)
+        except ValueError:
+            raise NetworkError("apiUrl is not a valid address") from aiohttp.InvalidURL("apiUrl")
+        headers["User-Agent"] = self.USER_AGENT
+        fields = request_data.json_parameters if request_data else {}
         body: bytes | AsyncIterator[bytes]
-        stalled = asyncio.timeout(None)
         if request_data and request_data.contains_files:
             form = httpx.Request(method, url, data=fields, files=request_data.multipart_data)
             headers |= {name: form.headers[name] for name in ("Content-Type", "Content-Length")}
             assert isinstance(form.stream, Iterable)
-            body = _watched(form.stream, stalled, own.get("write_timeout", self._timeout))
+            body = _watched(form.stream, stalled, write, read)
         else:
             headers["Content-Type"], body = "application/x-www-form-urlencoded", urlencode(fields).encode()
         session = self._session = self._session or api_session(self._proxy)
@@ -55,7 +61,7 @@ class Request(BaseRequest):
             async with (
                 stalled,
                 session.request(
-                    method, url, data=body, headers=headers, timeout=limits, allow_redirects=False
+                    method, address, data=body, headers=headers, timeout=limits, allow_redirects=False
                 ) as reply,
             ):
                 self._check(reply, content := await reply.read())
@@ -66,9 +72,10 @@ class Request(BaseRequest):
             raise NetworkError(f"{type(error).__name__}: {error}") from error
 
 
-async def _watched(pieces: Iterable[bytes], limit: asyncio.Timeout, seconds: float) -> AsyncIterator[bytes]:
-    """Give each piece of an upload this long to leave. aiohttp has no time limit on writing."""
+async def _watched(pieces: Iterable[bytes], limit: asyncio.Timeout, write: float, read: float) -> AsyncIterator[bytes]:
+    """Give each piece of an upload `write` seconds to leave, and the answer `read` seconds more."""
+    now = asyncio.get_running_loop().time
     for piece in pieces:
-        limit.reschedule(asyncio.get_running_loop().time() + seconds)
+        limit.reschedule(now() + write)
         yield piece
-    limit.reschedule(None)
+    limit.reschedule(now() + write + read)
