@@ -93,8 +93,9 @@ class Agent:
         return reason
 
     async def do_spend(self, argument):
-        tokens, usd = argument.split()
-        reported = {"cost": {"amount": usd, "currency": "USD"}, "cumulativeUsage": {"totalTokens": tokens}}
+        tokens, usd, *parts = argument.split()
+        used = {"totalTokens": tokens} | dict(part.split("=") for part in parts)
+        reported = {"cost": {"amount": usd, "currency": "USD"}, "cumulativeUsage": used}
         await self.update(sessionUpdate="usage_update", used=1, size=2, **reported)
 
     async def do_noise(self, _):

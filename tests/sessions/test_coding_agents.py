@@ -185,22 +185,27 @@ async def test_without_bubblewrap_its_start_needs_approval(gateway, work, monkey
 
 
 async def test_what_it_reports_is_billed_and_budgets_bind_it(gateway, work):
-    gateway.configure(agents=[MAIN, CODER | {"limits": {"usdPerDay": 1}, "pricedAs": "fake"}])
+    gateway.configure(agents=[MAIN, CODER | {"limits": {"usdPerDay": 1}}])
+    assert "Set its `pricedAs`" in await gateway.cli("check")
     await gateway.start()
     shown = await gateway.ask(spawn("@spend 700 0.25", "@spend 1200 0.5", "@say Built."))
     assert "1,200 tokens · $0.5000" in shown
+    assert "tokens not reported · cost unknown" in await gateway.ask(spawn("@say Built."))
     assert "`limits.usdPerDay`" in await gateway.ask(spawn("@spend 10 0.6", "@hang"))
-    assert "`limits.usdPerDay`" in await gateway.ask(spawn("@say Built.")) and len(prompts_in(work)) == 2
+    assert "`limits.usdPerDay`" in await gateway.ask(spawn("@say Built.")) and len(prompts_in(work)) == 3
 
 
 async def test_a_budget_holds_for_one_that_reports_no_cost(gateway, work):
-    gateway.configure(agents=[MAIN, CODER], budget={"usdPerDay": 1})
-    assert "set its `pricedAs`" in await gateway.cli("check", status=1)
+    gateway.configure(agents=[MAIN, CODER | {"pricedAs": "openai/unheard-of"}])
+    assert "`pricedAs` does nothing" in await gateway.cli("check")
     dear = {"model": "openai/dear", "price": {"input": 10, "output": 10}}
     gateway.configure(agents=[MAIN, CODER | {"pricedAs": "dear"}], budget={"usdPerDay": 1}, models={"dear": dear})
     await gateway.start()
-    assert "1,200 tokens · $0.0120" in await gateway.ask(spawn("@spend 1200 0", "@say Built."))
+    assert "1,200 tokens · $0.0120" in await gateway.ask(spawn("@spend 1200 0 cachedWriteTokens=100", "@say Built."))
+    assert gateway.query("select cache_write_tokens from model_call where agent_id = 'coder'") == [(100,)]
     assert " · $0.20" in await gateway.ask(spawn("@say Built."))
+    written = gateway.query("select output_tokens from model_call where agent_id = 'coder' order by id")[-1]
+    assert written == (len("THINKING" + "Built.") // 3,)
     assert "`budget.usdPerDay`" in await gateway.ask(spawn(*["@run echo >> steps"] * 3, "@hang"))
     [(cost, is_estimate)] = gateway.query("select cost, estimated from model_call where agent_id = 'coder'")[-1:]
     assert 0.8 < cost < 0.9 and is_estimate and not is_running(work)

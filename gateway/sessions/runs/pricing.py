@@ -12,8 +12,6 @@ def _money_setting(config: Config, index: int, agent: AgentSettings) -> tuple[st
     own = ("agents", "list", index, "limits", "usd_per_day")
     limit = own if own in config.lines else ("agents", "defaults", "limits", "usd_per_day")
     budgets = (("budget", name) for name, usd in config.budget if usd is not None)
-    if agent.runtime == "acp":  # guests are refused `exec` as a rule, and else it is checked at the start
-        budgets = (each for each in budgets if each[1] == "usd_per_day")
     return next(budgets, None if agent.limits.usd_per_day is None else limit)
 
 
@@ -23,11 +21,6 @@ def unpriced_models(config: Config) -> Report:
     report.lines.update(config.lines)
     for index, agent in enumerate(config.agents.list):
         setting = _money_setting(config, index, agent)
-        if setting and agent.runtime == "acp" and not agent.priced_as:
-            advice = "set its `pricedAs` to the model that it uses"
-            report.add(
-                setting, f"the coding agent '{agent.id}' may report no cost, so this budget could not hold; {advice}"
-            )
         for name in filter(None, [*agent.models, agent.priced_as, config.memory.called_model]) if setting else ():
             if name not in has_price:
                 has_price[name] = look_up(resolve(name, config)).price is not None

@@ -28,15 +28,9 @@ async def price_of(agent: AgentSettings, catalog: Catalog) -> Price | None:
     return price and replace(price, above=())  # its tokens are a sum of prompts, and not one long one
 
 
-def begin(db: Db, caller: RunContext, price: Price | None) -> CallRow:
-    """Store a bill of unknown cost. Raises `BudgetReached` if a budget is already used up, or could not hold."""
-    bill, agent = new_call(caller, caller.agent.runs_on), caller.agent
-    budget = next(budgets.daily_budgets(caller.config, agent, bill.sender, bill.role == "guest"), None)
-    if budget and price is None:
-        raise BudgetReached(
-            f"The coding agent `{agent.id}` has no known price, so `{budget.setting}` could not hold. "
-            "Set its `pricedAs` to the model that it uses."
-        )
+def begin(db: Db, caller: RunContext) -> CallRow:
+    """Store a bill of unknown cost. Raises `BudgetReached` if a budget is already used up."""
+    bill = new_call(caller, caller.agent.runs_on)
     if reached := budgets.used_up(db, caller.config, caller.run, bill):
         raise reached
     db.insert(bill)

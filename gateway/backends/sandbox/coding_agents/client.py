@@ -140,8 +140,9 @@ class Client:
                 if cost and cost.currency.upper() == "USD" and 0 < cost.amount < math.inf:
                     self._reported = replace(self._reported, cost=cost.amount)
                 if used:
-                    written, cached = _count(used.output_tokens), _count(used.cached_read_tokens)
-                    self._reported = Spent(_count(used.total_tokens - written), written, cached, self._reported.cost)
+                    written = _count(used.output_tokens)
+                    cached = (_count(used.cached_read_tokens), _count(used.cached_write_tokens))
+                    self._reported = Spent(_count(used.total_tokens - written), written, *cached, self._reported.cost)
                 self.events.put_nowait(self.spent)
 
     async def request_permission(

@@ -23,7 +23,7 @@ NO_SDK = "The protocol's SDK is missing. Install Baton's extra `acp`."
 _BACKSTOP_SECONDS = 86_400
 """Added to the run's time limit for the process, which also lives while the run waits for approvals."""
 _LAST_WORDS_CHARS = 1_000
-_UPDATES = ("agent_message_chunk", "tool_call", "tool_call_update", "usage_update")
+_UPDATES = ("agent_message_chunk", "agent_thought_chunk", "tool_call", "tool_call_update", "usage_update")
 
 
 def has_sdk() -> bool:

@@ -104,7 +104,7 @@ class Driver:
         await self._prompts.update()
         stamps = await in_thread(stamps_of, caller.folders) if caller.folders.workspace_access == "rw" else None
         price = await reported_usage.price_of(caller.agent, context.meter.catalog)
-        bill = await context.store.write(reported_usage.begin, caller, price)
+        bill = await context.store.write(reported_usage.begin, caller)
         client = await start(
             caller.config, caller.agent, shells, caller.session.key, caller.folders, network_key(caller)
         )
