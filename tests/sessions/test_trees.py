@@ -11,7 +11,7 @@ import pytest
 from tests.loopback.github import GitHub, branches, git, repository
 from tests.loopback.model import Say
 from tests.loopback.platform import eventually
-from tests.process.scripts import OPEN, ask, by_kind, call, is_child, said, steps
+from tests.process.scripts import OPEN, ask, by_kind, by_words, call, is_child, last_result, said, steps
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("bubblewrap")]
 
@@ -146,6 +146,29 @@ async def test_children_share_the_tree_even_if_they_name_the_workspace(gateway, 
     assert "fresh side session" in await gateway.ask("/pickup plan.md")
     assert "done" in await gateway.ask("$ ls")
     assert "THE PLAN" in model.requests[-1].text and "sessions_spawn {" not in model.requests[-1].text
+
+
+@pytest.mark.parametrize("review", ["true", "echo bad > app.txt" + COMMIT])
+async def test_a_review_that_says_nothing_leaves_the_result(gateway, model, shop, review):
+    def send(seen):
+        return call("sessions_send", sessionKey=last_result(seen)["childSessionKey"], message="Check", timeoutSeconds=0)
+
+    parent = steps(call("sessions_spawn", task="Build", label="job"), send, "NO_REPLY")
+    build = steps(call("exec", command="touch new" + COMMIT), "TASK_BLOCKED: no database")
+    child = by_words({"Check": steps(call("exec", command=review), "REPLY_SKIP"), "": build})
+    model.script = lambda seen: (child if is_child(seen) else parent)(seen)
+    await gateway.start()
+    shown = await gateway.ask("go")
+    assert shown.startswith("**job** (main): blocked\n\nno database\n\n")
+    assert re.findall(r"tests (\w+)", shown) == ["passed"] + ["failed"] * (review != "true")
+
+
+async def test_a_branch_is_not_a_steps_result(gateway, model, shop):
+    tasks = [{"task": "$ touch new" + COMMIT}, {"task": "Go on from {previous}"}]
+    model.script = lambda seen: "ANNOUNCE_SKIP" if is_child(seen) and seen.results else obey(seen)
+    await gateway.start()
+    assert "tests passed" in await gateway.ask(use("agent_spawn", tasks=tasks, mode="chain"))
+    assert "no result" in [*filter(is_child, model.requests)][-1].last_user
 
 
 async def test_an_audience_sees_neither_anothers_tree_nor_its_commits(gateway, shop, telegram):
@@ -284,6 +307,16 @@ async def test_a_pull_request_is_exactly_what_the_owner_approved(gateway, model,
         git(github.bare, "branch", "-f", branch, theirs := git(github.bare, "commit-tree", "-m", "X", "main^{tree}"))
         _, shown = await answer("/approve")
         assert "Nothing was pushed" in shown and git(github.bare, "rev-parse", branch) == theirs
+
+
+async def test_rules_are_read_in_any_encoding_and_through_a_link(gateway, model, shop):
+    (shop / "rules.txt").write_bytes("Règle : des tabulations.\n".encode("utf-16"))
+    (shop / "AGENTS.md").symlink_to("rules.txt")
+    git(shop, "add", ".")
+    git(shop, "commit", "-qm", "Rules")
+    await gateway.start()
+    await gateway.ask("hi")
+    assert "# AGENTS.md\nRègle : des tabulations.\n" in model.requests[-1].system
 
 
 async def test_without_a_test_command_the_result_says_so(gateway, shop):

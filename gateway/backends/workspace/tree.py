@@ -291,8 +291,8 @@ def _rules_in(git: Git) -> dict[str, str]:
     """The rules files at HEAD. One is often a link to the other, or only says to read it."""
     rules: dict[str, str] = {}
     for name in RULES_FILES:
-        found = git("cat-file", "--batch=%(objecttype)", "--follow-symlinks", stdin=f"HEAD:{name}\n")
-        kind, _, text = found.partition("\n")
-        if kind == "blob" and text.strip() not in ("", *rules.values(), *(f"@{each}" for each in rules)):
-            rules[name] = text.strip()[:_RULES_CHARS]
+        found = git("cat-file", "--batch-check", "--follow-symlinks", stdin=f"HEAD:{name}\n").split()
+        text = git("cat-file", "blob", found[0]).strip() if found[1] == "blob" else ""  # alone, to be decoded right
+        if text not in ("", *rules.values(), *(f"@{each}" for each in rules)):
+            rules[name] = text[:_RULES_CHARS]
     return rules

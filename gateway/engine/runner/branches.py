@@ -88,23 +88,25 @@ async def with_branch(context: ToolContext, entries: Sequence[Entry], result: Ru
     if not (tree := Tree.of(caller.folders)) or not tree.is_made or isinstance(caller.run.trigger, SessionCommand):
         return result
     try:
-        line = await _report(context, tree, entries)
+        line = await _report(context, tree, entries, result)
     except (GitError, OSError) as error:
         line = context.redact(f"The branch could not be updated or checked. Its work is still in the tree: {error}")
     if not line:
         return result
-    outcome = "ok" if result.outcome == "silent" else result.outcome
+    # A child stays silent, or this line would pass for its answer.
+    outcome = "ok" if result.outcome == "silent" and caller.session.kind != "subagent" else result.outcome
     return replace(result, outcome=outcome, text=paragraphs(result.text, line))
 
 
-async def _report(context: ToolContext, tree: Tree, entries: Sequence[Entry]) -> str:
+async def _report(context: ToolContext, tree: Tree, entries: Sequence[Entry], result: RunResult) -> str:
     run, record = context.caller.run, await in_git_thread(tree.publish)
     name, is_child = f"Branch `{record.branch}`", context.caller.session.kind == "subagent"
     results = [entry for entry in entries if isinstance(entry, ToolResult)]
     # A parent's answer takes the place of its children's results, and a child's reply that of its own.
-    stands_in = isinstance(run.trigger, Results) or (is_child and isinstance(run.trigger, PeerMessage))
-    has_collected = any(name in result.content for result in results)
-    has_written = is_child and any(result.files_written for result in results)
+    is_reply = is_child and isinstance(run.trigger, PeerMessage) and result.outcome != "silent"
+    stands_in = isinstance(run.trigger, Results) or is_reply
+    has_collected = any(name in each.content for each in results)
+    has_written = is_child and any(each.files_written for each in results)
     has_committed = record.head != record.head_at_start.get(run.id, record.head)
     if not (has_committed or has_written or has_collected or stands_in):
         return ""

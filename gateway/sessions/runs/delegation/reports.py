@@ -75,7 +75,7 @@ def for_model(task: TaskRow) -> str:
 
 def for_next_step(task: TaskRow) -> str:
     """What stands for `{previous}` in the step after this one."""
-    if not task.result:
+    if task.outcome == "silent" or not task.result:
         return f"(The previous step, by agent {task.agent_id}, finished with no result to pass on.)"
     return as_previous(f"agent {task.agent_id}", task.result)
 

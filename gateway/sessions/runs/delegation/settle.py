@@ -69,11 +69,18 @@ def _reviewed_by(db: Db, send: TaskRow) -> TaskRow | None:
 
 def replace_result(db: Db, send: TaskRow) -> None:
     """Put a child's reply in the place of its result, if that has not been shown. The review's cost moves with it."""
-    if send.outcome in ("ok", *GAVE_UP) and (task := _reviewed_by(db, send)):
-        task.outcome, task.result, task.ended_at = send.outcome, send.result, send.ended_at
-        task.tokens, task.cost = task.tokens + send.tokens, reports.total_cost([task, send])
-        task.files_written = tuple(sorted({*task.files_written, *send.files_written}))
-        send.tokens, send.cost = 0, 0
+    if send.outcome not in ("ok", "silent", *GAVE_UP) or not (task := _reviewed_by(db, send)):
+        return
+    if send.outcome != "silent":
+        task.outcome, task.result = send.outcome, send.result
+    elif news := send.result.removesuffix(task.result).strip():  # it said nothing, but its branch has changed
+        task.result = send.result = f"{task.result}\n\nAfter the review: {news}".lstrip()
+    else:
+        return
+    task.ended_at = send.ended_at
+    task.tokens, task.cost = task.tokens + send.tokens, reports.total_cost([task, send])
+    task.files_written = tuple(sorted({*task.files_written, *send.files_written}))
+    send.tokens, send.cost = 0, 0
 
 
 def _start_ready(db: Db, config: Config, parent_key: str, open_tasks: Sequence[TaskRow]) -> None:
