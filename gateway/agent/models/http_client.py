@@ -34,7 +34,6 @@ class HttpClient(Client):
     _http: "ClientSession | None" = None
 
     def _load_sdk(self) -> None:
-        import_module("channels.proxy_aiohttp")
         import_module("gateway.agent.models.transport")
 
     async def _stream(self, call: Call, is_alive: Callable[[], None]) -> AsyncGenerator[Json]:

@@ -9,6 +9,7 @@ import aiohttp
 from yarl import URL
 
 from channels.http import api_session
+from channels.proxy_aiohttp import split_login
 
 _CONNECT_SECONDS = 10
 _BUFFER_BYTES = 2**24
@@ -27,9 +28,9 @@ async def post(
     session: aiohttp.ClientSession, address: str, headers: Mapping[str, str], body: Any
 ) -> aiohttp.ClientResponse:
     """Send a request, whose headers have lower-case names. Its keys follow a redirect only within their server."""
-    home, connection = URL(address), SimpleNamespace(is_reused=False)
-    if home.user or home.password:
-        headers = {**headers, "authorization": aiohttp.encode_basic_auth(home.user or "", home.password or "")}
+    (home, login), connection = split_login(address), SimpleNamespace(is_reused=False)
+    if login:
+        headers = {**headers, "authorization": login["Authorization"]}
 
     async def send_hop(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
         if not _is_same_server(home, request.url):
@@ -46,9 +47,7 @@ async def post(
         await request.close()  # the server closed an idle connection just as it was taken
         return await send(request)
 
-    return await session.post(
-        home.with_user(None), headers=headers, data=body, middlewares=[send_hop], trace_request_ctx=connection
-    )
+    return await session.post(home, headers=headers, data=body, middlewares=[send_hop], trace_request_ctx=connection)
 
 
 async def read_some(response: aiohttp.ClientResponse) -> bytes:
