@@ -6,6 +6,7 @@ from typing import Annotated
 from sqlmodel import col, func, select
 
 from gateway.agent.prompt import as_data, plain_name
+from gateway.agent.silence import without_silence
 from gateway.agent.tool import Texts, ToolError, Wait
 from gateway.config import Config, Deliver
 from gateway.config.ids import checked_id
@@ -40,8 +41,8 @@ async def message(
             raise ToolError("Not sent: `to` is CHANNEL:ID. /whoami in a chat shows its id.")
         known = await bulk.scan(context.store, _known_chats, caller.config)
         raise ToolError(f"Not sent: `to` is CHANNEL:ID. {_listing(known, to)}")
-    if not (text := context.redact(text).strip()) and not files:
-        raise ToolError("Not sent: text is empty.")
+    if not (text := without_silence(context.redact(text)).strip()) and not files:
+        raise ToolError("Not sent: text is empty, or only a word for silence.")
     if files and not caller.may_use(send_file):
         raise ToolError("Not sent: files need send_file, which is not allowed here.")
     too_many = ToolError(f"Not sent: a request may send at most {outbox.MAX_FILES} files.")

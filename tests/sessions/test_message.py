@@ -30,6 +30,16 @@ async def test_a_message_is_posted_once_and_the_chats_next_request_has_it(gatewa
         assert model.requests[-1].text.count("Dinner is at eight") == 1 and text in model.requests[-1].text
 
 
+async def test_a_person_who_has_only_written_in_a_server_is_reached_and_sees_no_silence_word(gateway, model, platforms):
+    discord = platforms[2]
+    gateway.configure(discord, channel=OPEN)
+    await gateway.start(discord)
+    await ask(gateway, discord, discord.group(), mum := discord.person("Mum"), "hello all")
+    model.script = sending(f"discord:{mum.id}", "Dinner is at eight\nNO_REPLY")
+    assert json.loads(await gateway.ask("tell her")) == {"status": "sent"}
+    assert discord.texts(discord.dm(mum)) == ["Dinner is at eight"]
+
+
 async def test_files_go_with_it_and_a_missing_one_stops_it_all(gateway, model, telegram):
     gateway.configure(telegram, channel=OPEN)
     await gateway.start(telegram)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, replace
 
+from sqlmodel import select
+
 from channels.types import Address, Author
 from gateway.config import TERMINAL, Config, Deliver, platforms
 from gateway.routing import Origin, Role, Route, admit, platform_of, role_of, route
@@ -9,7 +11,7 @@ from gateway.routing.routes import escaped
 from gateway.store import access, inbox, places
 from gateway.store.access import owners_dm
 from gateway.store.database import Db
-from gateway.store.tables import WorkRow
+from gateway.store.tables import ArrivalRow, WorkRow
 
 OWNER = f"{TERMINAL}:owner"
 """The sender of work from the file and the command line."""
@@ -44,12 +46,14 @@ def _is_person(db: Db, config: Config, channel: str, name: str) -> bool:
     platform = platforms.get(platform_of(config, channel))
     if not platform.ids.fits(name, "user") or not platform.ids.fits(name, "group"):
         return platform.ids.fits(name, "user")
+    written = select(ArrivalRow.source_id).filter_by(sender=f"{platform.name}:{name}").limit(1)
     listed = config.channels[channel].allow_from if channel in config.channels else ()
     return (
         f"{platform.name}:{name}" in (*config.owner, *config.admins, *config.members)
         or name in listed
         or any(row.kind != "group" and row.scope in (channel, platform.name) for row in access.grant_rows(db, [name]))
         or bool(inbox.all_sessions(db, audience=f"direct:{channel}:{escaped(name)}"))
+        or bool(db.exec(written).first() and not inbox.last_origin(db, Address(channel, name)))
     )
 
 
