@@ -133,7 +133,7 @@ def request_of(db: Db, session: SessionRow, exchange: Exchange) -> UserMessage:
     said = [message for message in masked if isinstance(message, UserMessage)]
     # An edit takes the place of its message, but that of a voice note has only the caption.
     versions = [(row.message_id or row.source_id, SPOKEN in row.message.attached) for row in exchange.asked]
-    latest = dict(zip(versions or [None], said, strict=True))
+    latest = dict(zip(versions or [("", False)], said, strict=True))
     quoted = dict.fromkeys(message.preface.partition("\n")[2] for message in said)
     return UserMessage(
         content="\n\n".join(message.content for message in latest.values()),
