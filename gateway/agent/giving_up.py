@@ -9,7 +9,7 @@ GAVE_UP: tuple[Outcome, ...] = ("failed", "blocked")
 _WRAPPING = "*_`\"'“”‘’«»"
 _MARKER = re.compile(r"(?P<opening>[\W_]{0,20})task\\?_(?:(?P<failed>failed)|blocked)", re.IGNORECASE)
 # Without one of these, the marker is the subject of a sentence, or the start of a longer name.
-_SEPARATOR = re.compile(r"[*_`\"'”’»\\ \t]*(?:[:：—–\])]+|[-.!;]+(?![^\s*_`\"'”’»])|(?=\n)|(?<= )(?=\()|\Z)")
+_SEPARATOR = re.compile(r"[*_`\"'”’»\\ \t]*(?:[:：—–\])]+|[-.,!;]+(?![^\s*_`\"'”’»])|(?=\n)|(?<= )(?=\()|\Z)")
 _CLOSING = re.compile(r"[*_`\"'”’»:\])]+(?!\S)")
 
 

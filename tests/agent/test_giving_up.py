@@ -22,6 +22,7 @@ from gateway.agent.giving_up import giving_up
         "TASK_{} - no tests",
         "TASK_{}—no tests",
         "TASK_{}. no tests",
+        "TASK_{}, no tests",
         "TASK_{} : no tests",
         "TASK_{}：no tests",
         "❌ TASK_{}! no tests",

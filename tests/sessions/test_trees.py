@@ -273,6 +273,7 @@ async def test_a_job_that_changes_nothing_leaves_no_tree(gateway, model, shop):
 async def test_a_pull_request_is_exactly_what_the_owner_approved(gateway, model, shop, tmp_path):
     async with GitHub(tmp_path / "github") as github:
         gateway.configure(agents=[MAIN], github=github.settings())
+        git(shop, "checkout", "-qb", "not-at-origin")
         await gateway.start()
         request = use("pull_request", title="Add one", body="Why")
 

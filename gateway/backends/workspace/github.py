@@ -33,8 +33,9 @@ class Target:
         if not (names := _NAMES.search(url)):
             raise GitError("origin's address does not end in OWNER/NAME")
         default = git.ask("symbolic-ref", "--quiet", "refs/remotes/origin/HEAD").removeprefix("refs/remotes/origin/")
-        is_at_origin = git.commit(f"refs/remotes/origin/{record.base_branch}")
-        base = record.base_branch if is_at_origin else default or record.base_branch or "main"
+        # Only a clone knows origin's default branch.
+        wanted = (record.base_branch, default, "main", "master")
+        base = next((each for each in wanted if git.commit(f"refs/remotes/origin/{each}")), wanted[0] or "main")
         return cls(names[1], names[2].removesuffix(".git"), base, git("remote", "get-url", "--push", "origin"))
 
 
