@@ -45,7 +45,7 @@ def conversations(source: Source, roster: Roster, bots: Sequence[Access], plan: 
             what = f"{own_work} sessions of {agent.id}'s jobs, hooks and children"
             plan.report.leave(what, "such work starts afresh in Baton")
     if found:
-        what = "tool calls, thinking, summaries and attachments in conversations"
+        what = "tool calls, thinking and attachments in conversations"
         plan.report.leave(what, "they are in OpenClaw's own formats. What people and agents said is brought")
     return found
 

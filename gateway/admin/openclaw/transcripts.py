@@ -75,13 +75,23 @@ def _conversations(source: Source, key: str, events: Iterable[Data]) -> list[lis
     listed = list(events)
     if damaged := listed.count({}):
         source.report.leave(f"{damaged} of the lines of {key}", "they are damaged or half-written")
-    conversations: list[list[Data]] = [[]]
+    parts: list[list[Data]] = [[]]
     for event in _branch([event for event in listed if event]):
         if event.get("type") == "reset":
-            conversations.append([])
-        elif message := _message(event):
-            conversations[-1].append(message)
-    return conversations
+            parts.append([])
+        elif event.get("type") == "compaction" and event.get("summary"):
+            parts[-1:] = _compacted(parts[-1], event)
+        else:
+            parts[-1].append(event)
+    return [list(filter(None, map(_message, part))) for part in parts]
+
+
+def _compacted(events: list[Data], compaction: Data) -> list[list[Data]]:
+    """What was summed up becomes an earlier conversation. Otherwise the first turn would pay to sum it up again."""
+    ids, first = [event.get("id") for event in events], compaction.get("firstKeptEntryId")
+    at = ids.index(first) if first and first in ids else len(ids)
+    began = next(iter(events[at:]), compaction).get("timestamp")
+    return [events[:at], [compaction | {"timestamp": began}, *events[at:]]]
 
 
 def _branch(events: list[Data]) -> list[Data]:
@@ -99,6 +109,9 @@ def _branch(events: list[Data]) -> list[Data]:
 
 
 def _message(event: Data) -> Data | None:
+    if event.get("type") == "compaction" and event.get("summary"):
+        summary = f"A summary of the conversation so far:\n{event['summary']}"
+        return {"role": "system", "name": None, "content": summary, "timestamp": _time(event["timestamp"])}
     message = event.get("message")
     if event.get("type") != "message" or not isinstance(message, dict):
         return None

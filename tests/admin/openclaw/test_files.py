@@ -143,6 +143,16 @@ def test_a_reset_starts_a_new_conversation(either):
     assert "after" in str(current) and "before" not in str(current) and either.says("4 messages")
 
 
+def test_a_compacted_conversation_goes_on_from_its_summary(either):
+    transcript = events("long ago", "ok", "lately", "ok")
+    transcript.append({"type": "compaction", "id": "c", "parentId": "e3", "summary": "Tea.", "firstKeptEntryId": "e2"})
+    either.session("agent:main:main", transcript)
+    with closing(sqlite3.connect((config := either.imported(**BASE)).state_dir / "baton.db")) as db:
+        current = str(db.execute("select entry from entry join session using (session_id) order by id").fetchall())
+    assert current.index("Tea.") < current.index("lately") and "long ago" not in current
+    assert "long ago" in stored(config)["agent:main:main", "owner"]
+
+
 def test_another_installation_is_not_mixed_into_an_earlier_import(old):
     old.imported(**BASE)
     old.write("../.openclaw-bob/workspace/memory/diary.md", "Bob's own.")
