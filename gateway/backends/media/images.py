@@ -59,8 +59,10 @@ def _scaled(opened: "Picture", content: bytes) -> "Picture":
     from PIL.Image import Resampling, new
     from PIL.ImageOps import exif_transpose
 
+    from gateway.backends.media import webp
+
     with closing(opened):
-        whole = (opened.format == "WEBP" and _decoded_webp(content, opened.size)) or opened
+        whole = (opened.format == "WEBP" and webp.decoded(content, opened.size, _fitting)) or opened
         whole.load()
         (width, height), factor = whole.size, max(1, max(whole.size) // MAX_SIDE_PIXELS)
         reduced = new("RGB", (-(-width // factor), -(-height // factor)))
@@ -77,23 +79,6 @@ def _scaled(opened: "Picture", content: bytes) -> "Picture":
         exif_transpose(picture, in_place=True)
     picture.info = {}
     return picture
-
-
-def _decoded_webp(content: bytes, size: tuple[int, int]) -> "Picture | None":
-    """Decode a still WebP with Pillow's libwebp. Pillow takes each for an animation, and holds four copies of it."""
-    import ctypes
-
-    from PIL import Image, _webp
-
-    if (decode := getattr(ctypes.CDLL(_webp.__file__), "WebPDecodeRGBAInto", None)) is None:
-        return None
-    decode.restype = ctypes.c_void_p
-    decode.argtypes = (ctypes.c_char_p, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
-    pixels = bytearray(4 * size[0] * size[1])
-    is_decoded = decode(
-        content, len(content), ctypes.byref(ctypes.c_char.from_buffer(pixels)), len(pixels), 4 * size[0]
-    )
-    return Image.frombuffer("RGBA", size, pixels, "raw", "RGBA", 0, 1) if is_decoded else None
 
 
 def _opaque(picture: "Picture") -> "Picture":

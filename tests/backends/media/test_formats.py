@@ -6,10 +6,12 @@ import pytest
 from PIL import Image
 
 from channels.charsets import decode_unless_binary
+from gateway.backends.media import webp
 from gateway.backends.media.images import fitted
 from gateway.backends.media.names import safe_name
 from tests.backends.media.samples import picture
 
+BLUE = Image.new("RGB", (40, 30), "blue")
 WESTERN = "Name;Straße;Preis\nJürgen Müller;Höhenweg 3;12 €\nRenée;Rue de l’Église;8 €\n"
 
 
@@ -54,6 +56,13 @@ def test_a_name_is_made_safe(given, safe):
     assert safe_name(given) == safe
 
 
+@pytest.mark.parametrize("options", [{}, {"lossless": True}, {"save_all": True, "append_images": [BLUE]}])
+def test_a_webp_is_scaled_while_it_is_decoded(options):
+    content = picture(format="WEBP", mode="RGBA", color=(255, 0, 0, 128), **options)
+    small = webp.decoded(content, (40, 30), lambda size: (size[0] // 2, size[1] // 2))
+    assert small.size == (20, 15) and small.getpixel((19, 14)) == pytest.approx((255, 0, 0, 128), abs=4)
+
+
 def shown(content):
     image = fitted(content)
     opened = Image.open(io.BytesIO(base64.b64decode(image.data)))
@@ -75,9 +84,10 @@ def test_a_photo_is_scaled_down_and_turned_upright_and_loses_its_metadata(format
         ({"mode": "RGBA", "color": (0, 0, 0, 0)}, (255, 255, 255)),
         ({"mode": "I;16", "color": 0x8000}, (128, 128, 128)),
         ({"mode": "CMYK", "color": (0, 255, 255, 0), "format": "TIFF"}, (255, 0, 0)),
-        ({"format": "GIF", "save_all": True, "append_images": [Image.new("RGB", (40, 30), "blue")]}, (255, 0, 0)),
+        ({"format": "GIF", "save_all": True, "append_images": [BLUE]}, (255, 0, 0)),
+        ({"format": "WEBP", "lossless": True, "save_all": True, "append_images": [BLUE]}, (255, 0, 0)),
     ],
-    ids=["clear", "16 bits", "CMYK", "first frame"],
+    ids=["clear", "16 bits", "CMYK", "first frame", "WebP's first frame"],
 )
 def test_a_small_picture_keeps_its_size_and_look(options, colour):
     small = shown(picture(**options))
