@@ -6,6 +6,7 @@ A fragment is found only by the digest of its whole text and never changes, so s
 
 import hashlib
 import re
+import zlib
 
 from sqlalchemy import bindparam, text
 from sqlmodel import col, delete, func, select
@@ -21,6 +22,7 @@ _KNOWN = select(col(FragmentRow.digest), col(FragmentRow.id)).where(
 )
 _PARAGRAPH_END = re.compile(r"(?<=\\n\\n)|(?<=\)\.\\n)")
 _MIN_CHARS = 200
+_MAX_RUNS = 250
 _DELETED_FOR_ONE_INDEXED = 50
 """How many characters can be deleted in the time that it takes to index one."""
 
@@ -40,23 +42,32 @@ def of_header(header: Header) -> list[str]:
 
 
 def of_compaction(compaction: Compaction) -> list[str]:
-    """Cut a compaction into its messages."""
+    """Cut a compaction into its messages, or into runs of them if they are many, since each fragment is a row.
+
+    A run ends after a message with a certain checksum, so a history that has grown or slid has the same runs.
+    """
     opening = lean_json(ENTRY, compaction.model_copy(update={"kept": ()})).removesuffix("}") + ',"kept":['
     messages = [("," if place else "") + lean_json(ENTRY, message) for place, message in enumerate(compaction.kept)]
-    return [opening, *messages, "]}"]
+    usual_length, runs = 1 << (len(messages) // _MAX_RUNS).bit_length(), [list[str]()]
+    for message in messages:
+        runs[-1].append(message)
+        if len(runs[-1]) > usual_length // 4 and zlib.crc32(message.encode()) % usual_length == 0:
+            runs.append([])
+    return [opening, *map("".join, filter(None, runs)), "]}"]
 
 
 def stored_form(db: Db, entry: Entry, session_kind: str) -> Entry | FragmentIds:
     """Return what to put in an entry's row, after storing any fragments of it that are new."""
     if isinstance(entry, Header):
-        return _store(db, of_header(entry))
+        return store(db, of_header(entry))
     if isinstance(entry, Compaction):
         has_images = any(message.kind != "assistant" and message.images for message in entry.kept)
-        return _store(db, of_compaction(entry)) if session_kind == "api" or has_images else entry
+        return store(db, of_compaction(entry)) if session_kind == "api" or has_images else entry
     return entry
 
 
-def _store(db: Db, fragments: list[str]) -> FragmentIds:
+def store(db: Db, fragments: list[str]) -> FragmentIds:
+    """Store those of the fragments that are new, and return the ids of all."""
     # Two writers may add the same text at once. That wastes a row, and saves them a lock.
     digests = [hashlib.sha256(fragment.encode()).digest()[:16] for fragment in fragments]
     known = dict(db.all(_KNOWN, digests=list(set(digests))))

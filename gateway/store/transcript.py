@@ -45,6 +45,13 @@ def append(db: Db, session: SessionRow, run_id: str | None, entry: Entry) -> Non
     append_rows(db, session, [new_row(session, run_id, entry)])
 
 
+def append_history(db: Db, session: SessionRow, cut: list[str]) -> None:
+    """Append an API request's history, which was cut with `fragments.of_compaction` outside the transaction."""
+    row = new_row(session, None, Compaction(how="history"))
+    vars(row)["entry"] = fragments.store(db, cut)
+    db.insert(row)
+
+
 def new_row(session: SessionRow, run_id: str | None, entry: Entry) -> EntryRow:
     place: dict[str, Any] = {"session_key": session.key, "session_id": session.session_id, "audience": session.audience}
     return EntryRow(**place, run_id=run_id, kind=entry.kind, entry=entry)

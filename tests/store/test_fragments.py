@@ -2,7 +2,7 @@ from contextlib import closing
 
 from sqlmodel import delete, select
 
-from gateway.agent.models.entries import AssistantMessage, Compaction, Header, ToolCall, ToolSchema, UserMessage
+from gateway.agent.models.entries import ENTRY, AssistantMessage, Compaction, Header, ToolCall, ToolSchema, UserMessage
 from gateway.store import bulk, fragments, inbox, transcript
 from gateway.store.database import Store
 from gateway.store.tables import EntryRow, FragmentRow
@@ -39,3 +39,12 @@ def test_entries_come_back_whole_and_a_fragment_goes_with_its_last_user(tmp_path
     with closing(Store(tmp_path, url)) as store, store.transaction() as db:
         assert "Adalind" not in "".join(db.exec(select(FragmentRow.text)))
         assert [row.entry for row in db.exec(select(EntryRow).order_by(EntryRow.id))] == written["Bob"]
+
+
+def test_a_history_of_many_messages_has_few_fragments_and_shares_them_as_it_grows_or_slides():
+    said = [UserMessage(content=f"Message {number}") for number in range(3002)]
+    first, grown, slid = (Compaction(how="history", kept=kept) for kept in (said[:3000], said, said[2:]))
+    known = fragments.of_compaction(first)
+    assert len(known) < 300 and ENTRY.validate_json("".join(known)) == first
+    for later in (grown, slid):
+        assert len("".join({*fragments.of_compaction(later)} - {*known})) < len("".join(known)) / 20

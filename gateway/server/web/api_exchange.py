@@ -8,7 +8,7 @@ from sqlalchemy import bindparam
 from sqlmodel import col, func, select
 
 from channels.types import Address
-from gateway.agent.models.entries import AssistantMessage, Compaction, Outcome, Usage, UserMessage
+from gateway.agent.models.entries import AssistantMessage, Outcome, Usage, UserMessage
 from gateway.config import API, Config
 from gateway.routing.routes import escaped
 from gateway.sessions.runs import run_rows
@@ -76,12 +76,12 @@ class Exchange:
     def address(self) -> Address:
         return Address(API, self.id)
 
-    def take_in(self, db: Db, history: Sequence[UserMessage | AssistantMessage], message: UserMessage) -> None:
+    def take_in(self, db: Db, history: list[str], message: UserMessage) -> None:
         if self.token and not tokens.is_valid(db, self.token.id):  # revoked while its body was arriving
             return
         session = inbox.open_session(db, self.key, agent_id=self.agent_id, kind="api", audience=self.audience)
         if history:
-            transcript.append(db, session, None, Compaction(how="history", kept=tuple(history)))
+            transcript.append_history(db, session, history)
         principal, lineage = Principal(self.sender, "guest", self.audience), Lineage(self.id, self.agent_id)
         envelope = Envelope(self.key, self.address, principal, lineage, UserTurn())
         source_id = f"{API}:{self.token.id}:{self.id}" if self.token else f"{API}:{self.id}"

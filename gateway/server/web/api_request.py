@@ -5,10 +5,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, field_validator, model_validator
 
-from gateway.agent.models.entries import AssistantMessage, Image, UserMessage
+from gateway.agent.models.entries import AssistantMessage, Compaction, Image, UserMessage
 from gateway.agent.prompt import NO_TEXT, as_data, stamp
 from gateway.backends.media.images import fitted
 from gateway.config import Config
+from gateway.store import fragments
 from gateway.util.clock import now
 from gateway.util.secrets import Redactor
 
@@ -93,10 +94,8 @@ def parse(body: bytes) -> ChatRequest:
         raise ApiError(400, "invalid_request", f"{param}: {said}" if param else said, param or None) from None
 
 
-def to_messages(
-    config: Config, redact: Redactor, request: ChatRequest
-) -> tuple[list[UserMessage | AssistantMessage], UserMessage]:
-    """Return the history that the session starts with, and the message to answer. This blocks."""
+def to_messages(config: Config, redact: Redactor, request: ChatRequest) -> tuple[list[str], UserMessage]:
+    """Return the history that the session starts with, as fragments, and the message to answer. This blocks."""
 
     def user_message(message: _Message, preface: str) -> UserMessage:
         content = redact(message.text) or NO_TEXT
@@ -115,7 +114,8 @@ def to_messages(
     name, sent_at = redact(last.name or "API caller"), now()
     message = user_message(last, stamp(sent_at.astimezone(config.zone), name, "guest"))
     history = [] if request.user else [earlier(each) for each in before if each.text or each.links]
-    return history, message.model_copy(update={"name": name, "sent_at": sent_at})
+    cut = fragments.of_compaction(Compaction(how="history", kept=tuple(history))) if history else []
+    return cut, message.model_copy(update={"name": name, "sent_at": sent_at})
 
 
 def _image(url: str) -> Image:
