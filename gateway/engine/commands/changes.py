@@ -20,6 +20,11 @@ Found = tuple[str, Home, Change]
 
 
 def changes(ctx: CommandContext) -> str:
+    """All of it is file work. An undo is safe to repeat, so it too can be done outside the transaction."""
+    return ctx.looked_up(_answer)
+
+
+def _answer(ctx: CommandContext) -> str:
     found, (action, *rest) = _all(ctx), ctx.arguments.split() or [""]
     if not action:
         return _listed(ctx, [each for each in found if not each[2].undone_by])

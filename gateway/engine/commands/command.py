@@ -50,7 +50,7 @@ class CommandContext:
     """The result of `looked_up`, once there is one. None if the caller can't roll back for it."""
 
     def looked_up(self, read: Callable[["CommandContext"], T]) -> T:
-        """Return what `read` does, which changes nothing. A handler can call this once."""
+        """Return what `read` does, which changes no row. A handler can call this once."""
         if self.found is None:
             return read(self)
         if self.found:
