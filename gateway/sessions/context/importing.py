@@ -139,6 +139,8 @@ def _line(config: Config, fields: Any) -> Line:
         raise ValueError("each message must be one object, with role and content")
     at = _TIME.validate_python(fields["timestamp"]) if fields.get("timestamp") not in (None, "") else None
     at = at and (at if at.tzinfo else at.replace(tzinfo=config.zone))
+    if at and not 1 < at.year < 9999:  # a program's way to say "none", which not every time zone can show
+        at = None
     if "kind" in fields and "session_id" in fields:
         entry = ENTRY.validate_python(fields)
         if isinstance(entry, AssistantMessage) and isinstance(text := fields.get("content"), str):

@@ -40,3 +40,9 @@ def test_a_subscribers_topic_implies_their_own_audience(config):
     key = "agent:main:telegram:group:-1:topic:"
     assert implied_by(config, key + "direct-7")["audience"] == "group:telegram:-1:thread:direct-7"
     assert implied_by(config, key + "7")["audience"] == "group:telegram:-1"
+
+
+@pytest.mark.parametrize("timestamp", ["0001-01-01T00:00:00+02:00", "9999-12-31T23:59:59-08:00"])
+def test_a_time_at_either_end_of_the_calendar_is_none(config, timestamp):
+    lines = read_lines(config, json.dumps([message | {"timestamp": timestamp} for message in CHAT]).encode())
+    assert [line.at for line in lines] == [None, None]
