@@ -32,6 +32,8 @@ Notifications = Iterable[tuple[Topic, Any]]
 
 # Taking the write lock first lets another process wait its turn instead of failing halfway.
 _SQLITE_BEGIN = {True: "BEGIN IMMEDIATE", False: "BEGIN"}
+# After an error that was caught, a bare COMMIT would roll back and report success.
+_POSTGRES_COMMIT = "SELECT; COMMIT"
 _SNAPSHOT = "ISOLATION LEVEL REPEATABLE READ"
 _MET_ANOTHER_WRITE = ("40P01", "23505")  # a deadlock, and a key that is taken
 
@@ -106,6 +108,8 @@ class Db(Session):
                 yield
         except BaseException as error:
             self.info["notifications"] = notifications
+            if isinstance(error, OperationalError) and isinstance(first := error.__context__, OperationalError):
+                raise first from None  # a full disk takes SQLite's savepoint with it, but is the cause to name
             if self.held and _met_another_write(error):  # the caller would take it for the block's own failure
                 raise OutOfScope("another write") from error
             raise
@@ -267,7 +271,7 @@ class Store:
             result = work(db)
             db.flush()
             self._announce(db)
-            execute(db.connection(), "COMMIT")
+            execute(db.connection(), _POSTGRES_COMMIT if self.url else "COMMIT")
             return result, _committed(db)
         except BaseException:
             db.rollback()  # so that the rows which it added can be added again

@@ -1,7 +1,7 @@
 import asyncio
 import threading
 from collections.abc import Hashable
-from contextlib import closing
+from contextlib import closing, nullcontext
 from datetime import UTC, datetime
 
 import pytest
@@ -79,11 +79,13 @@ def test_an_error_is_sqlalchemys_and_holds_no_value(store):
     assert "private" not in str(raised.value).replace(str(raised.value.orig), "")
 
 
-async def test_a_full_file_is_an_outage_that_ends_when_there_is_room(tmp_path):
+@pytest.mark.parametrize("in_attempt", [False, True])
+async def test_a_full_file_is_an_outage_that_ends_when_there_is_room(tmp_path, in_attempt):
     def fill(db):
         outbox.post(db, "a", HERE, "small")
         execute(db.connection(), "PRAGMA max_page_count = 1")
-        outbox.change(db, outbox.by_delivery_id(db, "a").id, text="large" * 100_000)
+        with db.attempt() if in_attempt else nullcontext():
+            outbox.change(db, outbox.by_delivery_id(db, "a").id, text="large" * 100_000)
 
     with closing(Store(tmp_path)) as store:
         with pytest.raises(OperationalError, match="full") as raised:

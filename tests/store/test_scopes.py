@@ -2,11 +2,11 @@
 
 import asyncio
 import threading
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager, closing, suppress
 
 import psycopg
 import pytest
-from sqlalchemy.exc import IntegrityError
+from sqlalchemy.exc import IntegrityError, InternalError
 from sqlmodel import select
 
 from gateway.store import inbox, places, scopes
@@ -104,6 +104,16 @@ async def test_a_cancelled_caller_goes_on_only_after_its_write(store):
         await store.write_in(BOB, count, "bob")
         assert not write.done()
     assert write.cancelled()
+
+
+async def test_a_write_that_has_swallowed_an_error_does_not_pass_for_committed(store):
+    def careless(db):
+        with suppress(IntegrityError):
+            db.insert(SessionRow(key="ada", agent_id="main", kind="direct", audience="ada"))
+
+    with pytest.raises(InternalError, match="aborted"):
+        await store.write(careless)
+    assert await store.write_in(ADA, count, "ada") is False
 
 
 async def test_connections_that_the_server_has_ended_are_replaced(store):
