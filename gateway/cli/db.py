@@ -8,6 +8,7 @@ import typer
 from gateway.admin.maintenance import postgres
 from gateway.admin.maintenance.archive import DATABASE
 from gateway.cli.shared import ConfigOption, config_of, exclusive, fail, plain_errors, print_counts
+from gateway.store import leases
 from gateway.store.database import Store
 from gateway.store.schema import copy_database
 
@@ -28,7 +29,7 @@ def copy(
         name = postgres.name_of(url)
         stack.enter_context(exclusive(config.state_dir))
         with postgres.reading(url) as connection:
-            if postgres.is_running(connection):
+            if leases.is_running(connection):
                 fail(postgres.RUNNING)
         # Opening a store migrates it, and the original is to stay as it is.
         work = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".copy-", dir=config.state_dir)))

@@ -2,11 +2,10 @@ from typing import Annotated
 
 import typer
 
-from gateway.admin.maintenance import postgres
 from gateway.admin.maintenance.why import Inquiry, arrivals
 from gateway.cli.shared import ConfigOption, JsonOption, config_of, printable, to_json, transaction
 from gateway.config import platforms
-from gateway.store import locks
+from gateway.store import leases, locks
 
 
 def why(
@@ -21,7 +20,7 @@ def why(
 ) -> None:
     config = config_of(config_path)
     with transaction(config) as db:
-        running = postgres.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
+        running = leases.is_running(db.connection()) if db.is_postgres else locks.gateway_is_running(config.state_dir)
         found = arrivals(db, limit, place, user, channel=channel, chat=chat, thread=thread)
         rows = list(map(Inquiry(db, running).explain, found))
     if as_json:

@@ -2,13 +2,14 @@
 
 from datetime import datetime, timedelta
 
+from sqlalchemy import Connection, inspect
 from sqlmodel import Field, func, select, update
 
 from gateway.store.database import Db
 from gateway.store.tables import Row
 
 LEADER = "leader"
-_MAX_LEASE = timedelta(seconds=15)
+MAX_LEASE = timedelta(seconds=15)
 """No lease is given for longer. If more is left, the clock was set back and its holder has not renewed it since."""
 
 
@@ -29,7 +30,17 @@ def _server_time(db: Db) -> datetime:
 
 def is_free(db: Db) -> bool:
     lease = db.get(LeaseRow, LEADER)
-    return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= _MAX_LEASE
+    return lease is None or not timedelta() < lease.expires_at - _server_time(db) <= MAX_LEASE
+
+
+def is_running(connection: Connection) -> bool:
+    """Whether Baton runs on any machine: a gateway holds the lease, or a worker sends heartbeats."""
+    tables = inspect(connection).get_table_names()
+    with Db(connection) as db:
+        if "lease" in tables and not is_free(db):
+            return True
+    alive = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > clock_timestamp() - interval '10 s'"
+    return "procrastinate_workers" in tables and connection.exec_driver_sql(alive).first() is not None
 
 
 def leader(db: Db) -> str | None:

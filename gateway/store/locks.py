@@ -32,3 +32,10 @@ def gateway_is_running(state_dir: Path) -> bool:
     if lock := take_gateway_lock(state_dir):
         lock.release()
     return lock is None
+
+
+def worker_is_running(state_dir: Path) -> bool:
+    """Whether a gateway runs sessions, or a `baton chat` does."""
+    if lock := take_worker_lock(state_dir):
+        lock.release()
+    return lock is None

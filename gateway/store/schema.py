@@ -1,7 +1,9 @@
 """Creates and migrates the tables."""
 
 import sqlite3
-from contextlib import closing
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, nullcontext
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -39,31 +41,65 @@ def alembic_config(connection: Connection) -> "Config":
 
 
 def migrate(engine: Engine, state_dir: Path) -> None:
-    known = known_revisions()
-    with engine.begin() as connection:
+    known, is_sqlite = known_revisions(), engine.dialect.name == "sqlite"
+    with engine.connect() as connection:
         revision = revision_of(connection)
-        if revision == known[-1]:
-            return
-        if revision is not None and revision not in known:
-            raise StoreError(f"The store was written by a newer Baton (format {revision}). Upgrade Baton to open it.")
-        with without("pygments"):  # 5 MB that the gateway would keep, for colouring errors in Alembic's templates
-            from alembic import command
+    if revision == known[-1]:
+        return
+    if revision is not None and revision not in known:
+        raise StoreError(f"The store was written by a newer Baton (format {revision}). Upgrade Baton to open it.")
+    if revision is not None:
+        _refuse_if_in_use(engine, state_dir, revision)
+    with without("pygments"):  # 5 MB that the gateway would keep, for colouring errors in Alembic's templates
+        from alembic import command
 
-        is_sqlite = engine.dialect.name == "sqlite"
+    with engine.begin() as connection:
         connection.exec_driver_sql("BEGIN IMMEDIATE" if is_sqlite else LOCK_WHOLE_STORE)
-        # Under the write lock, so that the copy is exactly what is migrated.
-        if revision is not None and revision_of(connection) == revision:
-            copy = backup_path(state_dir, f"format-{revision}", ".db")
-            if is_sqlite:
-                copy_database(Path(engine.url.database or ""), copy)
-            else:
-                from gateway.store.copying import snapshot
-
-                snapshot(connection, copy)
-        command.upgrade(alembic_config(connection), "head")
-    if is_sqlite and revision is not None:  # an older Baton did not overwrite the space that it freed
-        (state_dir / vacuum.REWRITE_WANTED).touch()
+        if (revision := revision_of(connection)) == known[-1]:  # another process was first
+            return
+        with _keeping_a_copy(connection, state_dir, revision) if revision else nullcontext():
+            command.upgrade(alembic_config(connection), "head")
+            if is_sqlite and revision:  # an older Baton did not overwrite the space that it freed
+                (state_dir / vacuum.REWRITE_WANTED).touch()
+    if is_sqlite and revision:
         vacuum.rewrite_if_wanted(state_dir)
+
+
+def _refuse_if_in_use(engine: Engine, state_dir: Path, revision: str) -> None:
+    """An older Baton that is still running could not read the migrated rows, and would write more in its own format."""
+    from gateway.store import leases, locks
+
+    is_sqlite = engine.dialect.name == "sqlite"
+    deadline = time.monotonic() + (1 if is_sqlite else leases.MAX_LEASE.total_seconds())  # a killed one's must run out
+    while True:
+        with engine.connect() as connection:
+            is_in_use = locks.worker_is_running(state_dir) if is_sqlite else leases.is_running(connection)
+            if not is_in_use or revision_of(connection) != revision:
+                return
+        if time.monotonic() > deadline:
+            raise StoreError(
+                f"An older Baton is running on the store (format {revision}). "
+                "Stop every gateway, worker and `baton chat`, so that this version can migrate it."
+            )
+        time.sleep(0.2)
+
+
+@contextmanager
+def _keeping_a_copy(connection: Connection, state_dir: Path, revision: str) -> Iterator[None]:
+    """Copy the store, and keep the copy if the block succeeds. So starts that fail or are killed pile none up."""
+    copy = backup_path(state_dir, f"format-{revision}", ".db")
+    (unfinished := copy.with_name("migration.part")).unlink(missing_ok=True)
+    try:
+        if connection.dialect.name == "sqlite":
+            copy_database(Path(connection.engine.url.database or ""), unfinished)
+        else:
+            from gateway.store.copying import snapshot
+
+            snapshot(connection, unfinished)
+        yield
+        unfinished.rename(copy)
+    finally:
+        unfinished.unlink(missing_ok=True)
 
 
 def backup_path(state_dir: Path, name: str, suffix: str = "") -> Path:

@@ -19,6 +19,6 @@ def rewrite_if_wanted(state_dir: Path) -> None:
         with closing(sqlite3.connect(state_dir / "baton.db", timeout=30, isolation_level=None)) as connection:
             connection.execute("VACUUM")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        mark.unlink()
+        mark.unlink(missing_ok=True)  # another start may have rewritten it too
     except sqlite3.Error as error:
         log.warning("The store could not be rewritten, so the next start tries again: %s", error)

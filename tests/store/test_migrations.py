@@ -1,17 +1,22 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
 import sqlalchemy as sa
 from alembic import command
+from pydantic import TypeAdapter
+from sqlmodel import SQLModel
 
 from channels.types import Author, Question
 from gateway.admin.maintenance.store_reader import open_reader, sent_between
-from gateway.agent.models.entries import UserMessage
+from gateway.agent.models.entries import ENTRY, UserMessage
 from gateway.routing import Origin
+from gateway.store import locks
+from gateway.store.columns import ListJson
 from gateway.store.database import Store
-from gateway.store.schema import alembic_config
+from gateway.store.schema import StoreError, alembic_config, revision_of
 from gateway.store.tables import ArrivalRow, InboxRow, OutboxRow, Version
 
 ADA = "@ada:example.org"
@@ -72,6 +77,35 @@ def test_times_keep_their_microseconds_and_are_found_in_either_format(tmp_path):
         Store(tmp_path).close()
 
 
+def old_store(folder):
+    engine = sa.create_engine(f"sqlite:///{folder}/baton.db", poolclass=sa.NullPool)
+    with engine.begin() as connection:
+        command.upgrade(alembic_config(connection), "0002")
+    return engine
+
+
+def test_a_store_is_not_migrated_under_an_older_baton(tmp_path):
+    old_store(tmp_path)
+    lock = locks.take_worker_lock(tmp_path)
+    with pytest.raises(StoreError, match=r"An older Baton is running .*format 0002"):
+        Store(tmp_path)
+    lock.release()
+    Store(tmp_path).close()
+
+
+def test_a_migration_that_fails_leaves_no_copy_and_two_at_once_leave_one(tmp_path):
+    with old_store(tmp_path).connect() as connection:
+        connection.exec_driver_sql("CREATE TABLE fragment (id)")
+        with pytest.raises(StoreError, match="fragment already exists"):
+            Store(tmp_path)
+        assert revision_of(connection) == "0002" and not list(tmp_path.glob("backups/*"))
+        connection.exec_driver_sql("DROP TABLE fragment")
+    with ThreadPoolExecutor() as pool:
+        for store in list(pool.map(Store, [tmp_path] * 2)):
+            store.close()
+    assert [path.name[:11] for path in tmp_path.glob("backups/*")] == ["format-0002"]
+
+
 AT = datetime(2026, 5, 1, tzinfo=UTC)
 AUTHOR = Author("7", "Ada", True, ("mod",), "T1", ("B1",), True)
 ORIGIN = Origin("slack", "group", "C1", AUTHOR, "1.2", "T2", True, ("C0",), "Chat", "Topic", "E1")
@@ -95,3 +129,52 @@ MESSAGE = UserMessage(content="hi", name="Ada", sent_at=AT, preface="p", note=Tr
 def test_the_fields_that_are_stored_as_lists_keep_their_order(column, value, stored):
     assert column.type.process_bind_param(value, None) == stored
     assert column.type.process_result_value(stored, None) == value
+
+
+STORED_FIELDS = {
+    "AssistantMessage": 'kind="assistant" parts=[] model="" origin="" drops_thinking=false '
+    'usage={"input_tokens":0,"output_tokens":0,"reasoning_tokens":0,"cached_tokens":0,"cache_write_tokens":0,"cost":null,"estimated":false}'
+    " name=null cut=null in_answer=false",
+    "Author": "id name is_bot=false roles=[] team=null aliases=[] is_anonymous=false",
+    "Compaction": 'kind="compaction" how="summary" summary="" kept=[] files_read=[] files_written=[] scale=1 tokens=0',
+    "Flush": 'kind="flush"',
+    "Header": 'kind="header" model system tools=[]',
+    "Image": "media_type data",
+    "Origin": "channel kind chat author thread=null space=null private_thread=false former_chats=[] "
+    "chat_title=null thread_title=null organisation=null",
+    "ProviderPart": 'type="provider" block',
+    "Question": "id author kind message_id=null",
+    "Text": 'type="text" text commentary=false provider_fields={}',
+    "Thinking": 'type="thinking" text="" provider_fields={} bound_to=""',
+    "ToolCall": 'type="call" id name arguments provider_fields={} problem=""',
+    "ToolResult": 'kind="result" call_id name content is_error=false files_read=[] files_written=[] images=[]'
+    ' tools_loaded=[] compact_for=""',
+    "ToolSchema": "name description parameters",
+    "Undo": 'kind="undo" entry_ids=[]',
+    "Usage": "input_tokens=0 output_tokens=0 reasoning_tokens=0 cached_tokens=0 cache_write_tokens=0 "
+    "cost=null estimated=false",
+    "UserMessage": 'kind="user" content name=null sent_at=null preface="" note=false attached="" images=[] tag=""',
+    "Version": "words files mentions at lead=null edit_id=null",
+}
+
+
+def defaults_in(adapter):
+    """Each class's fields in their order, with `=` and the JSON of a default."""
+    schema = adapter.json_schema()
+    shapes = {shape["title"]: shape for shape in [schema, *schema.get("$defs", {}).values()] if "properties" in shape}
+    return {
+        title: " ".join(
+            name + (f"={json.dumps(field['default'], separators=',:')}" if "default" in field else "")
+            for name, field in shape["properties"].items()
+        )
+        for title, shape in shapes.items()
+    }
+
+
+def test_what_rows_leave_out_keeps_its_default_and_its_place():
+    """A new field goes at the end, here too. Any other change alters stored rows, and needs a migration."""
+    lists = {c.type.shape for table in SQLModel.metadata.tables.values() for c in table.c if type(c.type) is ListJson}
+    found = {}
+    for adapter in (ENTRY, *map(TypeAdapter, lists)):
+        found |= defaults_in(adapter)
+    assert found == STORED_FIELDS

@@ -19,7 +19,7 @@ from gateway.admin.maintenance.store_reader import reading
 from gateway.config import Config
 from gateway.routing import Grants
 from gateway.server.cluster import folder
-from gateway.store import access, places
+from gateway.store import access, leases, places
 from gateway.store.database import Db
 from gateway.store.schema import StoreError, known_revisions, revision_of
 from gateway.store.tables import OutboxRow
@@ -46,7 +46,7 @@ def read(config: Config) -> Stored:
                 connection.exec_driver_sql("SET LOCAL statement_timeout = '5s'")
             stored = Stored(access.grants(db), {name: places.load_state(db, name) for name in config.channels})
             if config.database:
-                stored.is_running, stored.folder = postgres.is_running(connection), _folder(db, config.state_dir)
+                stored.is_running, stored.folder = leases.is_running(connection), _folder(db, config.state_dir)
             return stored
     except (DatabaseError, StoreError):
         return Stored()  # `check` says why.

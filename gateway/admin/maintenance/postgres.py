@@ -10,7 +10,7 @@ from sqlalchemy.exc import ArgumentError
 from sqlmodel import SQLModel
 
 from gateway.server.cluster import folder
-from gateway.store import leases, postgres
+from gateway.store import postgres
 from gateway.store.copying import contents, copy_tables, tables_of
 from gateway.store.database import Db
 from gateway.store.schema import StoreError
@@ -47,16 +47,6 @@ def reading(url: str) -> Iterator[Connection]:
     with _connected(url, "REPEATABLE READ") as connection:
         connection.exec_driver_sql("SET TRANSACTION READ ONLY")
         yield connection
-
-
-def is_running(connection: Connection) -> bool:
-    """Whether Baton runs on any machine: a gateway holds the lease, or a worker sends heartbeats."""
-    tables = inspect(connection).get_table_names()
-    with Db(connection) as db:
-        if "lease" in tables and not leases.is_free(db):
-            return True
-    alive = "SELECT 1 FROM procrastinate_workers WHERE last_heartbeat > clock_timestamp() - interval '10 s'"
-    return "procrastinate_workers" in tables and connection.exec_driver_sql(alive).first() is not None
 
 
 def holds_data(db: Db, sqlite: Db) -> bool:

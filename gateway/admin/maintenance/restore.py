@@ -26,6 +26,7 @@ from gateway.config.problems import Report
 from gateway.config.reader import SettingsReader
 from gateway.config.schema import Settings
 from gateway.sessions.runs.jobs import editing
+from gateway.store import leases
 from gateway.store.columns import as_microseconds
 from gateway.store.copying import snapshot
 from gateway.store.database import Store
@@ -156,7 +157,7 @@ def would_replace(unpacked: Path, layout: Layout) -> bool:
     named = (target / child.name for source, target in moves if target for child in source.iterdir())
     if layout.database:
         with postgres.reading(layout.database) as connection:
-            if postgres.is_running(connection):
+            if leases.is_running(connection):
                 raise MaintenanceError(postgres.RUNNING)
             if revision_of(connection):
                 return True
@@ -177,7 +178,7 @@ def install(unpacked: Path, layout: Layout, aside: Path) -> None:
 def _replacing_rows(unpacked: Path, layout: Layout, aside: Path) -> Iterator[None]:
     """Replace PostgreSQL's rows, and commit last, so that a gateway that starts meanwhile waits for the files."""
     with closing(Store(layout.state_dir, layout.database)) as store, store.transaction() as db:
-        if postgres.is_running(db.connection()):
+        if leases.is_running(db.connection()):
             raise MaintenanceError(postgres.RUNNING)
         with closing(Store(unpacked)) as source:
             with source.transaction(write=False) as sqlite:
