@@ -26,6 +26,7 @@ MAX_CLAUDE_RATIO = 1.2
 TURN_CHATS = 10
 TURN_GAP = 0.1
 SETTLE_SECONDS = 3
+GIVEN_UP_SECONDS = 40
 
 
 class Setup(NamedTuple):
@@ -111,14 +112,22 @@ async def one_in_each_chat(rig):
 
 
 async def all_at_once(rig, people):
+    """Seconds until all are answered. None if nanobot has given up a reply, as it does when Telegram says to wait."""
+
     async def slowly(seen):
         await asyncio.sleep(MODEL_SECONDS)
         return answer(seen)
 
     await asyncio.sleep(CHAT_GAP)
     rig.model.script, started = slowly, time.monotonic()
-    await asyncio.gather(*map(rig.turn, people))
-    rig.model.script = answer
+    try:
+        await asyncio.wait_for(asyncio.gather(*map(rig.turn, people)), GIVEN_UP_SECONDS)
+    except TimeoutError:
+        if not isinstance(rig.gateway, nanobot.Nanobot):
+            raise
+        return None
+    finally:
+        rig.model.script = answer
     return time.monotonic() - started
 
 
@@ -173,7 +182,8 @@ def report(figures, options):
         "turn": f"{options.turns} turns go round {TURN_CHATS} chats, so Telegram's limit for a chat holds none up. "
         "A turn ends when the whole answer first shows. nanobot's time includes its wait for further messages.",
         "cpu": "CPU is that of the whole process tree, from the first message to after the last reply.",
-        "chats": f"Telegram's {SENDS_A_SECOND} sends a second put the floor for {options.chats} chats at {floor} s.",
+        "chats": f"Telegram's {SENDS_A_SECOND} sends a second put the floor for {options.chats} chats at {floor} s. "
+        f"A dash means that replies were still missing after {GIVEN_UP_SECONDS} s.",
         "tokens": "Tokens are the characters of the owner's first request, as compact JSON, divided by 4.",
         "restart": "A restart is timed from the start of the process. The message is sent as soon as it polls.",
         "memory": "Memory is the resident size of the whole process tree, after one turn.",
