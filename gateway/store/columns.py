@@ -3,7 +3,7 @@
 import json
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
@@ -135,6 +135,15 @@ class ListJson(Json):
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
         return None if value is None else self._adapter.validate_python(_named(self.shape, json.loads(value)))
+
+
+class RememberedJson(ListJson):
+    """For a small, frozen value that a turn reads again and again."""
+
+    cache_ok = True
+
+    def result_processor(self, dialect: Dialect, coltype: Any) -> Any:
+        return lru_cache(256)(lambda text: self.process_result_value(text, dialect))
 
 
 class _Field(NamedTuple):

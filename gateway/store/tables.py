@@ -17,7 +17,7 @@ from channels.types import DIRECT_TOPIC, Address, Attachment, Button, Incoming, 
 from gateway.agent.models.entries import ENTRY, Entry, Outcome, ToolCall, UserMessage
 from gateway.config import API, ToolSettings, WorkspaceAccess
 from gateway.routing import ADMINS, Origin, Role
-from gateway.store.columns import EntryJson, Json, ListJson, Sparse, Time
+from gateway.store.columns import EntryJson, Json, ListJson, RememberedJson, Sparse, Time
 from gateway.store.envelope import TRIGGERS, Envelope, Lineage, Principal, Results, SessionCommand, Trigger, UserTurn
 from gateway.util.clock import now
 
@@ -117,7 +117,7 @@ class WorkRow(Addressed):
     cause: str = UserTurn.cause
     trigger_agent: str | None = None
     chat_key: str | None = None
-    origin: Origin | None = typed_field(ListJson(Origin), default=None)
+    origin: Origin | None = typed_field(RememberedJson(Origin), default=None)
     task_id: str | None = None
     job_id: str | None = None
     timeout: float | None = None
@@ -154,12 +154,12 @@ class WorkRow(Addressed):
 
     @property
     def from_person(self) -> bool:
-        return isinstance(self.trigger, UserTurn | SessionCommand)
+        return issubclass(TRIGGERS[self.cause], (UserTurn, SessionCommand))
 
     @property
     def answers_chat(self) -> bool:
         """Whether its reply goes straight to a chat. Otherwise somebody waits for its one result, children included."""
-        return isinstance(self.trigger, UserTurn | Results)
+        return issubclass(TRIGGERS[self.cause], (UserTurn, Results))
 
     @property
     def in_group(self) -> bool:

@@ -173,7 +173,9 @@ def defaults_in(adapter):
 
 def test_what_rows_leave_out_keeps_its_default_and_its_place():
     """A new field goes at the end, here too. Any other change alters stored rows, and needs a migration."""
-    lists = {c.type.shape for table in SQLModel.metadata.tables.values() for c in table.c if type(c.type) is ListJson}
+    lists = {
+        c.type.shape for table in SQLModel.metadata.tables.values() for c in table.c if isinstance(c.type, ListJson)
+    }
     found = {}
     for adapter in (ENTRY, *map(TypeAdapter, lists)):
         found |= defaults_in(adapter)

@@ -80,16 +80,16 @@ class PromptBuilder:
         self._sizes = Sizes(self.caller.agent.compaction, self.window)
         self._is_chat = self.caller.session.kind in CHAT_KINDS and not self.caller.session.is_side
         self._prompts = ServerPrompts(self.caller, self.toolset, self.redact)
-        self._memory: str | None = None
+        self.memory: str | None = None
         self._skills = self._instructions = ""
         self._taken: list[int | None] = []
         self._recalled: dict[str, list[tuple[str, str]]] = {}
 
     async def update(self) -> None:
         caller, journal = self.caller, self.journal
-        if is_first := self._memory is None:  # once, since a change would cost the provider's cache
+        if is_first := self.memory is None:  # once, since a change would cost the provider's cache
             has_memory = self._is_chat or caller.session.kind == "cron"
-            self._memory = await self.memory_index.refresh(caller) if has_memory else ""
+            self.memory = await self.memory_index.refresh(caller) if has_memory else ""
             await asyncio.to_thread(self._read_instructions)
             if self._is_chat and not self.memory_index.meanings.is_on:  # which spares the usual turn a rollback
                 await journal.store.read(self._recall_for_claimed)
@@ -152,7 +152,7 @@ class PromptBuilder:
         caller.run.trigger_id = run.trigger_id
         self.journal.to_forget = forget.waiting(db, session.key)
         for needle in self.journal.to_forget:
-            self._memory = Phrase(needle).apply(self._memory or "")
+            self.memory = Phrase(needle).apply(self.memory or "")
         loaded = [name for message in view if isinstance(message, ToolResult) for name in message.tools_loaded]
         tools = self.toolset.schemas(loaded[-MAX_OFFERED:])
         header = Header(model=caller.models[0], system=self._system_prompt(db, tools), tools=tools)
@@ -189,8 +189,8 @@ class PromptBuilder:
         if names & {"sessions_spawn", "agent_spawn"}:
             parts.append(_roster(self._spawnable(), caller.agent.id))
         parts += [self._skills if "skill" in names else "", self._instructions]
-        if self._memory and self._memory.strip():
-            text = _newest(self.redact(self._memory.strip()), self._sizes.extra(MEMORY_TOKENS))
+        if self.memory and self.memory.strip():
+            text = _newest(self.redact(self.memory.strip()), self._sizes.extra(MEMORY_TOKENS))
             parts.append(
                 f"What you remember, from memory/MEMORY.md. Where facts conflict, the later one holds:\n{text}"
             )

@@ -63,10 +63,7 @@ class Run:
         if self.caller.agent.runtime == "acp":
             prompts = self.prompt_builder(replace(own_tools(self.caller), tools={}))
             return await branches.open_tree(self.caller) or await Driver(context, journal, prompts).work()
-        result = await branches.open_tree(self.caller) or await self._converse(on_text)
-        if result and result.succeeded:
-            await consolidation.queue_if_full(journal, context.meter)
-        return result
+        return await branches.open_tree(self.caller) or await self._converse(on_text)
 
     async def _converse(self, on_text: OnText) -> RunResult | None:
         caller, context = self.caller, self.context
@@ -88,6 +85,9 @@ class Run:
 
         tools = ToolExecutor(toolset, context, Approvals(caller, context.store))
         try:
-            return await run_loop(self.journal, ask, tools, caller.agent.limits.max_steps)
+            result = await run_loop(self.journal, ask, tools, caller.agent.limits.max_steps)
         except NothingToAnswer:
-            return RunResult("silent")
+            result = RunResult("silent")
+        if result and result.succeeded:
+            await consolidation.queue_if_full(self.journal, context.meter, prompt_builder.memory)
+        return result

@@ -45,8 +45,11 @@ async def _text_if_full(meter: Meter) -> str:
     return text if tokens.of_text(text.strip()) > _limit(meter) else ""
 
 
-async def queue_if_full(journal: StoredJournal, meter: Meter) -> None:
-    """Have a chat's run queue a consolidation as it ends, on its own budget."""
+async def queue_if_full(journal: StoredJournal, meter: Meter, at_start: str | None) -> None:
+    """Have a chat's run queue a consolidation as it ends, on its own budget. `at_start` is MEMORY.md as it read it."""
+    may_have_written = any(entry.kind in ("result", "flush", "compaction") for entry in journal.run_entries)
+    if at_start is not None and not may_have_written and tokens.of_text(at_start) <= _limit(meter):
+        return
     caller = meter.caller
     is_theirs = caller.session.kind in CHAT_KINDS and not caller.run.is_guest_among_others
     if is_theirs and (text := await _text_if_full(meter)):
