@@ -3,11 +3,11 @@
 import json
 from dataclasses import fields, is_dataclass
 from datetime import UTC, datetime, timedelta
-from functools import cache, cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from pydantic import BaseModel, TypeAdapter
-from pydantic_core import to_jsonable_python
+from pydantic_core import from_json, to_json
 from sqlalchemy import ColumnElement, Dialect, String, Text, TypeDecorator, and_, literal_column, type_coerce
 from sqlalchemy.ext.compiler import compiles
 from sqlalchemy.sql import operators
@@ -17,7 +17,6 @@ from sqlmodel.sql.sqltypes import UTCDateTime
 
 _TAGS = ("kind", "type", "how")
 _EPOCH, _MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
-_PLAIN = partial(to_jsonable_python, fallback=str)
 TIMES_ARE_NUMBERS_FROM = "0017"
 
 
@@ -109,7 +108,7 @@ def lean_json(adapter: TypeAdapter[Any], value: Any) -> str:
 
 
 def _compact(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"), default=_PLAIN)
+    return to_json(value, fallback=str).decode()
 
 
 def _with_tags(dumped: Any, value: Any) -> Any:
@@ -134,7 +133,7 @@ class ListJson(Json):
         return None if value is None else _compact(_as_list(value))
 
     def process_result_value(self, value: str | None, dialect: Dialect) -> Any:
-        return None if value is None else self._adapter.validate_python(_named(self.shape, json.loads(value)))
+        return None if value is None else self._adapter.validate_python(_named(self.shape, from_json(value)))
 
 
 class RememberedJson(ListJson):
