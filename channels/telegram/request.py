@@ -1,4 +1,4 @@
-"""Carries the SDK's requests with aiohttp, which takes a third of the CPU time of the SDK's own httpx."""
+"""Carries the SDK's requests with aiohttp, which takes much less CPU time than the SDK's own httpx."""
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Iterable
