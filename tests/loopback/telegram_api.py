@@ -70,6 +70,8 @@ class BotApi(Platform):
             if self.fail_sends_with and (sends or method in ("editMessageText", "sendMessageDraft")):
                 if self.fail_sends_with == 429:
                     raise ApiError("Too Many Requests: retry after 1", 429, fault=False, retry_after=1)
+                if self.fail_sends_with == 403:
+                    raise ApiError("Forbidden: bot was blocked by the user", 403, fault=False)
                 return web.Response(status=self.fail_sends_with, text="<html>nginx</html>", content_type="text/html")
             if method == "getUpdates":
                 self._transports.add(transport)

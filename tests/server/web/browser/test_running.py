@@ -78,7 +78,7 @@ async def test_jobs_people_and_replies(gateway, telegram, owner, me):
     await me.open("/timeline")
     await expect(me.row("stale").locator(".badge")).to_have_text("reply failed")
     await me.follow("stale")
-    await expect(page.locator("#undelivered")).to_contain_text("403")
+    await expect(page.locator("#undelivered")).to_contain_text("bot was blocked")
     await me.follow("Outbox")
     await me.button("Discard", "echo: stale").click()
     await me.is_told("Discarded.")
