@@ -65,8 +65,9 @@ class Watched(list):
 
 
 class Evidence:
-    def __init__(self, messages, posts, script, workspace):
+    def __init__(self, messages, posts, script, workspace, slack_pauses=()):
         self.messages, self.posts, self.script, self.workspace = messages, posts, script, workspace
+        self.slack_pauses = slack_pauses
         self.answers, self.follow_ups, self.notices = defaultdict(list), defaultdict(list), []
         for post in (post for post in posts if not post.shown.deleted):
             answered = tags(post.shown.text, "answer")
@@ -118,8 +119,14 @@ def in_order(evidence):
         rooms[message.room, message.speaker.person].append((position, message, post))
     for answers in rooms.values():
         for (position, message, post), (next_position, next_message, next_post) in pairwise(answers):
-            if next_position < position:
+            if next_position < position and not _passed_catch_up(evidence, next_message, next_post):
                 yield f"{next_message} was answered before message {message.number}: {next_post}, then {post}"
+
+
+def _passed_catch_up(evidence, message, answer):
+    """While Slack's rate limit keeps missed messages from being read, a new one is meant to go first."""
+    pauses = evidence.slack_pauses if answer.platform == "slack" else ()
+    return any(start < answer.at and message.sent_at < end for start, end in pauses)
 
 
 def right_chat(evidence):

@@ -44,7 +44,8 @@ class Run:
         return Random(f"{self.options.seed} {purpose}")
 
     def evidence(self):
-        return checks.Evidence(self.traffic.messages, self.posts, self.script, self.workspace)
+        _, slack, *_ = self.platforms
+        return checks.Evidence(self.traffic.messages, self.posts, self.script, self.workspace, slack.api.history_pauses)
 
     async def execute(self, is_proven):
         """`is_proven` says that the evidence so far is enough."""

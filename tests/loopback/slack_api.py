@@ -68,6 +68,7 @@ class WebApi:
     def __init__(self, slack):
         self.slack = slack
         self.calls = []  # (method, arguments) of every request
+        self.history_pauses = []  # (from, until) of each wait that a read of history was told to make
         self.intercept = None  # called with (method, arguments); may raise ApiError
         self.page_size = 100  # Slack may give fewer than were asked for
         self.keeps_metadata = True
@@ -128,6 +129,8 @@ class WebApi:
             now = time.monotonic()
             recent = self._recent[method] = [at for at in self._recent[method] if at > now - 59]
             if len(recent) >= _A_MINUTE[method]:
+                if method in ("conversations.history", "conversations.replies"):
+                    self.history_pauses.append((now, recent[0] + 60))
                 raise ApiError("ratelimited", after=int(recent[0] + 60 - now), malformed=True)
             recent.append(now)
 

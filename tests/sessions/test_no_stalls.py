@@ -29,9 +29,8 @@ async def test_the_middle_of_a_long_message_is_found_and_can_be_forgotten(gatewa
         )
 
 
+@pytest.mark.parametrize("database", [None])  # it traces SQLite's statements
 async def test_no_write_searches_and_a_command_reads_memory_outside_its_write(gateway, model):
-    if gateway.database:
-        pytest.skip("it traces SQLite's statements")
     gateway.configure()
     await gateway.start()
     folder = gateway.config.state_dir / "audiences/owner/main/memory"
