@@ -34,6 +34,17 @@ def test_a_stream_is_a_preview_until_it_is_finished(is_open, left, repeats):
     assert [len(list(check(evidence))) for check in (checks.previews_gone, checks.repeats_marked)] == [left, repeats]
 
 
+@pytest.mark.parametrize(
+    ("platform", "pause", "violations"), [("slack", (1, 3), 0), ("slack", (0, 1), 1), ("telegram", (1, 3), 1)]
+)
+def test_only_slacks_limit_on_history_lets_an_answer_overtake(platform, pause, violations):
+    speaker, posts = Speaker(SimpleNamespace(name=platform), Place("D1", direct=True), None, "owner"), []
+    checks.Watched(platform, posts, lambda moment: None).append(Shown("9", "D1", None, "answer1 answer0"))
+    messages = [Message(0, speaker, "plain", 0), Message(1, speaker, "plain", 2)]
+    evidence = checks.Evidence(messages, posts, SimpleNamespace(run_of={}), None, [pause])
+    assert len(list(checks.in_order(evidence))) == violations
+
+
 @pytest.mark.parametrize("name", GUARDS)
 def test_each_guard_can_still_be_taken_out(name):
     assert (Path(__file__).parents[1] / GUARDS[name].path).read_text().count(GUARDS[name].old) == 1
