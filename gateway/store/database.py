@@ -124,8 +124,7 @@ class Db(Session):
         return self._ready(query, values).fetch(self, values)
 
     def first(self, query: SelectOfScalar[T], /, **values: Any) -> T | None:
-        found = self._ready(query, values).fetch(self, values)
-        return found[0] if found else None
+        return next(iter(self.all(query, **values)), None)
 
     def insert(self, row: SQLModel, *, watch: bool = False) -> None:
         """Write a row at once, and fill in its numbered id. Later changes to it are saved only with `watch`."""
@@ -324,7 +323,7 @@ class Store:
                 # What is written to a damaged store may be lost, and a platform must not hear that it was stored.
                 if write and self.watch.fault:
                     raise StoreDamaged(None, None, Exception(damage.message(self.watch.fault)))
-                done = self._on_postgres(work, write, scope) if self.url else self._on_sqlite(work, write)
+                done = self._on_postgres(work, write, scope) if self.url else self._run(_SQLITE_BEGIN[write], work)
             except BaseException as error:
                 if fault := damage.fault_of(error):
                     self.watch.note(fault)
@@ -345,9 +344,6 @@ class Store:
             if write and self.url:  # or the caller's next write could overtake it, on another thread
                 await asyncio.shield(asyncio.wrap_future(under_way))
             raise
-
-    def _on_sqlite(self, work: Callable[[Db], T], write: bool) -> tuple[T, Notifications]:
-        return self._run(_SQLITE_BEGIN[write], work)
 
     def _on_postgres(self, work: Callable[[Db], T], write: bool, scope: Scope | None) -> tuple[T, Notifications]:
         has_begun = has_reconnected = False

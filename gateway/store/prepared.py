@@ -76,11 +76,10 @@ class _Form(NamedTuple):
 
 class Prepared:
     def __init__(self, statement: ClauseElement, dialect: Dialect, names: Sequence[str]) -> None:
-        self._dialect, self._given = dialect, names
+        self._statement, self._dialect, self._given = statement, dialect, names
         self._compiled = cast(SQLCompiler, statement.compile(dialect=dialect, column_keys=list(names)))
         self._lists = [bind.key for bind in self._compiled.post_compile_params if bind.key in names]
         self._form = lru_cache(16)(self._form_for)  # since the length of a list shapes the text
-        self._changes = statement if isinstance(statement, UpdateBase) else None
         columns = statement.selected_columns if isinstance(statement, Select) else ()
         readers = (column.type.dialect_impl(dialect).result_processor(dialect, _FLOAT8) for column in columns)
         self._readers = [(place, read) for place, read in enumerate(readers) if read]
@@ -103,18 +102,18 @@ class Prepared:
             name: write(value) if value is not None and (write := writers.get(name)) else value
             for name, value in state.parameters.items()
         }
-        order: list[tuple[Any, str]] = list(enumerate(state.positiontup)) if state.positiontup else []
-        fixed = [own[name] for _, name in order] if compiled.positional else own
-        order = order or [(name, name) for name in own]
+        order: list[tuple[Any, str]]
+        if compiled.positional:
+            order = list(enumerate(state.positiontup or ()))
+            fixed: Any = [own[name] for _, name in order]
+        else:
+            order, fixed = [(name, name) for name in own], own
         places = [(place, name, writers.get(name)) for place, name in order if name in given]
         return _Form(state.statement, fixed, places, items)
 
     def run(self, connection: Connection, values: dict[str, Any]) -> DriverResult:
-        if self._changes is not None:
-            check_change(connection, self._changes)
-        text, fixed, places, items = (
-            self._form(*(len(values[name]) for name in self._lists)) if self._lists else self._form()
-        )
+        check_change(connection, self._statement)
+        text, fixed, places, items = self._form(*[len(values[name]) for name in self._lists])
         for name, names in items.items():
             values = values | dict(zip(names, values[name], strict=True))
         filled = fixed.copy()
